@@ -1,0 +1,1 @@
+"""HTTP clients. They fetch, and `formats` parses."""

@@ -1,0 +1,41 @@
+"""Short notebook displays, and progress bars."""
+
+from collections.abc import Sequence
+from html import escape
+from typing import Any
+
+import polars as pl
+
+ROWS_SHOWN = 12
+WARNINGS_SHOWN = 8
+
+
+def summary_html(title: str, facts: str, table: pl.DataFrame | None = None, warnings: Sequence[str] = ()) -> str:
+    """A title, one line of facts, the head of a table and folded warnings. All text is escaped."""
+    parts = [f"<p><b>{escape(title)}</b>: {escape(facts)}</p>"]
+    if table is not None and table.height:
+        header = "".join(f"<th>{escape(name)}</th>" for name in table.columns)
+        rows = ("".join(f"<td>{_cell(cell)}</td>" for cell in row) for row in table.head(ROWS_SHOWN).rows())
+        body = "".join(f"<tr>{row}</tr>" for row in rows)
+        parts.append(f'<table style="margin-left:0"><thead><tr>{header}</tr></thead><tbody>{body}</tbody></table>')
+        if table.height > ROWS_SHOWN:
+            parts.append(f"<p>and {table.height - ROWS_SHOWN:,} more rows</p>")
+    if warnings:
+        items = "".join(f"<li>{escape(warning)}</li>" for warning in warnings[:WARNINGS_SHOWN])
+        more = "<li>and more, in <code>.warnings</code></li>" if len(warnings) > WARNINGS_SHOWN else ""
+        label = f"{len(warnings)} warning{'s' * (len(warnings) != 1)}"
+        parts.append(f"<details><summary>{label}</summary><ul>{items}{more}</ul></details>")
+    return "".join(parts)
+
+
+def _cell(cell: object) -> str:
+    if isinstance(cell, float):
+        return f"{cell:,.0f}" if abs(cell) >= 1000 else f"{cell:.4g}"
+    return "" if cell is None else escape(str(cell))
+
+
+def progress_bar(total: int | None, label: str, unit: str, *, show: bool = True) -> Any:
+    """A tqdm bar that appears only once the work has lasted a few seconds."""
+    from tqdm.auto import tqdm  # Slow to import: it probes for a notebook.
+
+    return tqdm(total=total, desc=label, unit=unit, delay=3, leave=False, disable=not show)

@@ -1,0 +1,1 @@
+"""The flow engine: arrays in, arrays out. It knows no names, files or dataframes."""

@@ -1,0 +1,1 @@
+"""The fabric: what is cabled to what, and how fast."""

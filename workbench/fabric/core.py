@@ -1,0 +1,149 @@
+"""The `Fabric` type."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from workbench.display import summary_html
+from workbench.errors import WorkbenchError, some, suggest
+from workbench.fabric.completion import complete, positions
+from workbench.fabric.schemas import SUMMARY, UNLIMITED_GBPS
+from workbench.tables import TableLike
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+
+class Fabric:
+    """An immutable network: a table of nodes and a table of full-duplex links.
+
+    `nodes` needs `node` and `kind`; `links` needs `source`, `target` and `capacity_gbps`. Other declared columns are
+    filled in, and columns of your own are kept. Endpoints are ranked in the order of their rows.
+    """
+
+    def __init__(
+        self, nodes: TableLike, links: TableLike, *, name: str = "fabric", warnings: Iterable[str] = ()
+    ) -> None:
+        self._nodes, self._links, self._link_ends = complete(nodes, links, name)
+        self._link_ends.flags.writeable = False
+        self._name = name
+        self._warnings = tuple(dict.fromkeys(warnings))
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def nodes(self) -> pl.DataFrame:
+        return self._nodes.clone()
+
+    @property
+    def links(self) -> pl.DataFrame:
+        return self._links.clone()
+
+    @property
+    def link_ends(self) -> np.ndarray:
+        """The rows of `nodes` at each link's source and target, with shape (links, 2)."""
+        return self._link_ends
+
+    @property
+    def endpoints(self) -> list[str]:
+        """Endpoint names in rank order."""
+        return self._nodes.filter(kind="endpoint")["node"].to_list()
+
+    @property
+    def warnings(self) -> list[str]:
+        """Everything assumed or skipped while the fabric was read or built."""
+        return list(self._warnings)
+
+    def node_rows(self, names: Iterable[str] | pl.Series) -> np.ndarray:
+        """The row of `nodes` for each name."""
+        return self._rows(names, self._nodes["node"])
+
+    def link_rows(self, names: Iterable[str] | pl.Series) -> np.ndarray:
+        """The row of `links` for each link name."""
+        return self._rows(names, self._links["link"])
+
+    def _rows(self, names: Iterable[str] | pl.Series, known: pl.Series) -> np.ndarray:
+        wanted = names if isinstance(names, pl.Series) else pl.Series(list(names), dtype=pl.String, strict=False)
+        rows = positions(wanted, known)
+        if (rows < 0).any():
+            missing = wanted.filter(rows < 0).unique(maintain_order=True)
+            raise WorkbenchError(f"{self._name} has no {known.name} {some(missing)}. {suggest(missing[0], known)}")
+        return rows
+
+    def replace(
+        self,
+        *,
+        nodes: TableLike = None,
+        links: TableLike = None,
+        name: str | None = None,
+        warnings: Iterable[str] = (),
+    ) -> "Fabric":
+        """A new fabric with either table or the name replaced, and `warnings` added to this one's."""
+        return Fabric(
+            self._nodes if nodes is None else nodes,
+            self._links if links is None else links,
+            name=name or self._name,
+            warnings=(*self._warnings, *warnings),
+        )
+
+    def oriented_links(self) -> pl.DataFrame:
+        """`links` with the device and level at each one's lower and upper end."""
+        level, device = self._nodes["level"].to_numpy(), self._nodes["device"]
+        source, target = self._link_ends.T
+        falling = level[source] > level[target]
+        lower, upper = np.where(falling, [target, source], [source, target])
+        return self._links.with_columns(
+            lower_device=device[lower], upper_device=device[upper], lower_level=level[lower], upper_level=level[upper]
+        )
+
+    def summary(self) -> pl.DataFrame:
+        """Counts, capacity and real oversubscription for each tier of links, from the hosts up."""
+        links = self.oriented_links().with_columns(rising=pl.col("lower_level") < pl.col("upper_level"))
+        gbps = pl.col("capacity_gbps")
+        down = links.filter("rising").group_by(device="upper_device").agg(down=gbps.sum())
+        up = links.filter("rising").group_by("tier", device="lower_device").agg(up=gbps.sum())
+        ratios = (
+            up.join(down, on="device")
+            .group_by("tier")
+            .agg(
+                oversubscription=pl.when(pl.col("up").sum() > 0).then(pl.col("down").sum() / pl.col("up").sum()),
+                worst_oversubscription=(pl.col("down") / pl.col("up")).filter(pl.col("up") > 0).max(),
+            )
+        )
+        limited = gbps < UNLIMITED_GBPS
+        tiers = links.group_by("tier").agg(
+            links=pl.len(),
+            links_down=(gbps == 0).sum(),
+            lower_devices=pl.col("lower_device").n_unique(),
+            upper_devices=pl.col("upper_device").n_unique(),
+            capacity_gbps=pl.when(limited.any()).then(gbps.filter(limited).sum()),
+            height=(pl.col("lower_level") + pl.col("upper_level")).min(),
+        )
+        return SUMMARY.arrange(tiers.join(ratios, on="tier", how="left").sort("height", "tier").drop("height"))
+
+    def to_networkx(self) -> "nx.MultiGraph":
+        """A multigraph with an edge per link, keyed by link name. Every other column is an attribute."""
+        import networkx as nx
+
+        graph = nx.MultiGraph(name=self._name)
+        graph.add_nodes_from((row.pop("node"), row) for row in self._nodes.iter_rows(named=True))
+        graph.add_edges_from(
+            (row.pop("source"), row.pop("target"), row["link"], row) for row in self._links.iter_rows(named=True)
+        )
+        return graph
+
+    def _facts(self) -> str:
+        endpoints = (self._nodes["kind"] == "endpoint").sum()
+        hosts = self._nodes["host"].drop_nulls().n_unique()
+        switches = self._nodes.filter(pl.col("host").is_null())["device"].n_unique()
+        return f"{endpoints:,} endpoints on {hosts:,} hosts, {switches:,} switches, {self._links.height:,} links"
+
+    def __repr__(self) -> str:
+        return f"<Fabric {self._name!r}: {self._facts()}>"
+
+    def _repr_html_(self) -> str:
+        return summary_html(self._name, self._facts(), self.summary(), self._warnings)

@@ -1,0 +1,186 @@
+"""JSON and YAML as plain trees, for every format that is written in them.
+
+A duplicate key is an error, an unquoted `2:1` stays text, and nesting and alias expansion are limited.
+"""
+
+import json
+import re
+from typing import Any
+
+import yaml
+
+from workbench.errors import LimitError, WorkbenchError
+from workbench.limits import LIMITS, check_limit
+
+_STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
+_TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*[\]}}])")
+_NUMBERS = {
+    "int": r"[-+]?(?:0|[1-9][0-9]{0,30})",
+    "float": r"[-+]?(?:[0-9]+\.[0-9]*(?:[eE][-+]?[0-9]+)?|\.[0-9]+|[0-9]+[eE][-+]?[0-9]+)",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+}
+
+
+class _DuplicateKeyError(ValueError):
+    pass
+
+
+class _Loader(yaml.CSafeLoader):
+    """Reads only decimal numbers and true or false as such: `2:1`, `0x1f`, `007`, `no` and dates stay text."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"duplicate key {key.value!r}", problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+for _tag, _pattern in _NUMBERS.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"^(?:{_pattern})$"), "-+.0123456789tTfF")
+
+
+def parse_document(text: str, source: str) -> Any:
+    """JSON if the text opens with a quoted key or a bracket, and YAML otherwise. `source` names it in errors."""
+    if re.match(r'\s*(?:\[|\{\s*["}])', text):
+        return parse_json(text, source)
+    return parse_yaml(text, source)
+
+
+def parse_json(text: str, source: str) -> Any:
+    """One JSON value. A trailing comma is accepted, since it cannot change the meaning."""
+    try:
+        try:
+            tree = json.loads(text, object_pairs_hook=_unique_keys)
+        except json.JSONDecodeError:
+            mended = _TRAILING_COMMA.sub(lambda match: match[1] or " ", text)
+            tree = json.loads(mended, object_pairs_hook=_unique_keys)
+    except json.JSONDecodeError as error:
+        fix = "Check the quotes, commas and brackets there."
+        if error.pos >= len(text.rstrip()):
+            fix = "The text ends early: a closing brace or bracket is missing, or the file is cut off."
+        place = f"line {error.lineno}, column {error.colno}"
+        raise WorkbenchError(f"{source}, {place}: not valid JSON ({error.msg}). {fix}") from None
+    except _DuplicateKeyError as error:
+        key, line = error.args[0], _duplicate_line(text)
+        raise WorkbenchError(f"{source}, line {line}: duplicate key {key!r}. Keep one of them.") from None
+    except ValueError as error:
+        raise WorkbenchError(f"{source}: not valid JSON ({error}). Check its numbers.") from None
+    except RecursionError:
+        raise LimitError(f"{source} is nested far past the nesting limit of {LIMITS.nesting}.") from None
+    check_nesting(tree, source)
+    return tree
+
+
+def parse_yaml(text: str, source: str) -> Any:
+    """One YAML document."""
+    try:
+        _check_yaml_size(text, source)
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        problem = " ".join(filter(None, [error.context, error.problem]))
+        raise WorkbenchError(f"{source}{line}: not valid YAML ({problem}). Check its keys and indentation.") from None
+    except (yaml.YAMLError, ValueError, KeyError, AttributeError) as error:  # Explicit tags raise the last three.
+        raise WorkbenchError(f"{source}: not valid YAML ({error}). Check that it is a plain text file.") from None
+
+
+def check_nesting(tree: Any, source: str) -> None:
+    """Refuse a tree of dicts and lists that is nested past the limit."""
+    level, depth = [tree], 0
+    while level := [item for item in level if isinstance(item, dict | list)]:
+        depth += 1
+        check_limit("nesting", depth, f"The nesting of {source}")
+        level = [child for item in level for child in (item.values() if isinstance(item, dict) else item)]
+
+
+def line_of(text: str, path: tuple[str | int, ...]) -> int | None:
+    """The line of the deepest part of `path` (keys and list positions) that a JSON or YAML text has."""
+    return lines_of(text, [path])[0]
+
+
+def lines_of(text: str, paths: list[tuple[str | int, ...]]) -> list[int | None]:
+    """`line_of` for many paths, with one parse."""
+    try:
+        root = yaml.compose(text.replace("\t", " "), _Loader)
+    except yaml.YAMLError:
+        root = None
+    return [_line(root, path) if root else None for path in paths]
+
+
+def _line(node: yaml.Node, path: tuple[str | int, ...]) -> int:
+    line = node.start_mark.line
+    for part in path:
+        if isinstance(node, yaml.MappingNode):
+            found = [(key, value) for key, value in node.value if key.value == str(part)]
+        elif isinstance(node, yaml.SequenceNode) and isinstance(part, int):
+            found = [(item, item) for item in node.value[part : part + 1]]
+        else:
+            found = []
+        if not found:
+            break
+        line, node = found[0][0].start_mark.line, found[0][1]
+    return line + 1
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        seen: set[str] = set()
+        for key, _ in pairs:
+            if key in seen:
+                raise _DuplicateKeyError(key)
+            seen.add(key)
+    return mapping
+
+
+def _duplicate_line(text: str) -> int:
+    """The line of the repeated key in the first object to close that has one, which is the one `json` met."""
+    open_objects: list[tuple[set[str], list[int]]] = []
+    for token in re.finditer(rf"({_STRING})(\s*:)?|[{{}}]", text):
+        if token[0] == "{":
+            open_objects.append((set(), []))
+        elif token[0] == "}":
+            if repeats := open_objects.pop()[1]:
+                return text.count("\n", 0, repeats[0]) + 1
+        elif token[2]:
+            keys, repeats = open_objects[-1]
+            if (key := json.loads(token[1])) in keys:
+                repeats.append(token.start())
+            keys.add(key)
+    return 1
+
+
+def _check_yaml_size(text: str, source: str) -> None:
+    """Walk the parser's events, which takes no stack and expands no alias."""
+    anchored: dict[str | None, tuple[int, int]] = {}  # Nodes under each anchor, and their depth.
+    open_nodes: list[list[Any]] = []  # Anchor, nodes seen before it, depth so far.
+    nodes = aliased = 0
+    for event in yaml.parse(text, _Loader):
+        depth = 0
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_nodes.append([event.anchor, nodes, 0])
+            nodes += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before, below = open_nodes.pop()
+            depth = below + 1
+            anchored[anchor] = (nodes - before, depth)
+        elif isinstance(event, yaml.AliasEvent):
+            if any(event.anchor == anchor for anchor, _, _ in open_nodes):
+                raise yaml.MarkedYAMLError(problem="an alias inside its own anchor", problem_mark=event.start_mark)  # type: ignore[arg-type]
+            size, depth = anchored.get(event.anchor, (1, 0))
+            nodes, aliased = nodes + size, aliased + size
+            check_limit("yaml_alias_nodes", aliased, f"What the aliases in {source} expand to")
+        else:
+            nodes += 1
+            continue
+        check_limit("nesting", len(open_nodes) + depth, f"The nesting of {source}")
+        if open_nodes:
+            open_nodes[-1][2] = max(open_nodes[-1][2], depth)

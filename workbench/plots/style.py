@@ -1,0 +1,59 @@
+"""The one visual style: colour-blind safe, and legible on light and dark pages."""
+
+from html import escape
+from typing import Any
+
+import plotly.graph_objects as go
+
+# Okabe and Ito's palette, without the black and yellow that vanish on one of the two themes.
+COLORS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#999999")
+SEQUENTIAL = ("#9DC3E0", "#3F8FC5", "#8F7BB8", "#E69F00", "#D53E00")
+INK = "#777B80"
+GRID = "rgba(128,128,128,0.22)"
+CONFIG = {"showSendToCloud": False, "displaylogo": False, "responsive": True}
+
+_AXIS = {"gridcolor": GRID, "linecolor": GRID, "zeroline": False, "automargin": True}
+TEMPLATE = go.layout.Template(
+    layout={
+        "colorway": COLORS,
+        "font": {"color": INK, "family": "system-ui, sans-serif", "size": 13},
+        "paper_bgcolor": "rgba(0,0,0,0)",
+        "plot_bgcolor": "rgba(0,0,0,0)",
+        "title": {"x": 0, "xref": "paper"},
+        "margin": {"l": 60, "r": 20, "t": 50, "b": 50},
+        "xaxis": _AXIS,
+        "yaxis": _AXIS,
+    }
+)
+
+
+class Figure(go.Figure):
+    """A plotly figure that shows and saves itself without the cloud-upload button."""
+
+    def show(self, *args: Any, **kwargs: Any) -> Any:
+        return super().show(*args, **_configured(kwargs))
+
+    def to_html(self, *args: Any, **kwargs: Any) -> str:
+        return super().to_html(*args, **_configured(kwargs))
+
+    def write_html(self, *args: Any, **kwargs: Any) -> Any:
+        return super().write_html(*args, **_configured(kwargs))
+
+    def _ipython_display_(self) -> None:
+        self.show()
+
+
+def _configured(options: dict[str, Any]) -> dict[str, Any]:
+    return {**options, "config": {**CONFIG, **(options.get("config") or {})}}
+
+
+def new_figure(title: str, x_title: str = "", y_title: str = "", height: int = 420) -> Figure:
+    """An empty figure in the house style. Titles are markup: pass users' text through `plain` first."""
+    return Figure(
+        layout={"template": TEMPLATE, "title": title, "xaxis_title": x_title, "yaxis_title": y_title, "height": height}
+    )
+
+
+def plain(text: object) -> str:
+    """Users' text for a label or hover: plotly reads tags, `%{...}` templates and `$...$` in these."""
+    return escape(str(text), quote=False).replace("%{", "&#37;{").replace("$", "&#36;")

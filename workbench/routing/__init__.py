@@ -1,0 +1,1 @@
+"""Which share of each transfer crosses which link."""

@@ -1,0 +1,108 @@
+"""Table schemas. Each table is declared once; validation, empty tables and the reference docs follow from that."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from workbench.errors import Fault, ValidationError, WorkbenchError, suggest
+
+TableLike = Any
+"""A polars or pandas frame, a dict of columns, or a list of row dicts."""
+
+UTC_TIME = pl.Datetime("ns", "UTC")
+SCHEMAS: dict[str, "Schema"] = {}
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    dtype: Any
+    meaning: str
+    required: bool = False
+
+
+class Schema:
+    """A table's name, what one row is, and its columns in display order."""
+
+    def __init__(self, name: str, row: str, *columns: Column) -> None:
+        self.name, self.row, self.columns = name, row, columns
+        self.dtypes = {column.name: column.dtype for column in columns}
+        SCHEMAS[name] = self
+
+    def empty(self) -> pl.DataFrame:
+        return pl.DataFrame(schema=self.dtypes)
+
+    def from_rows(self, rows: Iterable[Mapping[str, Any]]) -> pl.DataFrame:
+        """A table from row dicts; a missing key is null."""
+        return pl.DataFrame(list(rows), schema=self.dtypes)
+
+    def arrange(self, table: pl.DataFrame) -> pl.DataFrame:
+        """Our own frame with every declared column typed and in order (null if absent), then any others."""
+        declared = [
+            (pl.col(name) if name in table.columns else pl.lit(None)).cast(dtype).alias(name)
+            for name, dtype in self.dtypes.items()
+        ]
+        if not table.width:
+            return self.empty()
+        return table.with_columns(declared).select(*self.dtypes, pl.exclude(*self.dtypes))
+
+    def accept(self, table: TableLike) -> pl.DataFrame:
+        """A user's table, checked and arranged. Column names may be in any letter case; empty rows are skipped."""
+        frame = as_polars(table, self.name)
+        if not frame.width:
+            return self.empty()
+        spelt = {name: name.strip().lower() for name in frame.columns if name.strip().lower() in self.dtypes}
+        if len(set(spelt.values())) < len(spelt):
+            raise WorkbenchError(f"{self.name} has columns that differ only in letter case. Keep one of each.")
+        frame = frame.rename(spelt)
+        filled = frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
+        faults = [fault for column in self.columns for fault in _column_faults(frame, column, filled)]
+        if faults:
+            raise ValidationError(self.name, faults)
+        return self.arrange(frame.filter(filled))
+
+    def unknown_columns(self, table: pl.DataFrame) -> list[str]:
+        return [name for name in table.columns if name not in self.dtypes]
+
+
+def as_polars(table: TableLike, what: str) -> pl.DataFrame:
+    """Any `TableLike` as a polars frame."""
+    try:
+        if isinstance(table, pl.DataFrame):
+            return table
+        if isinstance(table, pl.LazyFrame):
+            return table.collect()
+        if type(table).__module__.startswith("pandas"):
+            return pl.from_pandas(table)
+        if isinstance(table, dict | list | tuple):
+            return pl.DataFrame(table, strict=False, infer_schema_length=None)
+    except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError) as error:
+        raise WorkbenchError(f"Cannot read {what} as a table: {error}") from None
+    raise WorkbenchError(f"{what} must be a polars or pandas table, not {type(table).__name__}.")
+
+
+def row_faults(table: pl.DataFrame, bad: pl.Expr | pl.Series, column: str, problem: str, fix: str) -> list[Fault]:
+    """A fault for each of the first rows where `bad` holds. `{}` in `problem` stands for the cell of `column`."""
+    rows = table.select(column).with_row_index("_row").filter(table.select(bad).to_series())
+    faults = [Fault(f"row {row}, {column}", problem.format(repr(cell)), fix) for row, cell in rows.head(10).rows()]
+    if rows.height > len(faults):
+        faults.append(Fault(column, f"{rows.height - len(faults):,} more rows have the same fault"))
+    return faults
+
+
+def _column_faults(frame: pl.DataFrame, column: Column, filled: pl.Series) -> list[Fault]:
+    if column.name not in frame.columns:
+        if not column.required:
+            return []
+        return [Fault(f"column {column.name}", f"is missing ({column.meaning})", suggest(column.name, frame.columns))]
+    cells = frame[column.name]
+    try:
+        unreadable = cells.cast(column.dtype, strict=False).is_null() & cells.is_not_null()
+    except pl.exceptions.PolarsError:
+        return [Fault(f"column {column.name}", f"holds {cells.dtype}", f"Give {column.dtype}: {column.meaning}.")]
+    faults = row_faults(frame, unreadable, column.name, f"{{}} is not {column.dtype}", f"Give {column.meaning}.")
+    if column.required:
+        faults += row_faults(frame, cells.is_null() & filled, column.name, "is empty", f"Give {column.meaning}.")
+    return faults

@@ -1,0 +1,87 @@
+"""Numbers, sizes, ratios and GUIDs as people write and read them."""
+
+import math
+import re
+from numbers import Real
+from typing import Any
+
+from workbench.errors import WorkbenchError
+
+BYTES_PER_S_PER_GBPS = 1e9 / 8
+S_PER_US = 1e-6
+
+_SIZE = re.compile(r"(\d+\.?\d*(?:e\+?\d+)?|\.\d+)\s*(?:([kmgtp])(i?)(b?)|b|bytes?)?", re.IGNORECASE)
+
+
+def number(value: Any, what: str, *, positive: bool = False) -> float:
+    """`value` as a finite float that is at least zero, or above zero if `positive`."""
+    real = isinstance(value, Real) and not isinstance(value, bool)
+    if not real or not 0 <= value < 1e300 or (positive and value == 0):
+        raise WorkbenchError(
+            f"{what} must be a finite number {'above' if positive else 'of at least'} 0, not {value!r}."
+        )
+    return float(value)
+
+
+def whole_number(value: Any, what: str, *, least: int = 1) -> int:
+    """`value` as an int of at least `least`."""
+    real = isinstance(value, Real) and not isinstance(value, bool)
+    if not real or not least <= value < math.inf or value != int(value):
+        raise WorkbenchError(f"{what} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def parse_size(size: float | str) -> float:
+    """Bytes from a number or from text. `"1GB"` is decimal; `"1GiB"` and nccl-tests' `"1G"` are binary."""
+    if not isinstance(size, str):
+        return number(size, "A size in bytes")
+    match = _SIZE.fullmatch(size.strip())
+    if not match:
+        raise WorkbenchError(f"Cannot read the size {size!r}. Write bytes, or a number and a unit: '10MB', '1GiB'.")
+    digits, prefix, binary, byte = match.groups()
+    if prefix and prefix.isupper() and byte == "b":
+        raise WorkbenchError(f"The size {size!r} could be bits or bytes. Sizes are bytes: write {size.strip()[:-1]}B.")
+    base = 1000 if byte and not binary else 1024
+    return number(float(digits) * base ** ("kmgtp".index(prefix.lower()) + 1 if prefix else 0), "A size in bytes")
+
+
+def parse_ratio(ratio: float | str) -> float:
+    """Downlink over uplink capacity from `3`, `"3"` or `"3:1"`."""
+    if not isinstance(ratio, str):
+        return number(ratio, "An oversubscription ratio", positive=True)
+    down, colon, up = ratio.partition(":")
+    try:
+        return number(float(down) / number(float(up if colon else 1), "up", positive=True), "ratio", positive=True)
+    except (ValueError, WorkbenchError):
+        raise WorkbenchError(
+            f"Cannot read the ratio {ratio!r}. Write down:up with both above 0, as in '3:1'."
+        ) from None
+
+
+def parse_guid(guid: str | int) -> str:
+    """The canonical spelling, `0x` and 16 lower-case digits. Text is always read as hexadecimal."""
+    text = f"{guid:x}" if isinstance(guid, int) else str(guid).strip()
+    match = re.fullmatch(r"(?:0x|[shr]-)?([0-9a-f]{1,16})", text.lower())
+    if not match:
+        raise WorkbenchError(f"{guid!r} is not a GUID. Write up to 16 hexadecimal digits, as in 0x0002c90300a1b2c3.")
+    return f"0x{match[1]:0>16}"
+
+
+def _scaled(value: float, units: dict[str, float]) -> str:
+    unit = next((name for name, scale in units.items() if abs(value) >= scale * 0.9995), list(units)[-1])
+    return f"{float(f'{value / units[unit]:.4g}'):g} {unit}"
+
+
+def format_seconds(seconds: float) -> str:
+    """A duration to four digits, such as `12.35 ms`."""
+    return _scaled(seconds, {"h": 3600, "s": 1, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9}) if seconds else "0 s"
+
+
+def format_bytes(size_bytes: float) -> str:
+    """A size to four digits in decimal units, such as `1.074 GB`."""
+    return _scaled(size_bytes, {"PB": 1e15, "TB": 1e12, "GB": 1e9, "MB": 1e6, "kB": 1e3, "B": 1})
+
+
+def format_gbps(rate_gbps: float) -> str:
+    """A rate to four digits, such as `12.8 Tb/s`."""
+    return _scaled(rate_gbps, {"Pb/s": 1e6, "Tb/s": 1e3, "Gb/s": 1})

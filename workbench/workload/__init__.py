@@ -1,0 +1,1 @@
+"""Workloads: what runs on a fabric. They stay symbolic until `simulation` meets them with one."""

@@ -1,0 +1,56 @@
+"""Background traffic, and the queues that decide how much of a link it leaves to the job."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from workbench.errors import ValidationError, WorkbenchError, choose
+from workbench.tables import Column, Schema, TableLike, row_faults
+from workbench.units import number
+
+BACKGROUND = Schema(
+    "wb.background(table)",
+    "a stream that runs for the whole job and never backs off",
+    Column("source", pl.String, "the endpoint or switch where it enters", required=True),
+    Column("target", pl.String, "the endpoint or switch where it leaves", required=True),
+    Column("rate_gbps", pl.Float64, "its rate on the wire while it sends", required=True),
+    Column("duty", pl.Float64, "the share of the time in which it sends; 1 by default"),
+    Column("queue", pl.Int64, "its QoS queue; 0 by default"),
+    Column("path", pl.List(pl.String), "node names from source to target, to pin the route"),
+    Column("source_port", pl.Int64, "the transport port in the 5-tuple hash; the row number by default"),
+    Column("target_port", pl.Int64, "the other port in the 5-tuple hash"),
+)
+
+SCHEDULERS = ("fifo", "strict_priority", "weighted_round_robin")
+
+
+@dataclass(frozen=True, eq=False)
+class Background:
+    table: pl.DataFrame
+    scheduler: str
+    weights: tuple[float, ...]
+
+
+def background(table: TableLike, *, scheduler: str = "fifo", weights: Sequence[float] = ()) -> Background:
+    """Constant load for `simulate(background=...)`, from a table of `source`, `target` and `rate_gbps`.
+
+    Args:
+        scheduler: How links serve the queues. Under `"fifo"`, and within one queue, the job gets what is left. Under
+            `"strict_priority"` a higher queue number goes first. Under `"weighted_round_robin"` busy queues share a
+            link by `weights`, one for each queue from 0.
+    """
+    frame = BACKGROUND.accept(table).with_columns(pl.col("duty").fill_null(1.0), pl.col("queue").fill_null(0))
+    scheduler = choose(scheduler, SCHEDULERS, "scheduler")
+    if (scheduler == "weighted_round_robin") != bool(len(weights)):
+        raise WorkbenchError("Give weights, one for each queue, with scheduler='weighted_round_robin' and only then.")
+    rate, queue = pl.col("rate_gbps"), pl.col("queue")
+    no_queue = (queue < 0) | (queue >= len(weights)) if len(weights) else queue < 0
+    faults = [
+        *row_faults(frame, ~rate.is_finite() | (rate < 0), "rate_gbps", "{} is no rate", "Give 0 or more."),
+        *row_faults(frame, ~pl.col("duty").is_between(0, 1), "duty", "{} is no share", "Give 0 to 1."),
+        *row_faults(frame, no_queue, "queue", "{} is no queue", "Count queues from 0, and give each a weight."),
+    ]
+    if faults:
+        raise ValidationError(BACKGROUND.name, faults)
+    return Background(frame, scheduler, tuple(number(weight, "A queue's weight", positive=True) for weight in weights))

@@ -1,0 +1,89 @@
+"""Flows, compute, and the three ways to put workloads together."""
+
+from typing import TypeVar
+
+import polars as pl
+
+from workbench.errors import Fault, ValidationError, WorkbenchError, suggest
+from workbench.limits import check_limit
+from workbench.tables import Column, Schema, TableLike, as_polars, row_faults
+from workbench.units import number, parse_size, whole_number
+from workbench.workload.types import Compute, Flows, Parallel, Repeat, Sequence, Workload
+
+FLOWS = Schema(
+    "wb.flows(table)",
+    "a flow",
+    Column("source", pl.String, "the sending endpoint", required=True),
+    Column("target", pl.String, "the receiving endpoint", required=True),
+    Column("bytes", pl.Float64, "the payload size, in bytes or as text such as 1GiB", required=True),
+    Column("start_s", pl.Float64, "the delay from the start of the step; 0 by default"),
+    Column("path", pl.List(pl.String), "node names from source to target, to pin the route"),
+    Column("rate_cap_gbps", pl.Float64, "the most that the flow may take on the wire"),
+    Column("source_port", pl.Int64, "the transport port in the 5-tuple hash; the row number by default"),
+    Column("target_port", pl.Int64, "the other port in the 5-tuple hash"),
+)
+
+Composite = TypeVar("Composite", bound=Workload)
+
+
+def flows(table: TableLike, *, name: str | None = None) -> Flows:
+    """Flows from a table of `source`, `target` and `bytes`.
+
+    Optional columns are `start_s`, `path`, `rate_cap_gbps`, `source_port` and `target_port`. Others are passed
+    through to `result.flows`, unless they look like a misspelling of these.
+    """
+    frame = as_polars(table, FLOWS.name)
+    if frame.schema.get("bytes") == pl.String:
+        sizes = {text: parse_size(text) for text in frame["bytes"].drop_nulls().unique()}
+        frame = frame.with_columns(pl.col("bytes").replace_strict(sizes, default=None, return_dtype=pl.Float64))
+    frame = FLOWS.accept(frame).with_columns(pl.col("start_s").fill_null(0.0))
+    check_limit("flows", frame.height, FLOWS.name)
+    faults = [
+        Fault(f"column {column}", "looks misspelt", f"{suggest(column, FLOWS.dtypes)} If not, rename it.")
+        for column in FLOWS.unknown_columns(frame)
+        if column.lower().startswith(("start", "path", "rate"))
+    ]
+    for column in ("bytes", "start_s"):
+        bad = ~pl.col(column).is_finite() | (pl.col(column) < 0)
+        faults += row_faults(frame, bad, column, "{} is out of range", "Give a finite number of at least 0.")
+    bad_cap = pl.col("rate_cap_gbps").is_nan() | (pl.col("rate_cap_gbps") <= 0)
+    faults += row_faults(frame, bad_cap, "rate_cap_gbps", "{} would starve the flow", "Give a rate above 0, or null.")
+    if faults:
+        raise ValidationError(FLOWS.name, faults)
+    return Flows(table=frame, name=name)
+
+
+def compute(seconds: float, *, name: str | None = None) -> Compute:
+    """A wait that uses no network."""
+    return Compute(seconds=number(seconds, "A compute time in seconds"), name=name)
+
+
+def sequence(*parts: Workload, name: str | None = None) -> Sequence:
+    """Run the parts in order, with a barrier after each."""
+    return _checked(Sequence(members=parts, name=name))
+
+
+def parallel(*parts: Workload, name: str | None = None) -> Parallel:
+    """Start the parts together; they compete for links."""
+    return _checked(Parallel(members=parts, name=name))
+
+
+def repeat(body: Workload, times: int, *, name: str | None = None) -> Repeat:
+    """Run `body` again and again, with a barrier after each iteration."""
+    return _checked(Repeat(body=body, times=whole_number(times, "times", least=0), name=name))
+
+
+def check_workload(workload: object) -> None:
+    if not isinstance(workload, Workload):
+        raise WorkbenchError(
+            f"Expected a workload, not {type(workload).__name__}. "
+            "Wrap a table in wb.flows(table), and unpack a list as in wb.sequence(*parts)."
+        )
+
+
+def _checked(workload: Composite) -> Composite:
+    for part in workload.parts:
+        check_workload(part)
+    check_limit("nesting", workload.depth, "The workload's nesting")
+    check_limit("steps", workload.step_count, "The workload")
+    return workload
