@@ -5,7 +5,9 @@ from .errors import ValidationError as ValidationError
 from .errors import WorkbenchError as WorkbenchError
 from .fabric.clos import clos as clos
 from .fabric.core import Fabric as Fabric
+from .fabric.grouping import group_devices as group_devices
 from .limits import set_limits as set_limits
+from .plots.fabric import plot_fabric as plot_fabric
 from .transport import Transport as Transport
 from .workload.background import background as background
 from .workload.collectives import all_gather as all_gather

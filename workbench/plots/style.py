@@ -57,3 +57,10 @@ def new_figure(title: str, x_title: str = "", y_title: str = "", height: int = 4
 def plain(text: object) -> str:
     """Users' text for a label or hover: plotly reads tags, `%{...}` templates and `$...$` in these."""
     return escape(str(text), quote=False).replace("%{", "&#37;{").replace("$", "&#36;")
+
+
+def column_title(column: str) -> str:
+    """A column's name as an axis title, with its unit spelt out: `capacity_gbps` is `capacity (Gb/s)`."""
+    words, _, suffix = column.rpartition("_")
+    unit = {"gbps": "Gb/s", "s": "s", "us": "µs"}.get(suffix) if words else None
+    return plain((f"{words} ({unit})" if unit else column).replace("_", " "))

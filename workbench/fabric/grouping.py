@@ -1,0 +1,88 @@
+"""Devices by pod and rack: as the fabric states them, or else as its cabling implies."""
+
+from functools import lru_cache
+
+import numpy as np
+import polars as pl
+
+from workbench.fabric.completion import positions
+from workbench.fabric.core import Fabric
+from workbench.tables import Column, Schema
+
+DEVICES = Schema(
+    "wb.group_devices(fabric)",
+    "a host or a switch",
+    Column("device", pl.String, "its name"),
+    Column("is_host", pl.Boolean, "whether it holds an endpoint"),
+    Column("tier", pl.String, "the tier of its nodes"),
+    Column("level", pl.Int64, "the height of that tier"),
+    Column("pod", pl.String, "racks under the same spines, and those spines; null above them"),
+    Column("rack", pl.String, "hosts under the same leaves, and those leaves; null above them"),
+)
+DEVICE_OF_NODE = pl.coalesce("host", "device").alias("device")
+
+
+def natural_order(column: str) -> pl.Expr:
+    """A sort key that puts leaf2 before leaf10."""
+    return pl.col(column).str.replace_all(r"\d+", "00000000${0}").str.replace_all(r"0*(\d{8})", "${1}")
+
+
+def group_devices(fabric: Fabric) -> pl.DataFrame:
+    """A row per host or switch, with its pod and rack; inferred from the cabling where the fabric states none.
+
+    An inferred rack is a set of hosts with the leaves that they share, so on a rail fabric it is a scalable unit.
+    """
+    return _grouped(fabric).clone()
+
+
+@lru_cache(maxsize=4)
+def _grouped(fabric: Fabric) -> pl.DataFrame:
+    nodes = fabric.nodes.with_columns(DEVICE_OF_NODE)
+    devices = (
+        nodes.group_by("device")
+        .agg(
+            pl.col("tier", "pod", "rack").drop_nulls().first(),
+            pl.col("level").min(),
+            is_host=pl.col("host").is_not_null().any(),
+        )
+        .sort(natural_order("device"), "device")
+    )
+    ends = positions(nodes["device"], devices["device"])[fabric.link_ends]
+    lower, upper = np.concatenate([ends, ends[:, ::-1]]).T
+    level = devices["level"].to_numpy()
+
+    def uplinks(from_level: int) -> tuple[np.ndarray, np.ndarray]:
+        rising = (level[lower] == from_level) & (level[upper] == from_level + 1)
+        return lower[rising], upper[rising]
+
+    if devices["rack"].is_null().all():
+        rack = _shared_uplinks(*uplinks(0), np.arange(devices.height))
+        devices = devices.with_columns(rack=_numbered("rack", rack))
+    if devices["pod"].is_null().all():
+        # All the leaves of a rack vote together: on rails, no two of them share a spine.
+        rack_head = pl.when(pl.col("rack").is_null()).then("row").otherwise(pl.col("row").min().over("rack"))
+        voter = devices.with_row_index("row").select(rack_head).to_series().cast(pl.Int64).to_numpy()
+        devices = devices.with_columns(pod=_numbered("pod", _shared_uplinks(*uplinks(1), voter)))
+    reused = pl.col("pod").drop_nulls().n_unique().over("rack") > 1
+    rack_name = pl.when(reused).then(pl.format("{}/{}", "pod", "rack")).otherwise("rack")
+    return DEVICES.arrange(devices.with_columns(rack=rack_name))
+
+
+def _shared_uplinks(lower: np.ndarray, upper: np.ndarray, voter: np.ndarray) -> np.ndarray:
+    """A label per device that the ends of the same cables share, or -1. Devices with one `voter` get one label.
+
+    Labels go by majority, so that a stray cable or a management host does not merge two groups.
+    """
+    cables = pl.DataFrame({"lower": voter[lower], "upper": upper}).unique()
+    cables = cables.with_columns(label=pl.col("upper").min().over("lower"))
+    label = np.full(len(voter), -1)
+    for side in ("upper", "lower"):
+        votes = cables.group_by(side, "label").len().sort("len", "label", descending=[True, False])
+        winners = votes.unique(side, keep="first").drop("len")
+        label[winners[side].to_numpy()] = winners["label"].to_numpy()
+        cables = cables.drop("label").join(winners, on=side)
+    return label[voter]
+
+
+def _numbered(prefix: str, label: np.ndarray) -> pl.Series:
+    return prefix + (pl.Series(label).replace(-1, None).rank("dense") - 1).cast(pl.String)

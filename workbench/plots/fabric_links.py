@@ -1,0 +1,152 @@
+"""Merges the cables between two boxes into one line, and colours it."""
+
+import numpy as np
+import plotly.graph_objects as go
+import polars as pl
+from plotly.colors import sample_colorscale
+
+from workbench.fabric.schemas import UNLIMITED_GBPS
+from workbench.plots.fabric_view import View
+from workbench.plots.style import COLORS, SEQUENTIAL, column_title, plain
+from workbench.units import format_gbps
+
+BOX_HEIGHT = 0.42
+SHADES = 9
+NEUTRAL, FAINT, DOWN = "#7C93A8", "rgba(128,128,128,0.3)", "#D55E00"
+_SHADE_COLORS = sample_colorscale(list(SEQUENTIAL), SHADES)
+_NAMED_COLORS = {"added": COLORS[2], "removed": COLORS[5], "changed": COLORS[1]}
+
+
+def bundle_links(view: View, values: pl.Series | None) -> pl.DataFrame:
+    """A row per line to draw. It takes the largest of its links' numbers; each text, and down links, get their own."""
+    ends = np.sort(view.box_of_node[view.fabric.link_ends[view.link_rows]], axis=1)
+    links = view.fabric.links.select("link", "capacity_gbps")[view.link_rows].with_columns(
+        link_row=view.link_rows,
+        first=ends[:, 0],
+        second=ends[:, 1],
+        down=pl.col("capacity_gbps") == 0,
+        value=pl.lit(None, pl.String) if values is None else values[view.link_rows],
+    )
+    value = pl.col("value")
+    numeric = links["value"].dtype.is_numeric()
+    return (
+        links.group_by("first", "second", "down", *["value"] * (not numeric), maintain_order=True)
+        .agg(
+            pl.col("link").first(),
+            pl.col("capacity_gbps").sum(),
+            *[pl.when(value.max() >= -value.min()).then(value.max()).otherwise(value.min())] * numeric,
+            link_rows="link_row",
+        )
+        .sort("down", value.is_not_null(), maintain_order=True)
+        .with_columns(nth=pl.int_range(pl.len()).over("first", "second"))
+    )
+
+
+def link_traces(view: View, bundles: pl.DataFrame, box_names: list[str], color: str | None) -> list[go.Scatter]:
+    """A trace of lines per colour and width, then one of unseen points that carry the hover text and the colour bar."""
+    if bundles.is_empty():
+        return []
+    curves = _curves(view.boxes, bundles)
+    values, marker = bundles["value"], {"opacity": 0, "size": 9}
+    if values.dtype.is_numeric():
+        shade, scale = _shades(values, color or "")
+        strokes = [(None, FAINT), *((None, tint) for tint in _SHADE_COLORS)]
+        marker |= scale
+    else:
+        texts = values.drop_nulls().unique().sort()
+        shade = values.rank("dense").fill_null(0).to_numpy()
+        strokes = [(None, FAINT if color else NEUTRAL)]
+        strokes += [(plain(text), _NAMED_COLORS.get(text, COLORS[n % len(COLORS)])) for n, text in enumerate(texts)]
+    strokes.append(("down", DOWN))
+    # Lines thin out where many share the space between two rows, but a rare colour stays bold.
+    crowd = pl.len().over("gap", pl.col("shade") if not values.dtype.is_numeric() else pl.col("shade") > SHADES // 2)
+    lines = pl.DataFrame({"shade": np.where(bundles["down"], len(strokes) - 1, shade), "gap": curves[:, 0, 1]})
+    lines = lines.with_row_index("bundle").with_columns(width=(3.2 - crowd.log(4).round() * 0.55).clip(0.4, 2.4))
+    lines = lines.with_columns(pl.when(pl.col("shade") == 0).then(pl.col("width").clip(0, 1.4)).otherwise("width"))
+    traces, in_legend = [], set()
+    for number, width, members in lines.group_by("shade", "width").agg("bundle").sort("shade", "width").rows():
+        name, tint = strokes[number]
+        points = np.pad(curves[members], ((0, 0), (0, 1), (0, 0)), constant_values=np.nan).reshape(-1, 2)
+        traces.append(
+            go.Scatter(
+                x=points[:, 0],
+                y=points[:, 1],
+                mode="lines",
+                line={"color": tint, "width": width, "dash": "dot" if number == len(strokes) - 1 else "solid"},
+                name=name,
+                legendgroup=str(number),
+                showlegend=name is not None and number not in in_legend,
+                hoverinfo="skip",
+            )
+        )
+        in_legend.add(number)
+    # Off-centre, because the lines of a symmetric fabric cross in the middle.
+    spot = 0.29 * (curves.shape[1] - 1)
+    anchors = curves[:, int(spot)] * (1 - spot % 1) + curves[:, int(spot) + 1] * (spot % 1)
+    hover = go.Scatter(
+        x=anchors[:, 0],
+        y=anchors[:, 1],
+        mode="markers",
+        marker=marker,
+        name="links",
+        customdata=np.arange(bundles.height),
+        hovertext=_hovers(bundles, box_names, color),
+        hoverinfo="text",
+        hoverlabel={"bgcolor": "#3F5368"},
+        showlegend=False,
+    )
+    return [*traces, hover]
+
+
+def _shades(values: pl.Series, color: str) -> tuple[np.ndarray, dict]:
+    """Each line's shade from 1 up, or 0 without a value, and the colour bar. Falling values darken as they fall."""
+    numbers = values.to_numpy()
+    low, high = np.nanmin(np.append(numbers, 0)), np.nanmax(np.append(numbers, 0))
+    falling = bool(-low > high)
+    high = max(high, 1) if color == "utilization" or low == high else high
+    share = (numbers - low) / (high - low)
+    shade = np.nan_to_num(1 + np.round((1 - share if falling else share) * (SHADES - 1))).astype(int)
+    bar = {
+        "title": {"text": column_title(color), "side": "right"},
+        "thickness": 12,
+        "outlinewidth": 0,
+        "tickformat": ".0%" if color in ("utilization", "share") else ".3~g",
+    }
+    scale = {"cmin": low, "cmax": high, "colorscale": SEQUENTIAL, "reversescale": falling, "colorbar": bar}
+    return shade, {"color": numbers, **scale}
+
+
+def _curves(boxes: pl.DataFrame, bundles: pl.DataFrame) -> np.ndarray:
+    """Points along each line. It bows where it would hide behind other boxes, or behind another line."""
+    centres = boxes.select("x", "row").to_numpy()
+    start, end = centres[bundles["first"].to_numpy()], centres[bundles["second"].to_numpy()]
+    across, rise = (end - start).T
+    in_grid = boxes["in_grid"].to_numpy()
+    neighbours = in_grid[bundles["first"]] & (np.abs(across) < 1.01 / 0.6 * boxes["width"].to_numpy()[bundles["first"]])
+    arched = (rise == 0) & ~neighbours
+    start[:, 1] += BOX_HEIGHT / 2 * (np.sign(rise) + arched)
+    end[:, 1] += BOX_HEIGHT / 2 * (arched - np.sign(rise))
+    nth = bundles["nth"].to_numpy()
+    sideways = (rise != 0) * (0.012 * nth + 0.03 * ((np.abs(rise) > 1) & (np.abs(across) < 0.02)))
+    upward = (rise == 0) * (0.08 * nth + arched * (0.1 + 0.4 * np.abs(across)))
+    bow = np.stack([sideways, upward], axis=1)
+    along = np.linspace(0, 1, 13 if bow.any() else 2)[None, :, None]
+    return (start[:, None] + along * (end - start)[:, None] + 4 * along * (1 - along) * bow[:, None]).astype("float32")
+
+
+def _hovers(bundles: pl.DataFrame, box_names: list[str], color: str | None) -> list[str]:
+    rates = {
+        gbps: "down" if not gbps else "unlimited" if gbps >= UNLIMITED_GBPS else format_gbps(gbps)
+        for gbps in bundles["capacity_gbps"].unique()
+    }
+    title, hovers = column_title(color or ""), []
+    for first, second, gbps, value, count in bundles.select(
+        "first", "second", "capacity_gbps", "value", pl.col("link_rows").list.len()
+    ).rows():
+        hover = f"<b>{box_names[first]} to {box_names[second]}</b><br>{count:,} link{'s' * (count > 1)}, {rates[gbps]}"
+        if isinstance(value, float):
+            hover += f"<br>{title}: {value:{'.1%' if color == 'utilization' else '.4g'}}{' at most' * (count > 1)}"
+        elif value is not None:
+            hover += f"<br>{title}: {plain(value)}"
+        hovers.append(hover)
+    return hovers
