@@ -5,7 +5,12 @@ from .errors import ValidationError as ValidationError
 from .errors import WorkbenchError as WorkbenchError
 from .fabric.clos import clos as clos
 from .fabric.core import Fabric as Fabric
+from .fabric.edits import fail_links as fail_links
+from .fabric.edits import fail_switch as fail_switch
+from .fabric.edits import scale_links as scale_links
+from .fabric.edits import set_oversubscription as set_oversubscription
 from .fabric.grouping import group_devices as group_devices
+from .fabric.placement import place_ranks as place_ranks
 from .limits import set_limits as set_limits
 from .plots.fabric import plot_fabric as plot_fabric
 from .transport import Transport as Transport

@@ -1,0 +1,130 @@
+"""What-if edits. Each returns a new fabric with the same rows in the same order, and only capacities changed."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import polars as pl
+
+from workbench.errors import WorkbenchError, choose, suggest
+from workbench.fabric.core import Fabric
+from workbench.fabric.schemas import UNLIMITED_GBPS
+from workbench.units import number, parse_ratio
+
+Names = str | Iterable[str]
+"""One name, or several."""
+
+
+def set_oversubscription(
+    fabric: Fabric, ratio: float | str, tier: str | None = None, *, per_switch: bool = False
+) -> Fabric:
+    """The fabric with a tier's uplink rates set to give a ratio of downlink to uplink capacity.
+
+    Links that are down stay down, and the others do not make up for them. Tiers further up keep their own ratios.
+
+    Args:
+        ratio: `3` or `"3:1"`.
+        tier: A tier of links (`"leaf-spine"`) or of the switches below them (`"leaf"`). By default, the lowest uplinks.
+        per_switch: Size each switch by its own downlinks. By default all get the uplinks that the fullest one needs,
+            as in `clos` and ONEx, so a half-empty rack is less oversubscribed.
+    """
+    ratio = parse_ratio(ratio)
+    gbps, live = pl.col("capacity_gbps"), pl.col("capacity_gbps") > 0
+    links = fabric.oriented_links().with_columns(rising=pl.col("lower_level") < pl.col("upper_level"))
+    links = links.with_columns(chosen=_uplinks(fabric, links, tier))
+    # A link that is down counts as one like its neighbours, so that failing and resizing commute.
+    built_gbps = gbps.filter(live).mean().fill_null(0.0) * pl.len()
+    down = links.filter("rising").group_by(lower_device="upper_device").agg(down=built_gbps)
+    switches = links.filter("chosen").group_by("lower_device").agg(up=built_gbps).join(down, on="lower_device")
+    if not switches.filter(pl.col("up") > 0, pl.col("down") > 0).height or (switches["down"] >= UNLIMITED_GBPS).any():
+        raise WorkbenchError(
+            f"{fabric.name} has no ratio to set there: the switches need live uplinks and limited downlinks. "
+            "Use wb.scale_links."
+        )
+    needed = (pl.col("down") if per_switch else pl.col("down").max()) / ratio
+    factors = switches.filter(pl.col("up") > 0, needed > 0).select("lower_device", factor=needed / pl.col("up"))
+    factor = links.join(factors, on="lower_device", how="left", maintain_order="left")["factor"].fill_null(1.0)
+
+    before, rising, chosen = (links[name].to_numpy() for name in ("capacity_gbps", "rising", "chosen"))
+    after = np.where(chosen, before * factor.to_numpy(), before)
+    lower, upper = links["lower_level"].to_numpy(), links["upper_level"].to_numpy()
+    for level in np.unique(lower[rising & (lower > lower[chosen].max())]):
+        below = rising & (upper == level)
+        if before[below].any():
+            after[rising & (lower == level) & (before < UNLIMITED_GBPS)] *= after[below].sum() / before[below].sum()
+    return _with_capacity(fabric, after)
+
+
+def scale_links(fabric: Fabric, factor: float, *, tier: Names | None = None, links: Names | None = None) -> Fabric:
+    """The fabric with the rates of a tier, of named links, or else of all links multiplied by `factor`.
+
+    Unlimited links stay unlimited.
+    """
+    factor = number(factor, "factor", positive=True)
+    if tier is not None and links is not None:
+        raise WorkbenchError("Give either tier or links to scale, not both.")
+    gbps = fabric.links["capacity_gbps"].to_numpy()
+    chosen = _named(fabric, links) if links is not None else in_tiers(fabric, tier)
+    return _with_capacity(fabric, np.where(chosen & (gbps < UNLIMITED_GBPS), gbps * factor, gbps))
+
+
+def fail_links(fabric: Fabric, links: Names) -> Fabric:
+    """The fabric with the named links down. They keep their rows, with no capacity, and routing avoids them."""
+    return _with_capacity(fabric, np.where(_named(fabric, links), 0.0, fabric.links["capacity_gbps"]))
+
+
+def fail_switch(fabric: Fabric, switch: Names) -> Fabric:
+    """The fabric with every cable of a switch, or of several, down. Name a switch by its device, node or GUID."""
+    return fail_links(fabric, switch_links(fabric, switch))
+
+
+def switch_links(fabric: Fabric, switch: Names) -> pl.Series:
+    """The names of the links that leave the switches. Inside a host, a switch is one node; outside, a whole device."""
+    nodes = fabric.nodes.with_columns(unit=pl.when(pl.col("host").is_null()).then("device").otherwise("node"))
+    switches = nodes.filter(pl.col("kind") != "endpoint")
+    units = []
+    for name in as_names(switch, "switch"):
+        found = switches.filter(pl.any_horizontal(pl.col("node", "unit", "guid") == name))
+        if found.is_empty():
+            hint = suggest(name, switches["unit"])
+            raise WorkbenchError(f"{fabric.name} has no switch {name!r}. {hint} To cut off a host, fail its links.")
+        units += found["unit"].to_list()
+    inside = nodes["unit"].is_in(units).to_numpy()[fabric.link_ends]
+    return fabric.links["link"].filter(inside[:, 0] != inside[:, 1])
+
+
+def in_tiers(fabric: Fabric, tier: Names | None) -> np.ndarray:
+    """Whether each link is in one of the tiers; None means all."""
+    tiers = fabric.links["tier"]
+    known = tiers.unique(maintain_order=True)
+    wanted = known if tier is None else [choose(name, known, "tier") for name in as_names(tier, "tier")]
+    return tiers.is_in(list(wanted)).to_numpy()
+
+
+def as_names(names: Names, what: str) -> list[str]:
+    listed = [names] if isinstance(names, str) or not isinstance(names, Iterable) else list(names)
+    if wrong := [name for name in listed if not isinstance(name, str)]:
+        raise WorkbenchError(f"Give {what} as a name or a list of names, not as {type(wrong[0]).__name__}.")
+    return listed
+
+
+def _named(fabric: Fabric, links: Names) -> np.ndarray:
+    return np.isin(np.arange(fabric.links.height), fabric.link_rows(as_names(links, "links")))
+
+
+def _uplinks(fabric: Fabric, links: pl.DataFrame, tier: str | None) -> pl.Series:
+    """Whether each link is an uplink of the tier, which may be named after the links or the switches below."""
+    uplink = links["rising"] & links["lower_device"].is_in(links.filter("rising")["upper_device"].implode())
+    if not uplink.any():
+        raise WorkbenchError(f"{fabric.name} has no switch with uplinks, so no ratio to set. Use wb.scale_links.")
+    if tier is None:
+        return uplink & (links["lower_level"] == links["lower_level"].filter(uplink).min())
+    source, target = fabric.link_ends.T
+    rises = fabric.nodes["level"].to_numpy()[source] == links["lower_level"].to_numpy()
+    below = fabric.nodes["tier"][np.where(rises, source, target)]
+    known = pl.concat([links["tier"].filter(uplink), below.filter(uplink)]).unique(maintain_order=True)
+    tier = choose(tier, known, "tier with uplinks")
+    return uplink & ((links["tier"] == tier) | (below == tier))
+
+
+def _with_capacity(fabric: Fabric, capacity_gbps: np.ndarray) -> Fabric:
+    return fabric.replace(links=fabric.links.with_columns(capacity_gbps=capacity_gbps))
