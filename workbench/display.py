@@ -1,6 +1,7 @@
 """Short notebook displays, and progress bars."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from html import escape
 from typing import Any
 
@@ -8,6 +9,7 @@ import polars as pl
 
 ROWS_SHOWN = 12
 WARNINGS_SHOWN = 8
+ITEMS_SHOWN = 4
 
 
 def summary_html(title: str, facts: str, table: pl.DataFrame | None = None, warnings: Sequence[str] = ()) -> str:
@@ -15,23 +17,35 @@ def summary_html(title: str, facts: str, table: pl.DataFrame | None = None, warn
     parts = [f"<p><b>{escape(title)}</b>: {escape(facts)}</p>"]
     if table is not None and table.height:
         header = "".join(f"<th>{escape(name)}</th>" for name in table.columns)
-        rows = ("".join(f"<td>{_cell(cell)}</td>" for cell in row) for row in table.head(ROWS_SHOWN).rows())
+        rows = (
+            "".join(f"<td>{escape(format_cell(cell))}</td>" for cell in row) for row in table.head(ROWS_SHOWN).rows()
+        )
         body = "".join(f"<tr>{row}</tr>" for row in rows)
         parts.append(f'<table style="margin-left:0"><thead><tr>{header}</tr></thead><tbody>{body}</tbody></table>')
         if table.height > ROWS_SHOWN:
             parts.append(f"<p>and {table.height - ROWS_SHOWN:,} more rows</p>")
-    if warnings:
-        items = "".join(f"<li>{escape(warning)}</li>" for warning in warnings[:WARNINGS_SHOWN])
-        more = "<li>and more, in <code>.warnings</code></li>" if len(warnings) > WARNINGS_SHOWN else ""
-        label = f"{len(warnings)} warning{'s' * (len(warnings) != 1)}"
-        parts.append(f"<details><summary>{label}</summary><ul>{items}{more}</ul></details>")
-    return "".join(parts)
+    return "".join(parts) + warnings_html(warnings)
 
 
-def _cell(cell: object) -> str:
+def warnings_html(warnings: Sequence[str]) -> str:
+    """The first warnings, folded and escaped; nothing if there are none."""
+    if not warnings:
+        return ""
+    items = "".join(f"<li>{escape(warning)}</li>" for warning in warnings[:WARNINGS_SHOWN])
+    more = "<li>and more, in <code>.warnings</code></li>" if len(warnings) > WARNINGS_SHOWN else ""
+    label = f"{len(warnings)} warning{'s' * (len(warnings) != 1)}"
+    return f"<details><summary>{label}</summary><ul>{items}{more}</ul></details>"
+
+
+def format_cell(cell: object) -> str:
+    """A table's cell as people read it. This is text, not markup."""
+    if isinstance(cell, datetime):
+        return f"{cell:%Y-%m-%d %H:%M:%S}"
+    if isinstance(cell, list):
+        return ", ".join(map(format_cell, cell[:ITEMS_SHOWN])) + ", …" * (len(cell) > ITEMS_SHOWN)
     if isinstance(cell, float):
         return f"{cell:,.0f}" if abs(cell) >= 1000 else f"{cell:.4g}"
-    return "" if cell is None else escape(str(cell))
+    return "" if cell is None else str(cell)
 
 
 def progress_bar(total: int | None, label: str, unit: str, *, show: bool = True) -> Any:

@@ -1,13 +1,17 @@
-"""Devices by pod and rack: as the fabric states them, or else as its cabling implies."""
+"""Finds devices: by pod and rack, as the fabric states them or its cabling implies, and by name."""
 
+from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
 import polars as pl
 
+from workbench.errors import WorkbenchError
 from workbench.fabric.completion import positions
 from workbench.fabric.core import Fabric
+from workbench.files import clean_text
 from workbench.tables import Column, Schema
+from workbench.units import parse_guid
 
 DEVICES = Schema(
     "wb.group_devices(fabric)",
@@ -86,3 +90,14 @@ def _shared_uplinks(lower: np.ndarray, upper: np.ndarray, voter: np.ndarray) -> 
 
 def _numbered(prefix: str, label: np.ndarray) -> pl.Series:
     return prefix + (pl.Series(label).replace(-1, None).rank("dense") - 1).cast(pl.String)
+
+
+def find_nodes(fabric: Fabric, text: str) -> pl.DataFrame:
+    """The rows of `fabric.nodes` whose name, device or GUID holds `text`, in any letter case. Exact matches win."""
+    wanted = clean_text(text).strip().lower()
+    fields = pl.col("node", "device", "host", "guid").str.to_lowercase()
+    spellings = [wanted]
+    with suppress(WorkbenchError):
+        spellings.append(parse_guid(wanted))
+    exact = fabric.nodes.filter(pl.any_horizontal(fields.is_in(spellings)))
+    return exact if exact.height else fabric.nodes.filter(pl.any_horizontal(fields.str.contains(wanted, literal=True)))

@@ -1,7 +1,8 @@
 """The picture of a fabric."""
 
+import re
 from collections.abc import Iterable
-from os.path import commonprefix
+from string import digits
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,9 +11,10 @@ import polars as pl
 
 from workbench.errors import WorkbenchError, choose
 from workbench.fabric.core import Fabric
+from workbench.fabric.schemas import UNLIMITED_GBPS
 from workbench.plots.fabric_links import BOX_HEIGHT, bundle_links, link_traces
 from workbench.plots.fabric_view import Focus, View, fabric_view
-from workbench.plots.style import COLORS, Figure, new_figure, plain
+from workbench.plots.style import Figure, new_figure, plain
 from workbench.tables import TableLike, as_polars
 
 if TYPE_CHECKING:
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
 FILLS = {"host": "#5C7C99", "endpoint": "#5C7C99", "switch": "#3F5368", "component": "#757B85"}
 OUTSIDE_FILL, HIGHLIGHT_FILL = "#8D949E", "#B4508A"
 LONGEST_LABEL = 9
+CHARACTERS_ACROSS = 150
+TIMES = "\N{MULTIPLICATION SIGN}"
 
 
 def plot_fabric(
@@ -35,7 +39,7 @@ def plot_fabric(
 ) -> Figure:
     """Draw a fabric: tiers in rows, grouped by pod and rack, with parallel cables merged into one line.
 
-    A row of more than 64 devices is drawn by rack or pod, and a merged line shows the largest value among its links.
+    A row of more than 40 devices is drawn by rack or pod, and a merged line shows the largest value among its links.
 
     Args:
         result: A run on this fabric. Links are coloured by its utilisation.
@@ -68,7 +72,7 @@ def link_colors(fabric: Fabric, link_values: TableLike, color: str | None) -> tu
         raise WorkbenchError(f"The column {color!r} holds {table[color].dtype}. Colour by numbers or text.")
     value = pl.col(color).cast(pl.Float64 if table[color].dtype.is_numeric() else pl.String)
     if table[color].dtype.is_numeric():
-        value = pl.when(value.is_finite()).then(value)
+        value = pl.when(value < UNLIMITED_GBPS if color == "capacity_gbps" else value.is_finite()).then(value)
     given = table.select(row=fabric.link_rows(table["link"].cast(pl.String)), value=value)
     if given["row"].n_unique() < given.height:
         numeric = given["value"].dtype.is_numeric()
@@ -82,10 +86,10 @@ def draw_view(
 ) -> Figure:
     """The figure of a view. Its traces "boxes" and "links" carry rows of `view.boxes` and `bundles` as custom data."""
     boxes = view.boxes
-    names = [plain(_span(names)) for names in boxes["names"].to_list()]
+    names = [plain(span(names)) for names in boxes["names"].to_list()]
     rows = boxes.filter(~pl.col("in_grid")).group_by("row").agg(pl.col("units").list.len().sum(), "tier")
     bottom, top = boxes.select(bottom=pl.col("row").min(), top=pl.col("row").max()).row(0)
-    place = f"{view.fabric.name}: {_span(view.focus)}" if view.focus else view.fabric.name
+    place = f"{view.fabric.name}: {span(view.focus)}" if view.focus else view.fabric.name
     figure = new_figure(plain(title or place), height=min(130 + 105 * (top - bottom + 1), 680))
     figure.add_traces([*link_traces(view, bundles, names, color), _box_trace(view, names, highlight)])
     bands, band_names = _pod_bands(boxes)
@@ -112,7 +116,8 @@ def _headroom(figure: Figure, top: int) -> float:
     return max([0.35, *(np.nanmax(trace.y) - top + 0.05 for trace in figure.data if trace.type == "scatter")])
 
 
-def _span(names: list[str]) -> str:
+def span(names: list[str]) -> str:
+    """A few names in full, or the first and last of many."""
     return ", ".join(names) if len(names) < 3 else f"{names[0]} … {names[-1]}"
 
 
@@ -128,22 +133,19 @@ def _box_trace(view: View, names: list[str], highlight: Iterable[str] | None) ->
         fills[marked_boxes[marked_boxes >= 0]] = HIGHLIGHT_FILL
     guids = nodes.select("guid", box=view.box_of_node).drop_nulls().unique("box", keep="none")
     guid_of_box = dict(guids.select("box", "guid").rows())
-    hovers, labels = [], []
-    short = _short_names(boxes)
+    hovers, labels = [], _labels(boxes)
     for number, box in enumerate(boxes.iter_rows(named=True)):
         count = len(box["units"])
-        what = box["tier"] if count == 1 else f"{count:,} × {box['tier']}"
+        what = box["tier"] if count == 1 else f"{count:,} {TIMES} {box['tier']}"
         facts = [what, box["pod"], box["rack"], guid_of_box.get(number)]
         hovers.append(f"<b>{names[number]}</b><br>" + "<br>".join(plain(fact) for fact in facts if fact))
-        label = plain(short[number])
-        labels.append(label if count == 1 else f"{label} ×{count}" if box["width"] < 0.045 else f"{label}<br>×{count}")
     return go.Bar(
         x=boxes["x"].to_numpy(),
         width=boxes["width"].to_numpy(),
         base=boxes["row"].to_numpy() - BOX_HEIGHT / 2,
         y=np.full(boxes.height, BOX_HEIGHT),
-        marker={"color": fills.tolist(), "cornerradius": 3, "line": {"width": 0, "color": COLORS[3]}},
-        text=labels,
+        marker={"color": fills.tolist(), "cornerradius": 3, "line": {"width": 0}},
+        text=[labels[number] for number in range(boxes.height)],
         textposition="inside",
         insidetextanchor="middle",
         textfont={"color": "white", "size": 12},
@@ -156,21 +158,34 @@ def _box_trace(view: View, names: list[str], highlight: Iterable[str] | None) ->
     )
 
 
-def _short_names(boxes: pl.DataFrame) -> dict[int, str]:
-    """Each box's first name. Long ones lose the words that their whole row shares."""
-    short = {}
-    firsts = boxes.with_row_index("box").group_by("row", "tier").agg("box", pl.col("names").list.first())
-    for _, _, numbers, names in firsts.rows():
-        if max(map(len, names)) > LONGEST_LABEL and len(names) > 1:
-            head = len(_whole_words(commonprefix(names)))
-            tail = len(_whole_words(commonprefix([name[head:][::-1] for name in names])))
-            names = [name[head : len(name) - tail] or name for name in names]
-        short |= dict(zip(numbers, names, strict=True))
-    return short
+def _labels(boxes: pl.DataFrame) -> dict[int, str]:
+    """What to write in each box. Long names lose the words that their whole row shares."""
+    labels = {}
+    for row in boxes.with_row_index("box").partition_by("row", "tier"):
+        ends = [*row["names"].list.first(), *row["names"].list.last()]
+        if max(map(len, ends)) > LONGEST_LABEL:
+            ends = _without_shared_words(ends)
+        for box, first, last, units, width in zip(
+            row["box"], ends, ends[row.height :], row["units"].list.len(), row["width"], strict=False
+        ):
+            stem = first.rstrip(digits)
+            label = (
+                first if first == last else f"{first}…{last.removeprefix(stem) if stem == last.rstrip(digits) else ''}"
+            )
+            room = max(LONGEST_LABEL + 1, int(width * CHARACTERS_ACROSS))
+            labels[box] = plain(label if len(label) <= room else f"…{label[1 - room :]}")
+            if units > 1 and width > 0.04:
+                labels[box] += f"<br>{TIMES}{units:,}"
+    return labels
 
 
-def _whole_words(text: str) -> str:
-    return text[: max(text.rfind(mark) for mark in " -_./:;") + 1]
+def _without_shared_words(names: list[str]) -> list[str]:
+    split = [re.findall(r"[^-_./:; ]+|.", name) for name in names]
+    for end in (0, -1):
+        while all(len(words) > 1 and words[end] == split[0][end] for words in split):
+            for words in split:
+                words.pop(end)
+    return ["".join(words) for words in split]
 
 
 def _pod_bands(boxes: pl.DataFrame) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
@@ -189,7 +204,7 @@ def _pod_bands(boxes: pl.DataFrame) -> tuple[list[dict[str, Any]], list[dict[str
         return [], []
     look = {"type": "rect", "layer": "below", "fillcolor": "rgba(128,140,160,0.11)", "line": {"width": 0}}
     names = [
-        {"text": plain(pod), "x": (x0 + x1) / 2, "y": y0, "yanchor": "top", "showarrow": False}
+        {"text": plain(pod), "x": (x0 + x1) / 2, "y": y0, "yanchor": "top", "showarrow": False, "captureevents": True}
         for pod, x0, x1, y0, _ in pods.rows()
     ]
     return [band | look for band in pods.drop("pod").to_dicts()], names

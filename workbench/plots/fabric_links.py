@@ -73,6 +73,7 @@ def link_traces(view: View, bundles: pl.DataFrame, box_names: list[str], color: 
                 y=points[:, 1],
                 mode="lines",
                 line={"color": tint, "width": width, "dash": "dot" if number == len(strokes) - 1 else "solid"},
+                opacity=min(0.25 + width / 2, 1),
                 name=name,
                 legendgroup=str(number),
                 showlegend=name is not None and number not in in_legend,

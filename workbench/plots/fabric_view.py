@@ -15,7 +15,7 @@ from workbench.plots.layout import WIDEST_BOX, grid_cells, place_in_rows, rows_i
 Focus = str | Sequence[str] | None
 """Names of pods, racks, hosts, switches or nodes; None is the whole fabric."""
 
-MOST_IN_ROW = 64
+MOST_IN_ROW = 40
 FEWEST_IN_ROW = 4
 PIECES = 16
 MOST_UNGRIDDED = 8
@@ -26,6 +26,7 @@ class View:
     """What to draw.
 
     Attributes:
+        devices: The rows of `group_devices` that are in focus.
         boxes: A row per box: `row`, `x`, `width`, `kind`, `tier`, `pod`, `rack`, `outside` (of the focus), `in_grid`,
             `units` (the devices or parts in it) and `names` (the fewest names that focus on it).
         box_of_node: The box of each row of `fabric.nodes`, or -1.
@@ -34,6 +35,7 @@ class View:
 
     fabric: Fabric
     focus: list[str]
+    devices: pl.DataFrame
     boxes: pl.DataFrame
     box_of_node: np.ndarray
     link_rows: np.ndarray
@@ -68,7 +70,7 @@ def fabric_view(fabric: Fabric, focus: Focus = None) -> View:
     boxes, box_of_unit = _boxes(units.with_row_index("unit"), unit_of_node[fabric.link_ends[link_rows]])
     box_of_node = np.append(box_of_unit, -1)[unit_of_node]
     source, target = box_of_node[fabric.link_ends[link_rows]].T
-    return View(fabric, names, boxes, box_of_node, link_rows[source != target])
+    return View(fabric, names, devices.filter(chosen), boxes, box_of_node, link_rows[source != target])
 
 
 def _chosen(fabric: Fabric, devices: pl.DataFrame, device_of_node: np.ndarray, names: list[str]) -> np.ndarray:

@@ -23,6 +23,7 @@ TEMPLATE = go.layout.Template(
         "margin": {"l": 60, "r": 20, "t": 50, "b": 50},
         "xaxis": _AXIS,
         "yaxis": _AXIS,
+        "modebar": {"bgcolor": "rgba(0,0,0,0)", "color": "rgba(128,128,128,0.5)", "activecolor": INK},
     }
 )
 
@@ -64,3 +65,8 @@ def column_title(column: str) -> str:
     words, _, suffix = column.rpartition("_")
     unit = {"gbps": "Gb/s", "s": "s", "us": "µs"}.get(suffix) if words else None
     return plain((f"{words} ({unit})" if unit else column).replace("_", " "))
+
+
+def time_unit(longest_s: float) -> tuple[str, float]:
+    """The unit that suits an axis up to `longest_s`, and how many of it make a second."""
+    return ("s", 1.0) if longest_s >= 1 else ("ms", 1e3) if longest_s >= 1e-3 else ("µs", 1e6)
