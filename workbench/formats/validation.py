@@ -105,14 +105,16 @@ class FaultReport:
         return True
 
     def raise_any(self) -> None:
-        """Raise a `ValidationError` that holds every fault, in the order of their lines, if there is one."""
-        if not self._found:
-            return
+        if self._found:
+            raise self.error()
+
+    def error(self) -> ValidationError:
+        """An error that holds every fault, in the order of their lines."""
         paths = [path for path, _ in self._found]
         lines = lines_of(self._text, paths) if self._text else [None] * len(paths)
         found = sorted(zip(lines, self._found.items(), strict=True), key=lambda fault: fault[0] or 0)
         faults = [Fault(_place(path, line), problem, fix) for line, ((path, problem), fix) in found]
-        raise ValidationError(self.source, faults)
+        return ValidationError(self.source, faults)
 
 
 def format_path(path: KeyPath) -> str:

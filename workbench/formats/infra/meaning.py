@@ -1,0 +1,177 @@
+"""What the formats leave unsaid: which nodes are endpoints and switches, and what a link with no rate carries."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from scipy.sparse import coo_array, csgraph
+
+from workbench.errors import choose, some
+from workbench.fabric.schemas import UNLIMITED_GBPS
+from workbench.formats.infra.blueprint import Blueprint, Edge, LinkType
+from workbench.formats.validation import format_path
+
+_PORTS = ["nic", "port"]
+_PLACES_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Assumptions:
+    """The user's answers to what a file cannot say; `parse_infra` describes them."""
+
+    default_gbps: float
+    link_gbps: Mapping[str, float]
+    latency_us: float | None
+    lanes: int
+
+
+def with_kinds(nodes: pl.DataFrame, blueprint: Blueprint, endpoints: Mapping[str, str]) -> pl.DataFrame:
+    """Accelerators, or the chosen components, are endpoints. In any other device the chip is the switch."""
+    is_endpoint = pl.col("role") == "xpu"
+    for device_name, component in endpoints.items():
+        device = blueprint.devices[choose(device_name, blueprint.devices, "device in endpoints:")]
+        assert device is not None  # A blueprint with a fault gets no further than its report.
+        leaves = [name for name, part in device.parts.items() if part and part.device is None]
+        chosen = pl.col("part") == choose(component, leaves, f"component of {device.name!r} in endpoints:")
+        is_endpoint = pl.when(pl.col("template") == device.name).then(chosen).otherwise(is_endpoint)
+    nodes = nodes.with_columns(is_endpoint=is_endpoint, is_chip=pl.col("role").is_in(["switch", "cpu"]))
+    in_host, has_chip = pl.col("is_endpoint").any().over("device"), pl.col("is_chip").any().over("device")
+    kind = (
+        pl.when("is_endpoint")
+        .then(pl.lit("endpoint"))
+        .when(~in_host & (pl.col("is_chip") | ~has_chip))
+        .then(pl.lit("switch"))
+        .otherwise(pl.lit("component"))
+    )
+    return nodes.with_columns(kind=kind, in_host=in_host).drop("is_endpoint", "is_chip", "part")
+
+
+def without_repeats(
+    links: pl.DataFrame, edges: list[tuple[Edge, LinkType, str | None]]
+) -> tuple[pl.DataFrame, list[str]]:
+    """InfraGraph has one link per pair of nodes: the last one stated."""
+    pair = pl.min_horizontal("source", "target") * 2**32 + pl.max_horizontal("source", "target")
+    overridden = links.filter(pl.col("edge") != pl.col("edge").last().over(pair))["edge"].unique().sort()
+    places = ", ".join(format_path(edges[number][0].at) for number in overridden[:_PLACES_SHOWN])
+    warning = (
+        f"Later edges join the same pairs as {places}{', ...' * (len(overridden) > _PLACES_SHOWN)}. "
+        "Each pair has one link, the last: parallel cables need ports of their own."
+    )
+    return links.filter(pair.is_last_distinct()), [warning] if places else []
+
+
+def with_rates(
+    nodes: pl.DataFrame, links: pl.DataFrame, edges: list[tuple[Edge, LinkType, str | None]], assumed: Assumptions
+) -> tuple[pl.DataFrame, list[str]]:
+    """Links with their type, capacity, latency and, for the accelerators' own, the tier `scale-up`."""
+    numbers: dict[tuple[LinkType, str | None], int] = {}
+    type_of_edge = np.array([numbers.setdefault((link, owner), len(numbers)) for _, link, owner in edges], dtype=int)
+    types = pl.DataFrame(
+        [
+            (
+                link.name,
+                owner is None,
+                assumed.link_gbps.get(link.name, link.gbps),
+                link.gigatransfers_per_s,
+                link.latency_us,
+            )
+            for link, owner in numbers
+        ],
+        schema={"link_type": pl.String, "outer": pl.Boolean, "gbps": pl.Float64, "gts": pl.Float64, "us": pl.Float64},
+        orient="row",
+    ).with_row_index("type")
+    links = links.hstack(types[type_of_edge[links["edge"].to_numpy()]]).drop("edge")
+    links = links.with_columns(scale_up=_is_scale_up(nodes, links))
+
+    unrated, outer = pl.col("gbps").is_null() & pl.col("gts").is_null(), pl.col("outer")
+    advice = "Set a rate with link_gbps={name: Gb/s}."
+    notes = [
+        (unrated & outer, f"no bandwidth for the cables {{}}: assumed {assumed.default_gbps:g} Gb/s. {advice}"),
+        (unrated & pl.col("scale_up"), f"no bandwidth for the scale-up links {{}}: they never limit a flow. {advice}"),
+        (unrated & ~outer & ~pl.col("scale_up"), "no bandwidth for the inner links {}: they never limit a flow."),
+        (
+            pl.col("gbps").is_null() & pl.col("gts").is_not_null(),
+            f"transfers per second for {{}}: assumed {assumed.lanes} lanes and no encoding overhead. Set lanes=.",
+        ),
+        (pl.coalesce("gbps", "gts") == 0, "a bandwidth of 0 for {}: those links are down."),
+        (
+            outer & pl.col("us").is_null() & (assumed.latency_us is None),
+            "no latency for the cables {}: assumed 0. Set one with latency_us=.",
+        ),
+    ]
+    used = links.unique("type", keep="first", maintain_order=True)
+    warnings = [
+        "The file gives " + note.replace("{}", some(names), 1)
+        for applies, note in notes
+        if (names := used.filter(applies)["link_type"].unique(maintain_order=True).to_list())
+    ]
+    fallback_gbps = pl.when(outer).then(assumed.default_gbps).otherwise(UNLIMITED_GBPS)
+    return links.select(
+        "source",
+        "target",
+        "link_type",
+        capacity_gbps=pl.coalesce("gbps", pl.col("gts") * assumed.lanes, fallback_gbps),
+        latency_us=pl.coalesce("us", pl.when(outer).then(assumed.latency_us or 0.0).otherwise(0.0)),
+        tier=pl.when("scale_up").then(pl.lit("scale-up")),
+    ), warnings
+
+
+def _is_scale_up(nodes: pl.DataFrame, links: pl.DataFrame) -> pl.Series:
+    """A type of link inside hosts that joins accelerators to each other or to switches, and is not called PCI."""
+    source, target = (nodes[links[end]] for end in ("source", "target"))
+    fabric_roles = ["xpu", "switch", "custom"]
+    inside = source["in_host"] & (source["device"] == target["device"])
+    return (
+        links.with_columns(
+            fits=inside & source["role"].is_in(fabric_roles) & target["role"].is_in(fabric_roles),
+            at_endpoint=(source["kind"] == "endpoint") | (target["kind"] == "endpoint"),
+        )
+        .select(
+            (pl.col("fits").all() & pl.col("at_endpoint").any()).over("type")
+            & ~pl.col("outer")
+            & ~pl.col("link_type").str.contains("(?i)pci")
+        )
+        .to_series()
+    )
+
+
+def with_crossbars(nodes: pl.DataFrame, links: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, list[str]]:
+    """A switch with no inner connection would forward nothing, so its ports get a crossbar that never limits."""
+    source, target = (nodes["device"][links[end]] for end in ("source", "target"))
+    wired = pl.col("device").is_in(source.filter(source == target).unique().implode())
+    loose = ~pl.col("in_host") & ~wired & (pl.len().over("device") > 1)
+    ports = nodes.with_row_index("source").filter(loose)
+    if ports.is_empty():
+        return nodes, links, []
+    crossbars = ports.select(pl.col("device").unique(maintain_order=True)).with_columns(
+        node=pl.col("device") + ".crossbar", kind=pl.lit("switch"), role=pl.lit("switch"), in_host=False
+    )
+    spokes = ports.select(
+        "source",
+        target=pl.col("device").rle_id().cast(pl.Int64) + nodes.height,
+        capacity_gbps=UNLIMITED_GBPS,
+        latency_us=0.0,
+    )
+    nodes = nodes.with_columns(kind=pl.when(loose).then(pl.lit("component")).otherwise("kind"))
+    templates = some(ports["template"].unique(maintain_order=True))
+    warning = f"Nothing connects the ports inside {templates}: assumed a non-blocking crossbar in each."
+    return pl.concat([nodes, crossbars], how="diagonal"), pl.concat([links, spokes], how="diagonal_relaxed"), [warning]
+
+
+def cabling_warnings(nodes: pl.DataFrame, links: pl.DataFrame) -> list[str]:
+    """What is legal but seldom meant: no endpoint, endpoints that cannot reach each other, a port with two cables."""
+    warnings = []
+    ends, is_endpoint = links.select("source", "target").to_numpy(), (nodes["kind"] == "endpoint").to_numpy()
+    graph = coo_array((np.ones(len(ends)), tuple(ends.T)), shape=(nodes.height,) * 2)
+    _, first = np.unique(csgraph.connected_components(graph, directed=False)[1][is_endpoint], return_index=True)
+    if len(first) == 0:
+        warnings.append("No device has an npu or xpu, so there is no endpoint. Give endpoints={device: component}.")
+    elif len(first) > 1:
+        names = some(nodes["node"].filter(is_endpoint)[np.sort(first)])
+        warnings.append(f"The endpoints form {len(first):,} islands with no path between them, those of {names}.")
+    between = (nodes["device"][links["source"]] != nodes["device"][links["target"]]).to_numpy()
+    cables = pl.Series(np.bincount(ends[between].ravel(), minlength=nodes.height))
+    if not (shared := nodes.filter(cables > 1, pl.col("role").is_in(_PORTS))["node"]).is_empty():
+        warnings.append(f"More than one cable ends at {some(shared)}. Each is kept, at its full rate.")
+    return warnings

@@ -1,0 +1,127 @@
+"""Turns an infra.proto or InfraGraph document into a fabric."""
+
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from workbench.errors import WorkbenchError, choose
+from workbench.fabric.core import Fabric
+from workbench.formats.infra import meaning
+from workbench.formats.infra.annotations import Annotations
+from workbench.formats.infra.blueprint import Blueprint
+from workbench.formats.infra.expansion import Expansion
+from workbench.formats.infra.graph import graph_blueprint
+from workbench.formats.infra.proto import proto_blueprint
+from workbench.formats.validation import FaultReport, StrictModel
+from workbench.units import number, whole_number
+
+_SUPERSEDED_KEYS = {"customfabric", "closfabric"}
+_PROTO_KEYS = {"inventory", "deviceinstances", "connections"}
+_GRAPH_KEYS = {"infrastructure", "annotations", "instances", "devices"}
+_EDGE_WARNINGS_SHOWN = 10
+
+
+class _Annotated(StrictModel):
+    """The wrapper that an annotated export puts around a cluster."""
+
+    infrastructure: Any
+    annotations: Any = None
+
+
+def is_infra(tree: Any) -> bool:
+    """Whether a document is infra.proto, of any version, or InfraGraph."""
+    return bool(_keys(tree) & (_SUPERSEDED_KEYS | _PROTO_KEYS | _GRAPH_KEYS))
+
+
+def parse_infra(
+    tree: Any,
+    source: str,
+    text: str | None = None,
+    *,
+    default_gbps: float = 100,
+    link_gbps: Mapping[str, float] | None = None,
+    latency_us: float | None = None,
+    lanes: int = 16,
+    endpoints: Mapping[str, str] | None = None,
+) -> Fabric:
+    """The fabric in a document. `source` names it in errors, and its `text` gives them line numbers.
+
+    Args:
+        default_gbps: The rate of cables between devices that state none.
+        link_gbps: Rates by link name, such as `{"nvlink": 900}`. They take the place of the file's own.
+        latency_us: The one-way delay of cables between devices that state none; 0 by default.
+        lanes: The width of links whose rate is in gigatransfers per second.
+        endpoints: For devices whose endpoints are not accelerators, the component to use: `{"server": "cpu"}`.
+    """
+    report = FaultReport(source, text)
+    blueprint, annotation_tree = _blueprint(tree, report)
+    if blueprint is None:
+        raise report.error()
+    expansion = Expansion(blueprint, report)
+    annotations = Annotations(annotation_tree, expansion, blueprint.link_names(), report)
+    report.raise_any()
+    assumed = meaning.Assumptions(
+        default_gbps=number(default_gbps, "default_gbps", positive=True),
+        link_gbps={
+            choose(name, blueprint.link_names(), "link in link_gbps:"): number(gbps, f"link_gbps[{name!r}]")
+            for name, gbps in _mapping(link_gbps, "link_gbps", "{'nvlink': 900}").items()
+        },
+        latency_us=None if latency_us is None else number(latency_us, "latency_us"),
+        lanes=whole_number(lanes, "lanes"),
+    )
+
+    nodes, links = expansion.tables()
+    nodes = meaning.with_kinds(nodes, blueprint, _mapping(endpoints, "endpoints", "{'server': 'cpu'}"))
+    links, repeats = (links, []) if blueprint.keeps_repeats else meaning.without_repeats(links, expansion.edges)
+    links, rates = meaning.with_rates(nodes, links, expansion.edges, assumed)
+    nodes, links, annotated = annotations.applied(nodes, links)
+    report.raise_any()
+    nodes, links, crossbars = meaning.with_crossbars(nodes, links)
+
+    warnings = [*meaning.cabling_warnings(nodes, links), *expansion.warnings[:_EDGE_WARNINGS_SHOWN]]
+    if (unshown := len(expansion.warnings) - _EDGE_WARNINGS_SHOWN) > 0:
+        warnings.append(f"{unshown:,} more edges or slices are cut short.")
+    links = links.with_columns(source=nodes["node"][links["source"]], target=nodes["node"][links["target"]])
+    return Fabric(
+        _in_rank_order(nodes).drop("in_host", "template"),
+        links,
+        name=annotations.graph_name or blueprint.cluster.name,
+        warnings=[*warnings, *repeats, *rates, *crossbars, *annotated],
+    )
+
+
+def _keys(tree: Any) -> set[str]:
+    return {str(key).casefold().replace("_", "") for key in tree} if isinstance(tree, dict) else set()
+
+
+def _blueprint(tree: Any, report: FaultReport) -> tuple[Blueprint | None, Any]:
+    """The cluster in any of the forms, and its annotations."""
+    keys, name = _keys(tree), PurePath(report.source).name.partition(".")[0] or "fabric"
+    if keys & _SUPERSEDED_KEYS:
+        raise WorkbenchError(
+            f"{report.source} is in the superseded infra.proto 0.x form (hosts with customFabric or closFabric). "
+            "Write it again as infra.proto 1.x (inventory, deviceInstances, connections) or as InfraGraph."
+        )
+    if keys & {"inventory", "deviceinstances"} or not keys & _GRAPH_KEYS:
+        return proto_blueprint(tree, name, report), None
+    if keys & {"devices", "instances"}:
+        return graph_blueprint(tree, (), name, report), None
+    if not (wrapper := report.validate(_Annotated, tree)):
+        return None, None
+    return graph_blueprint(wrapper.infrastructure, ("infrastructure",), name, report), wrapper.annotations
+
+
+def _mapping(value: Any, what: str, example: str) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping | None):
+        raise WorkbenchError(f"{what} must be a dict such as {example}, not {value!r}.")
+    return value or {}
+
+
+def _in_rank_order(nodes: pl.DataFrame) -> pl.DataFrame:
+    """Endpoints swap rows until they are in the order of their ranks, those with none last."""
+    order, rows = np.arange(nodes.height), (nodes["kind"] == "endpoint").arg_true().to_numpy()
+    order[rows] = rows[np.argsort(nodes["rank"].to_numpy()[rows], kind="stable")]
+    return nodes[order].drop("rank")
