@@ -11,8 +11,10 @@ from .fabric.edits import scale_links as scale_links
 from .fabric.edits import set_oversubscription as set_oversubscription
 from .fabric.grouping import group_devices as group_devices
 from .fabric.placement import place_ranks as place_ranks
+from .formats.yunikorn.reader import read_yunikorn as read_yunikorn
 from .limits import set_limits as set_limits
 from .plots.fabric import plot_fabric as plot_fabric
+from .scheduler.history import SchedulerHistory as SchedulerHistory
 from .transport import Transport as Transport
 from .workload.background import background as background
 from .workload.collectives import all_gather as all_gather

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 FILLS = {"host": "#5C7C99", "endpoint": "#5C7C99", "switch": "#3F5368", "component": "#757B85"}
 OUTSIDE_FILL, HIGHLIGHT_FILL = "#8D949E", "#B4508A"
 LONGEST_LABEL = 9
-CHARACTERS_ACROSS = 150
+CHARACTERS_ACROSS = 130
 TIMES = "\N{MULTIPLICATION SIGN}"
 
 
@@ -90,30 +90,27 @@ def draw_view(
     rows = boxes.filter(~pl.col("in_grid")).group_by("row").agg(pl.col("units").list.len().sum(), "tier")
     bottom, top = boxes.select(bottom=pl.col("row").min(), top=pl.col("row").max()).row(0)
     place = f"{view.fabric.name}: {span(view.focus)}" if view.focus else view.fabric.name
-    figure = new_figure(plain(title or place), height=min(130 + 105 * (top - bottom + 1), 680))
-    figure.add_traces([*link_traces(view, bundles, names, color), _box_trace(view, names, highlight)])
+    lines = link_traces(view, bundles, names, color)
+    ceiling = max([top + 0.3, *(float(np.nanmax(trace.y)) + 0.05 for trace in lines)])
+    figure = new_figure(plain(title or place), height=min(round(170 + 105 * (ceiling - bottom)), 680))
+    figure.add_traces([*lines, _box_trace(view, names, highlight)])
     bands, band_names = _pod_bands(boxes)
     return figure.update_layout(
         xaxis={"visible": False, "range": [-0.005, 1.005]},
         yaxis={
             "showgrid": False,
-            "range": [bottom - (0.6 if bands else 0.35), top + _headroom(figure, top)],
+            "range": [bottom - (0.6 if bands else 0.35), ceiling],
             "tickvals": rows["row"].to_list(),
             "ticktext": [f"<b>{plain(tiers[0])}</b><br>{count:,}" for _, count, tiers in rows.rows()],
         },
         shapes=bands,
         annotations=band_names,
         uniformtext={"mode": "hide", "minsize": 8},
-        legend={"orientation": "h", "x": 0, "y": 0, "yanchor": "top"},
+        legend={"orientation": "h", "x": 0, "y": 0, "yanchor": "top", "itemsizing": "constant"},
         margin={"l": 20, "b": 20},
         hovermode="closest",
         hoverdistance=6,
     )
-
-
-def _headroom(figure: Figure, top: int) -> float:
-    """Room for the arches over the top row."""
-    return max([0.35, *(np.nanmax(trace.y) - top + 0.05 for trace in figure.data if trace.type == "scatter")])
 
 
 def span(names: list[str]) -> str:
@@ -133,19 +130,21 @@ def _box_trace(view: View, names: list[str], highlight: Iterable[str] | None) ->
         fills[marked_boxes[marked_boxes >= 0]] = HIGHLIGHT_FILL
     guids = nodes.select("guid", box=view.box_of_node).drop_nulls().unique("box", keep="none")
     guid_of_box = dict(guids.select("box", "guid").rows())
-    hovers, labels = [], _labels(boxes)
+    hovers, labels = [], []
+    host = f"{view.devices['device'][0]}." * (view.devices.height == 1)
     for number, box in enumerate(boxes.iter_rows(named=True)):
         count = len(box["units"])
         what = box["tier"] if count == 1 else f"{count:,} {TIMES} {box['tier']}"
         facts = [what, box["pod"], box["rack"], guid_of_box.get(number)]
         hovers.append(f"<b>{names[number]}</b><br>" + "<br>".join(plain(fact) for fact in facts if fact))
+        labels.append(_label(box, host))
     return go.Bar(
         x=boxes["x"].to_numpy(),
         width=boxes["width"].to_numpy(),
         base=boxes["row"].to_numpy() - BOX_HEIGHT / 2,
         y=np.full(boxes.height, BOX_HEIGHT),
         marker={"color": fills.tolist(), "cornerradius": 3, "line": {"width": 0}},
-        text=[labels[number] for number in range(boxes.height)],
+        text=labels,
         textposition="inside",
         insidetextanchor="middle",
         textfont={"color": "white", "size": 12},
@@ -158,34 +157,18 @@ def _box_trace(view: View, names: list[str], highlight: Iterable[str] | None) ->
     )
 
 
-def _labels(boxes: pl.DataFrame) -> dict[int, str]:
-    """What to write in each box. Long names lose the words that their whole row shares."""
-    labels = {}
-    for row in boxes.with_row_index("box").partition_by("row", "tier"):
-        ends = [*row["names"].list.first(), *row["names"].list.last()]
-        if max(map(len, ends)) > LONGEST_LABEL:
-            ends = _without_shared_words(ends)
-        for box, first, last, units, width in zip(
-            row["box"], ends, ends[row.height :], row["units"].list.len(), row["width"], strict=False
-        ):
-            stem = first.rstrip(digits)
-            label = (
-                first if first == last else f"{first}…{last.removeprefix(stem) if stem == last.rstrip(digits) else ''}"
-            )
-            room = max(LONGEST_LABEL + 1, int(width * CHARACTERS_ACROSS))
-            labels[box] = plain(label if len(label) <= room else f"…{label[1 - room :]}")
-            if units > 1 and width > 0.04:
-                labels[box] += f"<br>{TIMES}{units:,}"
-    return labels
-
-
-def _without_shared_words(names: list[str]) -> list[str]:
-    split = [re.findall(r"[^-_./:; ]+|.", name) for name in names]
-    for end in (0, -1):
-        while all(len(words) > 1 and words[end] == split[0][end] for words in split):
-            for words in split:
-                words.pop(end)
-    return ["".join(words) for words in split]
+def _label(box: dict[str, Any], host: str) -> str:
+    """What to write in a box: as much of the end of its name as fits, and how many units it holds."""
+    count = len(box["units"])
+    names = box["names"] if count > 1 else box["units"]
+    first, last = (name.removeprefix(host) or name for name in (names[0], names[-1]))
+    stem = first.rstrip(digits)
+    onward = "" if first == last else "…" + last.removeprefix(stem) * (stem == last.rstrip(digits))
+    room = max(LONGEST_LABEL, int(box["width"] * CHARACTERS_ACROSS)) - len(onward) // 2
+    starts = [0, *(mark.end() for mark in re.finditer(r"[-_./:; ](?=.)", first))]
+    fitting = [first[start:] for start in starts if len(first) - start <= room and not first[start:].isdigit()]
+    label = plain((fitting[0] if fitting else first if len(first) <= room else "…" + first[1 - room :]) + onward)
+    return f"{label}<br>{TIMES}{count:,}" if count > 1 and box["width"] > 0.04 else label
 
 
 def _pod_bands(boxes: pl.DataFrame) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:

@@ -73,7 +73,7 @@ def link_traces(view: View, bundles: pl.DataFrame, box_names: list[str], color: 
                 y=points[:, 1],
                 mode="lines",
                 line={"color": tint, "width": width, "dash": "dot" if number == len(strokes) - 1 else "solid"},
-                opacity=min(0.25 + width / 2, 1),
+                opacity=min(0.35 + width / 2.5, 1),
                 name=name,
                 legendgroup=str(number),
                 showlegend=name is not None and number not in in_legend,
@@ -128,8 +128,14 @@ def _curves(boxes: pl.DataFrame, bundles: pl.DataFrame) -> np.ndarray:
     start[:, 1] += BOX_HEIGHT / 2 * (np.sign(rise) + arched)
     end[:, 1] += BOX_HEIGHT / 2 * (arched - np.sign(rise))
     nth = bundles["nth"].to_numpy()
-    sideways = (rise != 0) * (0.012 * nth + 0.03 * ((np.abs(rise) > 1) & (np.abs(across) < 0.02)))
-    upward = (rise == 0) * (0.08 * nth + arched * (0.1 + 0.4 * np.abs(across)))
+    sideways = (
+        np.where(start[:, 0] > 0.5, -1, 1)
+        * (rise != 0)
+        * (0.012 * nth + 0.03 * ((np.abs(rise) > 1) & (np.abs(across) < 0.02)))
+    )
+    upward = (rise == 0) * (
+        0.08 * nth + arched * (0.1 + np.where(start[:, 1] > centres[:, 1].max(), 1.3, 0.4) * np.abs(across))
+    )
     bow = np.stack([sideways, upward], axis=1)
     along = np.linspace(0, 1, 13 if bow.any() else 2)[None, :, None]
     return (start[:, None] + along * (end - start)[:, None] + 4 * along * (1 - along) * bow[:, None]).astype("float32")

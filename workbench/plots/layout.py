@@ -51,7 +51,8 @@ def rows_inside(ends: np.ndarray, is_endpoint: np.ndarray, is_outside: np.ndarra
     graph = graph + graph.T
     hops = csgraph.dijkstra(graph, indices=np.flatnonzero(is_endpoint), unweighted=True, min_only=True)
     row = np.where(np.isinf(hops), 1, hops).astype(int)
-    row[(row == 1) & (graph @ (row > 1) == 0) & (graph @ is_outside == 0) & (graph @ is_endpoint > 1)] = -1
+    joined = (graph > 0).astype(int) @ is_endpoint
+    row[(row == 1) & (graph @ is_outside == 0) & (joined == is_endpoint.sum()) & (joined > 1)] = -1
     row[is_outside] = row[~is_outside].max() + 1
     order = np.cumsum(is_endpoint).astype(float)
     for height in np.unique(row[row > 0]):
