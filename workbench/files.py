@@ -1,15 +1,17 @@
 """Reading text from files, and replacing files whole."""
 
 import gzip
+import io
 import os
+import shutil
 import uuid
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from workbench.errors import WorkbenchError
-from workbench.limits import LIMITS, check_limit
+from workbench.limits import check_limit
 
 PathLike = str | os.PathLike[str]
 
@@ -21,24 +23,23 @@ _WEB_SPACES = {"\u00a0": " ", "\u2007": " ", "\u202f": " ", "\u200b": "", "\u206
 
 def read_text(path: PathLike) -> str:
     """A UTF-8 file, gzipped or not, as `clean_text`."""
-    if not isinstance(path, str | os.PathLike):
-        raise WorkbenchError(f"Expected the path of a file, not {type(path).__name__}.")
+    file_path = _as_path(path)
     try:
-        check_limit("file_bytes", Path(path).stat().st_size, str(path))
-        with Path(path).open("rb") as file:
-            stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP_MAGIC) else file
-            content = bytearray()
-            while len(content) <= LIMITS.file_bytes and (chunk := stream.read(_CHUNK_BYTES)):
-                content += chunk
-        check_limit("file_bytes", len(content), f"{path}, unpacked,")
+        check_limit("file_bytes", file_path.stat().st_size, str(path))
+        with file_path.open("rb") as file:
+            content = b"".join(_chunks(file, str(path)))
+        if content.startswith(_GZIP_MAGIC):
+            for _ in _chunks(gzip.GzipFile(fileobj=io.BytesIO(content)), f"{path}, unpacked,"):
+                pass  # Measure it first, so that a file that unpacks past the limit takes no memory.
+            content = gzip.decompress(content)
         return clean_text(content.decode("utf-8"))
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise WorkbenchError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise WorkbenchError(f"{path} is a damaged gzip file ({error}). Copy it again.") from None
-    except (OSError, ValueError) as error:
-        raise WorkbenchError(f"Cannot read {path}: {getattr(error, 'strerror', error)}. Check the path.") from None
+    except OSError as error:
+        raise WorkbenchError(f"Cannot read {path!s:.300}: {error.strerror}. Check the path.") from None
 
 
 def clean_text(text: str) -> str:
@@ -51,10 +52,12 @@ def clean_text(text: str) -> str:
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a temporary path that takes the place of `path` once the block ends well."""
-    target = Path(path)
+    target = Path(os.path.realpath(_as_path(path)))  # A symbolic link stays one.
     temporary = target.parent / f".{uuid.uuid4().hex}.tmp{target.suffix}"
     try:
         temporary.touch()
+        if target.is_file():
+            shutil.copymode(target, temporary)
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
@@ -63,12 +66,30 @@ def replacing(path: PathLike) -> Iterator[Path]:
         reason = error.strerror or error
         raise WorkbenchError(f"Cannot write {path}: {reason}. Check that its folder exists and has room.") from None
     finally:
-        if temporary.exists():
+        with suppress(OSError):
             temporary.unlink()
 
 
 def write_text(path: PathLike, text: str) -> Path:
-    """Write UTF-8 text; a failed write leaves the old file whole."""
-    with replacing(path) as temporary:
-        temporary.write_text(text, encoding="utf-8", newline="\n")
-    return Path(path)
+    """Write UTF-8 text, gzipped if the path ends in `.gz`. A failed write leaves the old file whole."""
+    target, content = _as_path(path), text.encode("utf-8")
+    with replacing(target) as temporary:
+        temporary.write_bytes(gzip.compress(content, mtime=0) if target.suffix.lower() == ".gz" else content)
+    return target
+
+
+def _as_path(path: PathLike) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise WorkbenchError(f"Expected the path of a file, not {type(path).__name__}.")
+    if "\0" in str(path):
+        raise WorkbenchError(f"{str(path)!r} is not a path. Remove its null character.")
+    return Path(os.path.expanduser(path))  # noqa: PTH111  Path's own raises for an unknown user.
+
+
+def _chunks(stream: io.BufferedIOBase, what: str) -> Iterator[bytes]:
+    """A stream's bytes, for as long as they are within the limit: a pipe has no size to check beforehand."""
+    size_bytes = 0
+    while chunk := stream.read(_CHUNK_BYTES):
+        size_bytes += len(chunk)
+        check_limit("file_bytes", size_bytes, what)
+        yield chunk

@@ -86,7 +86,9 @@ def as_polars(table: TableLike, what: str) -> pl.DataFrame:
 def row_faults(table: pl.DataFrame, bad: pl.Expr | pl.Series, column: str, problem: str, fix: str) -> list[Fault]:
     """A fault for each of the first rows where `bad` holds. `{}` in `problem` stands for the cell of `column`."""
     rows = table.select(column).with_row_index("_row").filter(table.select(bad).to_series())
-    faults = [Fault(f"row {row}, {column}", problem.format(repr(cell)), fix) for row, cell in rows.head(10).rows()]
+    faults = [
+        Fault(f"row {row}, {column}", problem.replace("{}", repr(cell), 1), fix) for row, cell in rows.head(10).rows()
+    ]
     if rows.height > len(faults):
         faults.append(Fault(column, f"{rows.height - len(faults):,} more rows have the same fault"))
     return faults
@@ -100,6 +102,8 @@ def _column_faults(frame: pl.DataFrame, column: Column, filled: pl.Series) -> li
     cells = frame[column.name]
     try:
         unreadable = cells.cast(column.dtype, strict=False).is_null() & cells.is_not_null()
+        if cells.dtype.is_float() and column.dtype.is_integer():  # The cast would cut 1.5 to 1.
+            unreadable |= (cells != cells.floor()).fill_null(False)
     except pl.exceptions.PolarsError:
         return [Fault(f"column {column.name}", f"holds {cells.dtype}", f"Give {column.dtype}: {column.meaning}.")]
     faults = row_faults(frame, unreadable, column.name, f"{{}} is not {column.dtype}", f"Give {column.meaning}.")

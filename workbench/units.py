@@ -2,7 +2,7 @@
 
 import math
 import re
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 from workbench.errors import WorkbenchError
@@ -10,7 +10,7 @@ from workbench.errors import WorkbenchError
 BYTES_PER_S_PER_GBPS = 1e9 / 8
 S_PER_US = 1e-6
 
-_SIZE = re.compile(r"(\d+\.?\d*(?:e\+?\d+)?|\.\d+)\s*(?:([kmgtp])(i?)(b?)|b|bytes?)?", re.IGNORECASE)
+_SIZE = re.compile(r"(\d+(?:\.\d*)?(?:e\+?\d+)?|\.\d+)\s*(?:([kmgtp])(i?)(b?)|b|bytes?)?", re.IGNORECASE)
 
 
 def number(value: Any, what: str, *, positive: bool = False) -> float:
@@ -60,7 +60,9 @@ def parse_ratio(ratio: float | str) -> float:
 
 def parse_guid(guid: str | int) -> str:
     """The canonical spelling, `0x` and 16 lower-case digits. Text is always read as hexadecimal."""
-    text = f"{guid:x}" if isinstance(guid, int) else str(guid).strip()
+    text = f"{guid:x}" if isinstance(guid, Integral) and not isinstance(guid, bool) else str(guid).strip()
+    if re.fullmatch(r"\w{4}(:\w{4}){3}", text):  # As ibv_devinfo prints it.
+        text = text.replace(":", "")
     match = re.fullmatch(r"(?:0x|[shr]-)?([0-9a-f]{1,16})", text.lower())
     if not match:
         raise WorkbenchError(f"{guid!r} is not a GUID. Write up to 16 hexadecimal digits, as in 0x0002c90300a1b2c3.")

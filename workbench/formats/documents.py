@@ -5,6 +5,8 @@ A duplicate key is an error, an unquoted `2:1` stays text, and nesting and alias
 
 import json
 import re
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import yaml
@@ -12,13 +14,17 @@ import yaml
 from workbench.errors import LimitError, WorkbenchError
 from workbench.limits import LIMITS, check_limit
 
-_STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
-_TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*[\]}}])")
+_STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?'
+_SLIPS = re.compile(rf"({_STRING})|\u201c([^\u201c\u201d\n]*)\u201d|,(?=\s*[\]}}])")
+_CHARACTERS_PER_NODE = 64  # A long text counts as many nodes, since readers copy it for each alias.
 _NUMBERS = {
     "int": r"[-+]?(?:0|[1-9][0-9]{0,30})",
     "float": r"[-+]?(?:[0-9]+\.[0-9]*(?:[eE][-+]?[0-9]+)?|\.[0-9]+|[0-9]+[eE][-+]?[0-9]+)",
     "bool": r"true|True|TRUE|false|False|FALSE",
 }
+
+_Children = dict[str, tuple[int, yaml.Node]]
+"""The line and the value under each key or position of a node."""
 
 
 class _DuplicateKeyError(ValueError):
@@ -33,35 +39,53 @@ class _Loader(yaml.CSafeLoader):
         for first, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
     }
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(problem=f"duplicate key {key.value!r}", problem_mark=key.start_mark)
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._checked: set[yaml.Node] = set()
+
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        if node not in self._checked:  # Once `<<` is merged in, keys that override it look like duplicates.
+            self._checked.add(node)
+            seen = set()
+            for key, _ in node.value:
+                if isinstance(key, yaml.ScalarNode):
+                    if key.value in seen:
+                        raise yaml.MarkedYAMLError(problem=f"duplicate key {key.value!r}", problem_mark=key.start_mark)
+                    seen.add(key.value)
+        super().flatten_mapping(node)
+
+
+class _Dumper(yaml.CSafeDumper):
+    """Quotes the text that either YAML 1.1 or `_Loader` would read as something else."""
 
 
 for _tag, _pattern in _NUMBERS.items():
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"^(?:{_pattern})$"), "-+.0123456789tTfF")
+    for _class in (_Loader, _Dumper):
+        _class.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"^(?:{_pattern})$"), "-+.0123456789tTfF")
+
+
+def format_yaml(tree: Any) -> str:
+    """A tree as YAML that `parse_yaml` reads back the same."""
+    return yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
 def parse_document(text: str, source: str) -> Any:
     """JSON if the text opens with a quoted key or a bracket, and YAML otherwise. `source` names it in errors."""
-    if re.match(r'\s*(?:\[|\{\s*["}])', text):
+    if re.match(r'\s*(?:\[|\{\s*["\u201c}])', text):
         return parse_json(text, source)
     return parse_yaml(text, source)
 
 
 def parse_json(text: str, source: str) -> Any:
-    """One JSON value. A trailing comma is accepted, since it cannot change the meaning."""
+    """One JSON value. Trailing commas and a web page's curly quotes are accepted: they cannot change the meaning."""
     try:
         try:
             tree = json.loads(text, object_pairs_hook=_unique_keys)
         except json.JSONDecodeError:
-            mended = _TRAILING_COMMA.sub(lambda match: match[1] or " ", text)
-            tree = json.loads(mended, object_pairs_hook=_unique_keys)
+            text = _SLIPS.sub(lambda match: match[1] or (" " if match[2] is None else f'"{match[2]}"'), text)
+            tree = json.loads(text, object_pairs_hook=_unique_keys)
+        if re.search(r"\\u[dD][89a-fA-F]", text):
+            json.dumps(tree, ensure_ascii=False).encode()
     except json.JSONDecodeError as error:
         fix = "Check the quotes, commas and brackets there."
         if error.pos >= len(text.rstrip()):
@@ -71,6 +95,9 @@ def parse_json(text: str, source: str) -> Any:
     except _DuplicateKeyError as error:
         key, line = error.args[0], _duplicate_line(text)
         raise WorkbenchError(f"{source}, line {line}: duplicate key {key!r}. Keep one of them.") from None
+    except UnicodeEncodeError as error:
+        half = f"\\u{ord(error.object[error.start]):x}"
+        raise WorkbenchError(f"{source}: {half} is half of a character. Complete or remove it.") from None
     except ValueError as error:
         raise WorkbenchError(f"{source}: not valid JSON ({error}). Check its numbers.") from None
     except RecursionError:
@@ -88,7 +115,10 @@ def parse_yaml(text: str, source: str) -> Any:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = " ".join(filter(None, [error.context, error.problem]))
         raise WorkbenchError(f"{source}{line}: not valid YAML ({problem}). Check its keys and indentation.") from None
-    except (yaml.YAMLError, ValueError, KeyError, AttributeError) as error:  # Explicit tags raise the last three.
+    except yaml.reader.ReaderError as error:
+        line = text.encode().count(b"\n", 0, error.position) + 1
+        raise WorkbenchError(f"{source}, line {line}: {error.reason}. Save the file as plain UTF-8 text.") from None
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, TypeError) as error:  # Tags raise the last four.
         raise WorkbenchError(f"{source}: not valid YAML ({error}). Check that it is a plain text file.") from None
 
 
@@ -112,22 +142,24 @@ def lines_of(text: str, paths: list[tuple[str | int, ...]]) -> list[int | None]:
         root = yaml.compose(text.replace("\t", " "), _Loader)
     except yaml.YAMLError:
         root = None
-    return [_line(root, path) if root else None for path in paths]
+    children = cache(_children)
+    return [_line(root, path, children) if root else None for path in paths]
 
 
-def _line(node: yaml.Node, path: tuple[str | int, ...]) -> int:
+def _line(node: yaml.Node, path: tuple[str | int, ...], children: Callable[[yaml.Node], _Children]) -> int:
     line = node.start_mark.line
     for part in path:
-        if isinstance(node, yaml.MappingNode):
-            found = [(key, value) for key, value in node.value if key.value == str(part)]
-        elif isinstance(node, yaml.SequenceNode) and isinstance(part, int):
-            found = [(item, item) for item in node.value[part : part + 1]]
-        else:
-            found = []
-        if not found:
+        if str(part) not in children(node):
             break
-        line, node = found[0][0].start_mark.line, found[0][1]
+        line, node = children(node)[str(part)]
     return line + 1
+
+
+def _children(node: yaml.Node) -> _Children:
+    if isinstance(node, yaml.MappingNode):
+        return {str(key.value): (key.start_mark.line, value) for key, value in node.value}
+    items = node.value if isinstance(node, yaml.SequenceNode) else []
+    return {str(position): (item.start_mark.line, item) for position, item in enumerate(items)}
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -179,7 +211,9 @@ def _check_yaml_size(text: str, source: str) -> None:
             nodes, aliased = nodes + size, aliased + size
             check_limit("yaml_alias_nodes", aliased, f"What the aliases in {source} expand to")
         else:
-            nodes += 1
+            if isinstance(event, yaml.ScalarEvent):
+                size = 1 + len(event.value) // _CHARACTERS_PER_NODE
+                nodes, anchored[event.anchor] = nodes + size, (size, 0)
             continue
         check_limit("nesting", len(open_nodes) + depth, f"The nesting of {source}")
         if open_nodes:

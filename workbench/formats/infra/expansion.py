@@ -19,6 +19,7 @@ class _Layout:
     nodes: int = 0
     links: int = 0
     depth: int = 1
+    longest_name: int = 0
     has_accelerator: bool = False
     parts: dict[str, tuple[Part, int, "_Layout | None"]] = field(default_factory=dict)  # With first row and inside.
     own_links: array = field(default_factory=lambda: array("q"))  # Source, target and edge number, in turn.
@@ -61,11 +62,13 @@ class Expansion:
             layout.parts[name] = part, layout.nodes, inside
             layout.nodes += part.count * (max(inside.nodes, 1) if inside else 1)
             layout.has_accelerator |= inside.has_accelerator if inside else part.role == "xpu"
+            layout.longest_name = max(layout.longest_name, len(name) + (inside.longest_name if inside else 0))
             if inside:
                 layout.links += part.count * inside.links
                 layout.depth = max(layout.depth, inside.depth + 1)
         check_limit("nesting", layout.depth, f"The nesting of devices in {source}")
         check_limit("nodes", layout.nodes, f"{device.name!r} in {source}")
+        check_limit("file_bytes", layout.nodes * layout.longest_name, f"The text of all node names in {source}")
         for edge in device.edges:
             self._join(layout, edge, within[-1] if within else None)
         layout.links += len(layout.own_links) // 3

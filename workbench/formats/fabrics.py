@@ -1,0 +1,67 @@
+"""Reads a fabric from any supported file, known by its content, and writes one in a chosen format."""
+
+import inspect
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from workbench.errors import WorkbenchError, choose, some
+from workbench.fabric.core import Fabric
+from workbench.files import PathLike, read_text, write_text
+from workbench.formats.documents import format_yaml, parse_document
+from workbench.formats.infiniband.detect import is_infiniband, parse_infiniband
+from workbench.formats.infiniband.topoconfig import write_topoconfig
+from workbench.formats.infra.reader import is_infra, parse_infra
+from workbench.formats.infra.writer import infra_document
+from workbench.formats.onex.fabric import is_onex, parse_onex_fabric
+from workbench.formats.onex.writer import onex_document
+
+_FORMATS = "ONEx, infra.proto or InfraGraph (as JSON or YAML), or an InfiniBand cabling file"
+
+
+def read_fabric(path: PathLike, **options: Any) -> Fabric:
+    """A fabric from an ONEx, infra.proto, InfraGraph or InfiniBand file, gzipped or not.
+
+    The format is known by the content, not by the file's name. `options` supply what a format leaves unsaid, such
+    as `default_gbps`; each format's page lists its own.
+    """
+    text, source = read_text(path), str(path)
+    if not text.strip():
+        raise WorkbenchError(f"{source} is empty. Give {_FORMATS}.")
+    if is_infiniband(text):
+        return _parsed(parse_infiniband, (text, source), options)
+    tree = parse_document(text, source)
+    if is_infra(tree):
+        return _parsed(parse_infra, (tree, source, text), options)
+    if is_onex(tree):
+        return _parsed(parse_onex_fabric, (tree, source, text), options)
+    found = f": its top-level keys are {some(tree)}" if isinstance(tree, dict) and tree else ""
+    raise WorkbenchError(f"{source} does not describe a fabric{found}. Give {_FORMATS}.")
+
+
+def write_fabric(fabric: Fabric, path: PathLike, format: str = "onex") -> Path:
+    """Write a fabric as `"onex"`, `"infra"` (infra.proto) or `"topoconfig"`, so that it reads back the same.
+
+    The first two are YAML if the path ends in `.yaml` or `.yml`, and JSON otherwise. What the format cannot express
+    is an error, and a failed write leaves an old file whole.
+    """
+    format = choose(format, ("onex", "infra", "topoconfig"), "format")
+    if not isinstance(fabric, Fabric):
+        raise WorkbenchError(f"write_fabric takes a Fabric first, then the path, not {type(fabric).__name__}.")
+    if format == "topoconfig":
+        write_topoconfig(fabric, path)
+        return Path(path)
+    document = onex_document(fabric) if format == "onex" else infra_document(fabric)
+    if str(path).lower().removesuffix(".gz").endswith((".yaml", ".yml")):
+        return write_text(path, format_yaml(document))
+    return write_text(path, json.dumps(document, indent=2, ensure_ascii=False) + "\n")
+
+
+def _parsed(parse: Callable[..., Fabric], arguments: tuple[Any, ...], options: dict[str, Any]) -> Fabric:
+    """Call a parser, refusing by name the options that it does not have."""
+    parameters = list(inspect.signature(parse).parameters.values())[len(arguments) :]
+    if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters):
+        known = [parameter.name for parameter in parameters]
+        options = {choose(name, known, f"option for {arguments[1]}:"): value for name, value in options.items()}
+    return parse(*arguments, **options)
