@@ -13,6 +13,7 @@ from .fabric.grouping import group_devices as group_devices
 from .fabric.placement import place_ranks as place_ranks
 from .formats.fabrics import read_fabric as read_fabric
 from .formats.fabrics import write_fabric as write_fabric
+from .formats.onex.scenario import read_workload as read_workload
 from .formats.yunikorn.reader import read_yunikorn as read_yunikorn
 from .limits import set_limits as set_limits
 from .plots.fabric import plot_fabric as plot_fabric

@@ -1,0 +1,2169 @@
+# Synthetic: 1,024 hosts in 4 pods of 16 racks, 4:1 at the ToRs, training a mixture of experts.
+# Written by data/generate/onex.py, in the shape of ONEx 0.0.48.
+name: clos-1024
+layer1_profiles:
+- {name: 200G, link_speed: speed_200_gbps}
+dataflow:
+  flow_profiles:
+  - {name: gradients, data_size: 536870912, choice: rdma, rdma: {choice: rocev2}}
+  - {name: tokens, data_size: 8388608, choice: rdma, rdma: {choice: rocev2}}
+  workload:
+  - name: training
+    choice: loop
+    loop:
+      iterations: 10
+      children:
+      - name: forward and backward
+        choice: compute
+        compute: {choice: simulated, simulated: {duration: 0.05}}
+      - name: gradient all-reduce
+        choice: all_reduce
+        all_reduce:
+          type: ring
+          flow_profile_name: gradients
+          nodes: [
+            h0, h1, h2, h3, h4, h5, h6, h7, h8, h9, h10, h11, h12, h13, h14, h15,
+            h16, h17, h18, h19, h20, h21, h22, h23, h24, h25, h26, h27, h28, h29, h30, h31,
+            h32, h33, h34, h35, h36, h37, h38, h39, h40, h41, h42, h43, h44, h45, h46, h47,
+            h48, h49, h50, h51, h52, h53, h54, h55, h56, h57, h58, h59, h60, h61, h62, h63,
+            h64, h65, h66, h67, h68, h69, h70, h71, h72, h73, h74, h75, h76, h77, h78, h79,
+            h80, h81, h82, h83, h84, h85, h86, h87, h88, h89, h90, h91, h92, h93, h94, h95,
+            h96, h97, h98, h99, h100, h101, h102, h103, h104, h105, h106, h107, h108, h109, h110, h111,
+            h112, h113, h114, h115, h116, h117, h118, h119, h120, h121, h122, h123, h124, h125, h126, h127,
+            h128, h129, h130, h131, h132, h133, h134, h135, h136, h137, h138, h139, h140, h141, h142, h143,
+            h144, h145, h146, h147, h148, h149, h150, h151, h152, h153, h154, h155, h156, h157, h158, h159,
+            h160, h161, h162, h163, h164, h165, h166, h167, h168, h169, h170, h171, h172, h173, h174, h175,
+            h176, h177, h178, h179, h180, h181, h182, h183, h184, h185, h186, h187, h188, h189, h190, h191,
+            h192, h193, h194, h195, h196, h197, h198, h199, h200, h201, h202, h203, h204, h205, h206, h207,
+            h208, h209, h210, h211, h212, h213, h214, h215, h216, h217, h218, h219, h220, h221, h222, h223,
+            h224, h225, h226, h227, h228, h229, h230, h231, h232, h233, h234, h235, h236, h237, h238, h239,
+            h240, h241, h242, h243, h244, h245, h246, h247, h248, h249, h250, h251, h252, h253, h254, h255,
+            h256, h257, h258, h259, h260, h261, h262, h263, h264, h265, h266, h267, h268, h269, h270, h271,
+            h272, h273, h274, h275, h276, h277, h278, h279, h280, h281, h282, h283, h284, h285, h286, h287,
+            h288, h289, h290, h291, h292, h293, h294, h295, h296, h297, h298, h299, h300, h301, h302, h303,
+            h304, h305, h306, h307, h308, h309, h310, h311, h312, h313, h314, h315, h316, h317, h318, h319,
+            h320, h321, h322, h323, h324, h325, h326, h327, h328, h329, h330, h331, h332, h333, h334, h335,
+            h336, h337, h338, h339, h340, h341, h342, h343, h344, h345, h346, h347, h348, h349, h350, h351,
+            h352, h353, h354, h355, h356, h357, h358, h359, h360, h361, h362, h363, h364, h365, h366, h367,
+            h368, h369, h370, h371, h372, h373, h374, h375, h376, h377, h378, h379, h380, h381, h382, h383,
+            h384, h385, h386, h387, h388, h389, h390, h391, h392, h393, h394, h395, h396, h397, h398, h399,
+            h400, h401, h402, h403, h404, h405, h406, h407, h408, h409, h410, h411, h412, h413, h414, h415,
+            h416, h417, h418, h419, h420, h421, h422, h423, h424, h425, h426, h427, h428, h429, h430, h431,
+            h432, h433, h434, h435, h436, h437, h438, h439, h440, h441, h442, h443, h444, h445, h446, h447,
+            h448, h449, h450, h451, h452, h453, h454, h455, h456, h457, h458, h459, h460, h461, h462, h463,
+            h464, h465, h466, h467, h468, h469, h470, h471, h472, h473, h474, h475, h476, h477, h478, h479,
+            h480, h481, h482, h483, h484, h485, h486, h487, h488, h489, h490, h491, h492, h493, h494, h495,
+            h496, h497, h498, h499, h500, h501, h502, h503, h504, h505, h506, h507, h508, h509, h510, h511,
+            h512, h513, h514, h515, h516, h517, h518, h519, h520, h521, h522, h523, h524, h525, h526, h527,
+            h528, h529, h530, h531, h532, h533, h534, h535, h536, h537, h538, h539, h540, h541, h542, h543,
+            h544, h545, h546, h547, h548, h549, h550, h551, h552, h553, h554, h555, h556, h557, h558, h559,
+            h560, h561, h562, h563, h564, h565, h566, h567, h568, h569, h570, h571, h572, h573, h574, h575,
+            h576, h577, h578, h579, h580, h581, h582, h583, h584, h585, h586, h587, h588, h589, h590, h591,
+            h592, h593, h594, h595, h596, h597, h598, h599, h600, h601, h602, h603, h604, h605, h606, h607,
+            h608, h609, h610, h611, h612, h613, h614, h615, h616, h617, h618, h619, h620, h621, h622, h623,
+            h624, h625, h626, h627, h628, h629, h630, h631, h632, h633, h634, h635, h636, h637, h638, h639,
+            h640, h641, h642, h643, h644, h645, h646, h647, h648, h649, h650, h651, h652, h653, h654, h655,
+            h656, h657, h658, h659, h660, h661, h662, h663, h664, h665, h666, h667, h668, h669, h670, h671,
+            h672, h673, h674, h675, h676, h677, h678, h679, h680, h681, h682, h683, h684, h685, h686, h687,
+            h688, h689, h690, h691, h692, h693, h694, h695, h696, h697, h698, h699, h700, h701, h702, h703,
+            h704, h705, h706, h707, h708, h709, h710, h711, h712, h713, h714, h715, h716, h717, h718, h719,
+            h720, h721, h722, h723, h724, h725, h726, h727, h728, h729, h730, h731, h732, h733, h734, h735,
+            h736, h737, h738, h739, h740, h741, h742, h743, h744, h745, h746, h747, h748, h749, h750, h751,
+            h752, h753, h754, h755, h756, h757, h758, h759, h760, h761, h762, h763, h764, h765, h766, h767,
+            h768, h769, h770, h771, h772, h773, h774, h775, h776, h777, h778, h779, h780, h781, h782, h783,
+            h784, h785, h786, h787, h788, h789, h790, h791, h792, h793, h794, h795, h796, h797, h798, h799,
+            h800, h801, h802, h803, h804, h805, h806, h807, h808, h809, h810, h811, h812, h813, h814, h815,
+            h816, h817, h818, h819, h820, h821, h822, h823, h824, h825, h826, h827, h828, h829, h830, h831,
+            h832, h833, h834, h835, h836, h837, h838, h839, h840, h841, h842, h843, h844, h845, h846, h847,
+            h848, h849, h850, h851, h852, h853, h854, h855, h856, h857, h858, h859, h860, h861, h862, h863,
+            h864, h865, h866, h867, h868, h869, h870, h871, h872, h873, h874, h875, h876, h877, h878, h879,
+            h880, h881, h882, h883, h884, h885, h886, h887, h888, h889, h890, h891, h892, h893, h894, h895,
+            h896, h897, h898, h899, h900, h901, h902, h903, h904, h905, h906, h907, h908, h909, h910, h911,
+            h912, h913, h914, h915, h916, h917, h918, h919, h920, h921, h922, h923, h924, h925, h926, h927,
+            h928, h929, h930, h931, h932, h933, h934, h935, h936, h937, h938, h939, h940, h941, h942, h943,
+            h944, h945, h946, h947, h948, h949, h950, h951, h952, h953, h954, h955, h956, h957, h958, h959,
+            h960, h961, h962, h963, h964, h965, h966, h967, h968, h969, h970, h971, h972, h973, h974, h975,
+            h976, h977, h978, h979, h980, h981, h982, h983, h984, h985, h986, h987, h988, h989, h990, h991,
+            h992, h993, h994, h995, h996, h997, h998, h999, h1000, h1001, h1002, h1003, h1004, h1005, h1006, h1007,
+            h1008, h1009, h1010, h1011, h1012, h1013, h1014, h1015, h1016, h1017, h1018, h1019, h1020, h1021, h1022, h1023
+          ]
+      - name: expert all-to-all
+        choice: all_to_all
+        all_to_all:
+          flow_profile_name: tokens
+          nodes: [
+            h0, h1, h2, h3, h4, h5, h6, h7, h8, h9, h10, h11, h12, h13, h14, h15,
+            h16, h17, h18, h19, h20, h21, h22, h23, h24, h25, h26, h27, h28, h29, h30, h31,
+            h256, h257, h258, h259, h260, h261, h262, h263, h264, h265, h266, h267, h268, h269, h270, h271,
+            h272, h273, h274, h275, h276, h277, h278, h279, h280, h281, h282, h283, h284, h285, h286, h287,
+            h512, h513, h514, h515, h516, h517, h518, h519, h520, h521, h522, h523, h524, h525, h526, h527,
+            h528, h529, h530, h531, h532, h533, h534, h535, h536, h537, h538, h539, h540, h541, h542, h543,
+            h768, h769, h770, h771, h772, h773, h774, h775, h776, h777, h778, h779, h780, h781, h782, h783,
+            h784, h785, h786, h787, h788, h789, h790, h791, h792, h793, h794, h795, h796, h797, h798, h799
+          ]
+fabric:
+  choice: clos
+  clos:
+    spine: {count: 4, downlink_ecmp_mode: random_spray}
+    pods:
+    - {count: 4, pod_profile_name: pod}
+    pod_profiles:
+    - name: pod
+      pod_switch: {count: 4, uplink_ecmp_mode: random_spray, downlink_ecmp_mode: random_spray}
+      pod_to_spine_oversubscription: "1:1"
+      tors:
+      - {count: 16, tor_profile_name: rack}
+    tor_profiles:
+    - name: rack
+      uplink_ecmp_mode: random_spray
+      tor_to_pod_oversubscription: {ratio: "4:1", host_capacity: 16}
+    host_links:
+    - {host_name: h0, tor: {pod_index: 1, switch_index: 1}}
+    - {host_name: h1, tor: {pod_index: 1, switch_index: 1}}
+    - {host_name: h2, tor: {pod_index: 1, switch_index: 1}}
+    - {host_name: h3, tor: {pod_index: 1, switch_index: 1}}
+    - {host_name: h4, tor: {pod_index: 1, switch_index: 1}}
+    - {host_name: h5, tor: {pod_index: 1, switch_index: 1}}
+    - {host_name: h6, tor: {pod_index: 1, switch_index: 1}}
+    - {host_name: h7, tor: {pod_index: 1, switch_index: 1}}
+    - {host_name: h8, tor: {pod_index: 1, switch_index: 1}}
+    - {host_name: h9, tor: {pod_index: 1, switch_index: 1}}
+    - {host_name: h10, tor: {pod_index: 1, switch_index: 1}}
+    - {host_name: h11, tor: {pod_index: 1, switch_index: 1}}
+    - {host_name: h12, tor: {pod_index: 1, switch_index: 1}}
+    - {host_name: h13, tor: {pod_index: 1, switch_index: 1}}
+    - {host_name: h14, tor: {pod_index: 1, switch_index: 1}}
+    - {host_name: h15, tor: {pod_index: 1, switch_index: 1}}
+    - {host_name: h16, tor: {pod_index: 1, switch_index: 2}}
+    - {host_name: h17, tor: {pod_index: 1, switch_index: 2}}
+    - {host_name: h18, tor: {pod_index: 1, switch_index: 2}}
+    - {host_name: h19, tor: {pod_index: 1, switch_index: 2}}
+    - {host_name: h20, tor: {pod_index: 1, switch_index: 2}}
+    - {host_name: h21, tor: {pod_index: 1, switch_index: 2}}
+    - {host_name: h22, tor: {pod_index: 1, switch_index: 2}}
+    - {host_name: h23, tor: {pod_index: 1, switch_index: 2}}
+    - {host_name: h24, tor: {pod_index: 1, switch_index: 2}}
+    - {host_name: h25, tor: {pod_index: 1, switch_index: 2}}
+    - {host_name: h26, tor: {pod_index: 1, switch_index: 2}}
+    - {host_name: h27, tor: {pod_index: 1, switch_index: 2}}
+    - {host_name: h28, tor: {pod_index: 1, switch_index: 2}}
+    - {host_name: h29, tor: {pod_index: 1, switch_index: 2}}
+    - {host_name: h30, tor: {pod_index: 1, switch_index: 2}}
+    - {host_name: h31, tor: {pod_index: 1, switch_index: 2}}
+    - {host_name: h32, tor: {pod_index: 1, switch_index: 3}}
+    - {host_name: h33, tor: {pod_index: 1, switch_index: 3}}
+    - {host_name: h34, tor: {pod_index: 1, switch_index: 3}}
+    - {host_name: h35, tor: {pod_index: 1, switch_index: 3}}
+    - {host_name: h36, tor: {pod_index: 1, switch_index: 3}}
+    - {host_name: h37, tor: {pod_index: 1, switch_index: 3}}
+    - {host_name: h38, tor: {pod_index: 1, switch_index: 3}}
+    - {host_name: h39, tor: {pod_index: 1, switch_index: 3}}
+    - {host_name: h40, tor: {pod_index: 1, switch_index: 3}}
+    - {host_name: h41, tor: {pod_index: 1, switch_index: 3}}
+    - {host_name: h42, tor: {pod_index: 1, switch_index: 3}}
+    - {host_name: h43, tor: {pod_index: 1, switch_index: 3}}
+    - {host_name: h44, tor: {pod_index: 1, switch_index: 3}}
+    - {host_name: h45, tor: {pod_index: 1, switch_index: 3}}
+    - {host_name: h46, tor: {pod_index: 1, switch_index: 3}}
+    - {host_name: h47, tor: {pod_index: 1, switch_index: 3}}
+    - {host_name: h48, tor: {pod_index: 1, switch_index: 4}}
+    - {host_name: h49, tor: {pod_index: 1, switch_index: 4}}
+    - {host_name: h50, tor: {pod_index: 1, switch_index: 4}}
+    - {host_name: h51, tor: {pod_index: 1, switch_index: 4}}
+    - {host_name: h52, tor: {pod_index: 1, switch_index: 4}}
+    - {host_name: h53, tor: {pod_index: 1, switch_index: 4}}
+    - {host_name: h54, tor: {pod_index: 1, switch_index: 4}}
+    - {host_name: h55, tor: {pod_index: 1, switch_index: 4}}
+    - {host_name: h56, tor: {pod_index: 1, switch_index: 4}}
+    - {host_name: h57, tor: {pod_index: 1, switch_index: 4}}
+    - {host_name: h58, tor: {pod_index: 1, switch_index: 4}}
+    - {host_name: h59, tor: {pod_index: 1, switch_index: 4}}
+    - {host_name: h60, tor: {pod_index: 1, switch_index: 4}}
+    - {host_name: h61, tor: {pod_index: 1, switch_index: 4}}
+    - {host_name: h62, tor: {pod_index: 1, switch_index: 4}}
+    - {host_name: h63, tor: {pod_index: 1, switch_index: 4}}
+    - {host_name: h64, tor: {pod_index: 1, switch_index: 5}}
+    - {host_name: h65, tor: {pod_index: 1, switch_index: 5}}
+    - {host_name: h66, tor: {pod_index: 1, switch_index: 5}}
+    - {host_name: h67, tor: {pod_index: 1, switch_index: 5}}
+    - {host_name: h68, tor: {pod_index: 1, switch_index: 5}}
+    - {host_name: h69, tor: {pod_index: 1, switch_index: 5}}
+    - {host_name: h70, tor: {pod_index: 1, switch_index: 5}}
+    - {host_name: h71, tor: {pod_index: 1, switch_index: 5}}
+    - {host_name: h72, tor: {pod_index: 1, switch_index: 5}}
+    - {host_name: h73, tor: {pod_index: 1, switch_index: 5}}
+    - {host_name: h74, tor: {pod_index: 1, switch_index: 5}}
+    - {host_name: h75, tor: {pod_index: 1, switch_index: 5}}
+    - {host_name: h76, tor: {pod_index: 1, switch_index: 5}}
+    - {host_name: h77, tor: {pod_index: 1, switch_index: 5}}
+    - {host_name: h78, tor: {pod_index: 1, switch_index: 5}}
+    - {host_name: h79, tor: {pod_index: 1, switch_index: 5}}
+    - {host_name: h80, tor: {pod_index: 1, switch_index: 6}}
+    - {host_name: h81, tor: {pod_index: 1, switch_index: 6}}
+    - {host_name: h82, tor: {pod_index: 1, switch_index: 6}}
+    - {host_name: h83, tor: {pod_index: 1, switch_index: 6}}
+    - {host_name: h84, tor: {pod_index: 1, switch_index: 6}}
+    - {host_name: h85, tor: {pod_index: 1, switch_index: 6}}
+    - {host_name: h86, tor: {pod_index: 1, switch_index: 6}}
+    - {host_name: h87, tor: {pod_index: 1, switch_index: 6}}
+    - {host_name: h88, tor: {pod_index: 1, switch_index: 6}}
+    - {host_name: h89, tor: {pod_index: 1, switch_index: 6}}
+    - {host_name: h90, tor: {pod_index: 1, switch_index: 6}}
+    - {host_name: h91, tor: {pod_index: 1, switch_index: 6}}
+    - {host_name: h92, tor: {pod_index: 1, switch_index: 6}}
+    - {host_name: h93, tor: {pod_index: 1, switch_index: 6}}
+    - {host_name: h94, tor: {pod_index: 1, switch_index: 6}}
+    - {host_name: h95, tor: {pod_index: 1, switch_index: 6}}
+    - {host_name: h96, tor: {pod_index: 1, switch_index: 7}}
+    - {host_name: h97, tor: {pod_index: 1, switch_index: 7}}
+    - {host_name: h98, tor: {pod_index: 1, switch_index: 7}}
+    - {host_name: h99, tor: {pod_index: 1, switch_index: 7}}
+    - {host_name: h100, tor: {pod_index: 1, switch_index: 7}}
+    - {host_name: h101, tor: {pod_index: 1, switch_index: 7}}
+    - {host_name: h102, tor: {pod_index: 1, switch_index: 7}}
+    - {host_name: h103, tor: {pod_index: 1, switch_index: 7}}
+    - {host_name: h104, tor: {pod_index: 1, switch_index: 7}}
+    - {host_name: h105, tor: {pod_index: 1, switch_index: 7}}
+    - {host_name: h106, tor: {pod_index: 1, switch_index: 7}}
+    - {host_name: h107, tor: {pod_index: 1, switch_index: 7}}
+    - {host_name: h108, tor: {pod_index: 1, switch_index: 7}}
+    - {host_name: h109, tor: {pod_index: 1, switch_index: 7}}
+    - {host_name: h110, tor: {pod_index: 1, switch_index: 7}}
+    - {host_name: h111, tor: {pod_index: 1, switch_index: 7}}
+    - {host_name: h112, tor: {pod_index: 1, switch_index: 8}}
+    - {host_name: h113, tor: {pod_index: 1, switch_index: 8}}
+    - {host_name: h114, tor: {pod_index: 1, switch_index: 8}}
+    - {host_name: h115, tor: {pod_index: 1, switch_index: 8}}
+    - {host_name: h116, tor: {pod_index: 1, switch_index: 8}}
+    - {host_name: h117, tor: {pod_index: 1, switch_index: 8}}
+    - {host_name: h118, tor: {pod_index: 1, switch_index: 8}}
+    - {host_name: h119, tor: {pod_index: 1, switch_index: 8}}
+    - {host_name: h120, tor: {pod_index: 1, switch_index: 8}}
+    - {host_name: h121, tor: {pod_index: 1, switch_index: 8}}
+    - {host_name: h122, tor: {pod_index: 1, switch_index: 8}}
+    - {host_name: h123, tor: {pod_index: 1, switch_index: 8}}
+    - {host_name: h124, tor: {pod_index: 1, switch_index: 8}}
+    - {host_name: h125, tor: {pod_index: 1, switch_index: 8}}
+    - {host_name: h126, tor: {pod_index: 1, switch_index: 8}}
+    - {host_name: h127, tor: {pod_index: 1, switch_index: 8}}
+    - {host_name: h128, tor: {pod_index: 1, switch_index: 9}}
+    - {host_name: h129, tor: {pod_index: 1, switch_index: 9}}
+    - {host_name: h130, tor: {pod_index: 1, switch_index: 9}}
+    - {host_name: h131, tor: {pod_index: 1, switch_index: 9}}
+    - {host_name: h132, tor: {pod_index: 1, switch_index: 9}}
+    - {host_name: h133, tor: {pod_index: 1, switch_index: 9}}
+    - {host_name: h134, tor: {pod_index: 1, switch_index: 9}}
+    - {host_name: h135, tor: {pod_index: 1, switch_index: 9}}
+    - {host_name: h136, tor: {pod_index: 1, switch_index: 9}}
+    - {host_name: h137, tor: {pod_index: 1, switch_index: 9}}
+    - {host_name: h138, tor: {pod_index: 1, switch_index: 9}}
+    - {host_name: h139, tor: {pod_index: 1, switch_index: 9}}
+    - {host_name: h140, tor: {pod_index: 1, switch_index: 9}}
+    - {host_name: h141, tor: {pod_index: 1, switch_index: 9}}
+    - {host_name: h142, tor: {pod_index: 1, switch_index: 9}}
+    - {host_name: h143, tor: {pod_index: 1, switch_index: 9}}
+    - {host_name: h144, tor: {pod_index: 1, switch_index: 10}}
+    - {host_name: h145, tor: {pod_index: 1, switch_index: 10}}
+    - {host_name: h146, tor: {pod_index: 1, switch_index: 10}}
+    - {host_name: h147, tor: {pod_index: 1, switch_index: 10}}
+    - {host_name: h148, tor: {pod_index: 1, switch_index: 10}}
+    - {host_name: h149, tor: {pod_index: 1, switch_index: 10}}
+    - {host_name: h150, tor: {pod_index: 1, switch_index: 10}}
+    - {host_name: h151, tor: {pod_index: 1, switch_index: 10}}
+    - {host_name: h152, tor: {pod_index: 1, switch_index: 10}}
+    - {host_name: h153, tor: {pod_index: 1, switch_index: 10}}
+    - {host_name: h154, tor: {pod_index: 1, switch_index: 10}}
+    - {host_name: h155, tor: {pod_index: 1, switch_index: 10}}
+    - {host_name: h156, tor: {pod_index: 1, switch_index: 10}}
+    - {host_name: h157, tor: {pod_index: 1, switch_index: 10}}
+    - {host_name: h158, tor: {pod_index: 1, switch_index: 10}}
+    - {host_name: h159, tor: {pod_index: 1, switch_index: 10}}
+    - {host_name: h160, tor: {pod_index: 1, switch_index: 11}}
+    - {host_name: h161, tor: {pod_index: 1, switch_index: 11}}
+    - {host_name: h162, tor: {pod_index: 1, switch_index: 11}}
+    - {host_name: h163, tor: {pod_index: 1, switch_index: 11}}
+    - {host_name: h164, tor: {pod_index: 1, switch_index: 11}}
+    - {host_name: h165, tor: {pod_index: 1, switch_index: 11}}
+    - {host_name: h166, tor: {pod_index: 1, switch_index: 11}}
+    - {host_name: h167, tor: {pod_index: 1, switch_index: 11}}
+    - {host_name: h168, tor: {pod_index: 1, switch_index: 11}}
+    - {host_name: h169, tor: {pod_index: 1, switch_index: 11}}
+    - {host_name: h170, tor: {pod_index: 1, switch_index: 11}}
+    - {host_name: h171, tor: {pod_index: 1, switch_index: 11}}
+    - {host_name: h172, tor: {pod_index: 1, switch_index: 11}}
+    - {host_name: h173, tor: {pod_index: 1, switch_index: 11}}
+    - {host_name: h174, tor: {pod_index: 1, switch_index: 11}}
+    - {host_name: h175, tor: {pod_index: 1, switch_index: 11}}
+    - {host_name: h176, tor: {pod_index: 1, switch_index: 12}}
+    - {host_name: h177, tor: {pod_index: 1, switch_index: 12}}
+    - {host_name: h178, tor: {pod_index: 1, switch_index: 12}}
+    - {host_name: h179, tor: {pod_index: 1, switch_index: 12}}
+    - {host_name: h180, tor: {pod_index: 1, switch_index: 12}}
+    - {host_name: h181, tor: {pod_index: 1, switch_index: 12}}
+    - {host_name: h182, tor: {pod_index: 1, switch_index: 12}}
+    - {host_name: h183, tor: {pod_index: 1, switch_index: 12}}
+    - {host_name: h184, tor: {pod_index: 1, switch_index: 12}}
+    - {host_name: h185, tor: {pod_index: 1, switch_index: 12}}
+    - {host_name: h186, tor: {pod_index: 1, switch_index: 12}}
+    - {host_name: h187, tor: {pod_index: 1, switch_index: 12}}
+    - {host_name: h188, tor: {pod_index: 1, switch_index: 12}}
+    - {host_name: h189, tor: {pod_index: 1, switch_index: 12}}
+    - {host_name: h190, tor: {pod_index: 1, switch_index: 12}}
+    - {host_name: h191, tor: {pod_index: 1, switch_index: 12}}
+    - {host_name: h192, tor: {pod_index: 1, switch_index: 13}}
+    - {host_name: h193, tor: {pod_index: 1, switch_index: 13}}
+    - {host_name: h194, tor: {pod_index: 1, switch_index: 13}}
+    - {host_name: h195, tor: {pod_index: 1, switch_index: 13}}
+    - {host_name: h196, tor: {pod_index: 1, switch_index: 13}}
+    - {host_name: h197, tor: {pod_index: 1, switch_index: 13}}
+    - {host_name: h198, tor: {pod_index: 1, switch_index: 13}}
+    - {host_name: h199, tor: {pod_index: 1, switch_index: 13}}
+    - {host_name: h200, tor: {pod_index: 1, switch_index: 13}}
+    - {host_name: h201, tor: {pod_index: 1, switch_index: 13}}
+    - {host_name: h202, tor: {pod_index: 1, switch_index: 13}}
+    - {host_name: h203, tor: {pod_index: 1, switch_index: 13}}
+    - {host_name: h204, tor: {pod_index: 1, switch_index: 13}}
+    - {host_name: h205, tor: {pod_index: 1, switch_index: 13}}
+    - {host_name: h206, tor: {pod_index: 1, switch_index: 13}}
+    - {host_name: h207, tor: {pod_index: 1, switch_index: 13}}
+    - {host_name: h208, tor: {pod_index: 1, switch_index: 14}}
+    - {host_name: h209, tor: {pod_index: 1, switch_index: 14}}
+    - {host_name: h210, tor: {pod_index: 1, switch_index: 14}}
+    - {host_name: h211, tor: {pod_index: 1, switch_index: 14}}
+    - {host_name: h212, tor: {pod_index: 1, switch_index: 14}}
+    - {host_name: h213, tor: {pod_index: 1, switch_index: 14}}
+    - {host_name: h214, tor: {pod_index: 1, switch_index: 14}}
+    - {host_name: h215, tor: {pod_index: 1, switch_index: 14}}
+    - {host_name: h216, tor: {pod_index: 1, switch_index: 14}}
+    - {host_name: h217, tor: {pod_index: 1, switch_index: 14}}
+    - {host_name: h218, tor: {pod_index: 1, switch_index: 14}}
+    - {host_name: h219, tor: {pod_index: 1, switch_index: 14}}
+    - {host_name: h220, tor: {pod_index: 1, switch_index: 14}}
+    - {host_name: h221, tor: {pod_index: 1, switch_index: 14}}
+    - {host_name: h222, tor: {pod_index: 1, switch_index: 14}}
+    - {host_name: h223, tor: {pod_index: 1, switch_index: 14}}
+    - {host_name: h224, tor: {pod_index: 1, switch_index: 15}}
+    - {host_name: h225, tor: {pod_index: 1, switch_index: 15}}
+    - {host_name: h226, tor: {pod_index: 1, switch_index: 15}}
+    - {host_name: h227, tor: {pod_index: 1, switch_index: 15}}
+    - {host_name: h228, tor: {pod_index: 1, switch_index: 15}}
+    - {host_name: h229, tor: {pod_index: 1, switch_index: 15}}
+    - {host_name: h230, tor: {pod_index: 1, switch_index: 15}}
+    - {host_name: h231, tor: {pod_index: 1, switch_index: 15}}
+    - {host_name: h232, tor: {pod_index: 1, switch_index: 15}}
+    - {host_name: h233, tor: {pod_index: 1, switch_index: 15}}
+    - {host_name: h234, tor: {pod_index: 1, switch_index: 15}}
+    - {host_name: h235, tor: {pod_index: 1, switch_index: 15}}
+    - {host_name: h236, tor: {pod_index: 1, switch_index: 15}}
+    - {host_name: h237, tor: {pod_index: 1, switch_index: 15}}
+    - {host_name: h238, tor: {pod_index: 1, switch_index: 15}}
+    - {host_name: h239, tor: {pod_index: 1, switch_index: 15}}
+    - {host_name: h240, tor: {pod_index: 1, switch_index: 16}}
+    - {host_name: h241, tor: {pod_index: 1, switch_index: 16}}
+    - {host_name: h242, tor: {pod_index: 1, switch_index: 16}}
+    - {host_name: h243, tor: {pod_index: 1, switch_index: 16}}
+    - {host_name: h244, tor: {pod_index: 1, switch_index: 16}}
+    - {host_name: h245, tor: {pod_index: 1, switch_index: 16}}
+    - {host_name: h246, tor: {pod_index: 1, switch_index: 16}}
+    - {host_name: h247, tor: {pod_index: 1, switch_index: 16}}
+    - {host_name: h248, tor: {pod_index: 1, switch_index: 16}}
+    - {host_name: h249, tor: {pod_index: 1, switch_index: 16}}
+    - {host_name: h250, tor: {pod_index: 1, switch_index: 16}}
+    - {host_name: h251, tor: {pod_index: 1, switch_index: 16}}
+    - {host_name: h252, tor: {pod_index: 1, switch_index: 16}}
+    - {host_name: h253, tor: {pod_index: 1, switch_index: 16}}
+    - {host_name: h254, tor: {pod_index: 1, switch_index: 16}}
+    - {host_name: h255, tor: {pod_index: 1, switch_index: 16}}
+    - {host_name: h256, tor: {pod_index: 2, switch_index: 1}}
+    - {host_name: h257, tor: {pod_index: 2, switch_index: 1}}
+    - {host_name: h258, tor: {pod_index: 2, switch_index: 1}}
+    - {host_name: h259, tor: {pod_index: 2, switch_index: 1}}
+    - {host_name: h260, tor: {pod_index: 2, switch_index: 1}}
+    - {host_name: h261, tor: {pod_index: 2, switch_index: 1}}
+    - {host_name: h262, tor: {pod_index: 2, switch_index: 1}}
+    - {host_name: h263, tor: {pod_index: 2, switch_index: 1}}
+    - {host_name: h264, tor: {pod_index: 2, switch_index: 1}}
+    - {host_name: h265, tor: {pod_index: 2, switch_index: 1}}
+    - {host_name: h266, tor: {pod_index: 2, switch_index: 1}}
+    - {host_name: h267, tor: {pod_index: 2, switch_index: 1}}
+    - {host_name: h268, tor: {pod_index: 2, switch_index: 1}}
+    - {host_name: h269, tor: {pod_index: 2, switch_index: 1}}
+    - {host_name: h270, tor: {pod_index: 2, switch_index: 1}}
+    - {host_name: h271, tor: {pod_index: 2, switch_index: 1}}
+    - {host_name: h272, tor: {pod_index: 2, switch_index: 2}}
+    - {host_name: h273, tor: {pod_index: 2, switch_index: 2}}
+    - {host_name: h274, tor: {pod_index: 2, switch_index: 2}}
+    - {host_name: h275, tor: {pod_index: 2, switch_index: 2}}
+    - {host_name: h276, tor: {pod_index: 2, switch_index: 2}}
+    - {host_name: h277, tor: {pod_index: 2, switch_index: 2}}
+    - {host_name: h278, tor: {pod_index: 2, switch_index: 2}}
+    - {host_name: h279, tor: {pod_index: 2, switch_index: 2}}
+    - {host_name: h280, tor: {pod_index: 2, switch_index: 2}}
+    - {host_name: h281, tor: {pod_index: 2, switch_index: 2}}
+    - {host_name: h282, tor: {pod_index: 2, switch_index: 2}}
+    - {host_name: h283, tor: {pod_index: 2, switch_index: 2}}
+    - {host_name: h284, tor: {pod_index: 2, switch_index: 2}}
+    - {host_name: h285, tor: {pod_index: 2, switch_index: 2}}
+    - {host_name: h286, tor: {pod_index: 2, switch_index: 2}}
+    - {host_name: h287, tor: {pod_index: 2, switch_index: 2}}
+    - {host_name: h288, tor: {pod_index: 2, switch_index: 3}}
+    - {host_name: h289, tor: {pod_index: 2, switch_index: 3}}
+    - {host_name: h290, tor: {pod_index: 2, switch_index: 3}}
+    - {host_name: h291, tor: {pod_index: 2, switch_index: 3}}
+    - {host_name: h292, tor: {pod_index: 2, switch_index: 3}}
+    - {host_name: h293, tor: {pod_index: 2, switch_index: 3}}
+    - {host_name: h294, tor: {pod_index: 2, switch_index: 3}}
+    - {host_name: h295, tor: {pod_index: 2, switch_index: 3}}
+    - {host_name: h296, tor: {pod_index: 2, switch_index: 3}}
+    - {host_name: h297, tor: {pod_index: 2, switch_index: 3}}
+    - {host_name: h298, tor: {pod_index: 2, switch_index: 3}}
+    - {host_name: h299, tor: {pod_index: 2, switch_index: 3}}
+    - {host_name: h300, tor: {pod_index: 2, switch_index: 3}}
+    - {host_name: h301, tor: {pod_index: 2, switch_index: 3}}
+    - {host_name: h302, tor: {pod_index: 2, switch_index: 3}}
+    - {host_name: h303, tor: {pod_index: 2, switch_index: 3}}
+    - {host_name: h304, tor: {pod_index: 2, switch_index: 4}}
+    - {host_name: h305, tor: {pod_index: 2, switch_index: 4}}
+    - {host_name: h306, tor: {pod_index: 2, switch_index: 4}}
+    - {host_name: h307, tor: {pod_index: 2, switch_index: 4}}
+    - {host_name: h308, tor: {pod_index: 2, switch_index: 4}}
+    - {host_name: h309, tor: {pod_index: 2, switch_index: 4}}
+    - {host_name: h310, tor: {pod_index: 2, switch_index: 4}}
+    - {host_name: h311, tor: {pod_index: 2, switch_index: 4}}
+    - {host_name: h312, tor: {pod_index: 2, switch_index: 4}}
+    - {host_name: h313, tor: {pod_index: 2, switch_index: 4}}
+    - {host_name: h314, tor: {pod_index: 2, switch_index: 4}}
+    - {host_name: h315, tor: {pod_index: 2, switch_index: 4}}
+    - {host_name: h316, tor: {pod_index: 2, switch_index: 4}}
+    - {host_name: h317, tor: {pod_index: 2, switch_index: 4}}
+    - {host_name: h318, tor: {pod_index: 2, switch_index: 4}}
+    - {host_name: h319, tor: {pod_index: 2, switch_index: 4}}
+    - {host_name: h320, tor: {pod_index: 2, switch_index: 5}}
+    - {host_name: h321, tor: {pod_index: 2, switch_index: 5}}
+    - {host_name: h322, tor: {pod_index: 2, switch_index: 5}}
+    - {host_name: h323, tor: {pod_index: 2, switch_index: 5}}
+    - {host_name: h324, tor: {pod_index: 2, switch_index: 5}}
+    - {host_name: h325, tor: {pod_index: 2, switch_index: 5}}
+    - {host_name: h326, tor: {pod_index: 2, switch_index: 5}}
+    - {host_name: h327, tor: {pod_index: 2, switch_index: 5}}
+    - {host_name: h328, tor: {pod_index: 2, switch_index: 5}}
+    - {host_name: h329, tor: {pod_index: 2, switch_index: 5}}
+    - {host_name: h330, tor: {pod_index: 2, switch_index: 5}}
+    - {host_name: h331, tor: {pod_index: 2, switch_index: 5}}
+    - {host_name: h332, tor: {pod_index: 2, switch_index: 5}}
+    - {host_name: h333, tor: {pod_index: 2, switch_index: 5}}
+    - {host_name: h334, tor: {pod_index: 2, switch_index: 5}}
+    - {host_name: h335, tor: {pod_index: 2, switch_index: 5}}
+    - {host_name: h336, tor: {pod_index: 2, switch_index: 6}}
+    - {host_name: h337, tor: {pod_index: 2, switch_index: 6}}
+    - {host_name: h338, tor: {pod_index: 2, switch_index: 6}}
+    - {host_name: h339, tor: {pod_index: 2, switch_index: 6}}
+    - {host_name: h340, tor: {pod_index: 2, switch_index: 6}}
+    - {host_name: h341, tor: {pod_index: 2, switch_index: 6}}
+    - {host_name: h342, tor: {pod_index: 2, switch_index: 6}}
+    - {host_name: h343, tor: {pod_index: 2, switch_index: 6}}
+    - {host_name: h344, tor: {pod_index: 2, switch_index: 6}}
+    - {host_name: h345, tor: {pod_index: 2, switch_index: 6}}
+    - {host_name: h346, tor: {pod_index: 2, switch_index: 6}}
+    - {host_name: h347, tor: {pod_index: 2, switch_index: 6}}
+    - {host_name: h348, tor: {pod_index: 2, switch_index: 6}}
+    - {host_name: h349, tor: {pod_index: 2, switch_index: 6}}
+    - {host_name: h350, tor: {pod_index: 2, switch_index: 6}}
+    - {host_name: h351, tor: {pod_index: 2, switch_index: 6}}
+    - {host_name: h352, tor: {pod_index: 2, switch_index: 7}}
+    - {host_name: h353, tor: {pod_index: 2, switch_index: 7}}
+    - {host_name: h354, tor: {pod_index: 2, switch_index: 7}}
+    - {host_name: h355, tor: {pod_index: 2, switch_index: 7}}
+    - {host_name: h356, tor: {pod_index: 2, switch_index: 7}}
+    - {host_name: h357, tor: {pod_index: 2, switch_index: 7}}
+    - {host_name: h358, tor: {pod_index: 2, switch_index: 7}}
+    - {host_name: h359, tor: {pod_index: 2, switch_index: 7}}
+    - {host_name: h360, tor: {pod_index: 2, switch_index: 7}}
+    - {host_name: h361, tor: {pod_index: 2, switch_index: 7}}
+    - {host_name: h362, tor: {pod_index: 2, switch_index: 7}}
+    - {host_name: h363, tor: {pod_index: 2, switch_index: 7}}
+    - {host_name: h364, tor: {pod_index: 2, switch_index: 7}}
+    - {host_name: h365, tor: {pod_index: 2, switch_index: 7}}
+    - {host_name: h366, tor: {pod_index: 2, switch_index: 7}}
+    - {host_name: h367, tor: {pod_index: 2, switch_index: 7}}
+    - {host_name: h368, tor: {pod_index: 2, switch_index: 8}}
+    - {host_name: h369, tor: {pod_index: 2, switch_index: 8}}
+    - {host_name: h370, tor: {pod_index: 2, switch_index: 8}}
+    - {host_name: h371, tor: {pod_index: 2, switch_index: 8}}
+    - {host_name: h372, tor: {pod_index: 2, switch_index: 8}}
+    - {host_name: h373, tor: {pod_index: 2, switch_index: 8}}
+    - {host_name: h374, tor: {pod_index: 2, switch_index: 8}}
+    - {host_name: h375, tor: {pod_index: 2, switch_index: 8}}
+    - {host_name: h376, tor: {pod_index: 2, switch_index: 8}}
+    - {host_name: h377, tor: {pod_index: 2, switch_index: 8}}
+    - {host_name: h378, tor: {pod_index: 2, switch_index: 8}}
+    - {host_name: h379, tor: {pod_index: 2, switch_index: 8}}
+    - {host_name: h380, tor: {pod_index: 2, switch_index: 8}}
+    - {host_name: h381, tor: {pod_index: 2, switch_index: 8}}
+    - {host_name: h382, tor: {pod_index: 2, switch_index: 8}}
+    - {host_name: h383, tor: {pod_index: 2, switch_index: 8}}
+    - {host_name: h384, tor: {pod_index: 2, switch_index: 9}}
+    - {host_name: h385, tor: {pod_index: 2, switch_index: 9}}
+    - {host_name: h386, tor: {pod_index: 2, switch_index: 9}}
+    - {host_name: h387, tor: {pod_index: 2, switch_index: 9}}
+    - {host_name: h388, tor: {pod_index: 2, switch_index: 9}}
+    - {host_name: h389, tor: {pod_index: 2, switch_index: 9}}
+    - {host_name: h390, tor: {pod_index: 2, switch_index: 9}}
+    - {host_name: h391, tor: {pod_index: 2, switch_index: 9}}
+    - {host_name: h392, tor: {pod_index: 2, switch_index: 9}}
+    - {host_name: h393, tor: {pod_index: 2, switch_index: 9}}
+    - {host_name: h394, tor: {pod_index: 2, switch_index: 9}}
+    - {host_name: h395, tor: {pod_index: 2, switch_index: 9}}
+    - {host_name: h396, tor: {pod_index: 2, switch_index: 9}}
+    - {host_name: h397, tor: {pod_index: 2, switch_index: 9}}
+    - {host_name: h398, tor: {pod_index: 2, switch_index: 9}}
+    - {host_name: h399, tor: {pod_index: 2, switch_index: 9}}
+    - {host_name: h400, tor: {pod_index: 2, switch_index: 10}}
+    - {host_name: h401, tor: {pod_index: 2, switch_index: 10}}
+    - {host_name: h402, tor: {pod_index: 2, switch_index: 10}}
+    - {host_name: h403, tor: {pod_index: 2, switch_index: 10}}
+    - {host_name: h404, tor: {pod_index: 2, switch_index: 10}}
+    - {host_name: h405, tor: {pod_index: 2, switch_index: 10}}
+    - {host_name: h406, tor: {pod_index: 2, switch_index: 10}}
+    - {host_name: h407, tor: {pod_index: 2, switch_index: 10}}
+    - {host_name: h408, tor: {pod_index: 2, switch_index: 10}}
+    - {host_name: h409, tor: {pod_index: 2, switch_index: 10}}
+    - {host_name: h410, tor: {pod_index: 2, switch_index: 10}}
+    - {host_name: h411, tor: {pod_index: 2, switch_index: 10}}
+    - {host_name: h412, tor: {pod_index: 2, switch_index: 10}}
+    - {host_name: h413, tor: {pod_index: 2, switch_index: 10}}
+    - {host_name: h414, tor: {pod_index: 2, switch_index: 10}}
+    - {host_name: h415, tor: {pod_index: 2, switch_index: 10}}
+    - {host_name: h416, tor: {pod_index: 2, switch_index: 11}}
+    - {host_name: h417, tor: {pod_index: 2, switch_index: 11}}
+    - {host_name: h418, tor: {pod_index: 2, switch_index: 11}}
+    - {host_name: h419, tor: {pod_index: 2, switch_index: 11}}
+    - {host_name: h420, tor: {pod_index: 2, switch_index: 11}}
+    - {host_name: h421, tor: {pod_index: 2, switch_index: 11}}
+    - {host_name: h422, tor: {pod_index: 2, switch_index: 11}}
+    - {host_name: h423, tor: {pod_index: 2, switch_index: 11}}
+    - {host_name: h424, tor: {pod_index: 2, switch_index: 11}}
+    - {host_name: h425, tor: {pod_index: 2, switch_index: 11}}
+    - {host_name: h426, tor: {pod_index: 2, switch_index: 11}}
+    - {host_name: h427, tor: {pod_index: 2, switch_index: 11}}
+    - {host_name: h428, tor: {pod_index: 2, switch_index: 11}}
+    - {host_name: h429, tor: {pod_index: 2, switch_index: 11}}
+    - {host_name: h430, tor: {pod_index: 2, switch_index: 11}}
+    - {host_name: h431, tor: {pod_index: 2, switch_index: 11}}
+    - {host_name: h432, tor: {pod_index: 2, switch_index: 12}}
+    - {host_name: h433, tor: {pod_index: 2, switch_index: 12}}
+    - {host_name: h434, tor: {pod_index: 2, switch_index: 12}}
+    - {host_name: h435, tor: {pod_index: 2, switch_index: 12}}
+    - {host_name: h436, tor: {pod_index: 2, switch_index: 12}}
+    - {host_name: h437, tor: {pod_index: 2, switch_index: 12}}
+    - {host_name: h438, tor: {pod_index: 2, switch_index: 12}}
+    - {host_name: h439, tor: {pod_index: 2, switch_index: 12}}
+    - {host_name: h440, tor: {pod_index: 2, switch_index: 12}}
+    - {host_name: h441, tor: {pod_index: 2, switch_index: 12}}
+    - {host_name: h442, tor: {pod_index: 2, switch_index: 12}}
+    - {host_name: h443, tor: {pod_index: 2, switch_index: 12}}
+    - {host_name: h444, tor: {pod_index: 2, switch_index: 12}}
+    - {host_name: h445, tor: {pod_index: 2, switch_index: 12}}
+    - {host_name: h446, tor: {pod_index: 2, switch_index: 12}}
+    - {host_name: h447, tor: {pod_index: 2, switch_index: 12}}
+    - {host_name: h448, tor: {pod_index: 2, switch_index: 13}}
+    - {host_name: h449, tor: {pod_index: 2, switch_index: 13}}
+    - {host_name: h450, tor: {pod_index: 2, switch_index: 13}}
+    - {host_name: h451, tor: {pod_index: 2, switch_index: 13}}
+    - {host_name: h452, tor: {pod_index: 2, switch_index: 13}}
+    - {host_name: h453, tor: {pod_index: 2, switch_index: 13}}
+    - {host_name: h454, tor: {pod_index: 2, switch_index: 13}}
+    - {host_name: h455, tor: {pod_index: 2, switch_index: 13}}
+    - {host_name: h456, tor: {pod_index: 2, switch_index: 13}}
+    - {host_name: h457, tor: {pod_index: 2, switch_index: 13}}
+    - {host_name: h458, tor: {pod_index: 2, switch_index: 13}}
+    - {host_name: h459, tor: {pod_index: 2, switch_index: 13}}
+    - {host_name: h460, tor: {pod_index: 2, switch_index: 13}}
+    - {host_name: h461, tor: {pod_index: 2, switch_index: 13}}
+    - {host_name: h462, tor: {pod_index: 2, switch_index: 13}}
+    - {host_name: h463, tor: {pod_index: 2, switch_index: 13}}
+    - {host_name: h464, tor: {pod_index: 2, switch_index: 14}}
+    - {host_name: h465, tor: {pod_index: 2, switch_index: 14}}
+    - {host_name: h466, tor: {pod_index: 2, switch_index: 14}}
+    - {host_name: h467, tor: {pod_index: 2, switch_index: 14}}
+    - {host_name: h468, tor: {pod_index: 2, switch_index: 14}}
+    - {host_name: h469, tor: {pod_index: 2, switch_index: 14}}
+    - {host_name: h470, tor: {pod_index: 2, switch_index: 14}}
+    - {host_name: h471, tor: {pod_index: 2, switch_index: 14}}
+    - {host_name: h472, tor: {pod_index: 2, switch_index: 14}}
+    - {host_name: h473, tor: {pod_index: 2, switch_index: 14}}
+    - {host_name: h474, tor: {pod_index: 2, switch_index: 14}}
+    - {host_name: h475, tor: {pod_index: 2, switch_index: 14}}
+    - {host_name: h476, tor: {pod_index: 2, switch_index: 14}}
+    - {host_name: h477, tor: {pod_index: 2, switch_index: 14}}
+    - {host_name: h478, tor: {pod_index: 2, switch_index: 14}}
+    - {host_name: h479, tor: {pod_index: 2, switch_index: 14}}
+    - {host_name: h480, tor: {pod_index: 2, switch_index: 15}}
+    - {host_name: h481, tor: {pod_index: 2, switch_index: 15}}
+    - {host_name: h482, tor: {pod_index: 2, switch_index: 15}}
+    - {host_name: h483, tor: {pod_index: 2, switch_index: 15}}
+    - {host_name: h484, tor: {pod_index: 2, switch_index: 15}}
+    - {host_name: h485, tor: {pod_index: 2, switch_index: 15}}
+    - {host_name: h486, tor: {pod_index: 2, switch_index: 15}}
+    - {host_name: h487, tor: {pod_index: 2, switch_index: 15}}
+    - {host_name: h488, tor: {pod_index: 2, switch_index: 15}}
+    - {host_name: h489, tor: {pod_index: 2, switch_index: 15}}
+    - {host_name: h490, tor: {pod_index: 2, switch_index: 15}}
+    - {host_name: h491, tor: {pod_index: 2, switch_index: 15}}
+    - {host_name: h492, tor: {pod_index: 2, switch_index: 15}}
+    - {host_name: h493, tor: {pod_index: 2, switch_index: 15}}
+    - {host_name: h494, tor: {pod_index: 2, switch_index: 15}}
+    - {host_name: h495, tor: {pod_index: 2, switch_index: 15}}
+    - {host_name: h496, tor: {pod_index: 2, switch_index: 16}}
+    - {host_name: h497, tor: {pod_index: 2, switch_index: 16}}
+    - {host_name: h498, tor: {pod_index: 2, switch_index: 16}}
+    - {host_name: h499, tor: {pod_index: 2, switch_index: 16}}
+    - {host_name: h500, tor: {pod_index: 2, switch_index: 16}}
+    - {host_name: h501, tor: {pod_index: 2, switch_index: 16}}
+    - {host_name: h502, tor: {pod_index: 2, switch_index: 16}}
+    - {host_name: h503, tor: {pod_index: 2, switch_index: 16}}
+    - {host_name: h504, tor: {pod_index: 2, switch_index: 16}}
+    - {host_name: h505, tor: {pod_index: 2, switch_index: 16}}
+    - {host_name: h506, tor: {pod_index: 2, switch_index: 16}}
+    - {host_name: h507, tor: {pod_index: 2, switch_index: 16}}
+    - {host_name: h508, tor: {pod_index: 2, switch_index: 16}}
+    - {host_name: h509, tor: {pod_index: 2, switch_index: 16}}
+    - {host_name: h510, tor: {pod_index: 2, switch_index: 16}}
+    - {host_name: h511, tor: {pod_index: 2, switch_index: 16}}
+    - {host_name: h512, tor: {pod_index: 3, switch_index: 1}}
+    - {host_name: h513, tor: {pod_index: 3, switch_index: 1}}
+    - {host_name: h514, tor: {pod_index: 3, switch_index: 1}}
+    - {host_name: h515, tor: {pod_index: 3, switch_index: 1}}
+    - {host_name: h516, tor: {pod_index: 3, switch_index: 1}}
+    - {host_name: h517, tor: {pod_index: 3, switch_index: 1}}
+    - {host_name: h518, tor: {pod_index: 3, switch_index: 1}}
+    - {host_name: h519, tor: {pod_index: 3, switch_index: 1}}
+    - {host_name: h520, tor: {pod_index: 3, switch_index: 1}}
+    - {host_name: h521, tor: {pod_index: 3, switch_index: 1}}
+    - {host_name: h522, tor: {pod_index: 3, switch_index: 1}}
+    - {host_name: h523, tor: {pod_index: 3, switch_index: 1}}
+    - {host_name: h524, tor: {pod_index: 3, switch_index: 1}}
+    - {host_name: h525, tor: {pod_index: 3, switch_index: 1}}
+    - {host_name: h526, tor: {pod_index: 3, switch_index: 1}}
+    - {host_name: h527, tor: {pod_index: 3, switch_index: 1}}
+    - {host_name: h528, tor: {pod_index: 3, switch_index: 2}}
+    - {host_name: h529, tor: {pod_index: 3, switch_index: 2}}
+    - {host_name: h530, tor: {pod_index: 3, switch_index: 2}}
+    - {host_name: h531, tor: {pod_index: 3, switch_index: 2}}
+    - {host_name: h532, tor: {pod_index: 3, switch_index: 2}}
+    - {host_name: h533, tor: {pod_index: 3, switch_index: 2}}
+    - {host_name: h534, tor: {pod_index: 3, switch_index: 2}}
+    - {host_name: h535, tor: {pod_index: 3, switch_index: 2}}
+    - {host_name: h536, tor: {pod_index: 3, switch_index: 2}}
+    - {host_name: h537, tor: {pod_index: 3, switch_index: 2}}
+    - {host_name: h538, tor: {pod_index: 3, switch_index: 2}}
+    - {host_name: h539, tor: {pod_index: 3, switch_index: 2}}
+    - {host_name: h540, tor: {pod_index: 3, switch_index: 2}}
+    - {host_name: h541, tor: {pod_index: 3, switch_index: 2}}
+    - {host_name: h542, tor: {pod_index: 3, switch_index: 2}}
+    - {host_name: h543, tor: {pod_index: 3, switch_index: 2}}
+    - {host_name: h544, tor: {pod_index: 3, switch_index: 3}}
+    - {host_name: h545, tor: {pod_index: 3, switch_index: 3}}
+    - {host_name: h546, tor: {pod_index: 3, switch_index: 3}}
+    - {host_name: h547, tor: {pod_index: 3, switch_index: 3}}
+    - {host_name: h548, tor: {pod_index: 3, switch_index: 3}}
+    - {host_name: h549, tor: {pod_index: 3, switch_index: 3}}
+    - {host_name: h550, tor: {pod_index: 3, switch_index: 3}}
+    - {host_name: h551, tor: {pod_index: 3, switch_index: 3}}
+    - {host_name: h552, tor: {pod_index: 3, switch_index: 3}}
+    - {host_name: h553, tor: {pod_index: 3, switch_index: 3}}
+    - {host_name: h554, tor: {pod_index: 3, switch_index: 3}}
+    - {host_name: h555, tor: {pod_index: 3, switch_index: 3}}
+    - {host_name: h556, tor: {pod_index: 3, switch_index: 3}}
+    - {host_name: h557, tor: {pod_index: 3, switch_index: 3}}
+    - {host_name: h558, tor: {pod_index: 3, switch_index: 3}}
+    - {host_name: h559, tor: {pod_index: 3, switch_index: 3}}
+    - {host_name: h560, tor: {pod_index: 3, switch_index: 4}}
+    - {host_name: h561, tor: {pod_index: 3, switch_index: 4}}
+    - {host_name: h562, tor: {pod_index: 3, switch_index: 4}}
+    - {host_name: h563, tor: {pod_index: 3, switch_index: 4}}
+    - {host_name: h564, tor: {pod_index: 3, switch_index: 4}}
+    - {host_name: h565, tor: {pod_index: 3, switch_index: 4}}
+    - {host_name: h566, tor: {pod_index: 3, switch_index: 4}}
+    - {host_name: h567, tor: {pod_index: 3, switch_index: 4}}
+    - {host_name: h568, tor: {pod_index: 3, switch_index: 4}}
+    - {host_name: h569, tor: {pod_index: 3, switch_index: 4}}
+    - {host_name: h570, tor: {pod_index: 3, switch_index: 4}}
+    - {host_name: h571, tor: {pod_index: 3, switch_index: 4}}
+    - {host_name: h572, tor: {pod_index: 3, switch_index: 4}}
+    - {host_name: h573, tor: {pod_index: 3, switch_index: 4}}
+    - {host_name: h574, tor: {pod_index: 3, switch_index: 4}}
+    - {host_name: h575, tor: {pod_index: 3, switch_index: 4}}
+    - {host_name: h576, tor: {pod_index: 3, switch_index: 5}}
+    - {host_name: h577, tor: {pod_index: 3, switch_index: 5}}
+    - {host_name: h578, tor: {pod_index: 3, switch_index: 5}}
+    - {host_name: h579, tor: {pod_index: 3, switch_index: 5}}
+    - {host_name: h580, tor: {pod_index: 3, switch_index: 5}}
+    - {host_name: h581, tor: {pod_index: 3, switch_index: 5}}
+    - {host_name: h582, tor: {pod_index: 3, switch_index: 5}}
+    - {host_name: h583, tor: {pod_index: 3, switch_index: 5}}
+    - {host_name: h584, tor: {pod_index: 3, switch_index: 5}}
+    - {host_name: h585, tor: {pod_index: 3, switch_index: 5}}
+    - {host_name: h586, tor: {pod_index: 3, switch_index: 5}}
+    - {host_name: h587, tor: {pod_index: 3, switch_index: 5}}
+    - {host_name: h588, tor: {pod_index: 3, switch_index: 5}}
+    - {host_name: h589, tor: {pod_index: 3, switch_index: 5}}
+    - {host_name: h590, tor: {pod_index: 3, switch_index: 5}}
+    - {host_name: h591, tor: {pod_index: 3, switch_index: 5}}
+    - {host_name: h592, tor: {pod_index: 3, switch_index: 6}}
+    - {host_name: h593, tor: {pod_index: 3, switch_index: 6}}
+    - {host_name: h594, tor: {pod_index: 3, switch_index: 6}}
+    - {host_name: h595, tor: {pod_index: 3, switch_index: 6}}
+    - {host_name: h596, tor: {pod_index: 3, switch_index: 6}}
+    - {host_name: h597, tor: {pod_index: 3, switch_index: 6}}
+    - {host_name: h598, tor: {pod_index: 3, switch_index: 6}}
+    - {host_name: h599, tor: {pod_index: 3, switch_index: 6}}
+    - {host_name: h600, tor: {pod_index: 3, switch_index: 6}}
+    - {host_name: h601, tor: {pod_index: 3, switch_index: 6}}
+    - {host_name: h602, tor: {pod_index: 3, switch_index: 6}}
+    - {host_name: h603, tor: {pod_index: 3, switch_index: 6}}
+    - {host_name: h604, tor: {pod_index: 3, switch_index: 6}}
+    - {host_name: h605, tor: {pod_index: 3, switch_index: 6}}
+    - {host_name: h606, tor: {pod_index: 3, switch_index: 6}}
+    - {host_name: h607, tor: {pod_index: 3, switch_index: 6}}
+    - {host_name: h608, tor: {pod_index: 3, switch_index: 7}}
+    - {host_name: h609, tor: {pod_index: 3, switch_index: 7}}
+    - {host_name: h610, tor: {pod_index: 3, switch_index: 7}}
+    - {host_name: h611, tor: {pod_index: 3, switch_index: 7}}
+    - {host_name: h612, tor: {pod_index: 3, switch_index: 7}}
+    - {host_name: h613, tor: {pod_index: 3, switch_index: 7}}
+    - {host_name: h614, tor: {pod_index: 3, switch_index: 7}}
+    - {host_name: h615, tor: {pod_index: 3, switch_index: 7}}
+    - {host_name: h616, tor: {pod_index: 3, switch_index: 7}}
+    - {host_name: h617, tor: {pod_index: 3, switch_index: 7}}
+    - {host_name: h618, tor: {pod_index: 3, switch_index: 7}}
+    - {host_name: h619, tor: {pod_index: 3, switch_index: 7}}
+    - {host_name: h620, tor: {pod_index: 3, switch_index: 7}}
+    - {host_name: h621, tor: {pod_index: 3, switch_index: 7}}
+    - {host_name: h622, tor: {pod_index: 3, switch_index: 7}}
+    - {host_name: h623, tor: {pod_index: 3, switch_index: 7}}
+    - {host_name: h624, tor: {pod_index: 3, switch_index: 8}}
+    - {host_name: h625, tor: {pod_index: 3, switch_index: 8}}
+    - {host_name: h626, tor: {pod_index: 3, switch_index: 8}}
+    - {host_name: h627, tor: {pod_index: 3, switch_index: 8}}
+    - {host_name: h628, tor: {pod_index: 3, switch_index: 8}}
+    - {host_name: h629, tor: {pod_index: 3, switch_index: 8}}
+    - {host_name: h630, tor: {pod_index: 3, switch_index: 8}}
+    - {host_name: h631, tor: {pod_index: 3, switch_index: 8}}
+    - {host_name: h632, tor: {pod_index: 3, switch_index: 8}}
+    - {host_name: h633, tor: {pod_index: 3, switch_index: 8}}
+    - {host_name: h634, tor: {pod_index: 3, switch_index: 8}}
+    - {host_name: h635, tor: {pod_index: 3, switch_index: 8}}
+    - {host_name: h636, tor: {pod_index: 3, switch_index: 8}}
+    - {host_name: h637, tor: {pod_index: 3, switch_index: 8}}
+    - {host_name: h638, tor: {pod_index: 3, switch_index: 8}}
+    - {host_name: h639, tor: {pod_index: 3, switch_index: 8}}
+    - {host_name: h640, tor: {pod_index: 3, switch_index: 9}}
+    - {host_name: h641, tor: {pod_index: 3, switch_index: 9}}
+    - {host_name: h642, tor: {pod_index: 3, switch_index: 9}}
+    - {host_name: h643, tor: {pod_index: 3, switch_index: 9}}
+    - {host_name: h644, tor: {pod_index: 3, switch_index: 9}}
+    - {host_name: h645, tor: {pod_index: 3, switch_index: 9}}
+    - {host_name: h646, tor: {pod_index: 3, switch_index: 9}}
+    - {host_name: h647, tor: {pod_index: 3, switch_index: 9}}
+    - {host_name: h648, tor: {pod_index: 3, switch_index: 9}}
+    - {host_name: h649, tor: {pod_index: 3, switch_index: 9}}
+    - {host_name: h650, tor: {pod_index: 3, switch_index: 9}}
+    - {host_name: h651, tor: {pod_index: 3, switch_index: 9}}
+    - {host_name: h652, tor: {pod_index: 3, switch_index: 9}}
+    - {host_name: h653, tor: {pod_index: 3, switch_index: 9}}
+    - {host_name: h654, tor: {pod_index: 3, switch_index: 9}}
+    - {host_name: h655, tor: {pod_index: 3, switch_index: 9}}
+    - {host_name: h656, tor: {pod_index: 3, switch_index: 10}}
+    - {host_name: h657, tor: {pod_index: 3, switch_index: 10}}
+    - {host_name: h658, tor: {pod_index: 3, switch_index: 10}}
+    - {host_name: h659, tor: {pod_index: 3, switch_index: 10}}
+    - {host_name: h660, tor: {pod_index: 3, switch_index: 10}}
+    - {host_name: h661, tor: {pod_index: 3, switch_index: 10}}
+    - {host_name: h662, tor: {pod_index: 3, switch_index: 10}}
+    - {host_name: h663, tor: {pod_index: 3, switch_index: 10}}
+    - {host_name: h664, tor: {pod_index: 3, switch_index: 10}}
+    - {host_name: h665, tor: {pod_index: 3, switch_index: 10}}
+    - {host_name: h666, tor: {pod_index: 3, switch_index: 10}}
+    - {host_name: h667, tor: {pod_index: 3, switch_index: 10}}
+    - {host_name: h668, tor: {pod_index: 3, switch_index: 10}}
+    - {host_name: h669, tor: {pod_index: 3, switch_index: 10}}
+    - {host_name: h670, tor: {pod_index: 3, switch_index: 10}}
+    - {host_name: h671, tor: {pod_index: 3, switch_index: 10}}
+    - {host_name: h672, tor: {pod_index: 3, switch_index: 11}}
+    - {host_name: h673, tor: {pod_index: 3, switch_index: 11}}
+    - {host_name: h674, tor: {pod_index: 3, switch_index: 11}}
+    - {host_name: h675, tor: {pod_index: 3, switch_index: 11}}
+    - {host_name: h676, tor: {pod_index: 3, switch_index: 11}}
+    - {host_name: h677, tor: {pod_index: 3, switch_index: 11}}
+    - {host_name: h678, tor: {pod_index: 3, switch_index: 11}}
+    - {host_name: h679, tor: {pod_index: 3, switch_index: 11}}
+    - {host_name: h680, tor: {pod_index: 3, switch_index: 11}}
+    - {host_name: h681, tor: {pod_index: 3, switch_index: 11}}
+    - {host_name: h682, tor: {pod_index: 3, switch_index: 11}}
+    - {host_name: h683, tor: {pod_index: 3, switch_index: 11}}
+    - {host_name: h684, tor: {pod_index: 3, switch_index: 11}}
+    - {host_name: h685, tor: {pod_index: 3, switch_index: 11}}
+    - {host_name: h686, tor: {pod_index: 3, switch_index: 11}}
+    - {host_name: h687, tor: {pod_index: 3, switch_index: 11}}
+    - {host_name: h688, tor: {pod_index: 3, switch_index: 12}}
+    - {host_name: h689, tor: {pod_index: 3, switch_index: 12}}
+    - {host_name: h690, tor: {pod_index: 3, switch_index: 12}}
+    - {host_name: h691, tor: {pod_index: 3, switch_index: 12}}
+    - {host_name: h692, tor: {pod_index: 3, switch_index: 12}}
+    - {host_name: h693, tor: {pod_index: 3, switch_index: 12}}
+    - {host_name: h694, tor: {pod_index: 3, switch_index: 12}}
+    - {host_name: h695, tor: {pod_index: 3, switch_index: 12}}
+    - {host_name: h696, tor: {pod_index: 3, switch_index: 12}}
+    - {host_name: h697, tor: {pod_index: 3, switch_index: 12}}
+    - {host_name: h698, tor: {pod_index: 3, switch_index: 12}}
+    - {host_name: h699, tor: {pod_index: 3, switch_index: 12}}
+    - {host_name: h700, tor: {pod_index: 3, switch_index: 12}}
+    - {host_name: h701, tor: {pod_index: 3, switch_index: 12}}
+    - {host_name: h702, tor: {pod_index: 3, switch_index: 12}}
+    - {host_name: h703, tor: {pod_index: 3, switch_index: 12}}
+    - {host_name: h704, tor: {pod_index: 3, switch_index: 13}}
+    - {host_name: h705, tor: {pod_index: 3, switch_index: 13}}
+    - {host_name: h706, tor: {pod_index: 3, switch_index: 13}}
+    - {host_name: h707, tor: {pod_index: 3, switch_index: 13}}
+    - {host_name: h708, tor: {pod_index: 3, switch_index: 13}}
+    - {host_name: h709, tor: {pod_index: 3, switch_index: 13}}
+    - {host_name: h710, tor: {pod_index: 3, switch_index: 13}}
+    - {host_name: h711, tor: {pod_index: 3, switch_index: 13}}
+    - {host_name: h712, tor: {pod_index: 3, switch_index: 13}}
+    - {host_name: h713, tor: {pod_index: 3, switch_index: 13}}
+    - {host_name: h714, tor: {pod_index: 3, switch_index: 13}}
+    - {host_name: h715, tor: {pod_index: 3, switch_index: 13}}
+    - {host_name: h716, tor: {pod_index: 3, switch_index: 13}}
+    - {host_name: h717, tor: {pod_index: 3, switch_index: 13}}
+    - {host_name: h718, tor: {pod_index: 3, switch_index: 13}}
+    - {host_name: h719, tor: {pod_index: 3, switch_index: 13}}
+    - {host_name: h720, tor: {pod_index: 3, switch_index: 14}}
+    - {host_name: h721, tor: {pod_index: 3, switch_index: 14}}
+    - {host_name: h722, tor: {pod_index: 3, switch_index: 14}}
+    - {host_name: h723, tor: {pod_index: 3, switch_index: 14}}
+    - {host_name: h724, tor: {pod_index: 3, switch_index: 14}}
+    - {host_name: h725, tor: {pod_index: 3, switch_index: 14}}
+    - {host_name: h726, tor: {pod_index: 3, switch_index: 14}}
+    - {host_name: h727, tor: {pod_index: 3, switch_index: 14}}
+    - {host_name: h728, tor: {pod_index: 3, switch_index: 14}}
+    - {host_name: h729, tor: {pod_index: 3, switch_index: 14}}
+    - {host_name: h730, tor: {pod_index: 3, switch_index: 14}}
+    - {host_name: h731, tor: {pod_index: 3, switch_index: 14}}
+    - {host_name: h732, tor: {pod_index: 3, switch_index: 14}}
+    - {host_name: h733, tor: {pod_index: 3, switch_index: 14}}
+    - {host_name: h734, tor: {pod_index: 3, switch_index: 14}}
+    - {host_name: h735, tor: {pod_index: 3, switch_index: 14}}
+    - {host_name: h736, tor: {pod_index: 3, switch_index: 15}}
+    - {host_name: h737, tor: {pod_index: 3, switch_index: 15}}
+    - {host_name: h738, tor: {pod_index: 3, switch_index: 15}}
+    - {host_name: h739, tor: {pod_index: 3, switch_index: 15}}
+    - {host_name: h740, tor: {pod_index: 3, switch_index: 15}}
+    - {host_name: h741, tor: {pod_index: 3, switch_index: 15}}
+    - {host_name: h742, tor: {pod_index: 3, switch_index: 15}}
+    - {host_name: h743, tor: {pod_index: 3, switch_index: 15}}
+    - {host_name: h744, tor: {pod_index: 3, switch_index: 15}}
+    - {host_name: h745, tor: {pod_index: 3, switch_index: 15}}
+    - {host_name: h746, tor: {pod_index: 3, switch_index: 15}}
+    - {host_name: h747, tor: {pod_index: 3, switch_index: 15}}
+    - {host_name: h748, tor: {pod_index: 3, switch_index: 15}}
+    - {host_name: h749, tor: {pod_index: 3, switch_index: 15}}
+    - {host_name: h750, tor: {pod_index: 3, switch_index: 15}}
+    - {host_name: h751, tor: {pod_index: 3, switch_index: 15}}
+    - {host_name: h752, tor: {pod_index: 3, switch_index: 16}}
+    - {host_name: h753, tor: {pod_index: 3, switch_index: 16}}
+    - {host_name: h754, tor: {pod_index: 3, switch_index: 16}}
+    - {host_name: h755, tor: {pod_index: 3, switch_index: 16}}
+    - {host_name: h756, tor: {pod_index: 3, switch_index: 16}}
+    - {host_name: h757, tor: {pod_index: 3, switch_index: 16}}
+    - {host_name: h758, tor: {pod_index: 3, switch_index: 16}}
+    - {host_name: h759, tor: {pod_index: 3, switch_index: 16}}
+    - {host_name: h760, tor: {pod_index: 3, switch_index: 16}}
+    - {host_name: h761, tor: {pod_index: 3, switch_index: 16}}
+    - {host_name: h762, tor: {pod_index: 3, switch_index: 16}}
+    - {host_name: h763, tor: {pod_index: 3, switch_index: 16}}
+    - {host_name: h764, tor: {pod_index: 3, switch_index: 16}}
+    - {host_name: h765, tor: {pod_index: 3, switch_index: 16}}
+    - {host_name: h766, tor: {pod_index: 3, switch_index: 16}}
+    - {host_name: h767, tor: {pod_index: 3, switch_index: 16}}
+    - {host_name: h768, tor: {pod_index: 4, switch_index: 1}}
+    - {host_name: h769, tor: {pod_index: 4, switch_index: 1}}
+    - {host_name: h770, tor: {pod_index: 4, switch_index: 1}}
+    - {host_name: h771, tor: {pod_index: 4, switch_index: 1}}
+    - {host_name: h772, tor: {pod_index: 4, switch_index: 1}}
+    - {host_name: h773, tor: {pod_index: 4, switch_index: 1}}
+    - {host_name: h774, tor: {pod_index: 4, switch_index: 1}}
+    - {host_name: h775, tor: {pod_index: 4, switch_index: 1}}
+    - {host_name: h776, tor: {pod_index: 4, switch_index: 1}}
+    - {host_name: h777, tor: {pod_index: 4, switch_index: 1}}
+    - {host_name: h778, tor: {pod_index: 4, switch_index: 1}}
+    - {host_name: h779, tor: {pod_index: 4, switch_index: 1}}
+    - {host_name: h780, tor: {pod_index: 4, switch_index: 1}}
+    - {host_name: h781, tor: {pod_index: 4, switch_index: 1}}
+    - {host_name: h782, tor: {pod_index: 4, switch_index: 1}}
+    - {host_name: h783, tor: {pod_index: 4, switch_index: 1}}
+    - {host_name: h784, tor: {pod_index: 4, switch_index: 2}}
+    - {host_name: h785, tor: {pod_index: 4, switch_index: 2}}
+    - {host_name: h786, tor: {pod_index: 4, switch_index: 2}}
+    - {host_name: h787, tor: {pod_index: 4, switch_index: 2}}
+    - {host_name: h788, tor: {pod_index: 4, switch_index: 2}}
+    - {host_name: h789, tor: {pod_index: 4, switch_index: 2}}
+    - {host_name: h790, tor: {pod_index: 4, switch_index: 2}}
+    - {host_name: h791, tor: {pod_index: 4, switch_index: 2}}
+    - {host_name: h792, tor: {pod_index: 4, switch_index: 2}}
+    - {host_name: h793, tor: {pod_index: 4, switch_index: 2}}
+    - {host_name: h794, tor: {pod_index: 4, switch_index: 2}}
+    - {host_name: h795, tor: {pod_index: 4, switch_index: 2}}
+    - {host_name: h796, tor: {pod_index: 4, switch_index: 2}}
+    - {host_name: h797, tor: {pod_index: 4, switch_index: 2}}
+    - {host_name: h798, tor: {pod_index: 4, switch_index: 2}}
+    - {host_name: h799, tor: {pod_index: 4, switch_index: 2}}
+    - {host_name: h800, tor: {pod_index: 4, switch_index: 3}}
+    - {host_name: h801, tor: {pod_index: 4, switch_index: 3}}
+    - {host_name: h802, tor: {pod_index: 4, switch_index: 3}}
+    - {host_name: h803, tor: {pod_index: 4, switch_index: 3}}
+    - {host_name: h804, tor: {pod_index: 4, switch_index: 3}}
+    - {host_name: h805, tor: {pod_index: 4, switch_index: 3}}
+    - {host_name: h806, tor: {pod_index: 4, switch_index: 3}}
+    - {host_name: h807, tor: {pod_index: 4, switch_index: 3}}
+    - {host_name: h808, tor: {pod_index: 4, switch_index: 3}}
+    - {host_name: h809, tor: {pod_index: 4, switch_index: 3}}
+    - {host_name: h810, tor: {pod_index: 4, switch_index: 3}}
+    - {host_name: h811, tor: {pod_index: 4, switch_index: 3}}
+    - {host_name: h812, tor: {pod_index: 4, switch_index: 3}}
+    - {host_name: h813, tor: {pod_index: 4, switch_index: 3}}
+    - {host_name: h814, tor: {pod_index: 4, switch_index: 3}}
+    - {host_name: h815, tor: {pod_index: 4, switch_index: 3}}
+    - {host_name: h816, tor: {pod_index: 4, switch_index: 4}}
+    - {host_name: h817, tor: {pod_index: 4, switch_index: 4}}
+    - {host_name: h818, tor: {pod_index: 4, switch_index: 4}}
+    - {host_name: h819, tor: {pod_index: 4, switch_index: 4}}
+    - {host_name: h820, tor: {pod_index: 4, switch_index: 4}}
+    - {host_name: h821, tor: {pod_index: 4, switch_index: 4}}
+    - {host_name: h822, tor: {pod_index: 4, switch_index: 4}}
+    - {host_name: h823, tor: {pod_index: 4, switch_index: 4}}
+    - {host_name: h824, tor: {pod_index: 4, switch_index: 4}}
+    - {host_name: h825, tor: {pod_index: 4, switch_index: 4}}
+    - {host_name: h826, tor: {pod_index: 4, switch_index: 4}}
+    - {host_name: h827, tor: {pod_index: 4, switch_index: 4}}
+    - {host_name: h828, tor: {pod_index: 4, switch_index: 4}}
+    - {host_name: h829, tor: {pod_index: 4, switch_index: 4}}
+    - {host_name: h830, tor: {pod_index: 4, switch_index: 4}}
+    - {host_name: h831, tor: {pod_index: 4, switch_index: 4}}
+    - {host_name: h832, tor: {pod_index: 4, switch_index: 5}}
+    - {host_name: h833, tor: {pod_index: 4, switch_index: 5}}
+    - {host_name: h834, tor: {pod_index: 4, switch_index: 5}}
+    - {host_name: h835, tor: {pod_index: 4, switch_index: 5}}
+    - {host_name: h836, tor: {pod_index: 4, switch_index: 5}}
+    - {host_name: h837, tor: {pod_index: 4, switch_index: 5}}
+    - {host_name: h838, tor: {pod_index: 4, switch_index: 5}}
+    - {host_name: h839, tor: {pod_index: 4, switch_index: 5}}
+    - {host_name: h840, tor: {pod_index: 4, switch_index: 5}}
+    - {host_name: h841, tor: {pod_index: 4, switch_index: 5}}
+    - {host_name: h842, tor: {pod_index: 4, switch_index: 5}}
+    - {host_name: h843, tor: {pod_index: 4, switch_index: 5}}
+    - {host_name: h844, tor: {pod_index: 4, switch_index: 5}}
+    - {host_name: h845, tor: {pod_index: 4, switch_index: 5}}
+    - {host_name: h846, tor: {pod_index: 4, switch_index: 5}}
+    - {host_name: h847, tor: {pod_index: 4, switch_index: 5}}
+    - {host_name: h848, tor: {pod_index: 4, switch_index: 6}}
+    - {host_name: h849, tor: {pod_index: 4, switch_index: 6}}
+    - {host_name: h850, tor: {pod_index: 4, switch_index: 6}}
+    - {host_name: h851, tor: {pod_index: 4, switch_index: 6}}
+    - {host_name: h852, tor: {pod_index: 4, switch_index: 6}}
+    - {host_name: h853, tor: {pod_index: 4, switch_index: 6}}
+    - {host_name: h854, tor: {pod_index: 4, switch_index: 6}}
+    - {host_name: h855, tor: {pod_index: 4, switch_index: 6}}
+    - {host_name: h856, tor: {pod_index: 4, switch_index: 6}}
+    - {host_name: h857, tor: {pod_index: 4, switch_index: 6}}
+    - {host_name: h858, tor: {pod_index: 4, switch_index: 6}}
+    - {host_name: h859, tor: {pod_index: 4, switch_index: 6}}
+    - {host_name: h860, tor: {pod_index: 4, switch_index: 6}}
+    - {host_name: h861, tor: {pod_index: 4, switch_index: 6}}
+    - {host_name: h862, tor: {pod_index: 4, switch_index: 6}}
+    - {host_name: h863, tor: {pod_index: 4, switch_index: 6}}
+    - {host_name: h864, tor: {pod_index: 4, switch_index: 7}}
+    - {host_name: h865, tor: {pod_index: 4, switch_index: 7}}
+    - {host_name: h866, tor: {pod_index: 4, switch_index: 7}}
+    - {host_name: h867, tor: {pod_index: 4, switch_index: 7}}
+    - {host_name: h868, tor: {pod_index: 4, switch_index: 7}}
+    - {host_name: h869, tor: {pod_index: 4, switch_index: 7}}
+    - {host_name: h870, tor: {pod_index: 4, switch_index: 7}}
+    - {host_name: h871, tor: {pod_index: 4, switch_index: 7}}
+    - {host_name: h872, tor: {pod_index: 4, switch_index: 7}}
+    - {host_name: h873, tor: {pod_index: 4, switch_index: 7}}
+    - {host_name: h874, tor: {pod_index: 4, switch_index: 7}}
+    - {host_name: h875, tor: {pod_index: 4, switch_index: 7}}
+    - {host_name: h876, tor: {pod_index: 4, switch_index: 7}}
+    - {host_name: h877, tor: {pod_index: 4, switch_index: 7}}
+    - {host_name: h878, tor: {pod_index: 4, switch_index: 7}}
+    - {host_name: h879, tor: {pod_index: 4, switch_index: 7}}
+    - {host_name: h880, tor: {pod_index: 4, switch_index: 8}}
+    - {host_name: h881, tor: {pod_index: 4, switch_index: 8}}
+    - {host_name: h882, tor: {pod_index: 4, switch_index: 8}}
+    - {host_name: h883, tor: {pod_index: 4, switch_index: 8}}
+    - {host_name: h884, tor: {pod_index: 4, switch_index: 8}}
+    - {host_name: h885, tor: {pod_index: 4, switch_index: 8}}
+    - {host_name: h886, tor: {pod_index: 4, switch_index: 8}}
+    - {host_name: h887, tor: {pod_index: 4, switch_index: 8}}
+    - {host_name: h888, tor: {pod_index: 4, switch_index: 8}}
+    - {host_name: h889, tor: {pod_index: 4, switch_index: 8}}
+    - {host_name: h890, tor: {pod_index: 4, switch_index: 8}}
+    - {host_name: h891, tor: {pod_index: 4, switch_index: 8}}
+    - {host_name: h892, tor: {pod_index: 4, switch_index: 8}}
+    - {host_name: h893, tor: {pod_index: 4, switch_index: 8}}
+    - {host_name: h894, tor: {pod_index: 4, switch_index: 8}}
+    - {host_name: h895, tor: {pod_index: 4, switch_index: 8}}
+    - {host_name: h896, tor: {pod_index: 4, switch_index: 9}}
+    - {host_name: h897, tor: {pod_index: 4, switch_index: 9}}
+    - {host_name: h898, tor: {pod_index: 4, switch_index: 9}}
+    - {host_name: h899, tor: {pod_index: 4, switch_index: 9}}
+    - {host_name: h900, tor: {pod_index: 4, switch_index: 9}}
+    - {host_name: h901, tor: {pod_index: 4, switch_index: 9}}
+    - {host_name: h902, tor: {pod_index: 4, switch_index: 9}}
+    - {host_name: h903, tor: {pod_index: 4, switch_index: 9}}
+    - {host_name: h904, tor: {pod_index: 4, switch_index: 9}}
+    - {host_name: h905, tor: {pod_index: 4, switch_index: 9}}
+    - {host_name: h906, tor: {pod_index: 4, switch_index: 9}}
+    - {host_name: h907, tor: {pod_index: 4, switch_index: 9}}
+    - {host_name: h908, tor: {pod_index: 4, switch_index: 9}}
+    - {host_name: h909, tor: {pod_index: 4, switch_index: 9}}
+    - {host_name: h910, tor: {pod_index: 4, switch_index: 9}}
+    - {host_name: h911, tor: {pod_index: 4, switch_index: 9}}
+    - {host_name: h912, tor: {pod_index: 4, switch_index: 10}}
+    - {host_name: h913, tor: {pod_index: 4, switch_index: 10}}
+    - {host_name: h914, tor: {pod_index: 4, switch_index: 10}}
+    - {host_name: h915, tor: {pod_index: 4, switch_index: 10}}
+    - {host_name: h916, tor: {pod_index: 4, switch_index: 10}}
+    - {host_name: h917, tor: {pod_index: 4, switch_index: 10}}
+    - {host_name: h918, tor: {pod_index: 4, switch_index: 10}}
+    - {host_name: h919, tor: {pod_index: 4, switch_index: 10}}
+    - {host_name: h920, tor: {pod_index: 4, switch_index: 10}}
+    - {host_name: h921, tor: {pod_index: 4, switch_index: 10}}
+    - {host_name: h922, tor: {pod_index: 4, switch_index: 10}}
+    - {host_name: h923, tor: {pod_index: 4, switch_index: 10}}
+    - {host_name: h924, tor: {pod_index: 4, switch_index: 10}}
+    - {host_name: h925, tor: {pod_index: 4, switch_index: 10}}
+    - {host_name: h926, tor: {pod_index: 4, switch_index: 10}}
+    - {host_name: h927, tor: {pod_index: 4, switch_index: 10}}
+    - {host_name: h928, tor: {pod_index: 4, switch_index: 11}}
+    - {host_name: h929, tor: {pod_index: 4, switch_index: 11}}
+    - {host_name: h930, tor: {pod_index: 4, switch_index: 11}}
+    - {host_name: h931, tor: {pod_index: 4, switch_index: 11}}
+    - {host_name: h932, tor: {pod_index: 4, switch_index: 11}}
+    - {host_name: h933, tor: {pod_index: 4, switch_index: 11}}
+    - {host_name: h934, tor: {pod_index: 4, switch_index: 11}}
+    - {host_name: h935, tor: {pod_index: 4, switch_index: 11}}
+    - {host_name: h936, tor: {pod_index: 4, switch_index: 11}}
+    - {host_name: h937, tor: {pod_index: 4, switch_index: 11}}
+    - {host_name: h938, tor: {pod_index: 4, switch_index: 11}}
+    - {host_name: h939, tor: {pod_index: 4, switch_index: 11}}
+    - {host_name: h940, tor: {pod_index: 4, switch_index: 11}}
+    - {host_name: h941, tor: {pod_index: 4, switch_index: 11}}
+    - {host_name: h942, tor: {pod_index: 4, switch_index: 11}}
+    - {host_name: h943, tor: {pod_index: 4, switch_index: 11}}
+    - {host_name: h944, tor: {pod_index: 4, switch_index: 12}}
+    - {host_name: h945, tor: {pod_index: 4, switch_index: 12}}
+    - {host_name: h946, tor: {pod_index: 4, switch_index: 12}}
+    - {host_name: h947, tor: {pod_index: 4, switch_index: 12}}
+    - {host_name: h948, tor: {pod_index: 4, switch_index: 12}}
+    - {host_name: h949, tor: {pod_index: 4, switch_index: 12}}
+    - {host_name: h950, tor: {pod_index: 4, switch_index: 12}}
+    - {host_name: h951, tor: {pod_index: 4, switch_index: 12}}
+    - {host_name: h952, tor: {pod_index: 4, switch_index: 12}}
+    - {host_name: h953, tor: {pod_index: 4, switch_index: 12}}
+    - {host_name: h954, tor: {pod_index: 4, switch_index: 12}}
+    - {host_name: h955, tor: {pod_index: 4, switch_index: 12}}
+    - {host_name: h956, tor: {pod_index: 4, switch_index: 12}}
+    - {host_name: h957, tor: {pod_index: 4, switch_index: 12}}
+    - {host_name: h958, tor: {pod_index: 4, switch_index: 12}}
+    - {host_name: h959, tor: {pod_index: 4, switch_index: 12}}
+    - {host_name: h960, tor: {pod_index: 4, switch_index: 13}}
+    - {host_name: h961, tor: {pod_index: 4, switch_index: 13}}
+    - {host_name: h962, tor: {pod_index: 4, switch_index: 13}}
+    - {host_name: h963, tor: {pod_index: 4, switch_index: 13}}
+    - {host_name: h964, tor: {pod_index: 4, switch_index: 13}}
+    - {host_name: h965, tor: {pod_index: 4, switch_index: 13}}
+    - {host_name: h966, tor: {pod_index: 4, switch_index: 13}}
+    - {host_name: h967, tor: {pod_index: 4, switch_index: 13}}
+    - {host_name: h968, tor: {pod_index: 4, switch_index: 13}}
+    - {host_name: h969, tor: {pod_index: 4, switch_index: 13}}
+    - {host_name: h970, tor: {pod_index: 4, switch_index: 13}}
+    - {host_name: h971, tor: {pod_index: 4, switch_index: 13}}
+    - {host_name: h972, tor: {pod_index: 4, switch_index: 13}}
+    - {host_name: h973, tor: {pod_index: 4, switch_index: 13}}
+    - {host_name: h974, tor: {pod_index: 4, switch_index: 13}}
+    - {host_name: h975, tor: {pod_index: 4, switch_index: 13}}
+    - {host_name: h976, tor: {pod_index: 4, switch_index: 14}}
+    - {host_name: h977, tor: {pod_index: 4, switch_index: 14}}
+    - {host_name: h978, tor: {pod_index: 4, switch_index: 14}}
+    - {host_name: h979, tor: {pod_index: 4, switch_index: 14}}
+    - {host_name: h980, tor: {pod_index: 4, switch_index: 14}}
+    - {host_name: h981, tor: {pod_index: 4, switch_index: 14}}
+    - {host_name: h982, tor: {pod_index: 4, switch_index: 14}}
+    - {host_name: h983, tor: {pod_index: 4, switch_index: 14}}
+    - {host_name: h984, tor: {pod_index: 4, switch_index: 14}}
+    - {host_name: h985, tor: {pod_index: 4, switch_index: 14}}
+    - {host_name: h986, tor: {pod_index: 4, switch_index: 14}}
+    - {host_name: h987, tor: {pod_index: 4, switch_index: 14}}
+    - {host_name: h988, tor: {pod_index: 4, switch_index: 14}}
+    - {host_name: h989, tor: {pod_index: 4, switch_index: 14}}
+    - {host_name: h990, tor: {pod_index: 4, switch_index: 14}}
+    - {host_name: h991, tor: {pod_index: 4, switch_index: 14}}
+    - {host_name: h992, tor: {pod_index: 4, switch_index: 15}}
+    - {host_name: h993, tor: {pod_index: 4, switch_index: 15}}
+    - {host_name: h994, tor: {pod_index: 4, switch_index: 15}}
+    - {host_name: h995, tor: {pod_index: 4, switch_index: 15}}
+    - {host_name: h996, tor: {pod_index: 4, switch_index: 15}}
+    - {host_name: h997, tor: {pod_index: 4, switch_index: 15}}
+    - {host_name: h998, tor: {pod_index: 4, switch_index: 15}}
+    - {host_name: h999, tor: {pod_index: 4, switch_index: 15}}
+    - {host_name: h1000, tor: {pod_index: 4, switch_index: 15}}
+    - {host_name: h1001, tor: {pod_index: 4, switch_index: 15}}
+    - {host_name: h1002, tor: {pod_index: 4, switch_index: 15}}
+    - {host_name: h1003, tor: {pod_index: 4, switch_index: 15}}
+    - {host_name: h1004, tor: {pod_index: 4, switch_index: 15}}
+    - {host_name: h1005, tor: {pod_index: 4, switch_index: 15}}
+    - {host_name: h1006, tor: {pod_index: 4, switch_index: 15}}
+    - {host_name: h1007, tor: {pod_index: 4, switch_index: 15}}
+    - {host_name: h1008, tor: {pod_index: 4, switch_index: 16}}
+    - {host_name: h1009, tor: {pod_index: 4, switch_index: 16}}
+    - {host_name: h1010, tor: {pod_index: 4, switch_index: 16}}
+    - {host_name: h1011, tor: {pod_index: 4, switch_index: 16}}
+    - {host_name: h1012, tor: {pod_index: 4, switch_index: 16}}
+    - {host_name: h1013, tor: {pod_index: 4, switch_index: 16}}
+    - {host_name: h1014, tor: {pod_index: 4, switch_index: 16}}
+    - {host_name: h1015, tor: {pod_index: 4, switch_index: 16}}
+    - {host_name: h1016, tor: {pod_index: 4, switch_index: 16}}
+    - {host_name: h1017, tor: {pod_index: 4, switch_index: 16}}
+    - {host_name: h1018, tor: {pod_index: 4, switch_index: 16}}
+    - {host_name: h1019, tor: {pod_index: 4, switch_index: 16}}
+    - {host_name: h1020, tor: {pod_index: 4, switch_index: 16}}
+    - {host_name: h1021, tor: {pod_index: 4, switch_index: 16}}
+    - {host_name: h1022, tor: {pod_index: 4, switch_index: 16}}
+    - {host_name: h1023, tor: {pod_index: 4, switch_index: 16}}
+hosts:
+- {name: h0, address: 10.1.1.1, l1_profile_name: 200G}
+- {name: h1, address: 10.1.1.2, l1_profile_name: 200G}
+- {name: h2, address: 10.1.1.3, l1_profile_name: 200G}
+- {name: h3, address: 10.1.1.4, l1_profile_name: 200G}
+- {name: h4, address: 10.1.1.5, l1_profile_name: 200G}
+- {name: h5, address: 10.1.1.6, l1_profile_name: 200G}
+- {name: h6, address: 10.1.1.7, l1_profile_name: 200G}
+- {name: h7, address: 10.1.1.8, l1_profile_name: 200G}
+- {name: h8, address: 10.1.1.9, l1_profile_name: 200G}
+- {name: h9, address: 10.1.1.10, l1_profile_name: 200G}
+- {name: h10, address: 10.1.1.11, l1_profile_name: 200G}
+- {name: h11, address: 10.1.1.12, l1_profile_name: 200G}
+- {name: h12, address: 10.1.1.13, l1_profile_name: 200G}
+- {name: h13, address: 10.1.1.14, l1_profile_name: 200G}
+- {name: h14, address: 10.1.1.15, l1_profile_name: 200G}
+- {name: h15, address: 10.1.1.16, l1_profile_name: 200G}
+- {name: h16, address: 10.1.2.1, l1_profile_name: 200G}
+- {name: h17, address: 10.1.2.2, l1_profile_name: 200G}
+- {name: h18, address: 10.1.2.3, l1_profile_name: 200G}
+- {name: h19, address: 10.1.2.4, l1_profile_name: 200G}
+- {name: h20, address: 10.1.2.5, l1_profile_name: 200G}
+- {name: h21, address: 10.1.2.6, l1_profile_name: 200G}
+- {name: h22, address: 10.1.2.7, l1_profile_name: 200G}
+- {name: h23, address: 10.1.2.8, l1_profile_name: 200G}
+- {name: h24, address: 10.1.2.9, l1_profile_name: 200G}
+- {name: h25, address: 10.1.2.10, l1_profile_name: 200G}
+- {name: h26, address: 10.1.2.11, l1_profile_name: 200G}
+- {name: h27, address: 10.1.2.12, l1_profile_name: 200G}
+- {name: h28, address: 10.1.2.13, l1_profile_name: 200G}
+- {name: h29, address: 10.1.2.14, l1_profile_name: 200G}
+- {name: h30, address: 10.1.2.15, l1_profile_name: 200G}
+- {name: h31, address: 10.1.2.16, l1_profile_name: 200G}
+- {name: h32, address: 10.1.3.1, l1_profile_name: 200G}
+- {name: h33, address: 10.1.3.2, l1_profile_name: 200G}
+- {name: h34, address: 10.1.3.3, l1_profile_name: 200G}
+- {name: h35, address: 10.1.3.4, l1_profile_name: 200G}
+- {name: h36, address: 10.1.3.5, l1_profile_name: 200G}
+- {name: h37, address: 10.1.3.6, l1_profile_name: 200G}
+- {name: h38, address: 10.1.3.7, l1_profile_name: 200G}
+- {name: h39, address: 10.1.3.8, l1_profile_name: 200G}
+- {name: h40, address: 10.1.3.9, l1_profile_name: 200G}
+- {name: h41, address: 10.1.3.10, l1_profile_name: 200G}
+- {name: h42, address: 10.1.3.11, l1_profile_name: 200G}
+- {name: h43, address: 10.1.3.12, l1_profile_name: 200G}
+- {name: h44, address: 10.1.3.13, l1_profile_name: 200G}
+- {name: h45, address: 10.1.3.14, l1_profile_name: 200G}
+- {name: h46, address: 10.1.3.15, l1_profile_name: 200G}
+- {name: h47, address: 10.1.3.16, l1_profile_name: 200G}
+- {name: h48, address: 10.1.4.1, l1_profile_name: 200G}
+- {name: h49, address: 10.1.4.2, l1_profile_name: 200G}
+- {name: h50, address: 10.1.4.3, l1_profile_name: 200G}
+- {name: h51, address: 10.1.4.4, l1_profile_name: 200G}
+- {name: h52, address: 10.1.4.5, l1_profile_name: 200G}
+- {name: h53, address: 10.1.4.6, l1_profile_name: 200G}
+- {name: h54, address: 10.1.4.7, l1_profile_name: 200G}
+- {name: h55, address: 10.1.4.8, l1_profile_name: 200G}
+- {name: h56, address: 10.1.4.9, l1_profile_name: 200G}
+- {name: h57, address: 10.1.4.10, l1_profile_name: 200G}
+- {name: h58, address: 10.1.4.11, l1_profile_name: 200G}
+- {name: h59, address: 10.1.4.12, l1_profile_name: 200G}
+- {name: h60, address: 10.1.4.13, l1_profile_name: 200G}
+- {name: h61, address: 10.1.4.14, l1_profile_name: 200G}
+- {name: h62, address: 10.1.4.15, l1_profile_name: 200G}
+- {name: h63, address: 10.1.4.16, l1_profile_name: 200G}
+- {name: h64, address: 10.1.5.1, l1_profile_name: 200G}
+- {name: h65, address: 10.1.5.2, l1_profile_name: 200G}
+- {name: h66, address: 10.1.5.3, l1_profile_name: 200G}
+- {name: h67, address: 10.1.5.4, l1_profile_name: 200G}
+- {name: h68, address: 10.1.5.5, l1_profile_name: 200G}
+- {name: h69, address: 10.1.5.6, l1_profile_name: 200G}
+- {name: h70, address: 10.1.5.7, l1_profile_name: 200G}
+- {name: h71, address: 10.1.5.8, l1_profile_name: 200G}
+- {name: h72, address: 10.1.5.9, l1_profile_name: 200G}
+- {name: h73, address: 10.1.5.10, l1_profile_name: 200G}
+- {name: h74, address: 10.1.5.11, l1_profile_name: 200G}
+- {name: h75, address: 10.1.5.12, l1_profile_name: 200G}
+- {name: h76, address: 10.1.5.13, l1_profile_name: 200G}
+- {name: h77, address: 10.1.5.14, l1_profile_name: 200G}
+- {name: h78, address: 10.1.5.15, l1_profile_name: 200G}
+- {name: h79, address: 10.1.5.16, l1_profile_name: 200G}
+- {name: h80, address: 10.1.6.1, l1_profile_name: 200G}
+- {name: h81, address: 10.1.6.2, l1_profile_name: 200G}
+- {name: h82, address: 10.1.6.3, l1_profile_name: 200G}
+- {name: h83, address: 10.1.6.4, l1_profile_name: 200G}
+- {name: h84, address: 10.1.6.5, l1_profile_name: 200G}
+- {name: h85, address: 10.1.6.6, l1_profile_name: 200G}
+- {name: h86, address: 10.1.6.7, l1_profile_name: 200G}
+- {name: h87, address: 10.1.6.8, l1_profile_name: 200G}
+- {name: h88, address: 10.1.6.9, l1_profile_name: 200G}
+- {name: h89, address: 10.1.6.10, l1_profile_name: 200G}
+- {name: h90, address: 10.1.6.11, l1_profile_name: 200G}
+- {name: h91, address: 10.1.6.12, l1_profile_name: 200G}
+- {name: h92, address: 10.1.6.13, l1_profile_name: 200G}
+- {name: h93, address: 10.1.6.14, l1_profile_name: 200G}
+- {name: h94, address: 10.1.6.15, l1_profile_name: 200G}
+- {name: h95, address: 10.1.6.16, l1_profile_name: 200G}
+- {name: h96, address: 10.1.7.1, l1_profile_name: 200G}
+- {name: h97, address: 10.1.7.2, l1_profile_name: 200G}
+- {name: h98, address: 10.1.7.3, l1_profile_name: 200G}
+- {name: h99, address: 10.1.7.4, l1_profile_name: 200G}
+- {name: h100, address: 10.1.7.5, l1_profile_name: 200G}
+- {name: h101, address: 10.1.7.6, l1_profile_name: 200G}
+- {name: h102, address: 10.1.7.7, l1_profile_name: 200G}
+- {name: h103, address: 10.1.7.8, l1_profile_name: 200G}
+- {name: h104, address: 10.1.7.9, l1_profile_name: 200G}
+- {name: h105, address: 10.1.7.10, l1_profile_name: 200G}
+- {name: h106, address: 10.1.7.11, l1_profile_name: 200G}
+- {name: h107, address: 10.1.7.12, l1_profile_name: 200G}
+- {name: h108, address: 10.1.7.13, l1_profile_name: 200G}
+- {name: h109, address: 10.1.7.14, l1_profile_name: 200G}
+- {name: h110, address: 10.1.7.15, l1_profile_name: 200G}
+- {name: h111, address: 10.1.7.16, l1_profile_name: 200G}
+- {name: h112, address: 10.1.8.1, l1_profile_name: 200G}
+- {name: h113, address: 10.1.8.2, l1_profile_name: 200G}
+- {name: h114, address: 10.1.8.3, l1_profile_name: 200G}
+- {name: h115, address: 10.1.8.4, l1_profile_name: 200G}
+- {name: h116, address: 10.1.8.5, l1_profile_name: 200G}
+- {name: h117, address: 10.1.8.6, l1_profile_name: 200G}
+- {name: h118, address: 10.1.8.7, l1_profile_name: 200G}
+- {name: h119, address: 10.1.8.8, l1_profile_name: 200G}
+- {name: h120, address: 10.1.8.9, l1_profile_name: 200G}
+- {name: h121, address: 10.1.8.10, l1_profile_name: 200G}
+- {name: h122, address: 10.1.8.11, l1_profile_name: 200G}
+- {name: h123, address: 10.1.8.12, l1_profile_name: 200G}
+- {name: h124, address: 10.1.8.13, l1_profile_name: 200G}
+- {name: h125, address: 10.1.8.14, l1_profile_name: 200G}
+- {name: h126, address: 10.1.8.15, l1_profile_name: 200G}
+- {name: h127, address: 10.1.8.16, l1_profile_name: 200G}
+- {name: h128, address: 10.1.9.1, l1_profile_name: 200G}
+- {name: h129, address: 10.1.9.2, l1_profile_name: 200G}
+- {name: h130, address: 10.1.9.3, l1_profile_name: 200G}
+- {name: h131, address: 10.1.9.4, l1_profile_name: 200G}
+- {name: h132, address: 10.1.9.5, l1_profile_name: 200G}
+- {name: h133, address: 10.1.9.6, l1_profile_name: 200G}
+- {name: h134, address: 10.1.9.7, l1_profile_name: 200G}
+- {name: h135, address: 10.1.9.8, l1_profile_name: 200G}
+- {name: h136, address: 10.1.9.9, l1_profile_name: 200G}
+- {name: h137, address: 10.1.9.10, l1_profile_name: 200G}
+- {name: h138, address: 10.1.9.11, l1_profile_name: 200G}
+- {name: h139, address: 10.1.9.12, l1_profile_name: 200G}
+- {name: h140, address: 10.1.9.13, l1_profile_name: 200G}
+- {name: h141, address: 10.1.9.14, l1_profile_name: 200G}
+- {name: h142, address: 10.1.9.15, l1_profile_name: 200G}
+- {name: h143, address: 10.1.9.16, l1_profile_name: 200G}
+- {name: h144, address: 10.1.10.1, l1_profile_name: 200G}
+- {name: h145, address: 10.1.10.2, l1_profile_name: 200G}
+- {name: h146, address: 10.1.10.3, l1_profile_name: 200G}
+- {name: h147, address: 10.1.10.4, l1_profile_name: 200G}
+- {name: h148, address: 10.1.10.5, l1_profile_name: 200G}
+- {name: h149, address: 10.1.10.6, l1_profile_name: 200G}
+- {name: h150, address: 10.1.10.7, l1_profile_name: 200G}
+- {name: h151, address: 10.1.10.8, l1_profile_name: 200G}
+- {name: h152, address: 10.1.10.9, l1_profile_name: 200G}
+- {name: h153, address: 10.1.10.10, l1_profile_name: 200G}
+- {name: h154, address: 10.1.10.11, l1_profile_name: 200G}
+- {name: h155, address: 10.1.10.12, l1_profile_name: 200G}
+- {name: h156, address: 10.1.10.13, l1_profile_name: 200G}
+- {name: h157, address: 10.1.10.14, l1_profile_name: 200G}
+- {name: h158, address: 10.1.10.15, l1_profile_name: 200G}
+- {name: h159, address: 10.1.10.16, l1_profile_name: 200G}
+- {name: h160, address: 10.1.11.1, l1_profile_name: 200G}
+- {name: h161, address: 10.1.11.2, l1_profile_name: 200G}
+- {name: h162, address: 10.1.11.3, l1_profile_name: 200G}
+- {name: h163, address: 10.1.11.4, l1_profile_name: 200G}
+- {name: h164, address: 10.1.11.5, l1_profile_name: 200G}
+- {name: h165, address: 10.1.11.6, l1_profile_name: 200G}
+- {name: h166, address: 10.1.11.7, l1_profile_name: 200G}
+- {name: h167, address: 10.1.11.8, l1_profile_name: 200G}
+- {name: h168, address: 10.1.11.9, l1_profile_name: 200G}
+- {name: h169, address: 10.1.11.10, l1_profile_name: 200G}
+- {name: h170, address: 10.1.11.11, l1_profile_name: 200G}
+- {name: h171, address: 10.1.11.12, l1_profile_name: 200G}
+- {name: h172, address: 10.1.11.13, l1_profile_name: 200G}
+- {name: h173, address: 10.1.11.14, l1_profile_name: 200G}
+- {name: h174, address: 10.1.11.15, l1_profile_name: 200G}
+- {name: h175, address: 10.1.11.16, l1_profile_name: 200G}
+- {name: h176, address: 10.1.12.1, l1_profile_name: 200G}
+- {name: h177, address: 10.1.12.2, l1_profile_name: 200G}
+- {name: h178, address: 10.1.12.3, l1_profile_name: 200G}
+- {name: h179, address: 10.1.12.4, l1_profile_name: 200G}
+- {name: h180, address: 10.1.12.5, l1_profile_name: 200G}
+- {name: h181, address: 10.1.12.6, l1_profile_name: 200G}
+- {name: h182, address: 10.1.12.7, l1_profile_name: 200G}
+- {name: h183, address: 10.1.12.8, l1_profile_name: 200G}
+- {name: h184, address: 10.1.12.9, l1_profile_name: 200G}
+- {name: h185, address: 10.1.12.10, l1_profile_name: 200G}
+- {name: h186, address: 10.1.12.11, l1_profile_name: 200G}
+- {name: h187, address: 10.1.12.12, l1_profile_name: 200G}
+- {name: h188, address: 10.1.12.13, l1_profile_name: 200G}
+- {name: h189, address: 10.1.12.14, l1_profile_name: 200G}
+- {name: h190, address: 10.1.12.15, l1_profile_name: 200G}
+- {name: h191, address: 10.1.12.16, l1_profile_name: 200G}
+- {name: h192, address: 10.1.13.1, l1_profile_name: 200G}
+- {name: h193, address: 10.1.13.2, l1_profile_name: 200G}
+- {name: h194, address: 10.1.13.3, l1_profile_name: 200G}
+- {name: h195, address: 10.1.13.4, l1_profile_name: 200G}
+- {name: h196, address: 10.1.13.5, l1_profile_name: 200G}
+- {name: h197, address: 10.1.13.6, l1_profile_name: 200G}
+- {name: h198, address: 10.1.13.7, l1_profile_name: 200G}
+- {name: h199, address: 10.1.13.8, l1_profile_name: 200G}
+- {name: h200, address: 10.1.13.9, l1_profile_name: 200G}
+- {name: h201, address: 10.1.13.10, l1_profile_name: 200G}
+- {name: h202, address: 10.1.13.11, l1_profile_name: 200G}
+- {name: h203, address: 10.1.13.12, l1_profile_name: 200G}
+- {name: h204, address: 10.1.13.13, l1_profile_name: 200G}
+- {name: h205, address: 10.1.13.14, l1_profile_name: 200G}
+- {name: h206, address: 10.1.13.15, l1_profile_name: 200G}
+- {name: h207, address: 10.1.13.16, l1_profile_name: 200G}
+- {name: h208, address: 10.1.14.1, l1_profile_name: 200G}
+- {name: h209, address: 10.1.14.2, l1_profile_name: 200G}
+- {name: h210, address: 10.1.14.3, l1_profile_name: 200G}
+- {name: h211, address: 10.1.14.4, l1_profile_name: 200G}
+- {name: h212, address: 10.1.14.5, l1_profile_name: 200G}
+- {name: h213, address: 10.1.14.6, l1_profile_name: 200G}
+- {name: h214, address: 10.1.14.7, l1_profile_name: 200G}
+- {name: h215, address: 10.1.14.8, l1_profile_name: 200G}
+- {name: h216, address: 10.1.14.9, l1_profile_name: 200G}
+- {name: h217, address: 10.1.14.10, l1_profile_name: 200G}
+- {name: h218, address: 10.1.14.11, l1_profile_name: 200G}
+- {name: h219, address: 10.1.14.12, l1_profile_name: 200G}
+- {name: h220, address: 10.1.14.13, l1_profile_name: 200G}
+- {name: h221, address: 10.1.14.14, l1_profile_name: 200G}
+- {name: h222, address: 10.1.14.15, l1_profile_name: 200G}
+- {name: h223, address: 10.1.14.16, l1_profile_name: 200G}
+- {name: h224, address: 10.1.15.1, l1_profile_name: 200G}
+- {name: h225, address: 10.1.15.2, l1_profile_name: 200G}
+- {name: h226, address: 10.1.15.3, l1_profile_name: 200G}
+- {name: h227, address: 10.1.15.4, l1_profile_name: 200G}
+- {name: h228, address: 10.1.15.5, l1_profile_name: 200G}
+- {name: h229, address: 10.1.15.6, l1_profile_name: 200G}
+- {name: h230, address: 10.1.15.7, l1_profile_name: 200G}
+- {name: h231, address: 10.1.15.8, l1_profile_name: 200G}
+- {name: h232, address: 10.1.15.9, l1_profile_name: 200G}
+- {name: h233, address: 10.1.15.10, l1_profile_name: 200G}
+- {name: h234, address: 10.1.15.11, l1_profile_name: 200G}
+- {name: h235, address: 10.1.15.12, l1_profile_name: 200G}
+- {name: h236, address: 10.1.15.13, l1_profile_name: 200G}
+- {name: h237, address: 10.1.15.14, l1_profile_name: 200G}
+- {name: h238, address: 10.1.15.15, l1_profile_name: 200G}
+- {name: h239, address: 10.1.15.16, l1_profile_name: 200G}
+- {name: h240, address: 10.1.16.1, l1_profile_name: 200G}
+- {name: h241, address: 10.1.16.2, l1_profile_name: 200G}
+- {name: h242, address: 10.1.16.3, l1_profile_name: 200G}
+- {name: h243, address: 10.1.16.4, l1_profile_name: 200G}
+- {name: h244, address: 10.1.16.5, l1_profile_name: 200G}
+- {name: h245, address: 10.1.16.6, l1_profile_name: 200G}
+- {name: h246, address: 10.1.16.7, l1_profile_name: 200G}
+- {name: h247, address: 10.1.16.8, l1_profile_name: 200G}
+- {name: h248, address: 10.1.16.9, l1_profile_name: 200G}
+- {name: h249, address: 10.1.16.10, l1_profile_name: 200G}
+- {name: h250, address: 10.1.16.11, l1_profile_name: 200G}
+- {name: h251, address: 10.1.16.12, l1_profile_name: 200G}
+- {name: h252, address: 10.1.16.13, l1_profile_name: 200G}
+- {name: h253, address: 10.1.16.14, l1_profile_name: 200G}
+- {name: h254, address: 10.1.16.15, l1_profile_name: 200G}
+- {name: h255, address: 10.1.16.16, l1_profile_name: 200G}
+- {name: h256, address: 10.2.1.1, l1_profile_name: 200G}
+- {name: h257, address: 10.2.1.2, l1_profile_name: 200G}
+- {name: h258, address: 10.2.1.3, l1_profile_name: 200G}
+- {name: h259, address: 10.2.1.4, l1_profile_name: 200G}
+- {name: h260, address: 10.2.1.5, l1_profile_name: 200G}
+- {name: h261, address: 10.2.1.6, l1_profile_name: 200G}
+- {name: h262, address: 10.2.1.7, l1_profile_name: 200G}
+- {name: h263, address: 10.2.1.8, l1_profile_name: 200G}
+- {name: h264, address: 10.2.1.9, l1_profile_name: 200G}
+- {name: h265, address: 10.2.1.10, l1_profile_name: 200G}
+- {name: h266, address: 10.2.1.11, l1_profile_name: 200G}
+- {name: h267, address: 10.2.1.12, l1_profile_name: 200G}
+- {name: h268, address: 10.2.1.13, l1_profile_name: 200G}
+- {name: h269, address: 10.2.1.14, l1_profile_name: 200G}
+- {name: h270, address: 10.2.1.15, l1_profile_name: 200G}
+- {name: h271, address: 10.2.1.16, l1_profile_name: 200G}
+- {name: h272, address: 10.2.2.1, l1_profile_name: 200G}
+- {name: h273, address: 10.2.2.2, l1_profile_name: 200G}
+- {name: h274, address: 10.2.2.3, l1_profile_name: 200G}
+- {name: h275, address: 10.2.2.4, l1_profile_name: 200G}
+- {name: h276, address: 10.2.2.5, l1_profile_name: 200G}
+- {name: h277, address: 10.2.2.6, l1_profile_name: 200G}
+- {name: h278, address: 10.2.2.7, l1_profile_name: 200G}
+- {name: h279, address: 10.2.2.8, l1_profile_name: 200G}
+- {name: h280, address: 10.2.2.9, l1_profile_name: 200G}
+- {name: h281, address: 10.2.2.10, l1_profile_name: 200G}
+- {name: h282, address: 10.2.2.11, l1_profile_name: 200G}
+- {name: h283, address: 10.2.2.12, l1_profile_name: 200G}
+- {name: h284, address: 10.2.2.13, l1_profile_name: 200G}
+- {name: h285, address: 10.2.2.14, l1_profile_name: 200G}
+- {name: h286, address: 10.2.2.15, l1_profile_name: 200G}
+- {name: h287, address: 10.2.2.16, l1_profile_name: 200G}
+- {name: h288, address: 10.2.3.1, l1_profile_name: 200G}
+- {name: h289, address: 10.2.3.2, l1_profile_name: 200G}
+- {name: h290, address: 10.2.3.3, l1_profile_name: 200G}
+- {name: h291, address: 10.2.3.4, l1_profile_name: 200G}
+- {name: h292, address: 10.2.3.5, l1_profile_name: 200G}
+- {name: h293, address: 10.2.3.6, l1_profile_name: 200G}
+- {name: h294, address: 10.2.3.7, l1_profile_name: 200G}
+- {name: h295, address: 10.2.3.8, l1_profile_name: 200G}
+- {name: h296, address: 10.2.3.9, l1_profile_name: 200G}
+- {name: h297, address: 10.2.3.10, l1_profile_name: 200G}
+- {name: h298, address: 10.2.3.11, l1_profile_name: 200G}
+- {name: h299, address: 10.2.3.12, l1_profile_name: 200G}
+- {name: h300, address: 10.2.3.13, l1_profile_name: 200G}
+- {name: h301, address: 10.2.3.14, l1_profile_name: 200G}
+- {name: h302, address: 10.2.3.15, l1_profile_name: 200G}
+- {name: h303, address: 10.2.3.16, l1_profile_name: 200G}
+- {name: h304, address: 10.2.4.1, l1_profile_name: 200G}
+- {name: h305, address: 10.2.4.2, l1_profile_name: 200G}
+- {name: h306, address: 10.2.4.3, l1_profile_name: 200G}
+- {name: h307, address: 10.2.4.4, l1_profile_name: 200G}
+- {name: h308, address: 10.2.4.5, l1_profile_name: 200G}
+- {name: h309, address: 10.2.4.6, l1_profile_name: 200G}
+- {name: h310, address: 10.2.4.7, l1_profile_name: 200G}
+- {name: h311, address: 10.2.4.8, l1_profile_name: 200G}
+- {name: h312, address: 10.2.4.9, l1_profile_name: 200G}
+- {name: h313, address: 10.2.4.10, l1_profile_name: 200G}
+- {name: h314, address: 10.2.4.11, l1_profile_name: 200G}
+- {name: h315, address: 10.2.4.12, l1_profile_name: 200G}
+- {name: h316, address: 10.2.4.13, l1_profile_name: 200G}
+- {name: h317, address: 10.2.4.14, l1_profile_name: 200G}
+- {name: h318, address: 10.2.4.15, l1_profile_name: 200G}
+- {name: h319, address: 10.2.4.16, l1_profile_name: 200G}
+- {name: h320, address: 10.2.5.1, l1_profile_name: 200G}
+- {name: h321, address: 10.2.5.2, l1_profile_name: 200G}
+- {name: h322, address: 10.2.5.3, l1_profile_name: 200G}
+- {name: h323, address: 10.2.5.4, l1_profile_name: 200G}
+- {name: h324, address: 10.2.5.5, l1_profile_name: 200G}
+- {name: h325, address: 10.2.5.6, l1_profile_name: 200G}
+- {name: h326, address: 10.2.5.7, l1_profile_name: 200G}
+- {name: h327, address: 10.2.5.8, l1_profile_name: 200G}
+- {name: h328, address: 10.2.5.9, l1_profile_name: 200G}
+- {name: h329, address: 10.2.5.10, l1_profile_name: 200G}
+- {name: h330, address: 10.2.5.11, l1_profile_name: 200G}
+- {name: h331, address: 10.2.5.12, l1_profile_name: 200G}
+- {name: h332, address: 10.2.5.13, l1_profile_name: 200G}
+- {name: h333, address: 10.2.5.14, l1_profile_name: 200G}
+- {name: h334, address: 10.2.5.15, l1_profile_name: 200G}
+- {name: h335, address: 10.2.5.16, l1_profile_name: 200G}
+- {name: h336, address: 10.2.6.1, l1_profile_name: 200G}
+- {name: h337, address: 10.2.6.2, l1_profile_name: 200G}
+- {name: h338, address: 10.2.6.3, l1_profile_name: 200G}
+- {name: h339, address: 10.2.6.4, l1_profile_name: 200G}
+- {name: h340, address: 10.2.6.5, l1_profile_name: 200G}
+- {name: h341, address: 10.2.6.6, l1_profile_name: 200G}
+- {name: h342, address: 10.2.6.7, l1_profile_name: 200G}
+- {name: h343, address: 10.2.6.8, l1_profile_name: 200G}
+- {name: h344, address: 10.2.6.9, l1_profile_name: 200G}
+- {name: h345, address: 10.2.6.10, l1_profile_name: 200G}
+- {name: h346, address: 10.2.6.11, l1_profile_name: 200G}
+- {name: h347, address: 10.2.6.12, l1_profile_name: 200G}
+- {name: h348, address: 10.2.6.13, l1_profile_name: 200G}
+- {name: h349, address: 10.2.6.14, l1_profile_name: 200G}
+- {name: h350, address: 10.2.6.15, l1_profile_name: 200G}
+- {name: h351, address: 10.2.6.16, l1_profile_name: 200G}
+- {name: h352, address: 10.2.7.1, l1_profile_name: 200G}
+- {name: h353, address: 10.2.7.2, l1_profile_name: 200G}
+- {name: h354, address: 10.2.7.3, l1_profile_name: 200G}
+- {name: h355, address: 10.2.7.4, l1_profile_name: 200G}
+- {name: h356, address: 10.2.7.5, l1_profile_name: 200G}
+- {name: h357, address: 10.2.7.6, l1_profile_name: 200G}
+- {name: h358, address: 10.2.7.7, l1_profile_name: 200G}
+- {name: h359, address: 10.2.7.8, l1_profile_name: 200G}
+- {name: h360, address: 10.2.7.9, l1_profile_name: 200G}
+- {name: h361, address: 10.2.7.10, l1_profile_name: 200G}
+- {name: h362, address: 10.2.7.11, l1_profile_name: 200G}
+- {name: h363, address: 10.2.7.12, l1_profile_name: 200G}
+- {name: h364, address: 10.2.7.13, l1_profile_name: 200G}
+- {name: h365, address: 10.2.7.14, l1_profile_name: 200G}
+- {name: h366, address: 10.2.7.15, l1_profile_name: 200G}
+- {name: h367, address: 10.2.7.16, l1_profile_name: 200G}
+- {name: h368, address: 10.2.8.1, l1_profile_name: 200G}
+- {name: h369, address: 10.2.8.2, l1_profile_name: 200G}
+- {name: h370, address: 10.2.8.3, l1_profile_name: 200G}
+- {name: h371, address: 10.2.8.4, l1_profile_name: 200G}
+- {name: h372, address: 10.2.8.5, l1_profile_name: 200G}
+- {name: h373, address: 10.2.8.6, l1_profile_name: 200G}
+- {name: h374, address: 10.2.8.7, l1_profile_name: 200G}
+- {name: h375, address: 10.2.8.8, l1_profile_name: 200G}
+- {name: h376, address: 10.2.8.9, l1_profile_name: 200G}
+- {name: h377, address: 10.2.8.10, l1_profile_name: 200G}
+- {name: h378, address: 10.2.8.11, l1_profile_name: 200G}
+- {name: h379, address: 10.2.8.12, l1_profile_name: 200G}
+- {name: h380, address: 10.2.8.13, l1_profile_name: 200G}
+- {name: h381, address: 10.2.8.14, l1_profile_name: 200G}
+- {name: h382, address: 10.2.8.15, l1_profile_name: 200G}
+- {name: h383, address: 10.2.8.16, l1_profile_name: 200G}
+- {name: h384, address: 10.2.9.1, l1_profile_name: 200G}
+- {name: h385, address: 10.2.9.2, l1_profile_name: 200G}
+- {name: h386, address: 10.2.9.3, l1_profile_name: 200G}
+- {name: h387, address: 10.2.9.4, l1_profile_name: 200G}
+- {name: h388, address: 10.2.9.5, l1_profile_name: 200G}
+- {name: h389, address: 10.2.9.6, l1_profile_name: 200G}
+- {name: h390, address: 10.2.9.7, l1_profile_name: 200G}
+- {name: h391, address: 10.2.9.8, l1_profile_name: 200G}
+- {name: h392, address: 10.2.9.9, l1_profile_name: 200G}
+- {name: h393, address: 10.2.9.10, l1_profile_name: 200G}
+- {name: h394, address: 10.2.9.11, l1_profile_name: 200G}
+- {name: h395, address: 10.2.9.12, l1_profile_name: 200G}
+- {name: h396, address: 10.2.9.13, l1_profile_name: 200G}
+- {name: h397, address: 10.2.9.14, l1_profile_name: 200G}
+- {name: h398, address: 10.2.9.15, l1_profile_name: 200G}
+- {name: h399, address: 10.2.9.16, l1_profile_name: 200G}
+- {name: h400, address: 10.2.10.1, l1_profile_name: 200G}
+- {name: h401, address: 10.2.10.2, l1_profile_name: 200G}
+- {name: h402, address: 10.2.10.3, l1_profile_name: 200G}
+- {name: h403, address: 10.2.10.4, l1_profile_name: 200G}
+- {name: h404, address: 10.2.10.5, l1_profile_name: 200G}
+- {name: h405, address: 10.2.10.6, l1_profile_name: 200G}
+- {name: h406, address: 10.2.10.7, l1_profile_name: 200G}
+- {name: h407, address: 10.2.10.8, l1_profile_name: 200G}
+- {name: h408, address: 10.2.10.9, l1_profile_name: 200G}
+- {name: h409, address: 10.2.10.10, l1_profile_name: 200G}
+- {name: h410, address: 10.2.10.11, l1_profile_name: 200G}
+- {name: h411, address: 10.2.10.12, l1_profile_name: 200G}
+- {name: h412, address: 10.2.10.13, l1_profile_name: 200G}
+- {name: h413, address: 10.2.10.14, l1_profile_name: 200G}
+- {name: h414, address: 10.2.10.15, l1_profile_name: 200G}
+- {name: h415, address: 10.2.10.16, l1_profile_name: 200G}
+- {name: h416, address: 10.2.11.1, l1_profile_name: 200G}
+- {name: h417, address: 10.2.11.2, l1_profile_name: 200G}
+- {name: h418, address: 10.2.11.3, l1_profile_name: 200G}
+- {name: h419, address: 10.2.11.4, l1_profile_name: 200G}
+- {name: h420, address: 10.2.11.5, l1_profile_name: 200G}
+- {name: h421, address: 10.2.11.6, l1_profile_name: 200G}
+- {name: h422, address: 10.2.11.7, l1_profile_name: 200G}
+- {name: h423, address: 10.2.11.8, l1_profile_name: 200G}
+- {name: h424, address: 10.2.11.9, l1_profile_name: 200G}
+- {name: h425, address: 10.2.11.10, l1_profile_name: 200G}
+- {name: h426, address: 10.2.11.11, l1_profile_name: 200G}
+- {name: h427, address: 10.2.11.12, l1_profile_name: 200G}
+- {name: h428, address: 10.2.11.13, l1_profile_name: 200G}
+- {name: h429, address: 10.2.11.14, l1_profile_name: 200G}
+- {name: h430, address: 10.2.11.15, l1_profile_name: 200G}
+- {name: h431, address: 10.2.11.16, l1_profile_name: 200G}
+- {name: h432, address: 10.2.12.1, l1_profile_name: 200G}
+- {name: h433, address: 10.2.12.2, l1_profile_name: 200G}
+- {name: h434, address: 10.2.12.3, l1_profile_name: 200G}
+- {name: h435, address: 10.2.12.4, l1_profile_name: 200G}
+- {name: h436, address: 10.2.12.5, l1_profile_name: 200G}
+- {name: h437, address: 10.2.12.6, l1_profile_name: 200G}
+- {name: h438, address: 10.2.12.7, l1_profile_name: 200G}
+- {name: h439, address: 10.2.12.8, l1_profile_name: 200G}
+- {name: h440, address: 10.2.12.9, l1_profile_name: 200G}
+- {name: h441, address: 10.2.12.10, l1_profile_name: 200G}
+- {name: h442, address: 10.2.12.11, l1_profile_name: 200G}
+- {name: h443, address: 10.2.12.12, l1_profile_name: 200G}
+- {name: h444, address: 10.2.12.13, l1_profile_name: 200G}
+- {name: h445, address: 10.2.12.14, l1_profile_name: 200G}
+- {name: h446, address: 10.2.12.15, l1_profile_name: 200G}
+- {name: h447, address: 10.2.12.16, l1_profile_name: 200G}
+- {name: h448, address: 10.2.13.1, l1_profile_name: 200G}
+- {name: h449, address: 10.2.13.2, l1_profile_name: 200G}
+- {name: h450, address: 10.2.13.3, l1_profile_name: 200G}
+- {name: h451, address: 10.2.13.4, l1_profile_name: 200G}
+- {name: h452, address: 10.2.13.5, l1_profile_name: 200G}
+- {name: h453, address: 10.2.13.6, l1_profile_name: 200G}
+- {name: h454, address: 10.2.13.7, l1_profile_name: 200G}
+- {name: h455, address: 10.2.13.8, l1_profile_name: 200G}
+- {name: h456, address: 10.2.13.9, l1_profile_name: 200G}
+- {name: h457, address: 10.2.13.10, l1_profile_name: 200G}
+- {name: h458, address: 10.2.13.11, l1_profile_name: 200G}
+- {name: h459, address: 10.2.13.12, l1_profile_name: 200G}
+- {name: h460, address: 10.2.13.13, l1_profile_name: 200G}
+- {name: h461, address: 10.2.13.14, l1_profile_name: 200G}
+- {name: h462, address: 10.2.13.15, l1_profile_name: 200G}
+- {name: h463, address: 10.2.13.16, l1_profile_name: 200G}
+- {name: h464, address: 10.2.14.1, l1_profile_name: 200G}
+- {name: h465, address: 10.2.14.2, l1_profile_name: 200G}
+- {name: h466, address: 10.2.14.3, l1_profile_name: 200G}
+- {name: h467, address: 10.2.14.4, l1_profile_name: 200G}
+- {name: h468, address: 10.2.14.5, l1_profile_name: 200G}
+- {name: h469, address: 10.2.14.6, l1_profile_name: 200G}
+- {name: h470, address: 10.2.14.7, l1_profile_name: 200G}
+- {name: h471, address: 10.2.14.8, l1_profile_name: 200G}
+- {name: h472, address: 10.2.14.9, l1_profile_name: 200G}
+- {name: h473, address: 10.2.14.10, l1_profile_name: 200G}
+- {name: h474, address: 10.2.14.11, l1_profile_name: 200G}
+- {name: h475, address: 10.2.14.12, l1_profile_name: 200G}
+- {name: h476, address: 10.2.14.13, l1_profile_name: 200G}
+- {name: h477, address: 10.2.14.14, l1_profile_name: 200G}
+- {name: h478, address: 10.2.14.15, l1_profile_name: 200G}
+- {name: h479, address: 10.2.14.16, l1_profile_name: 200G}
+- {name: h480, address: 10.2.15.1, l1_profile_name: 200G}
+- {name: h481, address: 10.2.15.2, l1_profile_name: 200G}
+- {name: h482, address: 10.2.15.3, l1_profile_name: 200G}
+- {name: h483, address: 10.2.15.4, l1_profile_name: 200G}
+- {name: h484, address: 10.2.15.5, l1_profile_name: 200G}
+- {name: h485, address: 10.2.15.6, l1_profile_name: 200G}
+- {name: h486, address: 10.2.15.7, l1_profile_name: 200G}
+- {name: h487, address: 10.2.15.8, l1_profile_name: 200G}
+- {name: h488, address: 10.2.15.9, l1_profile_name: 200G}
+- {name: h489, address: 10.2.15.10, l1_profile_name: 200G}
+- {name: h490, address: 10.2.15.11, l1_profile_name: 200G}
+- {name: h491, address: 10.2.15.12, l1_profile_name: 200G}
+- {name: h492, address: 10.2.15.13, l1_profile_name: 200G}
+- {name: h493, address: 10.2.15.14, l1_profile_name: 200G}
+- {name: h494, address: 10.2.15.15, l1_profile_name: 200G}
+- {name: h495, address: 10.2.15.16, l1_profile_name: 200G}
+- {name: h496, address: 10.2.16.1, l1_profile_name: 200G}
+- {name: h497, address: 10.2.16.2, l1_profile_name: 200G}
+- {name: h498, address: 10.2.16.3, l1_profile_name: 200G}
+- {name: h499, address: 10.2.16.4, l1_profile_name: 200G}
+- {name: h500, address: 10.2.16.5, l1_profile_name: 200G}
+- {name: h501, address: 10.2.16.6, l1_profile_name: 200G}
+- {name: h502, address: 10.2.16.7, l1_profile_name: 200G}
+- {name: h503, address: 10.2.16.8, l1_profile_name: 200G}
+- {name: h504, address: 10.2.16.9, l1_profile_name: 200G}
+- {name: h505, address: 10.2.16.10, l1_profile_name: 200G}
+- {name: h506, address: 10.2.16.11, l1_profile_name: 200G}
+- {name: h507, address: 10.2.16.12, l1_profile_name: 200G}
+- {name: h508, address: 10.2.16.13, l1_profile_name: 200G}
+- {name: h509, address: 10.2.16.14, l1_profile_name: 200G}
+- {name: h510, address: 10.2.16.15, l1_profile_name: 200G}
+- {name: h511, address: 10.2.16.16, l1_profile_name: 200G}
+- {name: h512, address: 10.3.1.1, l1_profile_name: 200G}
+- {name: h513, address: 10.3.1.2, l1_profile_name: 200G}
+- {name: h514, address: 10.3.1.3, l1_profile_name: 200G}
+- {name: h515, address: 10.3.1.4, l1_profile_name: 200G}
+- {name: h516, address: 10.3.1.5, l1_profile_name: 200G}
+- {name: h517, address: 10.3.1.6, l1_profile_name: 200G}
+- {name: h518, address: 10.3.1.7, l1_profile_name: 200G}
+- {name: h519, address: 10.3.1.8, l1_profile_name: 200G}
+- {name: h520, address: 10.3.1.9, l1_profile_name: 200G}
+- {name: h521, address: 10.3.1.10, l1_profile_name: 200G}
+- {name: h522, address: 10.3.1.11, l1_profile_name: 200G}
+- {name: h523, address: 10.3.1.12, l1_profile_name: 200G}
+- {name: h524, address: 10.3.1.13, l1_profile_name: 200G}
+- {name: h525, address: 10.3.1.14, l1_profile_name: 200G}
+- {name: h526, address: 10.3.1.15, l1_profile_name: 200G}
+- {name: h527, address: 10.3.1.16, l1_profile_name: 200G}
+- {name: h528, address: 10.3.2.1, l1_profile_name: 200G}
+- {name: h529, address: 10.3.2.2, l1_profile_name: 200G}
+- {name: h530, address: 10.3.2.3, l1_profile_name: 200G}
+- {name: h531, address: 10.3.2.4, l1_profile_name: 200G}
+- {name: h532, address: 10.3.2.5, l1_profile_name: 200G}
+- {name: h533, address: 10.3.2.6, l1_profile_name: 200G}
+- {name: h534, address: 10.3.2.7, l1_profile_name: 200G}
+- {name: h535, address: 10.3.2.8, l1_profile_name: 200G}
+- {name: h536, address: 10.3.2.9, l1_profile_name: 200G}
+- {name: h537, address: 10.3.2.10, l1_profile_name: 200G}
+- {name: h538, address: 10.3.2.11, l1_profile_name: 200G}
+- {name: h539, address: 10.3.2.12, l1_profile_name: 200G}
+- {name: h540, address: 10.3.2.13, l1_profile_name: 200G}
+- {name: h541, address: 10.3.2.14, l1_profile_name: 200G}
+- {name: h542, address: 10.3.2.15, l1_profile_name: 200G}
+- {name: h543, address: 10.3.2.16, l1_profile_name: 200G}
+- {name: h544, address: 10.3.3.1, l1_profile_name: 200G}
+- {name: h545, address: 10.3.3.2, l1_profile_name: 200G}
+- {name: h546, address: 10.3.3.3, l1_profile_name: 200G}
+- {name: h547, address: 10.3.3.4, l1_profile_name: 200G}
+- {name: h548, address: 10.3.3.5, l1_profile_name: 200G}
+- {name: h549, address: 10.3.3.6, l1_profile_name: 200G}
+- {name: h550, address: 10.3.3.7, l1_profile_name: 200G}
+- {name: h551, address: 10.3.3.8, l1_profile_name: 200G}
+- {name: h552, address: 10.3.3.9, l1_profile_name: 200G}
+- {name: h553, address: 10.3.3.10, l1_profile_name: 200G}
+- {name: h554, address: 10.3.3.11, l1_profile_name: 200G}
+- {name: h555, address: 10.3.3.12, l1_profile_name: 200G}
+- {name: h556, address: 10.3.3.13, l1_profile_name: 200G}
+- {name: h557, address: 10.3.3.14, l1_profile_name: 200G}
+- {name: h558, address: 10.3.3.15, l1_profile_name: 200G}
+- {name: h559, address: 10.3.3.16, l1_profile_name: 200G}
+- {name: h560, address: 10.3.4.1, l1_profile_name: 200G}
+- {name: h561, address: 10.3.4.2, l1_profile_name: 200G}
+- {name: h562, address: 10.3.4.3, l1_profile_name: 200G}
+- {name: h563, address: 10.3.4.4, l1_profile_name: 200G}
+- {name: h564, address: 10.3.4.5, l1_profile_name: 200G}
+- {name: h565, address: 10.3.4.6, l1_profile_name: 200G}
+- {name: h566, address: 10.3.4.7, l1_profile_name: 200G}
+- {name: h567, address: 10.3.4.8, l1_profile_name: 200G}
+- {name: h568, address: 10.3.4.9, l1_profile_name: 200G}
+- {name: h569, address: 10.3.4.10, l1_profile_name: 200G}
+- {name: h570, address: 10.3.4.11, l1_profile_name: 200G}
+- {name: h571, address: 10.3.4.12, l1_profile_name: 200G}
+- {name: h572, address: 10.3.4.13, l1_profile_name: 200G}
+- {name: h573, address: 10.3.4.14, l1_profile_name: 200G}
+- {name: h574, address: 10.3.4.15, l1_profile_name: 200G}
+- {name: h575, address: 10.3.4.16, l1_profile_name: 200G}
+- {name: h576, address: 10.3.5.1, l1_profile_name: 200G}
+- {name: h577, address: 10.3.5.2, l1_profile_name: 200G}
+- {name: h578, address: 10.3.5.3, l1_profile_name: 200G}
+- {name: h579, address: 10.3.5.4, l1_profile_name: 200G}
+- {name: h580, address: 10.3.5.5, l1_profile_name: 200G}
+- {name: h581, address: 10.3.5.6, l1_profile_name: 200G}
+- {name: h582, address: 10.3.5.7, l1_profile_name: 200G}
+- {name: h583, address: 10.3.5.8, l1_profile_name: 200G}
+- {name: h584, address: 10.3.5.9, l1_profile_name: 200G}
+- {name: h585, address: 10.3.5.10, l1_profile_name: 200G}
+- {name: h586, address: 10.3.5.11, l1_profile_name: 200G}
+- {name: h587, address: 10.3.5.12, l1_profile_name: 200G}
+- {name: h588, address: 10.3.5.13, l1_profile_name: 200G}
+- {name: h589, address: 10.3.5.14, l1_profile_name: 200G}
+- {name: h590, address: 10.3.5.15, l1_profile_name: 200G}
+- {name: h591, address: 10.3.5.16, l1_profile_name: 200G}
+- {name: h592, address: 10.3.6.1, l1_profile_name: 200G}
+- {name: h593, address: 10.3.6.2, l1_profile_name: 200G}
+- {name: h594, address: 10.3.6.3, l1_profile_name: 200G}
+- {name: h595, address: 10.3.6.4, l1_profile_name: 200G}
+- {name: h596, address: 10.3.6.5, l1_profile_name: 200G}
+- {name: h597, address: 10.3.6.6, l1_profile_name: 200G}
+- {name: h598, address: 10.3.6.7, l1_profile_name: 200G}
+- {name: h599, address: 10.3.6.8, l1_profile_name: 200G}
+- {name: h600, address: 10.3.6.9, l1_profile_name: 200G}
+- {name: h601, address: 10.3.6.10, l1_profile_name: 200G}
+- {name: h602, address: 10.3.6.11, l1_profile_name: 200G}
+- {name: h603, address: 10.3.6.12, l1_profile_name: 200G}
+- {name: h604, address: 10.3.6.13, l1_profile_name: 200G}
+- {name: h605, address: 10.3.6.14, l1_profile_name: 200G}
+- {name: h606, address: 10.3.6.15, l1_profile_name: 200G}
+- {name: h607, address: 10.3.6.16, l1_profile_name: 200G}
+- {name: h608, address: 10.3.7.1, l1_profile_name: 200G}
+- {name: h609, address: 10.3.7.2, l1_profile_name: 200G}
+- {name: h610, address: 10.3.7.3, l1_profile_name: 200G}
+- {name: h611, address: 10.3.7.4, l1_profile_name: 200G}
+- {name: h612, address: 10.3.7.5, l1_profile_name: 200G}
+- {name: h613, address: 10.3.7.6, l1_profile_name: 200G}
+- {name: h614, address: 10.3.7.7, l1_profile_name: 200G}
+- {name: h615, address: 10.3.7.8, l1_profile_name: 200G}
+- {name: h616, address: 10.3.7.9, l1_profile_name: 200G}
+- {name: h617, address: 10.3.7.10, l1_profile_name: 200G}
+- {name: h618, address: 10.3.7.11, l1_profile_name: 200G}
+- {name: h619, address: 10.3.7.12, l1_profile_name: 200G}
+- {name: h620, address: 10.3.7.13, l1_profile_name: 200G}
+- {name: h621, address: 10.3.7.14, l1_profile_name: 200G}
+- {name: h622, address: 10.3.7.15, l1_profile_name: 200G}
+- {name: h623, address: 10.3.7.16, l1_profile_name: 200G}
+- {name: h624, address: 10.3.8.1, l1_profile_name: 200G}
+- {name: h625, address: 10.3.8.2, l1_profile_name: 200G}
+- {name: h626, address: 10.3.8.3, l1_profile_name: 200G}
+- {name: h627, address: 10.3.8.4, l1_profile_name: 200G}
+- {name: h628, address: 10.3.8.5, l1_profile_name: 200G}
+- {name: h629, address: 10.3.8.6, l1_profile_name: 200G}
+- {name: h630, address: 10.3.8.7, l1_profile_name: 200G}
+- {name: h631, address: 10.3.8.8, l1_profile_name: 200G}
+- {name: h632, address: 10.3.8.9, l1_profile_name: 200G}
+- {name: h633, address: 10.3.8.10, l1_profile_name: 200G}
+- {name: h634, address: 10.3.8.11, l1_profile_name: 200G}
+- {name: h635, address: 10.3.8.12, l1_profile_name: 200G}
+- {name: h636, address: 10.3.8.13, l1_profile_name: 200G}
+- {name: h637, address: 10.3.8.14, l1_profile_name: 200G}
+- {name: h638, address: 10.3.8.15, l1_profile_name: 200G}
+- {name: h639, address: 10.3.8.16, l1_profile_name: 200G}
+- {name: h640, address: 10.3.9.1, l1_profile_name: 200G}
+- {name: h641, address: 10.3.9.2, l1_profile_name: 200G}
+- {name: h642, address: 10.3.9.3, l1_profile_name: 200G}
+- {name: h643, address: 10.3.9.4, l1_profile_name: 200G}
+- {name: h644, address: 10.3.9.5, l1_profile_name: 200G}
+- {name: h645, address: 10.3.9.6, l1_profile_name: 200G}
+- {name: h646, address: 10.3.9.7, l1_profile_name: 200G}
+- {name: h647, address: 10.3.9.8, l1_profile_name: 200G}
+- {name: h648, address: 10.3.9.9, l1_profile_name: 200G}
+- {name: h649, address: 10.3.9.10, l1_profile_name: 200G}
+- {name: h650, address: 10.3.9.11, l1_profile_name: 200G}
+- {name: h651, address: 10.3.9.12, l1_profile_name: 200G}
+- {name: h652, address: 10.3.9.13, l1_profile_name: 200G}
+- {name: h653, address: 10.3.9.14, l1_profile_name: 200G}
+- {name: h654, address: 10.3.9.15, l1_profile_name: 200G}
+- {name: h655, address: 10.3.9.16, l1_profile_name: 200G}
+- {name: h656, address: 10.3.10.1, l1_profile_name: 200G}
+- {name: h657, address: 10.3.10.2, l1_profile_name: 200G}
+- {name: h658, address: 10.3.10.3, l1_profile_name: 200G}
+- {name: h659, address: 10.3.10.4, l1_profile_name: 200G}
+- {name: h660, address: 10.3.10.5, l1_profile_name: 200G}
+- {name: h661, address: 10.3.10.6, l1_profile_name: 200G}
+- {name: h662, address: 10.3.10.7, l1_profile_name: 200G}
+- {name: h663, address: 10.3.10.8, l1_profile_name: 200G}
+- {name: h664, address: 10.3.10.9, l1_profile_name: 200G}
+- {name: h665, address: 10.3.10.10, l1_profile_name: 200G}
+- {name: h666, address: 10.3.10.11, l1_profile_name: 200G}
+- {name: h667, address: 10.3.10.12, l1_profile_name: 200G}
+- {name: h668, address: 10.3.10.13, l1_profile_name: 200G}
+- {name: h669, address: 10.3.10.14, l1_profile_name: 200G}
+- {name: h670, address: 10.3.10.15, l1_profile_name: 200G}
+- {name: h671, address: 10.3.10.16, l1_profile_name: 200G}
+- {name: h672, address: 10.3.11.1, l1_profile_name: 200G}
+- {name: h673, address: 10.3.11.2, l1_profile_name: 200G}
+- {name: h674, address: 10.3.11.3, l1_profile_name: 200G}
+- {name: h675, address: 10.3.11.4, l1_profile_name: 200G}
+- {name: h676, address: 10.3.11.5, l1_profile_name: 200G}
+- {name: h677, address: 10.3.11.6, l1_profile_name: 200G}
+- {name: h678, address: 10.3.11.7, l1_profile_name: 200G}
+- {name: h679, address: 10.3.11.8, l1_profile_name: 200G}
+- {name: h680, address: 10.3.11.9, l1_profile_name: 200G}
+- {name: h681, address: 10.3.11.10, l1_profile_name: 200G}
+- {name: h682, address: 10.3.11.11, l1_profile_name: 200G}
+- {name: h683, address: 10.3.11.12, l1_profile_name: 200G}
+- {name: h684, address: 10.3.11.13, l1_profile_name: 200G}
+- {name: h685, address: 10.3.11.14, l1_profile_name: 200G}
+- {name: h686, address: 10.3.11.15, l1_profile_name: 200G}
+- {name: h687, address: 10.3.11.16, l1_profile_name: 200G}
+- {name: h688, address: 10.3.12.1, l1_profile_name: 200G}
+- {name: h689, address: 10.3.12.2, l1_profile_name: 200G}
+- {name: h690, address: 10.3.12.3, l1_profile_name: 200G}
+- {name: h691, address: 10.3.12.4, l1_profile_name: 200G}
+- {name: h692, address: 10.3.12.5, l1_profile_name: 200G}
+- {name: h693, address: 10.3.12.6, l1_profile_name: 200G}
+- {name: h694, address: 10.3.12.7, l1_profile_name: 200G}
+- {name: h695, address: 10.3.12.8, l1_profile_name: 200G}
+- {name: h696, address: 10.3.12.9, l1_profile_name: 200G}
+- {name: h697, address: 10.3.12.10, l1_profile_name: 200G}
+- {name: h698, address: 10.3.12.11, l1_profile_name: 200G}
+- {name: h699, address: 10.3.12.12, l1_profile_name: 200G}
+- {name: h700, address: 10.3.12.13, l1_profile_name: 200G}
+- {name: h701, address: 10.3.12.14, l1_profile_name: 200G}
+- {name: h702, address: 10.3.12.15, l1_profile_name: 200G}
+- {name: h703, address: 10.3.12.16, l1_profile_name: 200G}
+- {name: h704, address: 10.3.13.1, l1_profile_name: 200G}
+- {name: h705, address: 10.3.13.2, l1_profile_name: 200G}
+- {name: h706, address: 10.3.13.3, l1_profile_name: 200G}
+- {name: h707, address: 10.3.13.4, l1_profile_name: 200G}
+- {name: h708, address: 10.3.13.5, l1_profile_name: 200G}
+- {name: h709, address: 10.3.13.6, l1_profile_name: 200G}
+- {name: h710, address: 10.3.13.7, l1_profile_name: 200G}
+- {name: h711, address: 10.3.13.8, l1_profile_name: 200G}
+- {name: h712, address: 10.3.13.9, l1_profile_name: 200G}
+- {name: h713, address: 10.3.13.10, l1_profile_name: 200G}
+- {name: h714, address: 10.3.13.11, l1_profile_name: 200G}
+- {name: h715, address: 10.3.13.12, l1_profile_name: 200G}
+- {name: h716, address: 10.3.13.13, l1_profile_name: 200G}
+- {name: h717, address: 10.3.13.14, l1_profile_name: 200G}
+- {name: h718, address: 10.3.13.15, l1_profile_name: 200G}
+- {name: h719, address: 10.3.13.16, l1_profile_name: 200G}
+- {name: h720, address: 10.3.14.1, l1_profile_name: 200G}
+- {name: h721, address: 10.3.14.2, l1_profile_name: 200G}
+- {name: h722, address: 10.3.14.3, l1_profile_name: 200G}
+- {name: h723, address: 10.3.14.4, l1_profile_name: 200G}
+- {name: h724, address: 10.3.14.5, l1_profile_name: 200G}
+- {name: h725, address: 10.3.14.6, l1_profile_name: 200G}
+- {name: h726, address: 10.3.14.7, l1_profile_name: 200G}
+- {name: h727, address: 10.3.14.8, l1_profile_name: 200G}
+- {name: h728, address: 10.3.14.9, l1_profile_name: 200G}
+- {name: h729, address: 10.3.14.10, l1_profile_name: 200G}
+- {name: h730, address: 10.3.14.11, l1_profile_name: 200G}
+- {name: h731, address: 10.3.14.12, l1_profile_name: 200G}
+- {name: h732, address: 10.3.14.13, l1_profile_name: 200G}
+- {name: h733, address: 10.3.14.14, l1_profile_name: 200G}
+- {name: h734, address: 10.3.14.15, l1_profile_name: 200G}
+- {name: h735, address: 10.3.14.16, l1_profile_name: 200G}
+- {name: h736, address: 10.3.15.1, l1_profile_name: 200G}
+- {name: h737, address: 10.3.15.2, l1_profile_name: 200G}
+- {name: h738, address: 10.3.15.3, l1_profile_name: 200G}
+- {name: h739, address: 10.3.15.4, l1_profile_name: 200G}
+- {name: h740, address: 10.3.15.5, l1_profile_name: 200G}
+- {name: h741, address: 10.3.15.6, l1_profile_name: 200G}
+- {name: h742, address: 10.3.15.7, l1_profile_name: 200G}
+- {name: h743, address: 10.3.15.8, l1_profile_name: 200G}
+- {name: h744, address: 10.3.15.9, l1_profile_name: 200G}
+- {name: h745, address: 10.3.15.10, l1_profile_name: 200G}
+- {name: h746, address: 10.3.15.11, l1_profile_name: 200G}
+- {name: h747, address: 10.3.15.12, l1_profile_name: 200G}
+- {name: h748, address: 10.3.15.13, l1_profile_name: 200G}
+- {name: h749, address: 10.3.15.14, l1_profile_name: 200G}
+- {name: h750, address: 10.3.15.15, l1_profile_name: 200G}
+- {name: h751, address: 10.3.15.16, l1_profile_name: 200G}
+- {name: h752, address: 10.3.16.1, l1_profile_name: 200G}
+- {name: h753, address: 10.3.16.2, l1_profile_name: 200G}
+- {name: h754, address: 10.3.16.3, l1_profile_name: 200G}
+- {name: h755, address: 10.3.16.4, l1_profile_name: 200G}
+- {name: h756, address: 10.3.16.5, l1_profile_name: 200G}
+- {name: h757, address: 10.3.16.6, l1_profile_name: 200G}
+- {name: h758, address: 10.3.16.7, l1_profile_name: 200G}
+- {name: h759, address: 10.3.16.8, l1_profile_name: 200G}
+- {name: h760, address: 10.3.16.9, l1_profile_name: 200G}
+- {name: h761, address: 10.3.16.10, l1_profile_name: 200G}
+- {name: h762, address: 10.3.16.11, l1_profile_name: 200G}
+- {name: h763, address: 10.3.16.12, l1_profile_name: 200G}
+- {name: h764, address: 10.3.16.13, l1_profile_name: 200G}
+- {name: h765, address: 10.3.16.14, l1_profile_name: 200G}
+- {name: h766, address: 10.3.16.15, l1_profile_name: 200G}
+- {name: h767, address: 10.3.16.16, l1_profile_name: 200G}
+- {name: h768, address: 10.4.1.1, l1_profile_name: 200G}
+- {name: h769, address: 10.4.1.2, l1_profile_name: 200G}
+- {name: h770, address: 10.4.1.3, l1_profile_name: 200G}
+- {name: h771, address: 10.4.1.4, l1_profile_name: 200G}
+- {name: h772, address: 10.4.1.5, l1_profile_name: 200G}
+- {name: h773, address: 10.4.1.6, l1_profile_name: 200G}
+- {name: h774, address: 10.4.1.7, l1_profile_name: 200G}
+- {name: h775, address: 10.4.1.8, l1_profile_name: 200G}
+- {name: h776, address: 10.4.1.9, l1_profile_name: 200G}
+- {name: h777, address: 10.4.1.10, l1_profile_name: 200G}
+- {name: h778, address: 10.4.1.11, l1_profile_name: 200G}
+- {name: h779, address: 10.4.1.12, l1_profile_name: 200G}
+- {name: h780, address: 10.4.1.13, l1_profile_name: 200G}
+- {name: h781, address: 10.4.1.14, l1_profile_name: 200G}
+- {name: h782, address: 10.4.1.15, l1_profile_name: 200G}
+- {name: h783, address: 10.4.1.16, l1_profile_name: 200G}
+- {name: h784, address: 10.4.2.1, l1_profile_name: 200G}
+- {name: h785, address: 10.4.2.2, l1_profile_name: 200G}
+- {name: h786, address: 10.4.2.3, l1_profile_name: 200G}
+- {name: h787, address: 10.4.2.4, l1_profile_name: 200G}
+- {name: h788, address: 10.4.2.5, l1_profile_name: 200G}
+- {name: h789, address: 10.4.2.6, l1_profile_name: 200G}
+- {name: h790, address: 10.4.2.7, l1_profile_name: 200G}
+- {name: h791, address: 10.4.2.8, l1_profile_name: 200G}
+- {name: h792, address: 10.4.2.9, l1_profile_name: 200G}
+- {name: h793, address: 10.4.2.10, l1_profile_name: 200G}
+- {name: h794, address: 10.4.2.11, l1_profile_name: 200G}
+- {name: h795, address: 10.4.2.12, l1_profile_name: 200G}
+- {name: h796, address: 10.4.2.13, l1_profile_name: 200G}
+- {name: h797, address: 10.4.2.14, l1_profile_name: 200G}
+- {name: h798, address: 10.4.2.15, l1_profile_name: 200G}
+- {name: h799, address: 10.4.2.16, l1_profile_name: 200G}
+- {name: h800, address: 10.4.3.1, l1_profile_name: 200G}
+- {name: h801, address: 10.4.3.2, l1_profile_name: 200G}
+- {name: h802, address: 10.4.3.3, l1_profile_name: 200G}
+- {name: h803, address: 10.4.3.4, l1_profile_name: 200G}
+- {name: h804, address: 10.4.3.5, l1_profile_name: 200G}
+- {name: h805, address: 10.4.3.6, l1_profile_name: 200G}
+- {name: h806, address: 10.4.3.7, l1_profile_name: 200G}
+- {name: h807, address: 10.4.3.8, l1_profile_name: 200G}
+- {name: h808, address: 10.4.3.9, l1_profile_name: 200G}
+- {name: h809, address: 10.4.3.10, l1_profile_name: 200G}
+- {name: h810, address: 10.4.3.11, l1_profile_name: 200G}
+- {name: h811, address: 10.4.3.12, l1_profile_name: 200G}
+- {name: h812, address: 10.4.3.13, l1_profile_name: 200G}
+- {name: h813, address: 10.4.3.14, l1_profile_name: 200G}
+- {name: h814, address: 10.4.3.15, l1_profile_name: 200G}
+- {name: h815, address: 10.4.3.16, l1_profile_name: 200G}
+- {name: h816, address: 10.4.4.1, l1_profile_name: 200G}
+- {name: h817, address: 10.4.4.2, l1_profile_name: 200G}
+- {name: h818, address: 10.4.4.3, l1_profile_name: 200G}
+- {name: h819, address: 10.4.4.4, l1_profile_name: 200G}
+- {name: h820, address: 10.4.4.5, l1_profile_name: 200G}
+- {name: h821, address: 10.4.4.6, l1_profile_name: 200G}
+- {name: h822, address: 10.4.4.7, l1_profile_name: 200G}
+- {name: h823, address: 10.4.4.8, l1_profile_name: 200G}
+- {name: h824, address: 10.4.4.9, l1_profile_name: 200G}
+- {name: h825, address: 10.4.4.10, l1_profile_name: 200G}
+- {name: h826, address: 10.4.4.11, l1_profile_name: 200G}
+- {name: h827, address: 10.4.4.12, l1_profile_name: 200G}
+- {name: h828, address: 10.4.4.13, l1_profile_name: 200G}
+- {name: h829, address: 10.4.4.14, l1_profile_name: 200G}
+- {name: h830, address: 10.4.4.15, l1_profile_name: 200G}
+- {name: h831, address: 10.4.4.16, l1_profile_name: 200G}
+- {name: h832, address: 10.4.5.1, l1_profile_name: 200G}
+- {name: h833, address: 10.4.5.2, l1_profile_name: 200G}
+- {name: h834, address: 10.4.5.3, l1_profile_name: 200G}
+- {name: h835, address: 10.4.5.4, l1_profile_name: 200G}
+- {name: h836, address: 10.4.5.5, l1_profile_name: 200G}
+- {name: h837, address: 10.4.5.6, l1_profile_name: 200G}
+- {name: h838, address: 10.4.5.7, l1_profile_name: 200G}
+- {name: h839, address: 10.4.5.8, l1_profile_name: 200G}
+- {name: h840, address: 10.4.5.9, l1_profile_name: 200G}
+- {name: h841, address: 10.4.5.10, l1_profile_name: 200G}
+- {name: h842, address: 10.4.5.11, l1_profile_name: 200G}
+- {name: h843, address: 10.4.5.12, l1_profile_name: 200G}
+- {name: h844, address: 10.4.5.13, l1_profile_name: 200G}
+- {name: h845, address: 10.4.5.14, l1_profile_name: 200G}
+- {name: h846, address: 10.4.5.15, l1_profile_name: 200G}
+- {name: h847, address: 10.4.5.16, l1_profile_name: 200G}
+- {name: h848, address: 10.4.6.1, l1_profile_name: 200G}
+- {name: h849, address: 10.4.6.2, l1_profile_name: 200G}
+- {name: h850, address: 10.4.6.3, l1_profile_name: 200G}
+- {name: h851, address: 10.4.6.4, l1_profile_name: 200G}
+- {name: h852, address: 10.4.6.5, l1_profile_name: 200G}
+- {name: h853, address: 10.4.6.6, l1_profile_name: 200G}
+- {name: h854, address: 10.4.6.7, l1_profile_name: 200G}
+- {name: h855, address: 10.4.6.8, l1_profile_name: 200G}
+- {name: h856, address: 10.4.6.9, l1_profile_name: 200G}
+- {name: h857, address: 10.4.6.10, l1_profile_name: 200G}
+- {name: h858, address: 10.4.6.11, l1_profile_name: 200G}
+- {name: h859, address: 10.4.6.12, l1_profile_name: 200G}
+- {name: h860, address: 10.4.6.13, l1_profile_name: 200G}
+- {name: h861, address: 10.4.6.14, l1_profile_name: 200G}
+- {name: h862, address: 10.4.6.15, l1_profile_name: 200G}
+- {name: h863, address: 10.4.6.16, l1_profile_name: 200G}
+- {name: h864, address: 10.4.7.1, l1_profile_name: 200G}
+- {name: h865, address: 10.4.7.2, l1_profile_name: 200G}
+- {name: h866, address: 10.4.7.3, l1_profile_name: 200G}
+- {name: h867, address: 10.4.7.4, l1_profile_name: 200G}
+- {name: h868, address: 10.4.7.5, l1_profile_name: 200G}
+- {name: h869, address: 10.4.7.6, l1_profile_name: 200G}
+- {name: h870, address: 10.4.7.7, l1_profile_name: 200G}
+- {name: h871, address: 10.4.7.8, l1_profile_name: 200G}
+- {name: h872, address: 10.4.7.9, l1_profile_name: 200G}
+- {name: h873, address: 10.4.7.10, l1_profile_name: 200G}
+- {name: h874, address: 10.4.7.11, l1_profile_name: 200G}
+- {name: h875, address: 10.4.7.12, l1_profile_name: 200G}
+- {name: h876, address: 10.4.7.13, l1_profile_name: 200G}
+- {name: h877, address: 10.4.7.14, l1_profile_name: 200G}
+- {name: h878, address: 10.4.7.15, l1_profile_name: 200G}
+- {name: h879, address: 10.4.7.16, l1_profile_name: 200G}
+- {name: h880, address: 10.4.8.1, l1_profile_name: 200G}
+- {name: h881, address: 10.4.8.2, l1_profile_name: 200G}
+- {name: h882, address: 10.4.8.3, l1_profile_name: 200G}
+- {name: h883, address: 10.4.8.4, l1_profile_name: 200G}
+- {name: h884, address: 10.4.8.5, l1_profile_name: 200G}
+- {name: h885, address: 10.4.8.6, l1_profile_name: 200G}
+- {name: h886, address: 10.4.8.7, l1_profile_name: 200G}
+- {name: h887, address: 10.4.8.8, l1_profile_name: 200G}
+- {name: h888, address: 10.4.8.9, l1_profile_name: 200G}
+- {name: h889, address: 10.4.8.10, l1_profile_name: 200G}
+- {name: h890, address: 10.4.8.11, l1_profile_name: 200G}
+- {name: h891, address: 10.4.8.12, l1_profile_name: 200G}
+- {name: h892, address: 10.4.8.13, l1_profile_name: 200G}
+- {name: h893, address: 10.4.8.14, l1_profile_name: 200G}
+- {name: h894, address: 10.4.8.15, l1_profile_name: 200G}
+- {name: h895, address: 10.4.8.16, l1_profile_name: 200G}
+- {name: h896, address: 10.4.9.1, l1_profile_name: 200G}
+- {name: h897, address: 10.4.9.2, l1_profile_name: 200G}
+- {name: h898, address: 10.4.9.3, l1_profile_name: 200G}
+- {name: h899, address: 10.4.9.4, l1_profile_name: 200G}
+- {name: h900, address: 10.4.9.5, l1_profile_name: 200G}
+- {name: h901, address: 10.4.9.6, l1_profile_name: 200G}
+- {name: h902, address: 10.4.9.7, l1_profile_name: 200G}
+- {name: h903, address: 10.4.9.8, l1_profile_name: 200G}
+- {name: h904, address: 10.4.9.9, l1_profile_name: 200G}
+- {name: h905, address: 10.4.9.10, l1_profile_name: 200G}
+- {name: h906, address: 10.4.9.11, l1_profile_name: 200G}
+- {name: h907, address: 10.4.9.12, l1_profile_name: 200G}
+- {name: h908, address: 10.4.9.13, l1_profile_name: 200G}
+- {name: h909, address: 10.4.9.14, l1_profile_name: 200G}
+- {name: h910, address: 10.4.9.15, l1_profile_name: 200G}
+- {name: h911, address: 10.4.9.16, l1_profile_name: 200G}
+- {name: h912, address: 10.4.10.1, l1_profile_name: 200G}
+- {name: h913, address: 10.4.10.2, l1_profile_name: 200G}
+- {name: h914, address: 10.4.10.3, l1_profile_name: 200G}
+- {name: h915, address: 10.4.10.4, l1_profile_name: 200G}
+- {name: h916, address: 10.4.10.5, l1_profile_name: 200G}
+- {name: h917, address: 10.4.10.6, l1_profile_name: 200G}
+- {name: h918, address: 10.4.10.7, l1_profile_name: 200G}
+- {name: h919, address: 10.4.10.8, l1_profile_name: 200G}
+- {name: h920, address: 10.4.10.9, l1_profile_name: 200G}
+- {name: h921, address: 10.4.10.10, l1_profile_name: 200G}
+- {name: h922, address: 10.4.10.11, l1_profile_name: 200G}
+- {name: h923, address: 10.4.10.12, l1_profile_name: 200G}
+- {name: h924, address: 10.4.10.13, l1_profile_name: 200G}
+- {name: h925, address: 10.4.10.14, l1_profile_name: 200G}
+- {name: h926, address: 10.4.10.15, l1_profile_name: 200G}
+- {name: h927, address: 10.4.10.16, l1_profile_name: 200G}
+- {name: h928, address: 10.4.11.1, l1_profile_name: 200G}
+- {name: h929, address: 10.4.11.2, l1_profile_name: 200G}
+- {name: h930, address: 10.4.11.3, l1_profile_name: 200G}
+- {name: h931, address: 10.4.11.4, l1_profile_name: 200G}
+- {name: h932, address: 10.4.11.5, l1_profile_name: 200G}
+- {name: h933, address: 10.4.11.6, l1_profile_name: 200G}
+- {name: h934, address: 10.4.11.7, l1_profile_name: 200G}
+- {name: h935, address: 10.4.11.8, l1_profile_name: 200G}
+- {name: h936, address: 10.4.11.9, l1_profile_name: 200G}
+- {name: h937, address: 10.4.11.10, l1_profile_name: 200G}
+- {name: h938, address: 10.4.11.11, l1_profile_name: 200G}
+- {name: h939, address: 10.4.11.12, l1_profile_name: 200G}
+- {name: h940, address: 10.4.11.13, l1_profile_name: 200G}
+- {name: h941, address: 10.4.11.14, l1_profile_name: 200G}
+- {name: h942, address: 10.4.11.15, l1_profile_name: 200G}
+- {name: h943, address: 10.4.11.16, l1_profile_name: 200G}
+- {name: h944, address: 10.4.12.1, l1_profile_name: 200G}
+- {name: h945, address: 10.4.12.2, l1_profile_name: 200G}
+- {name: h946, address: 10.4.12.3, l1_profile_name: 200G}
+- {name: h947, address: 10.4.12.4, l1_profile_name: 200G}
+- {name: h948, address: 10.4.12.5, l1_profile_name: 200G}
+- {name: h949, address: 10.4.12.6, l1_profile_name: 200G}
+- {name: h950, address: 10.4.12.7, l1_profile_name: 200G}
+- {name: h951, address: 10.4.12.8, l1_profile_name: 200G}
+- {name: h952, address: 10.4.12.9, l1_profile_name: 200G}
+- {name: h953, address: 10.4.12.10, l1_profile_name: 200G}
+- {name: h954, address: 10.4.12.11, l1_profile_name: 200G}
+- {name: h955, address: 10.4.12.12, l1_profile_name: 200G}
+- {name: h956, address: 10.4.12.13, l1_profile_name: 200G}
+- {name: h957, address: 10.4.12.14, l1_profile_name: 200G}
+- {name: h958, address: 10.4.12.15, l1_profile_name: 200G}
+- {name: h959, address: 10.4.12.16, l1_profile_name: 200G}
+- {name: h960, address: 10.4.13.1, l1_profile_name: 200G}
+- {name: h961, address: 10.4.13.2, l1_profile_name: 200G}
+- {name: h962, address: 10.4.13.3, l1_profile_name: 200G}
+- {name: h963, address: 10.4.13.4, l1_profile_name: 200G}
+- {name: h964, address: 10.4.13.5, l1_profile_name: 200G}
+- {name: h965, address: 10.4.13.6, l1_profile_name: 200G}
+- {name: h966, address: 10.4.13.7, l1_profile_name: 200G}
+- {name: h967, address: 10.4.13.8, l1_profile_name: 200G}
+- {name: h968, address: 10.4.13.9, l1_profile_name: 200G}
+- {name: h969, address: 10.4.13.10, l1_profile_name: 200G}
+- {name: h970, address: 10.4.13.11, l1_profile_name: 200G}
+- {name: h971, address: 10.4.13.12, l1_profile_name: 200G}
+- {name: h972, address: 10.4.13.13, l1_profile_name: 200G}
+- {name: h973, address: 10.4.13.14, l1_profile_name: 200G}
+- {name: h974, address: 10.4.13.15, l1_profile_name: 200G}
+- {name: h975, address: 10.4.13.16, l1_profile_name: 200G}
+- {name: h976, address: 10.4.14.1, l1_profile_name: 200G}
+- {name: h977, address: 10.4.14.2, l1_profile_name: 200G}
+- {name: h978, address: 10.4.14.3, l1_profile_name: 200G}
+- {name: h979, address: 10.4.14.4, l1_profile_name: 200G}
+- {name: h980, address: 10.4.14.5, l1_profile_name: 200G}
+- {name: h981, address: 10.4.14.6, l1_profile_name: 200G}
+- {name: h982, address: 10.4.14.7, l1_profile_name: 200G}
+- {name: h983, address: 10.4.14.8, l1_profile_name: 200G}
+- {name: h984, address: 10.4.14.9, l1_profile_name: 200G}
+- {name: h985, address: 10.4.14.10, l1_profile_name: 200G}
+- {name: h986, address: 10.4.14.11, l1_profile_name: 200G}
+- {name: h987, address: 10.4.14.12, l1_profile_name: 200G}
+- {name: h988, address: 10.4.14.13, l1_profile_name: 200G}
+- {name: h989, address: 10.4.14.14, l1_profile_name: 200G}
+- {name: h990, address: 10.4.14.15, l1_profile_name: 200G}
+- {name: h991, address: 10.4.14.16, l1_profile_name: 200G}
+- {name: h992, address: 10.4.15.1, l1_profile_name: 200G}
+- {name: h993, address: 10.4.15.2, l1_profile_name: 200G}
+- {name: h994, address: 10.4.15.3, l1_profile_name: 200G}
+- {name: h995, address: 10.4.15.4, l1_profile_name: 200G}
+- {name: h996, address: 10.4.15.5, l1_profile_name: 200G}
+- {name: h997, address: 10.4.15.6, l1_profile_name: 200G}
+- {name: h998, address: 10.4.15.7, l1_profile_name: 200G}
+- {name: h999, address: 10.4.15.8, l1_profile_name: 200G}
+- {name: h1000, address: 10.4.15.9, l1_profile_name: 200G}
+- {name: h1001, address: 10.4.15.10, l1_profile_name: 200G}
+- {name: h1002, address: 10.4.15.11, l1_profile_name: 200G}
+- {name: h1003, address: 10.4.15.12, l1_profile_name: 200G}
+- {name: h1004, address: 10.4.15.13, l1_profile_name: 200G}
+- {name: h1005, address: 10.4.15.14, l1_profile_name: 200G}
+- {name: h1006, address: 10.4.15.15, l1_profile_name: 200G}
+- {name: h1007, address: 10.4.15.16, l1_profile_name: 200G}
+- {name: h1008, address: 10.4.16.1, l1_profile_name: 200G}
+- {name: h1009, address: 10.4.16.2, l1_profile_name: 200G}
+- {name: h1010, address: 10.4.16.3, l1_profile_name: 200G}
+- {name: h1011, address: 10.4.16.4, l1_profile_name: 200G}
+- {name: h1012, address: 10.4.16.5, l1_profile_name: 200G}
+- {name: h1013, address: 10.4.16.6, l1_profile_name: 200G}
+- {name: h1014, address: 10.4.16.7, l1_profile_name: 200G}
+- {name: h1015, address: 10.4.16.8, l1_profile_name: 200G}
+- {name: h1016, address: 10.4.16.9, l1_profile_name: 200G}
+- {name: h1017, address: 10.4.16.10, l1_profile_name: 200G}
+- {name: h1018, address: 10.4.16.11, l1_profile_name: 200G}
+- {name: h1019, address: 10.4.16.12, l1_profile_name: 200G}
+- {name: h1020, address: 10.4.16.13, l1_profile_name: 200G}
+- {name: h1021, address: 10.4.16.14, l1_profile_name: 200G}
+- {name: h1022, address: 10.4.16.15, l1_profile_name: 200G}
+- {name: h1023, address: 10.4.16.16, l1_profile_name: 200G}

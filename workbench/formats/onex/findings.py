@@ -1,0 +1,31 @@
+"""The faults and warnings found while one ONEx config is read."""
+
+from collections import defaultdict
+
+from workbench.errors import some
+from workbench.formats.validation import FaultReport, KeyPath
+
+_SUBJECTS_SHOWN = 12
+
+
+class Findings(FaultReport):
+    """A fault report that also keeps warnings, and knows which top-level sections are at fault."""
+
+    def __init__(self, source: str, text: str | None = None) -> None:
+        super().__init__(source, text)
+        self.faulty_sections: set[str | int] = set()
+        self.written_at: dict[KeyPath, KeyPath] = {}  # Where the file has each part that was read as if elsewhere.
+        self._subjects: dict[str, dict[object, None]] = defaultdict(dict)
+
+    def add(self, path: KeyPath, problem: str, fix: str = "") -> None:
+        self.faulty_sections.add(path[0] if path else "")
+        moved = next((part for part in self.written_at if path[: len(part)] == part), None)
+        super().add(path if moved is None else (*self.written_at[moved], *path[len(moved) :]), problem, fix)
+
+    def warn(self, sentence: str, *subjects: object) -> None:
+        """Add a warning. The subjects of all calls with one sentence are listed where it has `{}`."""
+        self._subjects[sentence].update(dict.fromkeys(subjects))
+
+    @property
+    def warnings(self) -> list[str]:
+        return [sentence.replace("{}", some(names, _SUBJECTS_SHOWN)) for sentence, names in self._subjects.items()]
