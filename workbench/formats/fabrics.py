@@ -24,20 +24,19 @@ def read_fabric(path: PathLike, **options: Any) -> Fabric:
     """A fabric from an ONEx, infra.proto, InfraGraph or InfiniBand file, gzipped or not.
 
     The format is known by the content, not by the file's name. `options` supply what a format leaves unsaid, such
-    as `default_gbps`; each format's page lists its own.
+    as `link_gbps`; each format's page lists its own.
     """
-    text, source = read_text(path), str(path)
-    if not text.strip():
-        raise WorkbenchError(f"{source} is empty. Give {_FORMATS}.")
-    if is_infiniband(text):
-        return _parsed(parse_infiniband, (text, source), options)
-    tree = parse_document(text, source)
-    if is_infra(tree):
-        return _parsed(parse_infra, (tree, source, text), options)
-    if is_onex(tree):
-        return _parsed(parse_onex_fabric, (tree, source, text), options)
-    found = f": its top-level keys are {some(tree)}" if isinstance(tree, dict) and tree else ""
-    raise WorkbenchError(f"{source} does not describe a fabric{found}. Give {_FORMATS}.")
+    parse, arguments = _parser_for(path)
+    parameters = list(inspect.signature(parse).parameters.values())[len(arguments) :]
+    if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters):
+        known = [parameter.name for parameter in parameters]
+        options = {choose(name, known, "option for this format:"): value for name, value in options.items()}
+    return parse(*arguments, **options)
+
+
+def is_onex_file(path: PathLike) -> bool:
+    """Whether a file is an ONEx config, the one format that can also hold a workload."""
+    return _parser_for(path)[0] is parse_onex_fabric
 
 
 def write_fabric(fabric: Fabric, path: PathLike, format: str = "onex") -> Path:
@@ -58,10 +57,17 @@ def write_fabric(fabric: Fabric, path: PathLike, format: str = "onex") -> Path:
     return write_text(path, json.dumps(document, indent=2, ensure_ascii=False) + "\n")
 
 
-def _parsed(parse: Callable[..., Fabric], arguments: tuple[Any, ...], options: dict[str, Any]) -> Fabric:
-    """Call a parser, refusing by name the options that it does not have."""
-    parameters = list(inspect.signature(parse).parameters.values())[len(arguments) :]
-    if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters):
-        known = [parameter.name for parameter in parameters]
-        options = {choose(name, known, f"option for {arguments[1]}:"): value for name, value in options.items()}
-    return parse(*arguments, **options)
+def _parser_for(path: PathLike) -> tuple[Callable[..., Fabric], tuple[Any, ...]]:
+    """The parser of a file's format, and the content in the form that it takes."""
+    text, source = read_text(path), str(path)
+    if not text.strip():
+        raise WorkbenchError(f"{source} is empty. Give {_FORMATS}.")
+    if is_infiniband(text):
+        return parse_infiniband, (text, source)
+    tree = parse_document(text, source)
+    if is_infra(tree):
+        return parse_infra, (tree, source, text)
+    if is_onex(tree):
+        return parse_onex_fabric, (tree, source, text)
+    found = f": its top-level keys are {some(tree)}" if isinstance(tree, dict) and tree else ""
+    raise WorkbenchError(f"{source} does not describe a fabric{found}. Give {_FORMATS}.")

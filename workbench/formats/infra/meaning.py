@@ -14,14 +14,15 @@ from workbench.formats.validation import format_path
 
 _PORTS = ["nic", "port"]
 _PLACES_SHOWN = 3
+_DEFAULT_GBPS = 100.0
 
 
 @dataclass(frozen=True)
 class Assumptions:
     """The user's answers to what a file cannot say; `parse_infra` describes them."""
 
-    default_gbps: float
-    link_gbps: Mapping[str, float]
+    link_gbps: float | None
+    gbps_by_link: Mapping[str, float]
     latency_us: float | None
     lanes: int
 
@@ -72,7 +73,7 @@ def with_rates(
             (
                 link.name,
                 owner is None,
-                assumed.link_gbps.get(link.name, link.gbps),
+                assumed.gbps_by_link.get(link.name, link.gbps),
                 link.gigatransfers_per_s,
                 link.latency_us,
             )
@@ -85,10 +86,15 @@ def with_rates(
     links = links.with_columns(scale_up=_is_scale_up(nodes, links))
 
     unrated, outer = pl.col("gbps").is_null() & pl.col("gts").is_null(), pl.col("outer")
-    advice = "Set a rate with link_gbps={name: Gb/s}."
     notes = [
-        (unrated & outer, f"no bandwidth for the cables {{}}: assumed {assumed.default_gbps:g} Gb/s. {advice}"),
-        (unrated & pl.col("scale_up"), f"no bandwidth for the scale-up links {{}}: they never limit a flow. {advice}"),
+        (
+            unrated & outer & (assumed.link_gbps is None),
+            f"no bandwidth for the cables {{}}: assumed {_DEFAULT_GBPS:g} Gb/s. Set one with link_gbps=.",
+        ),
+        (
+            unrated & pl.col("scale_up"),
+            "no bandwidth for the scale-up links {}: they never limit a flow. Set one with gbps_by_link={name: Gb/s}.",
+        ),
         (unrated & ~outer & ~pl.col("scale_up"), "no bandwidth for the inner links {}: they never limit a flow."),
         (
             pl.col("gbps").is_null() & pl.col("gts").is_not_null(),
@@ -106,7 +112,7 @@ def with_rates(
         for applies, note in notes
         if (names := used.filter(applies)["link_type"].unique(maintain_order=True).to_list())
     ]
-    fallback_gbps = pl.when(outer).then(assumed.default_gbps).otherwise(UNLIMITED_GBPS)
+    fallback_gbps = pl.when(outer).then(assumed.link_gbps or _DEFAULT_GBPS).otherwise(UNLIMITED_GBPS)
     return links.select(
         "source",
         "target",

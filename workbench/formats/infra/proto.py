@@ -6,7 +6,7 @@
     deviceInstances: {host: {name: host, device: HOST, count: 4}}
     connections: [host.0.nic.0.eth.leaf.0.port.0]
 
-The format has no latency. A link's description may state one, as in `latency 1.5 us`.
+The format has no latency. A link's description may state one, as in `latency_us=1.5`.
 """
 
 import re
@@ -18,7 +18,7 @@ from pydantic import AliasChoices, Field, model_validator
 from workbench.formats.infra.blueprint import Blueprint, Device, Edge, LinkType, Part, check_name
 from workbench.formats.validation import FaultReport, Integer, KeyPath, StrictModel
 
-_LATENCY = re.compile(r"\blatency (\d{1,30}(?:\.\d+)?(?:e[-+]?\d{1,2})?) us\b")
+_LATENCY = re.compile(r"\blatency_us=(\d{1,30}(?:\.\d+)?(?:e(?:-\d{1,3}|\+?\d{1,2}))?)")
 _ROLES = {"npu": "xpu", "cpu": "cpu", "custom": "custom", "nic": "nic", "switch": "switch"}
 _Rate = Annotated[Integer, Field(ge=0, lt=2**32)]
 _Count = Annotated[Integer, Field(ge=1)]

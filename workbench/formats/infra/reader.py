@@ -41,8 +41,8 @@ def parse_infra(
     source: str,
     text: str | None = None,
     *,
-    default_gbps: float = 100,
-    link_gbps: Mapping[str, float] | None = None,
+    link_gbps: float | None = None,
+    gbps_by_link: Mapping[str, float] | None = None,
     latency_us: float | None = None,
     lanes: int = 16,
     endpoints: Mapping[str, str] | None = None,
@@ -50,8 +50,8 @@ def parse_infra(
     """The fabric in a document. `source` names it in errors, and its `text` gives them line numbers.
 
     Args:
-        default_gbps: The rate of cables between devices that state none.
-        link_gbps: Rates by link name, such as `{"nvlink": 900}`. They take the place of the file's own.
+        link_gbps: The rate of cables between devices that state none; 100 by default.
+        gbps_by_link: Rates by link name, such as `{"nvlink": 900}`. They take the place of the file's own.
         latency_us: The one-way delay of cables between devices that state none; 0 by default.
         lanes: The width of links whose rate is in gigatransfers per second.
         endpoints: For devices whose endpoints are not accelerators, the component to use: `{"server": "cpu"}`.
@@ -64,10 +64,10 @@ def parse_infra(
     annotations = Annotations(annotation_tree, expansion, blueprint.link_names(), report)
     report.raise_any()
     assumed = meaning.Assumptions(
-        default_gbps=number(default_gbps, "default_gbps", positive=True),
-        link_gbps={
-            choose(name, blueprint.link_names(), "link in link_gbps:"): number(gbps, f"link_gbps[{name!r}]")
-            for name, gbps in _mapping(link_gbps, "link_gbps", "{'nvlink': 900}").items()
+        link_gbps=None if link_gbps is None else number(link_gbps, "link_gbps", positive=True),
+        gbps_by_link={
+            choose(name, blueprint.link_names(), "link in gbps_by_link:"): number(gbps, f"gbps_by_link[{name!r}]")
+            for name, gbps in _mapping(gbps_by_link, "gbps_by_link", "{'nvlink': 900}").items()
         },
         latency_us=None if latency_us is None else number(latency_us, "latency_us"),
         lanes=whole_number(lanes, "lanes"),

@@ -106,7 +106,7 @@ def _with_link_types(links: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, dict[
         name = _unused(f"{family_name}_{gbps}_gbps" if rated else family_name, entries)
         entries[name] = {"name": name}
         if latency_us or family_name == "cable":
-            entries[name]["description"] = f"latency {latency_us!r} us"
+            entries[name]["description"] = f"latency_us={latency_us!r}"
         if rated:
             entries[name]["bandwidth"] = {"gbps": gbps}
     named = types.with_columns(type=pl.Series(list(entries), dtype=pl.String))

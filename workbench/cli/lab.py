@@ -1,0 +1,67 @@
+"""`workbench lab`: JupyterLab, open on the first example notebook."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from workbench.errors import WorkbenchError
+from workbench.files import replacing
+
+_PACKAGE = Path(__file__).parent.parent
+_DEFAULT_FOLDER = Path("workbench-examples")
+
+
+def lab(
+    context: typer.Context,
+    folder: Annotated[
+        Path | None,
+        typer.Option(
+            help=f"Where to copy the examples and work. By default a checkout itself, and else ./{_DEFAULT_FOLDER}."
+        ),
+    ] = None,
+) -> None:
+    """Open JupyterLab on the first example notebook.
+
+    Examples that the folder lacks are copied into it; files that it has are never replaced. Other options, such as
+    --no-browser or --port=8890, go to JupyterLab.
+    """
+    from jupyterlab.labapp import main as start_jupyterlab
+
+    from workbench.engine.cache import enable_compilation_cache
+
+    installed = (_PACKAGE / "examples").is_dir()
+    examples = _PACKAGE / "examples" if installed else _PACKAGE.parent
+    folder = (folder or (_DEFAULT_FOLDER if installed else examples)).expanduser().resolve()
+    if copied := copy_examples(examples, folder):
+        typer.echo(f"Copied {copied} example files to {folder}.")
+    enable_compilation_cache()
+    first = min((examples / "notebooks").glob("*.ipynb")).relative_to(examples)
+    options = [f"--ServerApp.root_dir={folder}", *context.args]
+    if hasattr(os, "geteuid") and os.geteuid() == 0:  # As in most containers.
+        options.append("--allow-root")
+    start_jupyterlab([str(folder / first), *options])
+
+
+def copy_examples(examples: Path, folder: Path) -> int:
+    """Copy the example notebooks and data that `folder` lacks, and count them."""
+    offered = [path.relative_to(examples) for name in ("notebooks", "data") for path in (examples / name).rglob("*.*")]
+    wanted = [
+        path
+        for path in offered
+        if (examples / path).is_file()
+        and not any(part.startswith((".", "__")) for part in path.parts)
+        and not os.path.lexists(folder / path)
+    ]
+    for path in wanted:
+        try:
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise WorkbenchError(
+                f"Cannot make {folder / path.parent}: {error.strerror}. Give another --folder."
+            ) from None
+        with replacing(folder / path) as temporary:
+            shutil.copyfile(examples / path, temporary)
+    return len(wanted)
