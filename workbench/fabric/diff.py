@@ -1,0 +1,186 @@
+"""What changed between two fabrics, a row per cable."""
+
+import polars as pl
+
+from workbench.errors import ValidationError
+from workbench.fabric.core import Fabric
+from workbench.fabric.guids import INFINIBAND_LINKS, cable_ends, canonical_guid, guid_rows, require_fabric
+from workbench.tables import Column, Schema, TableLike, row_faults
+
+DIFF = Schema(
+    "wb.diff_fabrics(), wb.read_topo_diff()",
+    "a cable that differs",
+    Column("change", pl.String, "added, removed or changed", required=True),
+    Column("reason", pl.String, "for a changed cable: replaced_hca, recabled or rate"),
+    Column("source", pl.String, "the node at the end that stayed; the switch, where there is a choice"),
+    Column("source_port", pl.Int64, "its port number"),
+    Column("old_target", pl.String, "the peer before; null for an added cable, or if its name is unknown"),
+    Column("old_target_port", pl.Int64, "its port number"),
+    Column("new_target", pl.String, "the peer after; null for a removed cable, or if its name is unknown"),
+    Column("new_target_port", pl.Int64, "its port number"),
+    Column("old_gbps", pl.Float64, "the rate before; null in UFM's reports"),
+    Column("new_gbps", pl.Float64, "the rate after; null in UFM's reports"),
+    Column("source_guid", pl.String, "GUID of source"),
+    Column("old_target_guid", pl.String, "GUID of the peer before"),
+    Column("new_target_guid", pl.String, "GUID of the peer after"),
+    Column("new_target_kind", pl.String, "switch or hca; for UFM's reports, judged by names and port numbers"),
+    Column("old_link", pl.String, "the link in the fabric before; null in UFM's reports"),
+    Column("new_link", pl.String, "the link in the fabric after; null in UFM's reports"),
+)
+CHANGES = ("added", "removed", "changed")
+
+_SAME_RATE = 1e-9
+_END = ("id", "node", "guid", "port", "in_host", "socket")
+
+
+def diff_fabrics(before: Fabric, after: Fabric) -> pl.DataFrame:
+    """The cables that were added, removed or changed between two fabrics, in the table that UFM's reports give.
+
+    Nodes are matched by GUID, or by name where they have none. A cable that is down counts as absent. A cable that
+    keeps one port is "changed": `replaced_hca` if an HCA that is gone gave way to a new one, and `recabled` otherwise.
+    A rate that was only assumed is not compared with a known one.
+    """
+    require_fabric(before, "before")
+    require_fabric(after, "after")
+    matched = match_nodes(before, after)
+    by_port = not any(fabric.links["source_port"].is_null().all() for fabric in (before, after))
+    new_ids = matched.fill_null(pl.int_range(len(matched), eager=True) + before.nodes.height)
+    old = _cables(before, pl.int_range(before.nodes.height, eager=True), by_port).select(pl.all().name.prefix("old_"))
+    new = _cables(after, new_ids, by_port).select(pl.all().name.prefix("new_"))
+
+    # Among parallel cables without port numbers, those that kept their name or rate pair off first.
+    kept = []
+    for keys in (["key", "link", "gbps"], ["key", "gbps"], ["key"]):
+        pairs, old, new = _pair_off(old, new, keys)
+        kept.append(pairs)
+    differs = (pl.col("old_gbps") / pl.col("new_gbps") - 1).abs() > _SAME_RATE
+    comparable = pl.col("old_rate_assumed") == pl.col("new_rate_assumed")
+    rows = [pl.concat(kept).filter(differs & comparable).with_columns(change=pl.lit("changed"), reason=pl.lit("rate"))]
+
+    gone = ~pl.col("old_far_id").is_in(new_ids.implode())
+    replaced = (
+        pl.col("old_far_in_host") & pl.col("new_far_in_host") & gone & (pl.col("new_far_id") >= before.nodes.height)
+    )
+    reason = pl.when(replaced).then(pl.lit("replaced_hca")).otherwise(pl.lit("recabled"))
+    # Turning one side after the other tries each end of an old cable against each end of a new one.
+    for turn_old in (False, True, False, True):
+        pairs, old, new = _pair_off(old, new, ["near_socket"])
+        rows.append(pairs.with_columns(change=pl.lit("changed"), reason=reason))
+        old, new = (_turned(old), new) if turn_old else (old, _turned(new))
+    rows += [old.with_columns(change=pl.lit("removed")), new.with_columns(change=pl.lit("added"))]
+    return _as_diff(pl.concat(rows, how="diagonal"))
+
+
+def match_nodes(before: Fabric, after: Fabric) -> pl.Series:
+    """For each row of `after.nodes`, the row of the same node in `before.nodes`, or null if it is new."""
+    old, new = (
+        fabric.nodes.select("node", "guid", pl.int_range(pl.len()).alias(side))
+        for fabric, side in ((before, "old"), (after, "new"))
+    )
+    named = new.join(old, on="node")
+    # Best evidence first. Formats know an HCA by its node's GUID or by its port's, so look both ways.
+    evidence = [
+        named.filter(pl.col("guid") == pl.col("guid_right")),
+        new.join(old, on="guid"),
+        new.with_columns(old=guid_rows(before, new["guid"])) if _has_port_guids(after) else named.clear(),
+        old.with_columns(new=guid_rows(after, old["guid"])) if _has_port_guids(before) else named.clear(),
+        named.filter(pl.col("guid").is_null() | pl.col("guid_right").is_null()),
+    ]
+    pairs = named.select("old", "new").clear()
+    for table in evidence:
+        fresh = (
+            table.select("old", "new").drop_nulls().join(pairs, on="old", how="anti").join(pairs, on="new", how="anti")
+        )
+        pairs = pl.concat(
+            [
+                pairs,
+                fresh.sort("new", "old").filter(pl.col("old").is_first_distinct(), pl.col("new").is_first_distinct()),
+            ]
+        )
+    return new.join(pairs, on="new", how="left", maintain_order="left")["old"]
+
+
+def _has_port_guids(fabric: Fabric) -> bool:
+    return INFINIBAND_LINKS.arrange(fabric.links)["source_port_guid"].is_not_null().any()
+
+
+def accept_diff(diff: TableLike) -> pl.DataFrame:
+    """A user's diff table, checked, with canonical GUIDs."""
+    table = DIFF.accept(diff)
+    guids = [name for name in DIFF.dtypes if name.endswith("_guid")]
+    faults = row_faults(
+        table, ~pl.col("change").is_in(CHANGES), "change", "{} is unknown", f"Use {', '.join(CHANGES)}."
+    )
+    for name in guids:
+        unreadable = pl.col(name).is_not_null() & canonical_guid(pl.col(name)).is_null()
+        faults += row_faults(table, unreadable, name, "{} is not a GUID", "Give hexadecimal text.")
+    if faults:
+        raise ValidationError("The diff", faults)
+    return table.with_columns(canonical_guid(pl.col(name)).alias(name) for name in guids)
+
+
+def cable_key(guid: str | pl.Expr, port: str | pl.Expr, peer_guid: str | pl.Expr, peer_port: str | pl.Expr) -> pl.Expr:
+    """Text that is the same for a cable from whichever end it is listed."""
+    ends = [pl.concat_str(end, separator=":", ignore_nulls=True) for end in ((guid, port), (peer_guid, peer_port))]
+    return pl.format("{} {}", pl.min_horizontal(ends), pl.max_horizontal(ends))
+
+
+def _cables(fabric: Fabric, ids: pl.Series, by_port: bool) -> pl.DataFrame:
+    """Live links with a `near_` and a `far_` end. The near end is a switch if either is, and else the lower one."""
+    nodes = fabric.nodes.select("node", "guid", "level", id=ids, in_host=pl.col("host").is_not_null())
+    ends = cable_ends(fabric)
+    ends = ends.hstack(nodes[ends["row"].to_numpy()])
+    # Without port numbers, only a host's end says which cable moved.
+    socket = pl.format("{}:{}", "id", "port") if by_port else pl.when("in_host").then(pl.col("id").cast(pl.String))
+    ends = ends.with_columns(socket=socket).sort(pl.col("directed_link") // 2, "in_host", "level", "id", "port")
+    near, far = (
+        ends.gather_every(2, side).select(pl.col(*_END).name.prefix(name))
+        for side, name in enumerate(("near_", "far_"))
+    )
+    links = INFINIBAND_LINKS.arrange(fabric.links).select(
+        "link", pl.col("rate_assumed").fill_null(False), gbps="capacity_gbps"
+    )
+    ports = [pl.col(f"{end}_port") if by_port else pl.lit(None) for end in ("near", "far")]
+    cables = links.hstack(near).hstack(far).with_columns(key=cable_key("near_id", ports[0], "far_id", ports[1]))
+    return cables.filter(pl.col("gbps") > 0)
+
+
+def _pair_off(old: pl.DataFrame, new: pl.DataFrame, keys: list[str]) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+    """Cables paired one to one on `keys`, and what is left of each side."""
+    on = [*keys, "nth"]
+    left, right = (
+        side.with_columns(pl.col(prefix + key).alias(key) for key in keys).with_columns(
+            nth=pl.int_range(pl.len()).over(keys)
+        )
+        for side, prefix in ((old, "old_"), (new, "new_"))
+    )
+    pairs = left.join(right, on=on).drop(on)
+    unpaired = [
+        side.join(pairs, on=link, how="anti", maintain_order="left")
+        for side, link in ((old, "old_link"), (new, "new_link"))
+    ]
+    return pairs, *unpaired
+
+
+def _turned(cables: pl.DataFrame) -> pl.DataFrame:
+    swapped = {name: name.replace("_near_", "_far_") for name in cables.columns if "_near_" in name}
+    return cables.rename(swapped | {far: near for near, far in swapped.items()}).select(cables.columns)
+
+
+def _as_diff(rows: pl.DataFrame) -> pl.DataFrame:
+    table = rows.select(
+        "change",
+        "reason",
+        pl.col("^(old|new)_(gbps|link)$"),
+        *(
+            pl.col(f"{side}_far_{part}").alias(f"{side}_target{suffix}")
+            for side in ("old", "new")
+            for part, suffix in (("node", ""), ("guid", "_guid"), ("port", "_port"))
+        ),
+        source=pl.coalesce("old_near_node", "new_near_node"),
+        source_guid=pl.coalesce("old_near_guid", "new_near_guid"),
+        source_port=pl.coalesce("old_near_port", "new_near_port"),
+        new_target_kind=pl.col("new_far_in_host").replace_strict({True: "hca", False: "switch"}, default=None),
+    )
+    order = pl.col("change").cast(pl.Enum(CHANGES))
+    return DIFF.arrange(table.sort(order, "source", "source_port", "old_link", "new_link"))

@@ -1,0 +1,76 @@
+"""Lays a diff over a fabric, for drawing."""
+
+import polars as pl
+
+from workbench.fabric.completion import positions
+from workbench.fabric.core import Fabric
+from workbench.fabric.diff import accept_diff, cable_key
+from workbench.fabric.guids import guid_rows, require_fabric
+from workbench.tables import TableLike
+
+
+def overlay_diff(fabric: Fabric, diff: TableLike) -> Fabric:
+    """A fabric to draw a diff on: its links gain a `change` column, and the diff's other cables are added to them.
+
+    `fabric` may be the state before or after. `change` is `added`, `removed`, `replaced HCA`, `rate changed`,
+    `recabled, old` or `recabled, new`, and null for a cable that the diff does not name.
+    """
+    require_fabric(fabric)
+    changes = accept_diff(diff).with_row_index("row")
+    cables = pl.concat(_side(fabric, changes, side) for side in ("old", "new"))
+    cables = cables.with_columns(cable=cable_key("source", "source_port", "target", "target_port"))
+    links = fabric.links.with_columns(cable=cable_key("source", "source_port", "target", "target_port"))
+    # Parallel cables without port numbers differ only in their names.
+    by_name = cables.join(links, on=["cable", "link"], how="semi")
+    by_port = cables.join(by_name, on=["row", "side"], how="anti").drop_nulls("source_port").drop("link")
+    found = pl.concat([by_name, by_port.join(links.select("cable", "link"), on="cable").select(cables.columns)])
+    missing = cables.join(found, on=["row", "side"], how="anti")
+    # Both sides of such a change lie in the same place, so one line shows it.
+    in_place = pl.col("change").is_in(["replaced HCA", "rate changed"])
+    missing = missing.filter(~(in_place & (pl.col("row").is_in(found["row"].implode()) | (pl.col("side") == "old"))))
+    links = links.drop("cable", "change", strict=False).join(
+        found.select("link", "change").unique("link", keep="last"), on="link", how="left", maintain_order="left"
+    )
+    drawn = missing.select(
+        "source", "target", "source_port", "target_port", "change", capacity_gbps=pl.col("gbps").fill_null(0.0)
+    )
+    return fabric.replace(
+        nodes=pl.concat([fabric.nodes, _missing_nodes(fabric, missing)], how="diagonal"),
+        links=pl.concat([links, drawn], how="diagonal"),
+    )
+
+
+def _side(fabric: Fabric, changes: pl.DataFrame, side: str) -> pl.DataFrame:
+    """The old or the new cable of each change, with its ends named as the fabric names them."""
+    rows = changes.filter(pl.col("change") != ("added" if side == "old" else "removed"))
+    names = fabric.nodes["node"]
+
+    def named(role: str) -> pl.Expr:
+        return pl.coalesce(names.gather(guid_rows(fabric, rows[f"{role}_guid"])), role, f"{role}_guid")
+
+    labels = {"replaced_hca": "replaced HCA", "rate": "rate changed", "recabled": f"recabled, {side}"}
+    return rows.select(
+        "row",
+        "source_port",
+        side=pl.lit(side),
+        source=named("source"),
+        target=named(f"{side}_target"),
+        target_port=f"{side}_target_port",
+        target_kind="new_target_kind" if side == "new" else pl.lit(None, pl.String),
+        link=f"{side}_link",
+        gbps=f"{side}_gbps",
+        change=pl.col("reason").replace_strict(labels, default=pl.col("change"), return_dtype=pl.String),
+    )
+
+
+def _missing_nodes(fabric: Fabric, cables: pl.DataFrame) -> pl.DataFrame:
+    """A node that the fabric lacks is drawn as a switch if it has several cables or starts one, and else as a host."""
+    ends = pl.concat(
+        [
+            cables.select(node="source", switch=True),
+            cables.select(node="target", switch=(pl.col("target_kind") == "switch") | pl.col("target").is_duplicated()),
+        ]
+    )
+    ends = ends.filter(positions(ends["node"], fabric.nodes["node"]) < 0)
+    kind = pl.when(pl.col("switch").any()).then(pl.lit("switch")).otherwise(pl.lit("endpoint"))
+    return ends.group_by("node", maintain_order=True).agg(kind=kind)

@@ -1,0 +1,100 @@
+"""Finds the cabling faults that cost a job time."""
+
+import numpy as np
+import polars as pl
+from scipy.sparse import coo_array, csgraph
+
+from workbench.fabric.core import Fabric
+from workbench.fabric.guids import INFINIBAND_LINKS, cable_ends, require_fabric
+from workbench.tables import Column, Schema
+
+LINT = Schema(
+    "wb.lint_fabric()",
+    "a finding",
+    Column("check", pl.String, "port_used_twice, cut_off, one_sided, link_down, slow_link, few_uplinks or self_loop"),
+    Column("severity", pl.String, "error if the cabling cannot be right or cannot carry traffic, and else warning"),
+    Column("node", pl.String, "the node concerned; for a cable, its source"),
+    Column("port", pl.Int64, "that node's port, where one is concerned"),
+    Column("link", pl.String, "the link concerned, if any"),
+    Column("problem", pl.String, "what is wrong, in words"),
+)
+_ERRORS = ("port_used_twice", "cut_off")
+
+
+def lint_fabric(fabric: Fabric) -> pl.DataFrame:
+    """A row for each one-sided, slow, down or looped cable, port used twice, cut-off host and leaf short of uplinks.
+
+    A link is slow if its ends disagree on the rate, or if it is below the commonest rate among the links of its tier
+    at its upper switch. A leaf is short of uplinks if it has fewer than is commonest among leaves.
+    """
+    require_fabric(fabric)
+    cables = INFINIBAND_LINKS.arrange(fabric.oriented_links()).filter(
+        ~pl.col("internal") | (pl.col("source") == pl.col("target"))
+    )
+    checks = {
+        "port_used_twice": _ports_used_twice(fabric),
+        "cut_off": _cut_off(fabric),
+        "one_sided": _at_cables(cables.filter("one_sided"), pl.lit("only one end lists this cable")),
+        "link_down": _at_cables(cables.filter(capacity_gbps=0), pl.lit("the cable is down or disabled")),
+        "slow_link": _slow_links(cables),
+        "few_uplinks": _few_uplinks(fabric, cables),
+        "self_loop": _at_cables(cables.filter(source=pl.col("target")), pl.lit("the cable joins a node to itself")),
+    }
+    return pl.concat(
+        LINT.arrange(
+            found.with_columns(check=pl.lit(check), severity=pl.lit("error" if check in _ERRORS else "warning"))
+        )
+        for check, found in checks.items()
+    )
+
+
+def _at_cables(cables: pl.DataFrame, problem: pl.Expr) -> pl.DataFrame:
+    return cables.with_columns(problem=problem).select("link", "problem", node="source", port="source_port")
+
+
+def _commonest(values: pl.Expr) -> pl.Expr:
+    """Of equally common values the highest, since faults lower them."""
+    return values.mode().max()
+
+
+def _ports_used_twice(fabric: Fabric) -> pl.DataFrame:
+    ends = cable_ends(fabric).drop_nulls("port").with_columns(cables=pl.len().over("row", "port"))
+    ends = ends.filter(pl.col("cables") > 1).sort("row", "port", "link")
+    problem = pl.format("{} cables claim this port", "cables")
+    return ends.select("port", "link", node=fabric.nodes["node"].gather(ends["row"]), problem=problem)
+
+
+def _cut_off(fabric: Fabric) -> pl.DataFrame:
+    nodes, live = fabric.nodes, fabric.link_ends[fabric.links["capacity_gbps"].to_numpy() > 0]
+    graph = coo_array((np.ones(len(live)), tuple(live.T)), shape=(nodes.height,) * 2)
+    endpoints = nodes.with_columns(island=csgraph.connected_components(graph, directed=False)[1]).filter(
+        kind="endpoint"
+    )
+    stranded = endpoints.filter(pl.col("island") != pl.col("island").mode().min())
+    return stranded.with_columns(problem=pl.lit("no live path to the largest group of endpoints")).select(
+        "node", "problem"
+    )
+
+
+def _slow_links(cables: pl.DataFrame) -> pl.DataFrame:
+    gbps = pl.col("capacity_gbps")
+    cables = cables.filter(gbps > 0, ~pl.col("rate_assumed").fill_null(False), pl.col("source") != pl.col("target"))
+    cables = cables.with_columns(usual=_commonest(gbps).over("tier", "upper_device"))
+    shown = pl.col("capacity_gbps", "usual").round(2).cast(pl.String).str.strip_suffix(".0").name.suffix("_text")
+    problem = pl.coalesce(
+        pl.format("one end reports {} and the other {}", "rate", "disputed_rate"),
+        pl.format("runs at {} Gb/s, where {} is usual on {}", "capacity_gbps_text", "usual_text", "upper_device"),
+    )
+    slow = cables.filter((gbps < pl.col("usual")) | pl.col("disputed_rate").is_not_null())
+    return _at_cables(slow.with_columns(shown), problem)
+
+
+def _few_uplinks(fabric: Fabric, cables: pl.DataFrame) -> pl.DataFrame:
+    rising = cables.filter(pl.col("lower_level") == 1, pl.col("upper_level") > 1, pl.col("capacity_gbps") > 0)
+    leaves = fabric.nodes.filter(pl.col("host").is_null(), level=1).select(node="device").unique(maintain_order=True)
+    counts = leaves.join(
+        rising.group_by(node="lower_device").agg(uplinks=pl.len()), on="node", how="left", maintain_order="left"
+    )
+    counts = counts.fill_null(0).with_columns(usual=_commonest(pl.col("uplinks")))
+    problem = pl.format("live uplinks: {}, where most leaves have {}", "uplinks", "usual")
+    return counts.filter(pl.col("uplinks") < pl.col("usual")).select("node", problem=problem)

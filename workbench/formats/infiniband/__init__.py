@@ -1,0 +1,1 @@
+"""InfiniBand cabling, routes and SHARP jobs, as OpenSM, its tools and UFM write them."""

@@ -1,0 +1,65 @@
+"""Unicast forwarding tables from `opensm-lfts.dump`, `dump_fts`, `ibroute` or `opensm.fdbs`.
+
+    Unicast lids [0-140] of switch Lid 2 guid 0x0002c90300200000 ('leaf0'):
+    0x0001 017 # Channel Adapter portguid 0x0002c90300100001: 'node0 mlx5_0'
+
+LIDs are hexadecimal, and ports are decimal despite their leading zeros.
+"""
+
+from pathlib import Path
+
+import polars as pl
+
+from workbench.errors import WorkbenchError
+from workbench.fabric.guids import GUID_DIGITS, canonical_guid
+from workbench.files import PathLike, read_text
+from workbench.formats.infiniband.lines import account_for_rest, line_list, matching, numbered_lines, under_headings
+from workbench.routing.forwarding import DESTINATIONS, ENTRIES, NO_PORT, Forwarding
+
+_HEADING = rf"^(?:Unicast lids [^(]*\bguid|dump_ucast_routes: Switch) 0x(?<switch_guid>{GUID_DIGITS})\b"
+_ENTRY = (
+    r"^0x(?<lid>[0-9a-f]{4})(?:\s|:) :? (?:(?<port>[01]\d\d|2[0-4]\d|25[0-5])\b|UNREACHABLE)"
+    r"(?:[^']*portguid 0x(?<guid>[0-9a-f]{16})\b)?"
+)
+
+
+def read_forwarding(path: PathLike) -> Forwarding:
+    """A subnet manager's forwarding tables, from OpenSM's dumps, `dump_fts` or `ibroute`. Pass them as `routing`."""
+    source = str(path)
+    lines = numbered_lines(read_text(path), source)
+    headings, rows = matching(lines, _HEADING), matching(lines, _ENTRY)
+    if headings.is_empty() or rows.is_empty():
+        raise WorkbenchError(
+            f"{source} has no unicast forwarding table. Give opensm-lfts.dump, or what dump_fts prints."
+        )
+    warnings = account_for_rest(
+        lines,
+        [headings, rows],
+        source,
+        damaged=r"^0x|portguid|of switch|cast lids|cast_routes",
+        expected="a heading (Unicast lids [...] of switch ... guid 0x<guid> (name):) or an entry (0x0001 017 ...)",
+        known=r"^Lid\s+(?:Out|:)|^Port\s+Info|^\d+ (?:valid )?lids dumped",
+    )
+    headings = headings.with_columns(switch_guid=canonical_guid(pl.col("switch_guid")))
+    rows = under_headings(rows, headings, source, "Unicast lids").with_columns(
+        pl.col("lid").str.to_integer(base=16), pl.col("port").cast(pl.Int64)
+    )
+    entries = rows.filter(pl.col("port") != NO_PORT).unique(list(ENTRIES.dtypes), keep="first", maintain_order=True)
+    owners = (
+        rows.drop_nulls("guid").unique(["lid", "guid"], keep="first").with_columns(guid=canonical_guid(pl.col("guid")))
+    )
+    for table, key, what in (
+        (entries, ["switch_guid", "lid"], "two ports on one switch"),
+        (owners, ["lid"], "two owners"),
+    ):
+        if (twice := table.filter(pl.len().over(key) > 1)).height:
+            first = twice.filter(lid=twice["lid"].min())
+            raise WorkbenchError(
+                f"{source}, {line_list(first)}: LID {first['lid'][0]} has {what}. Keep one dump in a file."
+            )
+    return Forwarding(
+        entries.select(*ENTRIES.dtypes),
+        owners.select(*DESTINATIONS.dtypes).sort("lid"),
+        Path(path).name,
+        tuple(warnings),
+    )

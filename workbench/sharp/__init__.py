@@ -1,0 +1,1 @@
+"""SHARP reservations, jobs and trees."""
