@@ -1,0 +1,177 @@
+"""Queue configs: YAML, the JSON form with capitalised keys, and Kubernetes ConfigMaps."""
+
+import base64
+import re
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+from workbench.errors import WorkbenchError, suggest
+from workbench.files import clean_text
+from workbench.formats.documents import parse_yaml
+from workbench.formats.yunikorn.observations import Observations
+from workbench.formats.yunikorn.values import (
+    BYTES_PER_MB,
+    MILLICORES_PER_CORE,
+    Record,
+    count,
+    flag,
+    folded,
+    items,
+    json_text,
+    name,
+    record,
+    resources,
+    text,
+)
+from workbench.limits import LIMITS, check_limit
+
+_QUANTITY = re.compile(r"([0-9]{1,19})\s*(m|[kMGTPE]|[KMGTPE]i)?")
+_QUEUE_KEYS = (
+    *("name", "parent", "resources", "maxapplications", "properties"),
+    *("submitacl", "adminacl", "childtemplate", "limits", "queues"),
+)
+_SMALLEST_LIKELY_BYTES = 10**9
+_GZIP_WINDOW = 31
+
+
+def parse_config_yaml(content: str, source: str) -> Any:
+    """YAML, unless it has lost its indentation: then it would parse without an error into the wrong tree."""
+    flattened = re.search(r"^queues:", content, re.MULTILINE)
+    if flattened and re.search(r"^partitions:", content, re.MULTILINE):
+        line = content.count("\n", 0, flattened.start()) + 1
+        raise WorkbenchError(
+            f"{source}, line {line}: 'queues' is at the top level, so this config has lost its indentation. "
+            "Indent each partition's queues under it."
+        )
+    return parse_yaml(content, source)
+
+
+def is_config(tree: Record) -> bool:
+    """Whether `partitions` holds configured partitions, where a dump or a bundle holds live ones."""
+    partitions = folded(tree).get("partitions")
+    if not isinstance(partitions, list) or not partitions or not isinstance(partitions[0], dict):
+        return False
+    return not folded(partitions[0]).keys() & {"capacity", "state", "clusterid"}
+
+
+def read_config_map(seen: Observations, config_map: Record) -> None:
+    if packed := text(record(config_map.get("binaryData")).get("queues.yaml.gz")):
+        try:
+            unpacker = zlib.decompressobj(_GZIP_WINDOW)
+            unpacked = unpacker.decompress(base64.b64decode(packed), LIMITS.file_bytes + 1)
+            check_limit("file_bytes", len(unpacked), f"queues.yaml.gz in {seen.source}, unpacked,")
+            if not unpacker.eof:
+                raise zlib.error("it is cut off")
+            content = unpacked.decode()
+        except (ValueError, zlib.error) as error:
+            raise ValueError(f"queues.yaml.gz is not base64 of gzipped text ({error})") from None
+    else:
+        content = name(record(config_map.get("data")), "queues.yaml")
+    read_config(seen, record(parse_config_yaml(clean_text(content), f"queues.yaml in {seen.source}")))
+
+
+def read_config(seen: Observations, config: Record) -> None:
+    config = folded(config)
+    if not is_config(config):
+        raise ValueError("a queue config needs a list of partitions")
+    old_units = _has_old_units(seen, config)
+    for partition in map(folded, config["partitions"]):
+        place = {"partition": name(partition, "name")}
+        queues = [folded(queue) for queue in items(partition.pop("queues", None))]
+        has_root = len(queues) == 1 and name(queues[0], "name").lower() == "root"
+        root = queues[0] if has_root else {"name": "root", "parent": True, "queues": queues}
+        root["limits"] = items(root.get("limits")) + items(partition.pop("limits", None))
+        read_rules(seen, items(partition.pop("placementrules", None)), place)
+        settings = json_text(_pruned(partition | {"name": None}))
+        place["checksum"] = text(config.get("checksum"))  # type: ignore[assignment]
+        _read_queue(seen, root, place | {"parent": None, "partition_settings": settings}, old_units)
+
+
+def read_rules(seen: Observations, rules: list[Any], place: Record) -> None:
+    for position, rule in enumerate(map(folded, rules)):
+        settings = _pruned(rule | record(rule.get("parameters")) | {"name": None, "parameters": None})
+        row = {"position": position, "rule": name(rule, "name").lower(), "settings": json_text(settings)}
+        seen.add_snapshot("placement_rules", place | row)
+
+
+def _read_queue(seen: Observations, queue: Record, place: Record, old_units: bool) -> None:
+    # The scheduler folds queue names to lower case.
+    path = ".".join(filter(None, [place["parent"], name(queue, "name").lower()]))
+    for key in sorted(queue.keys() - set(_QUEUE_KEYS)):
+        seen.warn(f"queue {path} has the unknown key {key!r}, which was ignored. {suggest(key, _QUEUE_KEYS)}")
+    quotas, children = folded(queue.get("resources")), [folded(child) for child in items(queue.get("queues"))]
+    if len({name(child, "name").lower() for child in children}) < len(children):
+        raise ValueError(f"two queues under {path} have the same name")
+    row = place | {
+        "queue": path,
+        "is_leaf": not children and not flag(queue.get("parent")),
+        **resources(_amounts(quotas.get("guaranteed"), old_units, path), "guaranteed_", None),
+        **resources(_amounts(quotas.get("max"), old_units, path), "max_", None),
+        "max_applications": count(queue.get("maxapplications")) or None,
+        "properties": json_text({str(key): _spelt(value) for key, value in record(queue.get("properties")).items()}),
+        "submit_acl": text(queue.get("submitacl")),
+        "admin_acl": text(queue.get("adminacl")),
+        "child_template": json_text(_pruned(queue.get("childtemplate"))),
+    }
+    seen.add_snapshot("queue_configs", row)
+    for limit in map(folded, items(queue.get("limits"))):
+        allowed = resources(_amounts(limit.get("maxresources"), old_units, path), "max_", None) | {
+            "max_applications": count(limit.get("maxapplications")) or None
+        }
+        for kind in ("user", "group"):
+            for who in items(limit.get(f"{kind}s")):
+                seen.add_snapshot("queue_limits", place | {"queue": path, "kind": kind, "name": text(who)} | allowed)
+    for child in children:
+        _read_queue(seen, child, place | {"parent": path, "partition_settings": None}, old_units)
+
+
+def _amounts(quantities: Any, old_units: bool, queue: str) -> dict[str, int]:
+    """Configured quantities in bytes and millicores."""
+    amounts = {}
+    for resource, quantity in record(quantities).items():
+        match = _QUANTITY.fullmatch(str(quantity).strip())
+        if not match or (match[2] and old_units) or (match[2] == "m" and resource != "vcore"):
+            allowed = "plain digits in 0.12" if old_units else "digits with k, M, G, Ki, Mi, Gi..., or m for vcore"
+            raise ValueError(f"{resource} of queue {queue} is {quantity!r}, but quantities are {allowed}")
+        amount, suffix = int(match[1]), match[2]
+        if suffix and suffix != "m":
+            amount *= (1024 if suffix.endswith("i") else 1000) ** ("KMGTPE".index(suffix[0].upper()) + 1)
+        scales = {"memory": BYTES_PER_MB} if old_units else {"vcore": 1 if suffix == "m" else MILLICORES_PER_CORE}
+        amounts[resource] = amount * scales.get(resource, 1)
+    return amounts
+
+
+def _has_old_units(seen: Observations, config: Record) -> bool:
+    """Whether bare numbers are MB and millicores, as in 0.12. A config does not state its release."""
+    if seen.config_version is not None:
+        return seen.config_version.startswith("0.")
+    quantities = list(_quantities(config))
+    if not quantities or "extra" in config or not all(quantity.isdecimal() for _, quantity in quantities):
+        return False
+    memory = [int(quantity) for resource, quantity in quantities if resource == "memory"]
+    old = 0 < max(memory, default=0) < _SMALLEST_LIKELY_BYTES
+    reading, other = ("MB and millicores, as in 0.12", "1.0") if old else ("bytes and cores, as from 1.0", "0.12")
+    seen.warn(f"memory and vcore have no units, and were read as {reading}. If not, pass config_version={other!r}.")
+    return old
+
+
+def _quantities(tree: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(tree, dict):
+        yield from ((key, str(tree[key])) for key in ("memory", "vcore") if key in tree)
+        tree = [value for key, value in tree.items() if str(key).lower() != "resourceweights"]
+    for child in tree if isinstance(tree, list) else ():
+        yield from _quantities(child)
+
+
+def _spelt(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _pruned(tree: Any) -> Any:
+    """Settings as the YAML and JSON forms agree on them: lower-case keys, values as text, and nothing empty."""
+    if isinstance(tree, dict):
+        return {key: kept for key, value in folded(tree).items() if (kept := _pruned(value))}
+    if isinstance(tree, list):
+        return [_pruned(item) for item in tree]
+    return None if tree is None else _spelt(tree)

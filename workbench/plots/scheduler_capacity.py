@@ -1,0 +1,141 @@
+"""Figures of how full queues and nodes were."""
+
+import numpy as np
+import polars as pl
+
+from workbench.plots.scheduler_parts import (
+    LEGEND_ABOVE,
+    ROWS_DRAWN,
+    accept,
+    blank,
+    broken_at_gaps,
+    queue_columns,
+    resource_unit,
+    rows_height,
+    shown_of,
+    with_label,
+)
+from workbench.plots.style import COLORS, SEQUENTIAL, Figure, new_figure, plain
+from workbench.scheduler.capacity import NODE_USE, QUEUE_TREE, QUEUE_USE, STRANDED_GPUS
+from workbench.tables import TableLike
+
+_QUEUE_COLORS = {"used": COLORS[0], "pending": COLORS[1], "guaranteed": COLORS[2], "maximum": COLORS[5]}
+_CAUSE_COLORS = {"vcores": COLORS[0], "memory": COLORS[1], "unschedulable": COLORS[6]}
+_QUEUE_PANELS = 8
+_TREE_ROWS = 100
+_HEAT_COLUMNS = 400
+
+
+def plot_queue_use(table: TableLike) -> Figure:
+    """Use, demand, guarantee and maximum over time from `queue_use`, with a panel for each of the busiest leaves."""
+    use = accept(table, QUEUE_USE)
+    use = with_label(use.filter("is_leaf") if use["is_leaf"].any() else use, queue_columns(use))
+    busiest = use.group_by("label").agg(pl.mean("used")).sort("used", "label", descending=True)["label"]
+    labels, (unit, scale) = sorted(busiest.head(_QUEUE_PANELS)), resource_unit(use)
+    title = "Queue use" + shown_of(len(labels), len(busiest), "busiest")
+    figure = new_figure(title, height=rows_height(len(labels), 130))
+    if not labels:
+        return blank(figure, "No queue was polled in this period.")
+    figure.set_subplots(len(labels), shared_xaxes=True, subplot_titles=labels, vertical_spacing=0.3 / len(labels))
+    for row, label in enumerate(labels, 1):
+        series = broken_at_gaps(use.filter(label=label))
+        for name, color in _QUEUE_COLORS.items():
+            figure.add_scatter(
+                x=series["time"] if series["time"].count() else ["no time given"],
+                y=series[name] / scale,
+                name=name,
+                legendgroup=name,
+                showlegend=row == 1,
+                mode="lines" if series.height > 1 else "markers",
+                line={
+                    "color": color,
+                    "shape": "hv",
+                    "width": 1.4,
+                    "dash": None if name in ("used", "pending") else "dash",
+                },
+                row=row,
+                col=1,
+            )
+    figure.update_annotations(font_size=13).update_yaxes(title=unit, rangemode="tozero")
+    return figure.update_xaxes(title="time (UTC)", row=len(labels)).update_layout(margin_t=70)
+
+
+def plot_queue_tree(table: TableLike) -> Figure:
+    """The hierarchy from `queue_tree`, with each queue's use against its guarantee and maximum."""
+    whole = accept(table, QUEUE_TREE)
+    tree, (unit, scale) = with_label(whole.head(_TREE_ROWS), queue_columns(whole)), resource_unit(whole)
+    figure = new_figure("Queues" + shown_of(tree.height, whole.height, "first"), unit, height=rows_height(tree.height))
+    if tree.is_empty():
+        return blank(figure, "This history holds no queues.")
+    rows = {"y": list(range(tree.height)), "hovertext": tree["label"], "hovertemplate": "%{hovertext}: %{x:,.4~r}"}
+    for name in ("used", "pending"):
+        figure.add_bar(x=tree[name] / scale, orientation="h", name=name, marker_color=_QUEUE_COLORS[name], **rows)
+    for name, symbol in (("guaranteed", "diamond"), ("maximum", "line-ns-open")):
+        marker = {"color": _QUEUE_COLORS[name], "symbol": symbol, "size": 10 + 8 * (name == "maximum")}
+        figure.add_scatter(
+            x=tree[name] / scale,
+            mode="markers",
+            name=name,
+            marker=marker,
+            marker_line_width=2 * (name == "maximum"),
+            **rows,
+        )
+    # Tick labels are right-aligned, so a fixed-width font and padding keep the indentation.
+    names = [
+        "  " * (depth - 1) + "└ " + queue.rpartition(".")[2] if depth else f"{queue} ({partition or 'partition'})"
+        for depth, queue, partition in tree.select("depth", "queue", "partition").rows()
+    ]
+    padded = [plain(name.ljust(max(map(len, names)))).replace(" ", "\u00a0") for name in names]
+    figure.update_yaxes(tickvals=rows["y"], ticktext=padded, tickfont_family="monospace", autorange="reversed")
+    return figure.update_layout(barmode="stack", legend=LEGEND_ABOVE, xaxis_rangemode="tozero", yaxis_showgrid=False)
+
+
+def plot_node_use(table: TableLike) -> Figure:
+    """A heat map of nodes over time, from `node_use`. Stretches without polls are left blank."""
+    use = accept(table, NODE_USE).drop_nulls("utilization")
+    numbers_in_order = pl.col("node").str.replace_all(r"(\d+)", "000000000$1").str.replace_all(r"\d*(\d{10})", "$1")
+    nodes = use.select("node").unique().sort(numbers_in_order, "node").with_row_index("row")
+    title = f"Node use: {resource_unit(use)[0].removesuffix(' (GB)')}".removesuffix(": ")
+    figure = new_figure(title, height=min(rows_height(nodes.height, 14), 800))
+    if use.is_empty():
+        return blank(figure, "No node with this resource was polled in this period.")
+    time_ms = use["time"].dt.epoch("ms").fill_null(strategy="min").fill_null(0).to_numpy()
+    polls_ms = np.unique(time_ms)
+    step_ms = max(np.ptp(polls_ms) / _HEAT_COLUMNS, np.median(np.diff(polls_ms))) if len(polls_ms) > 1 else 1
+    cells = use.with_columns(column=np.rint((time_ms - polls_ms[0]) / step_ms).astype(int)).join(nodes, on="node")
+    row, column, share = cells.group_by("row", "column").agg(pl.mean("utilization")).get_columns()
+    percent = np.full((nodes.height, column.to_numpy().max() + 1), np.nan, np.float32)
+    percent[row.to_numpy(), column.to_numpy()] = share.to_numpy() * 100
+    figure.add_heatmap(
+        z=percent,
+        x=polls_ms[0] + step_ms * np.arange(percent.shape[1]),
+        y=[plain(node) for node in nodes["node"]],
+        zmin=0,
+        zmax=100,
+        colorscale=SEQUENTIAL,
+        colorbar={"title": "used", "ticksuffix": "%", "thickness": 12},
+        hovertemplate="%{y}: %{z:.0f}%<extra></extra>",
+        hoverongaps=False,
+    )
+    figure.update_xaxes(type="date", title="time (UTC)", showgrid=False, visible=len(polls_ms) > 1)
+    return figure.update_yaxes(type="category", autorange="reversed", showgrid=False)
+
+
+def plot_stranded_gpus(table: TableLike) -> Figure:
+    """Stranded GPUs by cause, from `stranded_gpus`: over time, or by node if there is one poll."""
+    nodes = accept(table, STRANDED_GPUS)
+    figure = new_figure("Stranded GPUs", y_title="free GPUs that no pod could use", height=340)
+    if not nodes["stranded_gpus"].sum():
+        return blank(figure, "No GPU was stranded." if nodes.height else "No node with GPUs was polled in this period.")
+    for cause, color in _CAUSE_COLORS.items():
+        if nodes["time"].n_unique() == 1:
+            worst = nodes.filter(cause=cause).sort("stranded_gpus", "node", descending=True).head(ROWS_DRAWN)
+            figure.add_bar(x=list(map(plain, worst["node"])), y=worst["stranded_gpus"], name=cause, marker_color=color)
+            figure.update_xaxes(type="category")
+        else:
+            stranded = pl.col("stranded_gpus").filter(pl.col("cause") == cause).sum()
+            series = broken_at_gaps(nodes.drop_nulls("time").group_by("time").agg(stranded))
+            line = {"color": color, "shape": "hv", "width": 1.5}
+            figure.add_scatter(x=series["time"], y=series["stranded_gpus"], name=cause, line=line, mode="lines")
+            figure.update_xaxes(title="time (UTC)")
+    return figure.update_layout(legend=LEGEND_ABOVE, barmode="stack")

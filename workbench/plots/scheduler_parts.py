@@ -1,0 +1,66 @@
+"""What the scheduler figures share."""
+
+import polars as pl
+
+from workbench.errors import WorkbenchError, some
+from workbench.plots.style import Figure, plain
+from workbench.tables import Schema, TableLike, as_polars
+
+ROWS_DRAWN = 30
+LEGEND_ABOVE = {"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "bottom"}
+_RESOURCE_UNITS = {"gpus": ("GPUs", 1.0), "vcores": ("cores", 1.0), "memory_bytes": ("memory (GB)", 1e9)}
+
+
+def accept(table: TableLike, schema: Schema) -> pl.DataFrame:
+    """The table that a figure draws, which may have been filtered or been through pandas."""
+    frame = as_polars(table, f"The table to plot, from {schema.name},")
+    if missing := [name for name in schema.dtypes if name not in frame.columns]:
+        raise WorkbenchError(f"The table lacks the columns {some(missing)}. Plot the table from {schema.name}.")
+    return schema.accept(frame)
+
+
+def with_label(table: pl.DataFrame, columns: list[str]) -> pl.DataFrame:
+    """Add `label`, which names each row by some columns and is safe to show."""
+    parts = [pl.col(column).cast(pl.String).fill_null("(unknown)") for column in columns]
+    joined = table.with_columns(label=pl.concat_str(parts or [pl.lit("all")], separator=" · "))
+    return joined.with_columns(label=pl.Series(map(plain, joined["label"]), dtype=pl.String))
+
+
+def queue_columns(table: pl.DataFrame) -> list[str]:
+    """The columns that tell a table's queues apart."""
+    return ["partition", "queue"] if table["partition"].n_unique() > 1 else ["queue"]
+
+
+def resource_unit(table: pl.DataFrame) -> tuple[str, float]:
+    """An axis title for the table's resource, and what to divide amounts by."""
+    return _RESOURCE_UNITS.get(table["resource"][0], ("", 1.0)) if table.height else ("", 1.0)
+
+
+def duration_unit(longest_s: object) -> tuple[str, float]:
+    """The unit that suits waits and runs up to `longest_s`, and its length in seconds."""
+    seconds = longest_s if isinstance(longest_s, float) else 0
+    return ("hours", 3600.0) if seconds > 7200 else ("minutes", 60.0) if seconds > 120 else ("seconds", 1.0)
+
+
+def broken_at_gaps(series: pl.DataFrame) -> pl.DataFrame:
+    """A series over `time` with an empty row wherever samples are missing, so that no line crosses the gap."""
+    step = pl.col("time").diff()
+    ordered = series.sort("time")
+    breaks = ordered.select(pl.col("time") - step / 2, late=step > step.median() * 2).filter("late").drop("late")
+    return pl.concat([ordered, breaks], how="diagonal").sort("time")
+
+
+def rows_height(rows: int, per_row: int = 28) -> int:
+    return max(260, 150 + per_row * rows)
+
+
+def shown_of(shown: int, total: int, what: str) -> str:
+    """The end of a title that says what was left out."""
+    return f" ({what} {shown:,} of {total:,})" if shown < total else ""
+
+
+def blank(figure: Figure, message: str) -> Figure:
+    """Say why there is nothing to draw."""
+    figure.update_layout(height=160, xaxis_visible=False, yaxis_visible=False)
+    figure.add_annotation(text=message, showarrow=False, x=0, y=0.5, xref="paper", yref="paper", xanchor="left")
+    return figure

@@ -1,0 +1,1 @@
+"""Scheduler histories as tables, and the questions that they answer."""

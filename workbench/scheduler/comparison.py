@@ -1,0 +1,123 @@
+"""Two periods, clusters or queue configs side by side."""
+
+import polars as pl
+
+from workbench.errors import WorkbenchError
+from workbench.scheduler.applications import By, gpu_hours, groupings, wait_times
+from workbench.scheduler.capacity import last_poll
+from workbench.scheduler.history import SchedulerHistory, check_history
+from workbench.scheduler.schemas import PARTITION, QUEUE
+from workbench.tables import Column, Schema
+
+_TOTALS = ("applications", "gpu_hours", "vcore_hours", "mean_gpus")
+FIGURES = (*_TOTALS, "median_wait_s", "p95_wait_s", "median_run_s")
+
+HISTORY_COMPARISON = Schema(
+    "wb.compare_histories()",
+    "one figure of one group, after the `by` columns",
+    Column("figure", pl.String, f"{', '.join(FIGURES)}; mean_gpus compares periods of different length"),
+    Column("before", pl.Float64, "in the first history"),
+    Column("after", pl.Float64, "in the second"),
+    Column("difference", pl.Float64, "after minus before"),
+    Column("ratio", pl.Float64, "after over before; null if before is 0"),
+)
+CONFIG_COMPARISON = Schema(
+    "wb.compare_queue_configs()",
+    "a setting that differs",
+    PARTITION,
+    QUEUE,
+    Column(
+        "setting", pl.String, "a column of queue_configs, a limit or a placement rule; 'queue' for the queue itself"
+    ),
+    Column("change", pl.String, "added, removed or changed"),
+    Column("before", pl.String, "its first value"),
+    Column("after", pl.String, "its second value"),
+)
+
+
+def compare_histories(before: SchedulerHistory, after: SchedulerHistory, by: By = "queue") -> pl.DataFrame:
+    """Load, waits and GPU-hours of two periods or two clusters, by queue, user or both."""
+    keys = groupings(by)
+    sides = [_figures(history, keys).with_columns(side=side) for side, history in enumerate((before, after))]
+    value, figure = pl.col("value"), pl.col("figure")
+    return (
+        pl.concat(sides)
+        .unpivot(FIGURES, index=[*keys, "side"], variable_name="figure")
+        .group_by(*keys, "figure")
+        .agg(before=value.filter(pl.col("side") == 0).first(), after=value.filter(pl.col("side") == 1).first())
+        .with_columns(
+            pl.coalesce(side, pl.when(figure.is_in(_TOTALS)).then(0.0)).alias(side) for side in ("before", "after")
+        )
+        .with_columns(
+            difference=pl.col("after") - pl.col("before"),
+            ratio=pl.when(pl.col("before") > 0).then(pl.col("after") / pl.col("before")),
+        )
+        .sort(*keys, figure.cast(pl.Enum(FIGURES)))
+    )
+
+
+def compare_queue_configs(before: SchedulerHistory, after: SchedulerHistory) -> pl.DataFrame:
+    """Every setting that differs between the last queue configs of two histories, in the same units."""
+    for history in (before, after):
+        check_history(history)
+    # Dumps before 1.4 hold no config, but their live queues show the quotas.
+    configured = bool(before.queue_configs.height and after.queue_configs.height)
+    keys = ("partition", "queue", "setting")
+    first, second = _settings(before, configured).rename({"value": "before"}), _settings(after, configured)
+    change = (
+        pl.when(pl.col("before").is_null())
+        .then(pl.lit("added"))
+        .when(pl.col("after").is_null())
+        .then(pl.lit("removed"))
+        .otherwise(pl.lit("changed"))
+    )
+    return (
+        first.join(second.rename({"value": "after"}), on=keys, how="full", coalesce=True, nulls_equal=True)
+        .filter(pl.col("before").ne_missing(pl.col("after")))
+        .select(*keys, change.alias("change"), "before", "after")
+        .sort(keys)
+    )
+
+
+def _figures(history: SchedulerHistory, keys: list[str]) -> pl.DataFrame:
+    table = wait_times(history, keys).join(
+        gpu_hours(history, keys), on=keys, how="full", coalesce=True, nulls_equal=True
+    )
+    hours = (history.end - history.start).total_seconds() / 3600 if history.start and history.end else 0
+    table = table.with_columns(mean_gpus=pl.col("gpu_hours") / (hours or 1))
+    return table.select(*keys, pl.col(FIGURES).cast(pl.Float64))
+
+
+def _settings(history: SchedulerHistory, configured: bool) -> pl.DataFrame:
+    """A row for each setting that has a value."""
+    queues = last_poll(history.queue_configs if configured or history.queues.is_empty() else history.queues)
+    if queues.is_empty():
+        raise WorkbenchError(f"{history.name} holds no queues to compare. Read a queue config or a state dump.")
+    place, quotas = ["partition", "queue"], pl.col("^(guaranteed|max)_.*$")
+
+    def listed(table: pl.DataFrame) -> pl.DataFrame:
+        spelt = table.with_columns(
+            pl.col(pl.Float64).cast(pl.String).str.strip_suffix(".0"), pl.col(pl.Int64).cast(pl.String)
+        )
+        index = [column for column in (*place, "kind", "name") if column in table.columns]
+        return spelt.unpivot(index=index, variable_name="setting").drop_nulls("value")
+
+    kind = pl.when("is_leaf").then(pl.lit("leaf")).otherwise(pl.lit("parent"))
+    settings = [
+        queues.select(*place, setting=pl.lit("queue"), value=kind),
+        listed(queues.select(*place, quotas, "properties")),
+    ]
+    if configured:
+        current = pl.col("time").dt.epoch("ns").eq_missing(queues["time"].dt.epoch("ns")[0])
+        limits = listed(history.queue_limits.filter(current).select(*place, "kind", "name", quotas))
+        settings += [
+            listed(queues.select(*place, "submit_acl", "admin_acl", "child_template", "partition_settings")),
+            limits.select(*place, pl.format("{} of {} {}", "setting", "kind", "name").alias("setting"), "value"),
+            history.placement_rules.filter(current).select(
+                "partition",
+                queue=pl.lit("root"),
+                setting=pl.format("placement rule {}", "position"),
+                value=pl.concat_str("rule", "settings", separator=" ", ignore_nulls=True),
+            ),
+        ]
+    return pl.concat(settings)

@@ -1,0 +1,171 @@
+"""The `SchedulerHistory` type."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime, time, timedelta
+
+import polars as pl
+
+from workbench.display import summary_html
+from workbench.errors import WorkbenchError, suggest
+from workbench.scheduler.schemas import RUN, TABLES, Tables
+from workbench.tables import UTC_TIME
+
+Moment = str | date | datetime
+"""ISO 8601 text, a date or a datetime; UTC unless it names a zone."""
+Names = str | Iterable[str]
+
+_TIME_COLUMNS = {
+    "applications": ("submit_time", "start_time", "end_time", "finish_time"),
+    "allocations": ("start_time", "end_time"),
+    **dict.fromkeys(("state_changes", "history", "events", "polls"), ("time",)),
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class SchedulerHistory:
+    """What a scheduler did, as tables with the same columns and units for every source and version.
+
+    `start` and `end` bound the period that analyses cover; both are None if nothing carries a time.
+    """
+
+    name: str
+    start: datetime | None
+    end: datetime | None
+    warnings: list[str]
+    applications: pl.DataFrame
+    state_changes: pl.DataFrame
+    allocations: pl.DataFrame
+    foreign_allocations: pl.DataFrame
+    requests: pl.DataFrame
+    job_steps: pl.DataFrame
+    clusters: pl.DataFrame
+    partitions: pl.DataFrame
+    queues: pl.DataFrame
+    nodes: pl.DataFrame
+    utilization: pl.DataFrame
+    cluster_utilization: pl.DataFrame
+    usage: pl.DataFrame
+    history: pl.DataFrame
+    events: pl.DataFrame
+    health_checks: pl.DataFrame
+    metrics: pl.DataFrame
+    stacks: pl.DataFrame
+    queue_configs: pl.DataFrame
+    queue_limits: pl.DataFrame
+    placement_rules: pl.DataFrame
+    polls: pl.DataFrame
+    gaps: pl.DataFrame
+
+    @classmethod
+    def from_tables(cls, tables: Tables, name: str, warnings: Iterable[str] = ()) -> "SchedulerHistory":
+        """A history whose period spans its tables. Tables and columns that are left out are empty."""
+        full = {key: schema.arrange(tables.get(key, pl.DataFrame())) for key, schema in TABLES.items()}
+        times = pl.concat(full[key][column] for key, columns in _TIME_COLUMNS.items() for column in columns)
+        start, end = times.to_frame("time").select(start=pl.min("time"), end=pl.max("time")).row(0)
+        # A datetime holds no nanoseconds, and a period leaves out its end.
+        end = end and end + timedelta(microseconds=1)
+        return cls(name=name, start=start, end=end, warnings=list(dict.fromkeys(warnings)), **full)
+
+    @property
+    def tables(self) -> Tables:
+        """Every table, by name."""
+        return {name: getattr(self, name) for name in TABLES}
+
+    def filter(
+        self,
+        start: Moment | None = None,
+        end: Moment | None = None,
+        *,
+        queue: Names | None = None,
+        user: Names | None = None,
+        partition: Names | None = None,
+    ) -> "SchedulerHistory":
+        """The part from `start` up to but not including `end`, for some queues (with their children) or users.
+
+        Applications and allocations that overlap the period are kept whole. Rows that carry no time are kept, and so
+        are tables that have no such column: choosing a queue leaves `nodes` as it is.
+        """
+        tables, first, last = self.tables, self.start, self.end
+        if start is not None or end is not None:
+            since, until = (None if moment is None else as_time(moment) for moment in (start, end))
+            if since and until and since >= until:
+                raise WorkbenchError(f"The period from {start} to {end} is empty. Give an end after the start.")
+            tables = {name: table.filter(_overlaps(name, table, since, until)) for name, table in tables.items()}
+            if first and last:
+                first = max(first, since or first)
+                last = max(first, min(last, until or last))
+        for column, names in {"queue": queue, "user": user, "partition": partition}.items():
+            if names is not None:
+                chosen = self._chosen(column, [names] if isinstance(names, str) else list(names))
+                tables |= {name: table.filter(chosen) for name, table in tables.items() if column in table.columns}
+        for name, keys in {"state_changes": RUN, "requests": RUN, "job_steps": RUN[:1]}.items():
+            kept = tables["applications"].select(keys)
+            tables[name] = tables[name].join(kept, on=keys, how="semi", nulls_equal=True, maintain_order="left")
+        return replace(self, start=first, end=last, **tables)  # type: ignore[arg-type]
+
+    def _chosen(self, column: str, names: list[str]) -> pl.Expr:
+        cells = pl.concat(table[column] for table in self.tables.values() if column in table.columns)
+        known = set(cells.drop_nulls().unique())
+        if column == "queue":
+            known |= {name.rsplit(".", up)[0] for name in known for up in range(name.count(".") + 1)}
+        for name in names:
+            # A part of a history may lack a name that the whole has, so only a near miss counts as a mistake.
+            twins = [other for other in known if other.casefold() == str(name).strip().casefold()]
+            short = [other for other in known if column == "queue" and other.endswith(f".{name}")]
+            if name not in known and (twins or short):
+                raise WorkbenchError(f"{self.name} has no {column} {name!r}. {suggest((twins + short)[0], known)}")
+        below = [pl.col(column).str.starts_with(f"{name}.") for name in names if column == "queue"]
+        return pl.any_horizontal(pl.col(column).is_in([str(name) for name in names]), *below)
+
+    def _facts(self) -> str:
+        facts = f"{self.applications.height:,} applications, {self.queues['queue'].n_unique():,} queues"
+        nodes = pl.concat([self.nodes["node"], self.allocations["node"]]).drop_nulls().n_unique()
+        period = f", {self.start:%Y-%m-%d %H:%M} to {self.end:%Y-%m-%d %H:%M} UTC" if self.start else ""
+        return f"{facts}, {nodes:,} nodes{period}"
+
+    def __repr__(self) -> str:
+        return f"<SchedulerHistory {self.name!r}: {self._facts()}>"
+
+    def _repr_html_(self) -> str:
+        sizes = ", ".join(f"{name} ({table.height:,})" for name, table in self.tables.items() if table.height)
+        return summary_html(self.name, f"{self._facts()}. Tables: {sizes or 'all empty'}.", None, self.warnings)
+
+
+def as_time(moment: Moment) -> datetime:
+    """A `Moment` as a UTC datetime."""
+    try:
+        parsed = datetime.fromisoformat(moment.strip()) if isinstance(moment, str) else moment
+        parsed = parsed if isinstance(parsed, datetime) else datetime.combine(parsed, time())
+        if 1970 <= parsed.year < 2262:
+            return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+    except (TypeError, ValueError):
+        pass
+    raise WorkbenchError(f"Cannot read the time {moment!r}. Write it as '2025-03-04' or '2025-03-04 14:30' (UTC).")
+
+
+def time_literal(moment: datetime | None) -> pl.Expr:
+    return pl.lit(moment, dtype=UTC_TIME)
+
+
+def seconds_between(start: str | pl.Expr, end: str | pl.Expr) -> pl.Expr:
+    start, end = (pl.col(bound) if isinstance(bound, str) else bound for bound in (start, end))
+    return (end - start).dt.total_nanoseconds() / 1e9
+
+
+def check_history(history: object) -> None:
+    if not isinstance(history, SchedulerHistory):
+        raise WorkbenchError(
+            f"Expected a scheduler history, not {type(history).__name__}. Use wb.read_yunikorn or wb.read_sacct."
+        )
+
+
+def _overlaps(name: str, table: pl.DataFrame, since: datetime | None, until: datetime | None) -> pl.Expr:
+    if name in ("state_changes", "job_steps"):  # These follow their applications.
+        return pl.lit(True)
+    if name == "applications":
+        first, last = pl.coalesce("submit_time", "start_time"), pl.coalesce("end_time", "finish_time", "last_seen")
+    else:
+        pairs = [("time", "time"), ("start_time", "end_time"), ("first_seen", "last_seen")]
+        first, last = map(pl.col, next(pair for pair in pairs if set(pair) <= set(table.columns)))
+    return (first < time_literal(until)).fill_null(True) & (last >= time_literal(since)).fill_null(True)
