@@ -15,6 +15,7 @@ class Limits:
     links: int = 8_000_000
     flows: int = 20_000_000
     steps: int = 100_000
+    loop_runs: int = 10**15
     route_entries: int = 200_000_000
     table_rows: int = 20_000_000
 

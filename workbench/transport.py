@@ -1,6 +1,6 @@
 """Transports: what separates a real connection from the ideal fluid."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from workbench.errors import choose
 
@@ -17,7 +17,7 @@ class Transport:
         step_us: Time added to each step of a collective.
     """
 
-    name: str = "ideal"
+    name: str = field(default="ideal", metadata={"static": True})
     payload_bytes: float = 4096.0
     header_bytes: float = 0.0
     window_bytes: float = 0.0

@@ -15,7 +15,7 @@ Ranks = int | Iterable[str] | Iterable[int]
 """Endpoint names, positions in `fabric.endpoints`, or a count of the first endpoints."""
 
 ALGORITHMS = {
-    "all_reduce": ("ring", "tree", "butterfly", "sharp"),
+    "all_reduce": ("ring", "tree", "binary_tree", "butterfly", "sharp"),
     "all_gather": ("ring",),
     "reduce_scatter": ("ring",),
     "all_to_all": ("direct",),

@@ -1,0 +1,122 @@
+"""A fabric as routing sees it: a core of switches, and hosts that hang off it by gateways.
+
+A route has three legs: from the source to a gateway of its host, across the core, and from a gateway to the target.
+Distances are kept only towards switches with gateways, and within hosts, so they stay small on large fabrics. A host
+that is cabled straight to another host is built to forward, and is part of the core.
+"""
+
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import polars as pl
+from scipy.sparse import coo_array, csgraph
+
+from workbench.fabric.core import Fabric
+from workbench.fabric.schemas import UNLIMITED_GBPS
+from workbench.routing.hops import FAR, HopGraph, expand
+
+NO_LINK = -1
+
+
+class Exits(NamedTuple):
+    """The ways from each node into the core, nearest first. A node of the core has one, with no link."""
+
+    first: np.ndarray  # Per node, as are the next two.
+    nearest_count: np.ndarray
+    count: np.ndarray
+    link: np.ndarray  # Per exit: the gateway, directed out of the host.
+    inner_node: np.ndarray
+    core_node: np.ndarray
+    inner_hops: np.ndarray
+
+
+def directed_ends(fabric: Fabric) -> tuple[np.ndarray, np.ndarray]:
+    """The tail and head of each directed link. Link row r is 2r from source to target, and 2r + 1 back."""
+    return fabric.link_ends.ravel(), fabric.link_ends[:, ::-1].ravel()
+
+
+class Topology:
+    def __init__(self, fabric: Fabric) -> None:
+        nodes, links = fabric.nodes, fabric.links
+        tail, head = directed_ends(fabric)
+        host = (nodes["host"].rank("dense").cast(pl.Int64) - 1).fill_null(-1).to_numpy()
+        live = np.repeat(links["capacity_gbps"].to_numpy() > 0, 2)
+        between_hosts = (host[tail] >= 0) & (host[head] >= 0) & (host[tail] != host[head])
+        self.in_core = (host < 0) | np.isin(host, host[tail[between_hosts]])
+        self.rising = nodes["level"].to_numpy()[head] > nodes["level"].to_numpy()[tail]
+
+        # A switch drawn as ports around a chip is one hop, like any other.
+        free = links["internal"] & (links["capacity_gbps"] >= UNLIMITED_GBPS) & (links["latency_us"] == 0)
+        merged = np.repeat(free.to_numpy(), 2) & (host[tail] < 0) & (host[head] < 0)
+        core_node = _components(tail[merged], head[merged], nodes.height)
+
+        inner = np.flatnonzero(live & ~self.in_core[tail] & ~self.in_core[head] & (tail != head))
+        self.island = _components(tail[inner], head[inner], nodes.height)
+        endpoints = np.flatnonzero((nodes["kind"] == "endpoint").to_numpy() & ~self.in_core)
+        self.inner_column = np.full(nodes.height, -1)
+        self.inner_column[endpoints] = _rank_within(self.island[endpoints])
+        self.inner = HopGraph(tail[inner], head[inner], inner, endpoints, self.inner_column[endpoints])
+
+        gateways = np.flatnonzero(live & ~self.in_core[tail] & self.in_core[head])
+        self.exits = self._exits(endpoints, gateways, tail, core_node[head], core_node)
+        across = np.flatnonzero(live & self.in_core[tail] & self.in_core[head] & (core_node[tail] != core_node[head]))
+        self._core_edges = core_node[tail[across]], core_node[head[across]], across
+        self._core: tuple[HopGraph, np.ndarray] | None = None
+        self._core_size = nodes.height
+
+    def core_towards(self, targets: np.ndarray) -> tuple[HopGraph, np.ndarray]:
+        """The core graph with distances to at least these nodes, and each node's column in it."""
+        core = self._core
+        if core is None or (core[1][targets] < 0).any():
+            wanted = np.zeros(self._core_size, bool) if core is None else core[1] >= 0
+            wanted[targets] = True
+            column = np.where(wanted, np.cumsum(wanted) - 1, -1)
+            core = self._core = HopGraph(*self._core_edges, np.flatnonzero(wanted), column[wanted]), column
+        return core
+
+    def _exits(
+        self, endpoints: np.ndarray, gateways: np.ndarray, tail: np.ndarray, beyond: np.ndarray, core_node: np.ndarray
+    ) -> Exits:
+        gateways = gateways[np.argsort(self.island[tail[gateways]], kind="stable")]
+        per_island = np.bincount(self.island[tail[gateways]], minlength=len(self.island))
+        islands = self.island[endpoints]
+        owner, position = expand((np.cumsum(per_island) - per_island)[islands], per_island[islands])
+        link, endpoint = gateways[position], endpoints[owner]
+        inner_hops = self.inner.distance(self.inner.rows(tail[link]), self.inner_column[endpoint])
+
+        own = np.flatnonzero(self.in_core)
+        node = np.concatenate([endpoint, own])
+        columns = (
+            np.concatenate([link, np.full(len(own), NO_LINK)]),
+            np.concatenate([tail[link], own]),
+            np.concatenate([beyond[link], core_node[own]]),
+            np.concatenate([inner_hops, np.zeros(len(own), np.int64)]),
+        )
+        order = np.argsort(node * FAR + columns[-1], kind="stable")
+        node, hops = node[order], columns[-1][order]
+        count = np.bincount(node, minlength=len(self.island))
+        first = np.cumsum(count) - count
+        nearest_count = np.bincount(node[hops == hops[first[node]]], minlength=len(count))
+        return Exits(first, nearest_count, count, *(column[order] for column in columns))
+
+
+def _components(tail: np.ndarray, head: np.ndarray, nodes: int) -> np.ndarray:
+    """For each node, the first node of its connected component."""
+    graph = coo_array((np.ones(len(tail), bool), (tail, head)), shape=(nodes, nodes))
+    _, label = csgraph.connected_components(graph, directed=False)
+    return np.unique(label, return_index=True)[1][label]
+
+
+def _rank_within(groups: np.ndarray) -> np.ndarray:
+    return pl.DataFrame({"group": groups}).select(pl.int_range(pl.len()).over("group")).to_series().to_numpy()
+
+
+_TOPOLOGIES: WeakKeyDictionary[Fabric, Topology] = WeakKeyDictionary()
+
+
+def topology_of(fabric: Fabric) -> Topology:
+    """Built once per fabric, which is immutable."""
+    if fabric not in _TOPOLOGIES:
+        _TOPOLOGIES[fabric] = Topology(fabric)
+    return _TOPOLOGIES[fabric]

@@ -1,0 +1,70 @@
+"""A step as the model runs it: stages, one after another, of transfers that run together."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from workbench.fabric.core import Fabric
+from workbench.fabric.schemas import UNLIMITED_GBPS
+from workbench.routing.paths import pinned_entries
+from workbench.routing.routes import Entries, joined
+
+PerItem = np.ndarray | float
+"""An array with a value for each hop or transfer, or one value for all."""
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """Transfers and their hops. A transfer has one rate, and each of its hops carries `weight` times its size.
+
+    Attributes:
+        source, target: Each hop's ends, as rows of `fabric.nodes`.
+        size_bytes: Payload of each transfer.
+        transfer: The transfer of each hop, numbered from 0; None if every hop is a transfer of its own.
+        port: What tells connections between the same two nodes apart in the 5-tuple hash.
+        pinned: Directed links of the hops that are not routed.
+        steps: How many times a transfer pays the latency of its slowest hop.
+    """
+
+    source: np.ndarray
+    target: np.ndarray
+    size_bytes: PerItem
+    transfer: np.ndarray | None = None
+    weight: PerItem = 1.0
+    port: PerItem = 0
+    pinned: Entries = field(default_factory=lambda: joined([]))
+    steps: PerItem = 1.0
+    delay_s: PerItem = 0.0
+    rate_cap_gbps: PerItem = UNLIMITED_GBPS
+
+    @property
+    def transfers(self) -> int:
+        """At least 1: a stage without hops is one empty transfer, which still takes its place in the order."""
+        return max(1, len(self.source) if self.transfer is None else int(self.transfer.max(initial=0)) + 1)
+
+
+IDLE = Stage(np.zeros(0, np.int64), np.zeros(0, np.int64), 0.0, steps=0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """What a step became on one fabric. `algorithm` is what runs, which `"auto"` only settles here."""
+
+    stages: list[Stage]
+    algorithm: str | None = None
+    warnings: tuple[str, ...] = ()
+
+
+def table_stage(fabric: Fabric, table: pl.DataFrame, size_bytes: np.ndarray) -> Stage:
+    """A transfer for each row of a table of `source`, `target`, `path` and ports."""
+    if table.is_empty():
+        return IDLE
+    port = pl.col("source_port").fill_null(pl.int_range(pl.len())) + pl.col("target_port").fill_null(0) * 2**32
+    return Stage(
+        fabric.node_rows(table["source"]),
+        fabric.node_rows(table["target"]),
+        size_bytes,
+        port=table.select(port).to_series().to_numpy(),
+        pinned=pinned_entries(fabric, table),
+    )

@@ -1,0 +1,77 @@
+"""Which links or tiers limit a job."""
+
+import numpy as np
+import polars as pl
+
+from workbench.errors import choose
+from workbench.fabric.core import Fabric
+from workbench.routing.modes import Routing
+from workbench.simulation.model import FlowModel
+from workbench.tables import Column, Schema
+from workbench.transport import Transport
+from workbench.workload.background import Background
+from workbench.workload.types import Workload
+
+BY_LINK = Schema(
+    "wb.sensitivity(by='link')",
+    "a row of fabric.links, in the same order",
+    Column("link", pl.String, "the link's name"),
+    Column("source", pl.String, "the node at one end"),
+    Column("target", pl.String, "the node at the other end"),
+    Column("tier", pl.String, "the link's tier"),
+    Column("capacity_gbps", pl.Float64, "its rate in each direction"),
+    Column(
+        "elasticity", pl.Float64, "d ln time / d ln capacity: -1 if the link alone sets the time, 0 if it has no say"
+    ),
+    Column("tied", pl.Boolean, "whether it shares its elasticity with links that must be upgraded together with it"),
+)
+BY_TIER = Schema(
+    "wb.sensitivity(by='tier')",
+    "a tier of links, the most limiting first",
+    Column("tier", pl.String, "the tier"),
+    Column("links", pl.Int64, "the number of links in it"),
+    Column("elasticity", pl.Float64, "the sum over its links"),
+    Column("tied", pl.Boolean, "whether upgrade and downgrade differ, as when two tiers limit the job together"),
+    Column("upgrade_elasticity", pl.Float64, "the elasticity when the whole tier gets slightly faster"),
+    Column("downgrade_elasticity", pl.Float64, "the elasticity when it gets slightly slower"),
+)
+
+_NUDGE = 1e-6
+
+
+def sensitivity(
+    fabric: Fabric,
+    workload: Workload,
+    of: str = "jct",
+    by: str = "link",
+    routing: Routing = "ecmp",
+    transport: Transport | str | None = None,
+    seed: int = 0,
+    *,
+    background: Background | None = None,
+) -> pl.DataFrame:
+    """How the job time (`of="jct"`) or mean flow time (`"mean_fct"`) responds to each link's or tier's capacity.
+
+    An elasticity of -0.5 means that 1% more capacity takes 0.5% off the time. Links that tie share theirs evenly.
+    The other arguments are those of `simulate`.
+    """
+    of, by = choose(of, ("jct", "mean_fct"), "quantity"), choose(by, ("link", "tier"), "grouping")
+    model = FlowModel(fabric, workload, routing, transport, seed, background=background)
+    time_s, gradient = model.value_and_gradient(of=of)
+    links = fabric.links.select("link", "source", "target", "tier", "capacity_gbps").with_columns(
+        elasticity=gradient * model.capacity_gbps / (time_s or 1) + 0.0
+    )
+    if by == "link":
+        return BY_LINK.arrange(links.with_columns(tied=model.tied(of=of)))
+
+    def one_sided(tier: str, nudge: float) -> float:
+        capacity_gbps = model.capacity_gbps * np.exp(nudge * (links["tier"] == tier).to_numpy())
+        nudged_s = model.jct_s(capacity_gbps) if of == "jct" else model.mean_fct_s(capacity_gbps)
+        return round(float(np.log(nudged_s / time_s)) / nudge, 5) + 0.0 if time_s else 0.0
+
+    tiers = links.group_by("tier", maintain_order=True).agg(links=pl.len(), elasticity=pl.col("elasticity").sum())
+    upgrade, downgrade = (np.array([one_sided(tier, nudge) for tier in tiers["tier"]]) for nudge in (_NUDGE, -_NUDGE))
+    tiers = tiers.with_columns(
+        tied=np.abs(upgrade - downgrade) > 1e-4, upgrade_elasticity=upgrade, downgrade_elasticity=downgrade
+    )
+    return BY_TIER.arrange(tiers.sort("elasticity", maintain_order=True))
