@@ -6,6 +6,7 @@ import typer
 
 from workbench.cli.lab import lab
 from workbench.cli.run import run
+from workbench.cli.serve import serve
 from workbench.errors import WorkbenchError
 
 app = typer.Typer(
@@ -16,7 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(lab)
-for command in (run,):
+for command in (run, serve):
     app.command()(command)
 
 

@@ -71,8 +71,9 @@ class DataflowBuilder:
         orders = [spec.nodes, spec.nodes[::-1]] if profile.bidirectional else [spec.nodes]
         if profile.bidirectional:
             self._findings.warn("The bidirectional all_reduce {} runs twice at once, in opposite host orders.", name)
+        algorithm = "binary_tree" if spec.type == "tree" else spec.type
         steps = [
-            self._carried(all_reduce(nodes, profile.data_size, spec.type, name=name), profile, nodes)
+            self._carried(all_reduce(nodes, profile.data_size, algorithm, name=name), profile, nodes)
             for nodes in orders
         ]
         step = parallel(*steps) if profile.bidirectional else steps[0]

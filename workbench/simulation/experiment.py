@@ -1,0 +1,196 @@
+"""ONEx's four calls, answered by the flow model."""
+
+import copy
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from workbench.errors import ValidationError, WorkbenchError, choose, some
+from workbench.fabric.core import Fabric
+from workbench.files import PathLike
+from workbench.formats.documents import parse_json
+from workbench.formats.onex.config import sections_of
+from workbench.formats.onex.findings import Findings
+from workbench.formats.onex.scenario import Options, Scenario, build_scenario, read_sections
+from workbench.formats.onex.state import Stopped, changed_state, state_document
+from workbench.routing.modes import MODES, Routing
+from workbench.simulation.onex_metrics import VERSIONS, onex_metrics
+from workbench.simulation.result import Result
+from workbench.simulation.simulate import simulate
+from workbench.transport import Transport, as_transport
+from workbench.workload.background import Background
+from workbench.workload.types import Workload
+
+_UNREPORTED = (
+    "A flow model has no packets, so TCP metrics hold only rtt, without queueing, variance or retransmissions."
+)
+
+
+class Experiment:
+    """An ONEx experiment: `set_config`, `get_config`, `run_experiment` and `get_metrics`.
+
+    Args:
+        config: A first config, as for `set_config`.
+        routing: By default, each switch's ECMP modes in the config.
+        transport: Replaces the headers and window of every flow profile; `"ideal"` is the pure fluid.
+        link_gbps: The speed of hosts for which the config states none; 100 by default.
+        latency_us: The one-way delay of each link; 1 by default.
+        split_scatter: Divide a scatter's `data_size` among its destinations, rather than send all of it to each.
+    """
+
+    def __init__(
+        self,
+        config: Mapping[str, Any] | PathLike | None = None,
+        *,
+        routing: Routing | None = None,
+        transport: Transport | str | None = None,
+        seed: int = 0,
+        link_gbps: float | None = None,
+        latency_us: float | None = None,
+        split_scatter: bool = False,
+        progress: bool = True,
+    ) -> None:
+        if isinstance(routing, str):
+            routing = choose(routing, (*MODES, "configured"), "routing")
+        self._routing, self._seed, self._progress = "configured" if routing is None else routing, seed, progress
+        replacement = None if transport is None else as_transport(transport)
+        self._options = Options(link_gbps, latency_us, replacement, split_scatter)
+        self._sections: dict[str, Any] = {}
+        self._stopped: Stopped = {}
+        self._scenario: Scenario | WorkbenchError = WorkbenchError("There is no config yet. Call set_config first.")
+        self._result: Result | None = None
+        self._warnings: list[str] = []
+        if config is not None:
+            self.set_config(config)
+
+    def set_config(self, config: Mapping[str, Any] | PathLike) -> dict[str, list[str]]:
+        """Replace the top-level sections that `config`, a dict or a JSON or YAML file, carries. None clears one.
+
+        A refused config changes nothing. Returns `{"warnings": [...]}`.
+        """
+        if isinstance(config, str | os.PathLike):
+            given, findings = read_sections(config)
+        else:
+            findings = Findings("The config")
+            given = sections_of(_plain(config, findings.source), findings)
+        sections = self._sections | given
+        stopped = {} if "chaos" in given else self._stopped
+        kept = [key for key in self._sections if key not in given]
+        if kept:
+            findings.warn("Kept {} from an earlier config.", *kept)
+        try:
+            self._scenario = build_scenario(sections, self._options, findings, stopped)
+            self._warnings = list(self._scenario.warnings)
+        except ValidationError as error:
+            # A script replaces sections one by one, so the old ones may not fit the new for a while.
+            if not findings.faulty_sections.issubset(kept):
+                raise
+            stale = some(key for key in kept if key in findings.faulty_sections)
+            self._scenario = WorkbenchError(f"Replace {stale}, which an earlier config left, before a run. {error}")
+            self._warnings = [str(self._scenario)]
+        self._sections = {key: section for key, section in sections.items() if section is not None}
+        self._stopped, self._result = stopped, None
+        return {"warnings": self.warnings}
+
+    def get_config(self) -> dict[str, Any]:
+        """A copy of the sections set so far."""
+        return copy.deepcopy(self._sections)
+
+    def set_state(self, state: Mapping[str, Any]) -> dict[str, list[str]]:
+        """Start or stop chaos items by name, for the next run. All are started when their config is set."""
+        stopped = changed_state(self._stopped, _plain(state, "The state"), self._ready().config)
+        self._scenario = build_scenario(self._sections, self._options, Findings("The config"), stopped)
+        self._stopped, self._warnings = stopped, list(self._scenario.warnings)
+        return {"warnings": self.warnings}
+
+    def get_state(self) -> dict[str, Any]:
+        """Which chaos items are started and which are stopped."""
+        return state_document(self._stopped, self._ready().config)
+
+    def run_experiment(self) -> dict[str, list[str]]:
+        """Simulate the dataflow on the fabric. Returns `{"warnings": [...]}`."""
+        self._result = None
+        self._result = simulate(
+            self.fabric,
+            self.workload,
+            self._routing,
+            self._options.transport,
+            self._seed,
+            background=self.background,
+            progress=self._progress,
+        )
+        self._warn(*self._result.warnings, *[_UNREPORTED] * bool(self._ready().tcp_steps))
+        return {"warnings": self.warnings}
+
+    def get_metrics(self, version: str | None = None) -> dict[str, Any]:
+        """`jct` and `flow_results`, in microseconds. `version` is "0.0.1" or "0.0.48"; the config's by default."""
+        result, scenario = self.result, self._ready()
+        metrics, warnings = onex_metrics(
+            result, scenario, choose(version or scenario.config.version, VERSIONS, "version")
+        )
+        self._warn(*warnings)
+        return metrics
+
+    @property
+    def fabric(self) -> Fabric:
+        fabric = self._ready().fabric
+        if fabric is None:
+            raise WorkbenchError("The config has no fabric and no hosts. Send them with set_config.")
+        return fabric
+
+    @property
+    def has_workload(self) -> bool:
+        return self._ready().workload is not None
+
+    @property
+    def workload(self) -> Workload:
+        workload = self._ready().workload
+        if workload is None:
+            raise WorkbenchError("The config has no workload. List its steps under dataflow.workload.")
+        return workload
+
+    @property
+    def background(self) -> Background | None:
+        """The config's background traffic and QoS scheduling, for `simulate(background=...)`."""
+        return self._ready().background
+
+    @property
+    def result(self) -> Result:
+        """The tables of the last run."""
+        if self._result is None:
+            raise WorkbenchError("There are no results for this config yet. Call run_experiment first.")
+        return self._result
+
+    @property
+    def warnings(self) -> list[str]:
+        """Everything assumed or left out for the present config."""
+        return list(self._warnings)
+
+    def __repr__(self) -> str:
+        return f"<Experiment with {', '.join(self._sections) or 'no config'}, {'run' if self._result else 'not run'}>"
+
+    def _ready(self) -> Scenario:
+        if isinstance(self._scenario, WorkbenchError):
+            raise WorkbenchError(str(self._scenario))
+        return self._scenario
+
+    def _warn(self, *warnings: str) -> None:
+        self._warnings = list(dict.fromkeys([*self._warnings, *warnings]))
+
+
+def run_config(
+    path: PathLike, *, routing: Routing | None = None, transport: Transport | str | None = None, seed: int = 0
+) -> Result:
+    """Simulate an ONEx config, with its own ECMP modes, flow profiles and chaos unless told otherwise."""
+    experiment = Experiment(path, routing=routing, transport=transport, seed=seed)
+    experiment.run_experiment()
+    return experiment.result
+
+
+def _plain(document: object, what: str) -> Any:
+    """A private copy that holds only what JSON can, within the nesting limit."""
+    try:
+        return parse_json(json.dumps(document), what)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise WorkbenchError(f"{what} must hold only dicts, lists, text and numbers: {error}.") from None

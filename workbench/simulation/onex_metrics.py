@@ -1,0 +1,83 @@
+"""A result in the shape of ONEx's metrics, in whole microseconds."""
+
+from typing import Any
+
+import polars as pl
+
+from workbench.formats.onex.scenario import Scenario
+from workbench.limits import LIMITS, check_limit
+from workbench.simulation.result import Result
+from workbench.units import S_PER_US
+
+VERSIONS = ("0.0.1", "0.0.48")
+
+_FIELDS = {
+    "0.0.1": ("workload_name", "flow_number", "from_host_name", "to_host_name", "fct"),
+    "0.0.48": (
+        *("workload_name", "from_host_name", "to_host_name", "fct"),
+        *("first_timestamp", "last_timestamp", "bytes_tx", "bytes_rx"),
+    ),
+}
+_TCP_FIELDS = {"0.0.1": ("tcp_info",), "0.0.48": ("tcp_info_initiator", "tcp_info_responder")}
+_LARGEST_INT64 = float(2**63 - 1024)
+
+
+def onex_metrics(result: Result, scenario: Scenario, version: str) -> tuple[dict[str, Any], list[str]]:
+    """The reply to `get_metrics` in one generation's shape, and warnings about it."""
+    check_limit("flow_results", result.flows.height, "The list of flow results")
+    flows = result.flows if version == "0.0.1" else _with_reverse_folded(result.flows)
+    flows, warnings = _with_ring_steps(flows, result)
+    whole = {
+        "fct": pl.col("fct_s") / S_PER_US,
+        "first_timestamp": pl.col("start_s") / S_PER_US,
+        "last_timestamp": (pl.col("start_s") + pl.col("fct_s")) / S_PER_US,
+        "bytes_tx": pl.col("bytes"),
+        "bytes_rx": pl.col("bytes_rx") if "bytes_rx" in flows.columns else pl.lit(0.0),
+        "rtt": pl.col("rtt_us"),
+    }
+    table = flows.with_columns(
+        **{name: value.round().clip(upper_bound=_LARGEST_INT64).cast(pl.Int64) for name, value in whole.items()},
+        workload_name="name",
+        flow_number=pl.int_range(pl.len()).over("name"),
+        from_host_name="source",
+        to_host_name="target",
+    )
+    flow_results = table.select(_FIELDS[version]).to_dicts()
+    for flow, rtt_us in zip(flow_results, table["rtt"], strict=True):
+        if flow["workload_name"] in scenario.tcp_steps:
+            flow.update((field, {"rtt": rtt_us}) for field in _TCP_FIELDS[version])
+    return {"jct": round(result.jct_s / S_PER_US), "flow_results": flow_results}, warnings
+
+
+def _with_reverse_folded(flows: pl.DataFrame) -> pl.DataFrame:
+    """One row for both directions of a bidirectional flow, which ends when both have."""
+    if "reverse" not in flows.columns:
+        return flows
+    reverse = pl.col("reverse").fill_null(False)
+    flows = flows.with_columns(turn=pl.int_range(pl.len()).over("step", "reverse"))
+    back = flows.filter(reverse).select("step", "turn", bytes_rx="bytes", back_s="fct_s")
+    return (
+        flows.filter(~reverse)
+        .join(back, on=["step", "turn"], how="left", maintain_order="left")
+        .with_columns(pl.col("bytes_rx").fill_null(0.0), fct_s=pl.max_horizontal("fct_s", "back_s"))
+    )
+
+
+def _with_ring_steps(flows: pl.DataFrame, result: Result) -> tuple[pl.DataFrame, list[str]]:
+    """A ring's hop, which the model keeps as one flow, as the 2(N-1) equal flows that follow each other on it."""
+    rings = result.step_totals.filter(kind="all_reduce", algorithm="ring")
+    flows = flows.join(
+        rings.select("step", rounds=2 * (pl.col("ranks") - 1)), on="step", how="left", maintain_order="left"
+    ).with_columns(pl.col("rounds").fill_null(1).clip(lower_bound=1))
+    if (count := flows["rounds"].sum()) > LIMITS.flow_results:
+        return flows, [
+            f"A flow result for every step of every ring would make {count:,}, past the flow_results limit of "
+            f"{LIMITS.flow_results:,}. Each ring hop is one flow result instead."
+        ]
+    run = pl.struct("step", "iteration").rle_id()
+    return (
+        flows.with_columns(pl.col("fct_s", "bytes") / pl.col("rounds"), run=run, round=pl.int_ranges("rounds"))
+        .explode("round")
+        .with_columns(start_s=pl.col("start_s") + pl.col("round") * pl.col("fct_s"))
+        .sort("run", "round", maintain_order=True)
+    ), []
