@@ -1,3 +1,5 @@
+from .clients.ufm import UFM as UFM
+from .clients.ufm import ReservationOutcome as ReservationOutcome
 from .engine.cache import enable_compilation_cache as enable_compilation_cache
 from .errors import LimitError as LimitError
 from .errors import RemoteError as RemoteError
@@ -28,6 +30,8 @@ from .formats.infiniband.topoconfig import write_topoconfig as write_topoconfig
 from .formats.onex.scenario import read_workload as read_workload
 from .formats.yunikorn.reader import read_yunikorn as read_yunikorn
 from .limits import set_limits as set_limits
+from .plots.cabling import plot_cabling_impact as plot_cabling_impact
+from .plots.cabling import plot_diff as plot_diff
 from .plots.fabric import plot_fabric as plot_fabric
 from .plots.results import plot_flow_times as plot_flow_times
 from .plots.results import plot_links as plot_links
@@ -44,6 +48,7 @@ from .plots.scheduler_capacity import plot_stranded_gpus as plot_stranded_gpus
 from .plots.scheduler_comparison import plot_history_comparison as plot_history_comparison
 from .plots.scheduler_comparison import plot_queue_config_comparison as plot_queue_config_comparison
 from .plots.sensitivity import plot_sensitivity as plot_sensitivity
+from .plots.sharp import plot_sharp_trees as plot_sharp_trees
 from .plots.studies import plot_bottlenecks as plot_bottlenecks
 from .plots.studies import plot_comparison as plot_comparison
 from .plots.studies import plot_failures as plot_failures
@@ -75,6 +80,8 @@ from .simulation.model import FlowModel as FlowModel
 from .simulation.result import Result as Result
 from .simulation.simulate import simulate as simulate
 from .studies.bottlenecks import bottlenecks as bottlenecks
+from .studies.cabling_impact import CablingImpact as CablingImpact
+from .studies.cabling_impact import cabling_impact as cabling_impact
 from .studies.compare import compare as compare
 from .studies.failures import failure_impact as failure_impact
 from .studies.optimize import Design as Design

@@ -42,7 +42,7 @@ def test_parallel_cables_are_one_line_with_their_largest_value():
     values = {"link": ["leaf1--spine1", "leaf1--spine1#2"], "elasticity": [-0.75, 0.25]}
     hovers = trace(wb.plot_fabric(doubled, link_values=values), "links").hovertext
     assert len(hovers) == 12
-    assert "<b>leaf1 to spine1</b><br>2 links, 1.6 Tb/s<br>elasticity: -0.75 at most" in hovers
+    assert "<b>leaf1 to spine1</b><br>2 links, 1.6 Tb/s<br>elasticity: -0.75 (the largest)" in hovers
 
 
 def test_texts_and_down_links_get_lines_of_their_own():

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from string import digits
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import plotly.graph_objects as go
@@ -14,11 +14,10 @@ from workbench.fabric.core import Fabric
 from workbench.fabric.schemas import UNLIMITED_GBPS
 from workbench.plots.fabric_links import BOX_HEIGHT, bundle_links, link_traces
 from workbench.plots.fabric_view import Focus, View, fabric_view
+from workbench.plots.results import check_result
 from workbench.plots.style import Figure, new_figure, plain
+from workbench.simulation.result import Result
 from workbench.tables import TableLike, as_polars
-
-if TYPE_CHECKING:
-    from workbench.simulation.result import Result
 
 FILLS = {"host": "#5C7C99", "endpoint": "#5C7C99", "switch": "#3F5368", "component": "#757B85"}
 OUTSIDE_FILL, HIGHLIGHT_FILL = "#8D949E", "#B4508A"
@@ -29,7 +28,7 @@ TIMES = "\N{MULTIPLICATION SIGN}"
 
 def plot_fabric(
     fabric: Fabric,
-    result: "Result | None" = None,
+    result: Result | None = None,
     *,
     color: str | None = None,
     link_values: TableLike = None,
@@ -50,7 +49,7 @@ def plot_fabric(
     """
     view = fabric_view(fabric, focus)
     if link_values is None and result is not None:
-        link_values, color = result.links, color or "utilization"
+        link_values, color = check_result(result).links, color or "utilization"
     color, values = link_colors(fabric, link_values, color)
     return draw_view(view, bundle_links(view, values), color, highlight, title)
 

@@ -152,7 +152,9 @@ def _hovers(bundles: pl.DataFrame, box_names: list[str], color: str | None) -> l
     ).rows():
         hover = f"<b>{box_names[first]} to {box_names[second]}</b><br>{count:,} link{'s' * (count > 1)}, {rates[gbps]}"
         if isinstance(value, float):
-            hover += f"<br>{title}: {value:{'.1%' if color == 'utilization' else '.4g'}}{' at most' * (count > 1)}"
+            hover += (
+                f"<br>{title}: {value:{'.1%' if color == 'utilization' else '.4g'}}{' (the largest)' * (count > 1)}"
+            )
         elif value is not None:
             hover += f"<br>{title}: {plain(value)}"
         hovers.append(hover)

@@ -16,7 +16,7 @@ Focus = str | Sequence[str] | None
 """Names of pods, racks, hosts, switches or nodes; None is the whole fabric."""
 
 MOST_IN_ROW = 40
-FEWEST_IN_ROW = 4
+FEWEST_IN_ROW = 5
 PIECES = 16
 MOST_UNGRIDDED = 8
 

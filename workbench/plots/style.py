@@ -12,7 +12,7 @@ INK = "#777B80"
 GRID = "rgba(128,128,128,0.22)"
 CONFIG = {"showSendToCloud": False, "displaylogo": False, "responsive": True}
 
-_AXIS = {"gridcolor": GRID, "linecolor": GRID, "zeroline": False, "automargin": True}
+_AXIS = {"gridcolor": GRID, "linecolor": GRID, "zeroline": False, "automargin": True, "ticklabelstandoff": 4}
 TEMPLATE = go.layout.Template(
     layout={
         "colorway": COLORS,

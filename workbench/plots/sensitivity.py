@@ -1,0 +1,60 @@
+"""The picture of a sensitivity table."""
+
+import polars as pl
+
+from workbench.errors import WorkbenchError
+from workbench.plots.style import Figure, new_figure, plain
+from workbench.tables import TableLike, as_polars
+from workbench.units import whole_number
+
+ONE_SIDED = {"upgrade_elasticity": "saved by an upgrade", "downgrade_elasticity": "lost by a downgrade"}
+
+
+def plot_sensitivity(table: TableLike, *, top: int = 15) -> Figure:
+    """The links or tiers of a `wb.sensitivity` table whose capacity matters most.
+
+    Hatched bars are tied with others: upgrading one of them alone gains less than its bar, or nothing.
+    """
+    frame = as_polars(table, "The sensitivity table")
+    if "elasticity" not in frame.columns and ONE_SIDED.keys() <= set(frame.columns):
+        frame = frame.with_columns(elasticity="downgrade_elasticity", tied=True)
+    if not {"tier", "elasticity", "tied"} <= set(frame.columns):
+        raise WorkbenchError("Expected the table of wb.sensitivity, with the columns tier, elasticity and tied.")
+    by = "link" if "link" in frame.columns else "tier"
+    shown = frame.sort(pl.col("elasticity").abs(), descending=True, maintain_order=True).head(whole_number(top, "top"))
+    shown = shown.with_row_index("place")
+    if by == "link":
+        series = [(plain(bars["tier"][0]), bars, "elasticity") for bars in shown.partition_by("tier")]
+    elif shown["tied"].any() and ONE_SIDED.keys() <= set(shown.columns):
+        series = [(name, shown, column) for column, name in ONE_SIDED.items()]
+    else:
+        series = [("elasticity", shown, "elasticity")]
+    part = f": top {shown.height} of {frame.height:,} {by}s" * (shown.height < frame.height)
+    figure = new_figure(
+        f"Where capacity matters{part}",
+        f"% of time {'saved ' * (len(series) == 1 or by == 'link')}per 1% of capacity",
+        height=max(220, 130 + (24 if by == "link" else 44) * shown.height),
+    )
+    for name, bars, column in series:
+        figure.add_bar(
+            orientation="h",
+            y=bars["place"].to_numpy(),
+            x=0.0 - bars[column].to_numpy(),
+            name=name,
+            marker_pattern_shape=["/" * bool(tied and column == "elasticity") for tied in bars["tied"]],
+            marker_line_width=0,
+            texttemplate="%{x:.3~g}",
+            textposition="outside",
+            cliponaxis=False,
+            hovertext=[plain(label) + " (tied)" * bool(tied) for label, tied in bars.select(by, "tied").rows()],
+            hoverinfo="text",
+        )
+    ticks = {"tickvals": shown["place"].to_list(), "ticktext": [plain(label) for label in shown[by]]}
+    return figure.update_layout(
+        barmode="overlay" if by == "link" else "group",
+        legend={"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
+        margin={"t": 75, "r": 45},
+        showlegend=by == "link" or len(series) > 1,
+        xaxis={"showgrid": True, "rangemode": "tozero"},
+        yaxis={**ticks, "autorange": "reversed", "showgrid": False},
+    )
