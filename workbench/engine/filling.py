@@ -1,7 +1,7 @@
 """Max-min fair rates by progressive filling.
 
-A link offers its unfrozen transfers an equal share of what the frozen ones leave. It is tight if none of them is offered
-less elsewhere; every tight link freezes its transfers in the same round.
+A link offers its unfrozen transfers an equal share of what the frozen ones leave. It is tight if none of them is
+offered less elsewhere; every tight link freezes its transfers in the same round.
 """
 
 from typing import NamedTuple

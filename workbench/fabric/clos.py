@@ -7,7 +7,7 @@ import polars as pl
 
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
-from workbench.fabric.schemas import UNLIMITED_GBPS
+from workbench.fabric.schemas import SCALE_UP, UNLIMITED_GBPS
 from workbench.limits import check_limit
 from workbench.units import number, parse_ratio, whole_number
 
@@ -132,7 +132,7 @@ def _hosts(
     if gpus > 1 and scale_up_gbps:
         switch = _names("host", np.arange(hosts)) + ".scale_up"
         nodes.append(parts(np.arange(hosts), switch, "component"))
-        links.append(_cables(gpu_node, switch[host], scale_up_gbps, latency_us).with_columns(tier=pl.lit("scale-up")))
+        links.append(_cables(gpu_node, switch[host], scale_up_gbps, latency_us).with_columns(tier=pl.lit(SCALE_UP)))
     return pl.concat(nodes), links, nic_node
 
 

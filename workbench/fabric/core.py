@@ -1,10 +1,12 @@
 """The `Fabric` type."""
 
+import copy
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 
 from workbench.display import summary_html
 from workbench.errors import WorkbenchError, some, suggest
@@ -89,6 +91,15 @@ class Fabric:
             name=name or self._name,
             warnings=(*self._warnings, *warnings),
         )
+
+    def with_capacity(self, capacity_gbps: ArrayLike) -> "Fabric":
+        """A new fabric with a new capacity for each row of `links`. It is much quicker than `replace`."""
+        gbps = np.asarray(capacity_gbps, np.float64)
+        if gbps.shape != (self._links.height,) or not (gbps >= 0).all():
+            raise WorkbenchError(f"Give {self._links.height:,} capacities, one for each link, all of at least 0.")
+        changed = copy.copy(self)
+        changed._links = self._links.with_columns(capacity_gbps=np.minimum(gbps, UNLIMITED_GBPS))
+        return changed
 
     def oriented_links(self) -> pl.DataFrame:
         """`links` with the device and level at each one's lower and upper end."""

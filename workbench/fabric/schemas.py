@@ -5,6 +5,8 @@ import polars as pl
 from workbench.tables import Column, Schema
 
 KINDS = ("endpoint", "switch", "component")
+SCALE_UP = "scale-up"
+"""The tier of the accelerators' own links, such as NVLink."""
 UNLIMITED_GBPS = 1e9
 """The capacity of a link that never limits a flow. It is finite so that sums and gradients stay finite."""
 

@@ -60,13 +60,13 @@ def shortest_routes(
     hashes = np.stack([mix(addresses + port.astype(np.uint64)), addresses])
     chooser = Chooser(modes, directed_ends(fabric)[0], topology.rising, hashes)
 
-    inside = (topology.island[source] == topology.island[target]) & (topology.inner_column[target] >= 0)
-    local = np.flatnonzero(inside & (topology.inner_column[source] >= 0))
-    start, column = topology.inner.rows(source[local]), topology.inner_column[target[local]]
-    uses = [_walk(topology.inner, chooser, local, start, column, np.ones(len(local)))]
+    uses, remote = [], np.ones(len(source), bool)
+    for islands in (topology.scale_up, topology.inner):
+        local = np.flatnonzero(remote & islands.joins(source, target))
+        start, column = islands.towards(source[local], target[local])
+        uses.append(_walk(islands.graph, chooser, local, start, column, np.ones(len(local))))
+        remote[local] = False
 
-    remote = source != target
-    remote[local] = False
     core, core_column, legs = _legs(fabric, topology, np.flatnonzero(remote), source, target)
     first = np.flatnonzero(np.diff(legs.pair, prepend=-1))
     gateway = exits.link[legs.out[first]]
@@ -79,8 +79,8 @@ def shortest_routes(
         has = np.flatnonzero(exits.link[way] != NO_LINK)
         uses.append(Entries(pair[has], exits.link[way[has]] ^ (1 - outbound), share[has]))
         deep = has[exits.inner_hops[way[has]] > 0]
-        start, column = topology.inner.rows(exits.inner_node[way[deep]]), topology.inner_column[endpoint[deep]]
-        inward = _walk(topology.inner, chooser, pair[deep], start, column, share[deep])
+        start, column = topology.inner.towards(exits.inner_node[way[deep]], endpoint[deep])
+        inward = _walk(topology.inner.graph, chooser, pair[deep], start, column, share[deep])
         uses.append(inward._replace(item=inward.item ^ outbound))
 
     start, column = core.rows(exits.core_node[out]), core_column[exits.core_node[into]]

@@ -2,7 +2,8 @@
 
 A route has three legs: from the source to a gateway of its host, across the core, and from a gateway to the target.
 Distances are kept only towards switches with gateways, and within hosts, so they stay small on large fabrics. A host
-that is cabled straight to another host is built to forward, and is part of the core.
+that is cabled straight to another host is built to forward, and is part of the core. Endpoints that scale-up
+links join use only those.
 """
 
 from typing import NamedTuple
@@ -13,7 +14,7 @@ import polars as pl
 from scipy.sparse import coo_array, csgraph
 
 from workbench.fabric.core import Fabric
-from workbench.fabric.schemas import UNLIMITED_GBPS
+from workbench.fabric.schemas import SCALE_UP, UNLIMITED_GBPS
 from workbench.routing.hops import FAR, HopGraph, expand
 
 NO_LINK = -1
@@ -36,6 +37,23 @@ def directed_ends(fabric: Fabric) -> tuple[np.ndarray, np.ndarray]:
     return fabric.link_ends.ravel(), fabric.link_ends[:, ::-1].ravel()
 
 
+class Islands:
+    """The small, separate graphs that some directed links form, with distances to the endpoints in each."""
+
+    def __init__(self, tail: np.ndarray, head: np.ndarray, links: np.ndarray, endpoints: np.ndarray, nodes: int) -> None:
+        self.island = _components(tail[links], head[links], nodes)
+        self._column = np.full(nodes, -1)
+        self._column[endpoints] = _rank_within(self.island[endpoints])
+        self.graph = HopGraph(tail[links], head[links], links, endpoints, self._column[endpoints])
+
+    def joins(self, source: np.ndarray, target: np.ndarray) -> np.ndarray:
+        return (self.island[source] == self.island[target]) & (np.minimum(self._column[source], self._column[target]) >= 0)
+
+    def towards(self, nodes: np.ndarray, endpoints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The graph's rows and columns for walks from these nodes to these endpoints."""
+        return self.graph.rows(nodes), self._column[endpoints]
+
+
 class Topology:
     def __init__(self, fabric: Fabric) -> None:
         nodes, links = fabric.nodes, fabric.links
@@ -52,11 +70,12 @@ class Topology:
         core_node = _components(tail[merged], head[merged], nodes.height)
 
         inner = np.flatnonzero(live & ~self.in_core[tail] & ~self.in_core[head] & (tail != head))
-        self.island = _components(tail[inner], head[inner], nodes.height)
-        endpoints = np.flatnonzero((nodes["kind"] == "endpoint").to_numpy() & ~self.in_core)
-        self.inner_column = np.full(nodes.height, -1)
-        self.inner_column[endpoints] = _rank_within(self.island[endpoints])
-        self.inner = HopGraph(tail[inner], head[inner], inner, endpoints, self.inner_column[endpoints])
+        is_endpoint = (nodes["kind"] == "endpoint").to_numpy()
+        endpoints = np.flatnonzero(is_endpoint & ~self.in_core)
+        self.inner = Islands(tail, head, inner, endpoints, nodes.height)
+        scale_up = np.flatnonzero(live & np.repeat((links["tier"] == SCALE_UP).to_numpy(), 2))
+        on_scale_up = np.unique(tail[scale_up])
+        self.scale_up = Islands(tail, head, scale_up, on_scale_up[is_endpoint[on_scale_up]], nodes.height)
 
         gateways = np.flatnonzero(live & ~self.in_core[tail] & self.in_core[head])
         self.exits = self._exits(endpoints, gateways, tail, core_node[head], core_node)
@@ -78,12 +97,12 @@ class Topology:
     def _exits(
         self, endpoints: np.ndarray, gateways: np.ndarray, tail: np.ndarray, beyond: np.ndarray, core_node: np.ndarray
     ) -> Exits:
-        gateways = gateways[np.argsort(self.island[tail[gateways]], kind="stable")]
-        per_island = np.bincount(self.island[tail[gateways]], minlength=len(self.island))
-        islands = self.island[endpoints]
+        gateways = gateways[np.argsort(self.inner.island[tail[gateways]], kind="stable")]
+        per_island = np.bincount(self.inner.island[tail[gateways]], minlength=len(self.inner.island))
+        islands = self.inner.island[endpoints]
         owner, position = expand((np.cumsum(per_island) - per_island)[islands], per_island[islands])
         link, endpoint = gateways[position], endpoints[owner]
-        inner_hops = self.inner.distance(self.inner.rows(tail[link]), self.inner_column[endpoint])
+        inner_hops = self.inner.graph.distance(*self.inner.towards(tail[link], endpoint))
 
         own = np.flatnonzero(self.in_core)
         node = np.concatenate([endpoint, own])
@@ -95,7 +114,7 @@ class Topology:
         )
         order = np.argsort(node * FAR + columns[-1], kind="stable")
         node, hops = node[order], columns[-1][order]
-        count = np.bincount(node, minlength=len(self.island))
+        count = np.bincount(node, minlength=len(self.inner.island))
         first = np.cumsum(count) - count
         nearest_count = np.bincount(node[hops == hops[first[node]]], minlength=len(count))
         return Exits(first, nearest_count, count, *(column[order] for column in columns))
