@@ -6,6 +6,7 @@ channels:
 dependencies:
   - python>=3.11,<3.13 # conda-forge's newest JAX is built for these.
   - anywidget>=0.9
+  - cloudpickle>=3
   - httpx>=0.27
   - ipywidgets>=8.1
   - jax>=0.9

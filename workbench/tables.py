@@ -85,7 +85,10 @@ def as_polars(table: TableLike, what: str) -> pl.DataFrame:
 
 def row_faults(table: pl.DataFrame, bad: pl.Expr | pl.Series, column: str, problem: str, fix: str) -> list[Fault]:
     """A fault for each of the first rows where `bad` holds. `{}` in `problem` stands for the cell of `column`."""
-    rows = table.select(column).with_row_index("_row").filter(table.select(bad).to_series())
+    mask = bad if isinstance(bad, pl.Series) else table.select(bad).to_series()
+    if not mask.any():
+        return []
+    rows = table.select(column).with_row_index("_row").filter(mask)
     faults = [
         Fault(f"row {row}, {column}", problem.replace("{}", repr(cell), 1), fix) for row, cell in rows.head(10).rows()
     ]
@@ -100,6 +103,8 @@ def _column_faults(frame: pl.DataFrame, column: Column, filled: pl.Series) -> li
             return []
         return [Fault(f"column {column.name}", f"is missing ({column.meaning})", suggest(column.name, frame.columns))]
     cells = frame[column.name]
+    if cells.dtype == column.dtype and not (column.required and cells.has_nulls()):
+        return []
     try:
         unreadable = cells.cast(column.dtype, strict=False).is_null() & cells.is_not_null()
         if cells.dtype.is_float() and column.dtype.is_integer():  # The cast would cut 1.5 to 1.

@@ -63,7 +63,7 @@ def run(
         raise WorkbenchError(f"{config} has no endpoint, so nothing can send. Add hosts to it.")
     ranks = ranks or len(fabric.endpoints)
     workload = getattr(collectives, kind)(ranks, size_bytes, *([algorithm] if algorithm else []))
-    described = f"{workload.algorithm} {kind} of {format_bytes(size_bytes)} on {ranks:,} endpoints"
+    described = workload.describe()
     if not chosen:
         described += " (the file has none; choose with --collective, --size and --ranks)"
     result = simulate(fabric, workload, routing, transport, seed, background=background)

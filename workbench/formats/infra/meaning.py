@@ -8,7 +8,7 @@ import polars as pl
 from scipy.sparse import coo_array, csgraph
 
 from workbench.errors import choose, some
-from workbench.fabric.schemas import UNLIMITED_GBPS
+from workbench.fabric.schemas import SCALE_UP, UNLIMITED_GBPS
 from workbench.formats.infra.blueprint import Blueprint, Edge, LinkType
 from workbench.formats.validation import format_path
 
@@ -119,7 +119,7 @@ def with_rates(
         "link_type",
         capacity_gbps=pl.coalesce("gbps", pl.col("gts") * assumed.lanes, fallback_gbps),
         latency_us=pl.coalesce("us", pl.when(outer).then(assumed.latency_us or 0.0).otherwise(0.0)),
-        tier=pl.when("scale_up").then(pl.lit("scale-up")),
+        tier=pl.when("scale_up").then(pl.lit(SCALE_UP)),
     ), warnings
 
 

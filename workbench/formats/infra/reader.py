@@ -20,7 +20,7 @@ from workbench.units import number, whole_number
 
 _SUPERSEDED_KEYS = {"customfabric", "closfabric"}
 _PROTO_KEYS = {"inventory", "deviceinstances", "connections"}
-_GRAPH_KEYS = {"infrastructure", "annotations", "instances", "devices"}
+_GRAPH_KEYS = {"infrastructure", "instances", "devices"}
 _EDGE_WARNINGS_SHOWN = 10
 
 
@@ -94,7 +94,11 @@ def parse_infra(
 
 
 def _keys(tree: Any) -> set[str]:
-    return {str(key).casefold().replace("_", "") for key in tree} if isinstance(tree, dict) else set()
+    """The top-level keys in one spelling. ONEx has `annotations` too, but as text."""
+    if not isinstance(tree, dict):
+        return set()
+    keys = {str(key).casefold().replace("_", "") for key in tree}
+    return keys | {"infrastructure"} if isinstance(tree.get("annotations"), dict) else keys
 
 
 def _blueprint(tree: Any, report: FaultReport) -> tuple[Blueprint | None, Any]:

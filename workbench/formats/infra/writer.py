@@ -14,7 +14,7 @@ import polars as pl
 
 from workbench.errors import Fault, ValidationError, some
 from workbench.fabric.core import Fabric
-from workbench.fabric.schemas import UNLIMITED_GBPS
+from workbench.fabric.schemas import SCALE_UP, UNLIMITED_GBPS
 
 _ROUNDING = 1e-12  # A rate this close to a whole number is that number, but for floating-point error.
 _KIND_DETAILS = {"switch": "custom", "nic": "ethernet"}
@@ -94,7 +94,7 @@ def _with_link_types(links: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, dict[
         .then(pl.lit("cable"))
         .when(~pl.col("in_host"))
         .then(pl.lit("inner"))
-        .when(pl.col("tier") == "scale-up")
+        .when(pl.col("tier") == SCALE_UP)
         .then(pl.lit("scale_up"))
         .otherwise(pl.lit("pcie"))
     )
@@ -160,7 +160,7 @@ def _templates(
     instances: dict[str, Any] = {}
     copy_names: dict[str, str] = {}
     for (stem, contents, connections), alike in groupby(boxes.rows(), lambda row: (row[3], row[1], row[2] or [])):
-        name, template = _unused(stem, instances), (tuple(contents), tuple(connections))
+        name, template = _unused(stem, instances), (stem, tuple(contents), tuple(connections))
         if template not in devices:
             devices[template] = _device_entry(name, contents, connections, link_entries)
         copies = {row[0]: f"{name}.{index}" for index, row in enumerate(alike)}
