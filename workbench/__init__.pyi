@@ -1,5 +1,6 @@
 from .clients.ufm import UFM as UFM
 from .clients.ufm import ReservationOutcome as ReservationOutcome
+from .clients.yunikorn import YuniKorn as YuniKorn
 from .engine.cache import enable_compilation_cache as enable_compilation_cache
 from .errors import LimitError as LimitError
 from .errors import RemoteError as RemoteError
@@ -28,11 +29,13 @@ from .formats.infiniband.topo_diff import read_topo_diff as read_topo_diff
 from .formats.infiniband.topoconfig import read_topoconfig as read_topoconfig
 from .formats.infiniband.topoconfig import write_topoconfig as write_topoconfig
 from .formats.onex.scenario import read_workload as read_workload
+from .formats.sacct import read_sacct as read_sacct
 from .formats.yunikorn.reader import read_yunikorn as read_yunikorn
 from .limits import set_limits as set_limits
 from .plots.cabling import plot_cabling_impact as plot_cabling_impact
 from .plots.cabling import plot_diff as plot_diff
 from .plots.fabric import plot_fabric as plot_fabric
+from .plots.replay import plot_replay as plot_replay
 from .plots.results import plot_flow_times as plot_flow_times
 from .plots.results import plot_links as plot_links
 from .plots.results import plot_timeline as plot_timeline
@@ -88,10 +91,13 @@ from .studies.optimize import Design as Design
 from .studies.optimize import optimize as optimize
 from .studies.prices import Prices as Prices
 from .studies.prices import fabric_cost as fabric_cost
+from .studies.replay import Replay as Replay
+from .studies.replay import replay as replay
 from .studies.sensitivity import sensitivity as sensitivity
 from .studies.sweep import summarize_seeds as summarize_seeds
 from .studies.sweep import sweep as sweep
 from .transport import Transport as Transport
+from .transport import transport_preset as transport_preset
 from .workload.background import background as background
 from .workload.collectives import all_gather as all_gather
 from .workload.collectives import all_reduce as all_reduce
