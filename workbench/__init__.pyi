@@ -98,6 +98,11 @@ from .studies.sweep import summarize_seeds as summarize_seeds
 from .studies.sweep import sweep as sweep
 from .transport import Transport as Transport
 from .transport import transport_preset as transport_preset
+from .widgets.diff_viewer import DiffViewer as DiffViewer
+from .widgets.explorer import FabricExplorer as FabricExplorer
+from .widgets.scheduler_browser import SchedulerBrowser as SchedulerBrowser
+from .widgets.sharp_browser import SharpBrowser as SharpBrowser
+from .widgets.what_if import WhatIf as WhatIf
 from .workload.background import background as background
 from .workload.collectives import all_gather as all_gather
 from .workload.collectives import all_reduce as all_reduce

@@ -19,12 +19,15 @@ _FIELDS = {
     ),
 }
 _TCP_FIELDS = {"0.0.1": ("tcp_info",), "0.0.48": ("tcp_info_initiator", "tcp_info_responder")}
+_TABLE_ROWS_PER_RESULT = 10  # A flow result is a dict, which takes that much more memory than a row.
 _LARGEST_INT64 = float(2**63 - 1024)
 
 
 def onex_metrics(result: Result, scenario: Scenario, version: str) -> tuple[dict[str, Any], list[str]]:
     """The reply to `get_metrics` in one generation's shape, and warnings about it."""
-    check_limit("flow_results", result.flows.height, "The list of flow results")
+    first_runs = result.flows_once.filter(iteration=0).join(result.step_totals.select("step", "runs"), on="step")
+    rows = _TABLE_ROWS_PER_RESULT * float(first_runs["runs"].cast(pl.Float64).sum())
+    check_limit("table_rows", rows, f"The list of flow results, at {_TABLE_ROWS_PER_RESULT} rows each,")
     flows = result.flows if version == "0.0.1" else _with_reverse_folded(result.flows)
     flows, warnings = _with_ring_steps(flows, result)
     whole = {
@@ -69,10 +72,11 @@ def _with_ring_steps(flows: pl.DataFrame, result: Result) -> tuple[pl.DataFrame,
     flows = flows.join(
         rings.select("step", rounds=2 * (pl.col("ranks") - 1)), on="step", how="left", maintain_order="left"
     ).with_columns(pl.col("rounds").fill_null(1).clip(lower_bound=1))
-    if (count := flows["rounds"].sum()) > LIMITS.flow_results:
+    count, most = int(flows["rounds"].sum()), LIMITS.table_rows // _TABLE_ROWS_PER_RESULT
+    if count > most:
         return flows, [
-            f"A flow result for every step of every ring would make {count:,}, past the flow_results limit of "
-            f"{LIMITS.flow_results:,}. Each ring hop is one flow result instead."
+            f"A flow result for every step of every ring would make {count:,}, and the table_rows limit allows "
+            f"{most:,}. Each ring hop is one flow result instead."
         ]
     run = pl.struct("step", "iteration").rle_id()
     return (

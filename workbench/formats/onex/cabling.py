@@ -1,5 +1,6 @@
 """Cables an ONEx config's hosts and switches, and sizes the uplinks from their ratios."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -105,7 +106,9 @@ def _host_cables(
         tier = "tor" if link.choice == "rack" else str(link.choice)
         ends.append((link.host_name, referenced_switch(tier, link.chosen, known, path, findings)))
 
-    linked = {host for host, _ in ends}
+    linked = Counter(host for host, _ in ends)
+    if several := [host for host, count in linked.items() if count > 1]:
+        findings.warn("Several host links name {}, so each link is a cable of its own at the host's speed.", *several)
     unlinked = [host for host in config.host_names if host not in linked]
     lowest = switches.filter(pl.col("level") == pl.col("level").min())["node"]
     if unlinked and len(lowest):

@@ -1,12 +1,14 @@
 """ONEx chaos: background streams as constant load, and dropped frames as lost capacity."""
 
 import re
+from collections import defaultdict
 from collections.abc import Container, Iterator
 from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
+from workbench.errors import some
 from workbench.formats.onex.cabling import Cabling, referenced_switch
 from workbench.formats.onex.findings import Findings
 from workbench.formats.onex.qos import Queues
@@ -44,7 +46,9 @@ def background_table(
     config: Config, cabling: Cabling, queues: Queues, stopped: Container[str | None], findings: Findings
 ) -> pl.DataFrame:
     """The streams that are not `stopped`, as a table for `wb.background`."""
-    owners = {host.address: host.name for host in reversed(config.hosts)}
+    owners: dict[str | None, list[str]] = defaultdict(list)
+    for host in config.hosts:
+        owners[host.address].append(host.name)
     rows: list[dict[str, Any]] = []
     for position, flow in enumerate(config.chaos.background_traffic.flows):
         path = ("chaos", "background_traffic", "flows", position)
@@ -59,8 +63,11 @@ def background_table(
             load["queue"] = queues.queue(stream.packet.ds_field.dscp, place, findings)
             if not entry or flow.name in stopped:
                 continue
-            if (owner := owners.get(stream.packet.dst_address)) not in (None, entry[0]):
-                rows.append({"source": entry[0], "target": owner, **load})
+            targets = [host for host in owners[stream.packet.dst_address] if host != entry[0]]
+            if len(targets) > 1:
+                findings.add((*place, "packet", "dst_address"), f"belongs to {some(targets)}", "Give each its own.")
+            elif targets:
+                rows.append({"source": entry[0], "target": targets[0], **load})
             else:
                 sentence = "Spread {} evenly over the entry switch's next links, as no other host has its dst_address."
                 findings.warn(sentence, label)

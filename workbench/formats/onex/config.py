@@ -38,6 +38,11 @@ _USED_BY = {
     "eth_nic_profile_name": "NIC profile",
     "flow_profile_name": "flow profile",
 }
+_UNIQUE_KEY_OF_LIST = {
+    "host_management": "host_name",
+    "map_dscp_to_traffic_class": "dscp",
+    "map_traffic_class_to_queue": "traffic_class",
+}
 # These are declared in sections of their own, which may come in a later request or from another client.
 _DECLARED_APART = ("host", "layer 1 profile", "NIC profile")
 
@@ -71,6 +76,8 @@ def parse_config(sections: dict[str, Any], findings: Findings) -> Config:
     for path, section in entries:
         if isinstance(section, Section):
             _warn_of_unused_keys(path, section, findings)
+        elif isinstance(section, list) and (key := _UNIQUE_KEY_OF_LIST.get(str(path[-1]))):
+            _check_unique([getattr(entry, key) for entry in section], path, key, findings)
     return config
 
 
@@ -111,6 +118,13 @@ def _check_names(entries: list[tuple[KeyPath, Any]], findings: Findings, sound: 
             elif kind != "host":
                 findings.warn(f"The config declares no {kind}s, so defaults stand in for {{}}.", name)
             seen.add(name)
+
+
+def _check_unique(values: list[object], path: KeyPath, key: str, findings: Findings) -> None:
+    first_of_value: dict[object, int] = {}
+    for position, value in enumerate(values):
+        if first_of_value.setdefault(value, position) != position:
+            findings.add((*path, position, key), f"{value!r} has two entries", "Keep one.")
 
 
 def _warn_of_unused_keys(path: KeyPath, section: Section, findings: Findings) -> None:
