@@ -38,16 +38,16 @@ def lab(
     if copied := copy_examples(examples, folder):
         typer.echo(f"Copied {copied} example files to {folder}.")
     enable_compilation_cache()
-    first = min((examples / "notebooks").glob("*.ipynb")).relative_to(examples)
-    options = [f"--ServerApp.root_dir={folder}", *context.args]
+    first = min(path.name for path in (examples / "notebooks").glob("01-*.ipynb"))
+    options = [f"--ServerApp.root_dir={folder}", f"--LabApp.default_url=/lab/tree/notebooks/{first}", *context.args]
     if hasattr(os, "geteuid") and os.geteuid() == 0:  # As in most containers.
         options.append("--allow-root")
-    start_jupyterlab([str(folder / first), *options])
+    start_jupyterlab(options)
 
 
 def copy_examples(examples: Path, folder: Path) -> int:
     """Copy the example notebooks and data that `folder` lacks, and count them."""
-    offered = [path.relative_to(examples) for name in ("notebooks", "data") for path in (examples / name).rglob("*.*")]
+    offered = [path.relative_to(examples) for name in ("notebooks", "data") for path in (examples / name).rglob("*")]
     wanted = [
         path
         for path in offered

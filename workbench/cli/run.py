@@ -26,10 +26,16 @@ def run(
     ] = None,
     ranks: Annotated[int | None, typer.Option(min=1, help="Run the collective on this many first endpoints.")] = None,
     algorithm: Annotated[str | None, typer.Option(help="The collective's algorithm, such as ring or tree.")] = None,
-    routing: Annotated[str, typer.Option(help="ecmp, ecmp_3_tuple, spray, or as the file has it.")] = "configured",
+    routing: Annotated[
+        str, typer.Option(help="ecmp, ecmp_3_tuple, spray, or configured: as in the file.")
+    ] = "configured",
     transport: Annotated[str | None, typer.Option(help="A preset such as roce, infiniband or tcp.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="The seed of the ECMP hash.")] = 0,
     link_gbps: Annotated[float | None, typer.Option(help="The rate of cables for which the file has none.")] = None,
+    gbps_by_link: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=GBPS", help="The rate of a named infra.proto or InfraGraph link. May be repeated."),
+    ] = None,
     latency_us: Annotated[float | None, typer.Option(help="The one-way delay of a cable.")] = None,
     top: Annotated[int, typer.Option(min=1, help="How many flows and links to list.")] = 5,
 ) -> None:
@@ -47,7 +53,8 @@ def run(
 
     kind = choose((collective or "all_reduce").replace("-", "_"), _COLLECTIVES, "collective")
     size_bytes, chosen = parse_size(size or _DEFAULT_SIZE), any([collective, size, ranks, algorithm])
-    if is_onex_file(config):
+    options = {"gbps_by_link": dict(map(_named_rate, gbps_by_link))} if gbps_by_link else {}
+    if is_onex_file(config) and not options:
         experiment = Experiment(
             config, routing=routing, transport=transport, seed=seed, link_gbps=link_gbps, latency_us=latency_us
         )
@@ -57,7 +64,7 @@ def run(
             return
         fabric, background = experiment.fabric, experiment.background
     else:
-        fabric, background = read_fabric(config, link_gbps=link_gbps, latency_us=latency_us), None
+        fabric, background = read_fabric(config, link_gbps=link_gbps, latency_us=latency_us, **options), None
 
     if not fabric.endpoints:
         raise WorkbenchError(f"{config} has no endpoint, so nothing can send. Add hosts to it.")
@@ -70,9 +77,19 @@ def run(
     _show(result, described, [*fabric.warnings, *result.warnings], top)
 
 
+def _named_rate(text: str) -> tuple[str, float]:
+    name, _, gbps = text.rpartition("=")
+    try:
+        return name, float(gbps)
+    except ValueError:
+        raise WorkbenchError(f"Cannot read --gbps-by-link {text!r}. Write a name and a rate: nvlink=900.") from None
+
+
 def _show(result: "Result", workload: str, warnings: list[str], top: int) -> None:
+    from workbench.fabric.schemas import UNLIMITED_GBPS
+
     slowest = result.flows_once.sort("fct_s", descending=True, maintain_order=True).head(top).to_dicts()
-    used = result.links.filter(result.links["bytes"] > 0)
+    used = result.links.filter(result.links["bytes"] > 0, result.links["capacity_gbps"] < UNLIMITED_GBPS)
     busiest = used.sort("utilization", descending=True, maintain_order=True).head(top).to_dicts()
     flow_rows = [
         (flow["source"], flow["target"], flow["name"] or "", format_bytes(flow["bytes"]), format_seconds(flow["fct_s"]))
@@ -85,7 +102,8 @@ def _show(result: "Result", workload: str, warnings: list[str], top: int) -> Non
     lines = [
         f"Fabric:   {result.fabric.name}, {len(result.fabric.endpoints):,} endpoints",
         f"Workload: {workload}",
-        f"Job time: {format_seconds(result.jct_s)}",
+        f"Job time: {format_seconds(result.jct_s)}"
+        + " (no link with a rate carries this traffic)" * bool(slowest and not busiest),
         *_table("Slowest flows", ("source", "target", "step", "size", "time"), flow_rows),
         *_table("Busiest links", ("link", "tier", "capacity", "utilization"), link_rows),
     ]

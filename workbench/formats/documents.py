@@ -17,6 +17,10 @@ from workbench.limits import LIMITS, check_limit
 _STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?'
 _SLIPS = re.compile(rf"({_STRING})|\u201c([^\u201c\u201d\n]*)\u201d|,(?=\s*[\]}}])")
 _CHARACTERS_PER_NODE = 64  # A long text counts as many nodes, since readers copy it for each alias.
+_HABITS = {
+    r"^\s*```": "Remove the Markdown fence (```) on line {}.",
+    r"(?:^|\s)/[/*]": "Remove the comment on line {}: JSON has none, and YAML's start with #.",
+}
 _NUMBERS = {
     "int": r"[-+]?(?:0|[1-9][0-9]{0,30})",
     "float": r"[-+]?(?:[0-9]+\.[0-9]*(?:[eE][-+]?[0-9]+)?|\.[0-9]+|[0-9]+[eE][-+]?[0-9]+)",
@@ -87,7 +91,7 @@ def parse_json(text: str, source: str) -> Any:
         if re.search(r"\\u[dD][89a-fA-F]", text):
             json.dumps(tree, ensure_ascii=False).encode()
     except json.JSONDecodeError as error:
-        fix = "Check the quotes, commas and brackets there."
+        fix = _likely_fix(text, error.lineno) or "Check the quotes, commas and brackets there."
         if error.pos >= len(text.rstrip()):
             fix = "The text ends early: a closing brace or bracket is missing, or the file is cut off."
         place = f"line {error.lineno}, column {error.colno}"
@@ -112,9 +116,12 @@ def parse_yaml(text: str, source: str) -> Any:
         _check_yaml_size(text, source)
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = " ".join(filter(None, [error.context, error.problem]))
-        raise WorkbenchError(f"{source}{line}: not valid YAML ({problem}). Check its keys and indentation.") from None
+        fix = _likely_fix(text, line) or "Check its keys and indentation."
+        if _line_text(text, line).lstrip(" -").startswith("\t"):
+            fix = "Indent with spaces, not tabs."
+        raise WorkbenchError(f"{source}, line {line}: not valid YAML ({problem}). {fix}") from None
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1
         raise WorkbenchError(f"{source}, line {line}: {error.reason}. Save the file as plain UTF-8 text.") from None
@@ -160,6 +167,19 @@ def _children(node: yaml.Node) -> _Children:
         return {str(key.value): (key.start_mark.line, value) for key, value in node.value}
     items = node.value if isinstance(node, yaml.SequenceNode) else []
     return {str(position): (item.start_mark.line, item) for position, item in enumerate(items)}
+
+
+def _likely_fix(text: str, fault_line: int) -> str:
+    """What to do about a habit of pasted or hand-written text, if the first line or the faulty one shows it."""
+    for number in (1, fault_line):
+        for pattern, fix in _HABITS.items():
+            if re.search(pattern, _line_text(text, number)):
+                return fix.format(number)
+    return ""
+
+
+def _line_text(text: str, number: int) -> str:
+    return "".join(text.split("\n", number)[number - 1 : number])
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
