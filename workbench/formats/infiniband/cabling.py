@@ -12,10 +12,11 @@ import polars as pl
 from workbench.errors import WorkbenchError, some
 from workbench.fabric.completion import positions
 from workbench.fabric.core import Fabric
+from workbench.fabric.grouping import natural_order
 from workbench.fabric.guids import INFINIBAND_LINKS, INFINIBAND_NODES, cable_ends, canonical_guid, guid_rows
 from workbench.formats.infiniband.levels import infer_levels
 from workbench.formats.infiniband.lines import counted
-from workbench.formats.infiniband.names import AGGREGATION_NODE, natural_order, tidy, with_names
+from workbench.formats.infiniband.names import AGGREGATION_NODE, tidy, with_names
 from workbench.formats.infiniband.rates import SHARP_GENERATIONS, rate_gbps
 from workbench.limits import check_limit
 from workbench.units import number
@@ -196,7 +197,7 @@ def _ranked(nodes: pl.DataFrame, cables: pl.DataFrame) -> pl.DataFrame:
             "unnamed",
             pl.when(nameless_hca).then("peer_key"),
             pl.when(nameless_hca).then("peer_port"),
-            pl.when(~pl.col("unnamed")).then(natural_order(pl.col("node"))),
+            pl.when(~pl.col("unnamed")).then(natural_order("node")),
             "key",
         )
     )

@@ -36,11 +36,6 @@ def parse_saved_json(text: str, source: str) -> Any:
     return parse_json(body if last_line.endswith(("$", "#")) and body else text, source)
 
 
-def as_text(value: Any) -> str | None:
-    """A JSON value as text that a table can hold: an escape can smuggle in half of a surrogate pair."""
-    return None if value is None else str(value).encode(errors="replace").decode()
-
-
 def matching(lines: pl.DataFrame, pattern: str) -> pl.DataFrame:
     """The lines that match in any letter case, with a column for each named group. A blank stands for any blanks."""
     pattern = "(?i)" + pattern.replace(" ", r"[\t\x20]*").replace(r"\d", "[0-9]")

@@ -21,11 +21,6 @@ def short_name(description: pl.Expr) -> pl.Expr:
     return fixed.str.replace(r"(?i)^MF\d+;(.+):[^:/]*(/.+)$", "${1}${2}")
 
 
-def natural_order(name: pl.Expr) -> pl.Expr:
-    """A sort key that puts `node2` before `node10`."""
-    return name.str.replace_all(r"([0-9]+)", "0000000000${1}").str.replace_all(r"0*([0-9]{10})", "${1}")
-
-
 def with_names(nodes: pl.DataFrame) -> pl.DataFrame:
     """Adds a unique `node`, the `host` of each HCA, and whether it is `unnamed`, from `key`, `kind`, `description`."""
     hca, description, node = pl.col("kind") == "hca", pl.col("description"), pl.col("node")

@@ -13,7 +13,7 @@ import pydantic
 
 from workbench.errors import WorkbenchError, some
 from workbench.files import PathLike, read_text
-from workbench.formats.infiniband.lines import as_text, parse_saved_json
+from workbench.formats.infiniband.lines import parse_saved_json
 from workbench.formats.validation import FaultReport, Integer, KeyPath
 from workbench.sharp.jobs import AGGREGATION_NODES, JOBS, MEMBERS, RESERVATIONS, TREES, SharpJobs
 from workbench.units import parse_guid
@@ -95,7 +95,7 @@ def parse_sharp_reservations(tree: Any, source: str, text: str | None = None) ->
     for app_id, entry in tree.items():
         if reservation := report.validate(_Reservation, entry, (app_id,)):
             guids = dict.fromkeys(reservation.guids or [None])
-            rows += [{"app_id": as_text(app_id), "pkey": reservation.pkey, "guid": guid} for guid in guids]
+            rows += [{"app_id": app_id, "pkey": reservation.pkey, "guid": guid} for guid in guids]
     report.raise_any()
     return RESERVATIONS.from_rows(rows)
 
@@ -122,7 +122,7 @@ def parse_sharp_jobs(tree: Any, source: str, text: str | None = None) -> SharpJo
     tables = _Tables(FaultReport(source, text), warnings)
     for key, entry in tree.items():
         if job := tables.report.validate(_Job, entry, (*under, key)):
-            tables.add_job(as_text(key) or "", job, (*under, key))
+            tables.add_job(key, job, (*under, key))
     tables.report.raise_any()
     if tables.unknown_keys:
         warnings.append(f"Ignored unknown keys: {some(sorted(tables.unknown_keys))}.")

@@ -15,7 +15,7 @@ from workbench.errors import Fault, ValidationError, WorkbenchError
 from workbench.fabric.core import Fabric
 from workbench.fabric.diff import DIFF, accept_diff, cable_key
 from workbench.files import PathLike, read_text
-from workbench.formats.infiniband.lines import as_text, counted, parse_saved_json
+from workbench.formats.infiniband.lines import counted, parse_saved_json
 from workbench.formats.infiniband.names import MOST_HCA_PORTS, SWITCH_DESCRIPTION, short_name, tidy
 from workbench.formats.infiniband.topoconfig import TOPOCONFIG_ENDS, topoconfig_table
 from workbench.formats.validation import FaultReport, KeyPath
@@ -95,7 +95,7 @@ def _row(entry: Any, change: str, path: KeyPath, report: FaultReport) -> dict[st
         report.add(path, f"should hold {' and '.join(map(str.title, expected))}", "Check its keys.")
         return row
     for key, sentence in entry.items():
-        roles, sentence = _SENTENCES[key.strip().lower()], " ".join((as_text(sentence) or "").split())
+        roles, sentence = _SENTENCES[key.strip().lower()], " ".join(str(sentence).split())
         ends = [_END.fullmatch(end) for end in _BETWEEN_ENDS.split(sentence[:_LONGEST_SENTENCE])]
         if len(ends) != len(roles) or not all(ends):
             form = "GUID 0x.. (name) Port 1 to GUID 0x.. (name) Port 1" + " peer changed to GUID .." * (len(roles) > 2)

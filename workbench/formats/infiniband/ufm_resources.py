@@ -6,7 +6,6 @@ import polars as pl
 
 from workbench.errors import WorkbenchError
 from workbench.fabric.guids import canonical_guid
-from workbench.formats.infiniband.lines import as_text
 from workbench.formats.infiniband.names import HCA_DESCRIPTION, MOST_HCA_PORTS, SWITCH_DESCRIPTION, tidy
 from workbench.formats.infiniband.rates import LANE_DATA_GBPS, rate_name
 from workbench.formats.validation import FaultReport
@@ -123,5 +122,5 @@ def _records(answer: Any, keys: tuple[str, ...], source: str, what: str) -> pl.D
     if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
         raise WorkbenchError(f"The {what} for {source} are not a list of objects. Give the answer of resources/{what}.")
     check_limit("table_rows", len(records), f"The {what} for {source}")
-    columns = {key: [as_text(record.get(key)) for record in records] for key in keys}
+    columns = {key: [None if record.get(key) is None else str(record[key]) for record in records] for key in keys}
     return pl.DataFrame(columns, schema=dict.fromkeys(keys, pl.String))

@@ -1,0 +1,96 @@
+import math
+
+import pytest
+
+import workbench as wb
+from tests.infiniband.cases import DATA, cabled, hca, sample_fabric, switch, synthetic
+from tests.support import sample
+
+RING = wb.all_reduce(3, "1GB")
+
+
+def star(*rates, numbers=(0, 1, 2)):
+    return cabled(
+        *(
+            (switch(1), 1 + port, hca(number), 1, rate)
+            for port, (number, rate) in enumerate(zip(numbers, rates, strict=False))
+        )
+    )
+
+
+def test_the_slow_uplink_is_named_among_harmless_changes():
+    impact = wb.cabling_impact(synthetic("before"), synthetic("after"), wb.all_to_all(24, "1GB"), "spray")
+    # A host sends 23 parts at 200 Gb/s. Each uplink carries an eighth of 8 x 16 parts, now at 100 Gb/s.
+    assert impact.before_s == pytest.approx(23 / 24 * 8 / 200)
+    assert impact.slowdown == pytest.approx((16 / 100) / (23 / 200))
+    assert impact.changes["alone_slowdown"].to_list() == pytest.approx([impact.slowdown, 1, 1, 1, 1])
+    assert impact.changes["recovered"].to_list() == pytest.approx([1, 0, 0, 0, 0])
+    assert "39.1% slower" in impact.verdict
+    assert "because of this cable: leaf2 port 23 to spine1 port 5 runs at 100 Gb/s, not 200 Gb/s." in impact.verdict
+    assert wb.plot_cabling_impact(impact).data[0].text == ("+39.1%", "+39.1%", *["+0.0%"] * 4)
+
+
+def test_hashed_times_equal_those_of_simulate():
+    workload, states = wb.all_reduce(list(range(0, 32, 3)), "1GB"), (synthetic("before"), synthetic("after"))
+    impact = wb.cabling_impact(*states, workload, seed=3, max_changes=1)
+    assert [impact.before_s, impact.after_s] == [wb.simulate(fabric, workload, seed=3).jct_s for fabric in states]
+    assert impact.changes["alone_s"].count() == 1
+    assert any("1 of 5 changes" in warning for warning in impact.warnings)
+
+
+def test_two_equally_slow_cables_are_both_named():
+    impact = wb.cabling_impact(star("4xHDR", "4xHDR", "4xHDR"), star("4xHDR", "4xEDR", "4xEDR"), RING)
+    assert impact.changes.select("alone_slowdown", "recovered").rows() == [pytest.approx((2, 0))] * 2
+    assert "h1 mlx5_0" in impact.verdict
+    assert "h2 mlx5_0" in impact.verdict
+
+
+def test_a_replaced_hca_keeps_its_rank_under_a_new_name():
+    ranks = wb.all_reduce(["h0 mlx5_0", "h1 mlx5_0"], "1GB")
+    impact = wb.cabling_impact(star("4xHDR", "4xHDR"), star("4xHDR", "4xEDR", numbers=(0, 7)), ranks)
+    assert impact.slowdown == pytest.approx(2)
+    assert "s1 port 2 has a new HCA, h7 mlx5_0 port 1, and runs at 100 Gb/s" in impact.verdict
+
+
+def test_an_unplugged_rank_stops_the_job():
+    impact = wb.cabling_impact(star("4xHDR", "4xHDR", "4xHDR"), star("4xHDR", "4xHDR"), RING)
+    assert impact.after_s == math.inf
+    assert "can no longer run, because of this cable: s1 port 3 to h2 mlx5_0 port 1 is gone" in impact.verdict
+    assert wb.plot_cabling_impact(impact).data[0].text == ("cannot run",) * 2
+
+
+def test_no_change_and_a_change_for_the_better():
+    slow, fast = star("4xHDR", "4xHDR", "4xEDR"), star("4xHDR", "4xHDR", "4xHDR")
+    assert wb.cabling_impact(fast, fast, RING).verdict.startswith("The cabling is the same")
+    assert wb.cabling_impact(slow, fast, RING).verdict.startswith("This job is 100.0% faster")
+
+
+def test_each_state_follows_its_own_forwarding_tables():
+    states = [sample_fabric(f"ibsim/{name}.ibnetdiscover.txt") for name in ("fattree128", "degraded")]
+    tables = tuple(
+        wb.read_forwarding(sample(f"infiniband/ibsim/{name}.opensm-lfts.dump")) for name in ("ftree", "degraded.ftree")
+    )
+    hosts = states[0].endpoints
+    shift = wb.flows({"source": hosts, "target": hosts[16:] + hosts[:16], "bytes": [1e9] * 128})
+    impact = wb.cabling_impact(*states, shift, tables)
+    # One HCA fell from 100 to 32 Gb/s, and the 16 flows out of leaf0 have only 15 uplinks left.
+    assert impact.changes.select("reason", "alone_slowdown").rows() == [
+        ("rate", pytest.approx(100 / 32)),
+        (None, pytest.approx(2)),
+        ("replaced_hca", pytest.approx(1)),
+    ]
+    assert impact.slowdown == pytest.approx(100 / 32)
+
+
+def test_assumed_rates_are_not_compared_with_known_ones():
+    with pytest.raises(wb.WorkbenchError, match=r"rates of topoconfig\.conf are only assumed"):
+        wb.cabling_impact(wb.read_fabric(DATA / "topoconfig.conf"), synthetic("after"), RING)
+    planned = wb.read_fabric(DATA / "topoconfig.conf", details=synthetic("before"))
+    assert wb.cabling_impact(
+        planned, synthetic("after"), wb.all_to_all(24, "1GB"), "spray", max_changes=0
+    ).slowdown == pytest.approx(32 / 23)
+
+
+def test_a_topoconfig_with_a_stated_rate_sees_a_slow_cable():
+    planned = wb.read_fabric(DATA / "topoconfig.conf", link_gbps=200)
+    assert "rate" in wb.diff_fabrics(planned, synthetic("after"))["reason"]

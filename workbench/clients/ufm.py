@@ -1,0 +1,278 @@
+"""NVIDIA UFM's REST API: cabling, the static topology, and SHARP."""
+
+import os
+import re
+import time
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from workbench.clients.http import HttpClient, Reply, StatusError, segment
+from workbench.display import progress_bar
+from workbench.errors import RemoteError, WorkbenchError
+from workbench.fabric.core import Fabric
+from workbench.files import PathLike
+from workbench.formats.infiniband.cabling import build_fabric
+from workbench.formats.infiniband.sharp import parse_sharp_jobs, parse_sharp_reservations
+from workbench.formats.infiniband.topo_diff import parse_topo_diff
+from workbench.formats.infiniband.topoconfig import parse_topoconfig, read_topoconfig, topoconfig_text
+from workbench.formats.infiniband.ufm_resources import ufm_sightings
+from workbench.sharp.jobs import SharpJobs
+from workbench.tables import TableLike
+from workbench.units import number, parse_guid, whole_number
+
+FIRST_POLL_S, LONGEST_POLL_S = 0.05, 2.0
+
+_TOPOCONFIG = "static_topology/sm_topology_file"
+_DIFF_REPORT = "static_topology/sm_topo_diff_report"
+_SHARP = "app/sharp/resources"
+# Releases differ in where they list reservations.
+_RESERVATIONS = ("app/sharp/allocate_resources", "app/SHARP/allocate_resources", "resources/sharp/reservations")
+_FAILED = ("completed with errors", "aborted", "failed", "canceled", "cancelled")
+
+
+@dataclass(frozen=True)
+class ReservationOutcome:
+    """UFM's answer to a reservation. `partial` means that it did not find some of the nodes, and reserved the rest."""
+
+    app_id: str
+    partial: bool
+    message: str
+
+
+class UFM(HttpClient):
+    """A UFM server. Calls that change the fabric are refused unless `allow_writes=True`.
+
+    Args:
+        url: The server, such as `https://ufm.example`.
+        auth: User name and password.
+        token: An access token, in place of `auth`.
+        certificate: A client certificate file, or a pair of certificate and key files.
+        verify: `True` trusts the usual authorities, a path trusts that CA file, and `False` checks nothing.
+        prefix: The API's first path segment; `ufmRestV3` with a token, and else `ufmRest`.
+        timeout_s: The longest wait to connect, and for each part of an answer.
+        job_timeout_s: The longest wait for a job that UFM runs in the background.
+        retries: How many more times a read is tried after a lost connection or a busy server. Writes go once.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        auth: tuple[str, str] | None = None,
+        token: str | None = None,
+        certificate: PathLike | tuple[PathLike, PathLike] | None = None,
+        verify: bool | PathLike = True,
+        prefix: str | None = None,
+        timeout_s: float = 30,
+        job_timeout_s: float = 600,
+        retries: int = 2,
+        allow_writes: bool = False,
+    ) -> None:
+        if auth is not None and token is not None:
+            raise WorkbenchError("Give auth or token, not both.")
+        base = str(url).strip().rstrip("/")
+        if stated := re.search(r"/(ufmRest\w*)$", base):
+            base, prefix = base[: stated.start()], prefix or stated[1]
+        prefix = prefix or ("ufmRest" if token is None else "ufmRestV3")
+        super().__init__(
+            f"{base}/{segment(prefix.strip('/'))}",
+            auth=auth,
+            # UFM wants the raw token after the word Basic.
+            authorization=None if token is None else f"Basic {str(token).strip()}",
+            certificate=certificate,
+            verify=verify,
+            timeout_s=timeout_s,
+            retries=retries,
+            allow_writes=allow_writes,
+        )
+        self.job_timeout_s = number(job_timeout_s, "job_timeout_s", positive=True)
+
+    def version(self) -> str:
+        """UFM's release."""
+        return str(_field(self.get("app/ufm_version"), "ufm_release_version"))
+
+    def fabric(self, *, link_gbps: float | None = None, latency_us: float | None = None) -> Fabric:
+        """The cabling now, from UFM's links, ports and systems."""
+        links, notes, answers = self.get("resources/links"), [], []
+        for resource in ("ports", "systems"):
+            try:
+                answers.append(self.get(f"resources/{resource}").json())
+            except StatusError as error:
+                if error.status not in (403, 404):
+                    raise
+                answers.append(None)
+                notes.append(f"Went without UFM's {resource}: {error}")
+        sightings, assumed = ufm_sightings(links.json(), answers[0], answers[1], links.source)
+        fabric = build_fabric(sightings, links.source, notes + assumed, link_gbps=link_gbps, latency_us=latency_us)
+        return fabric.replace(name=self.url.split("/")[2])
+
+    def topoconfig(self) -> pl.DataFrame:
+        """The deployed topoconfig, as `read_topoconfig` gives it."""
+        reply = self.get(_TOPOCONFIG)
+        return parse_topoconfig(reply.text, reply.source)
+
+    def create_topoconfig(self, *, progress: bool = True) -> str:
+        """Have UFM write the cabling now as a topoconfig, without deploying it. Returns its path on the server."""
+        return str(self._finish(self.send("POST", _TOPOCONFIG, changes=False), progress).get("Summary", ""))
+
+    def deploy_topoconfig(self, cabling: Fabric | TableLike | PathLike) -> None:
+        """Replace the topoconfig with a fabric, table or file. The subnet manager reloads, and drops unlisted links."""
+        text = topoconfig_text(read_topoconfig(cabling) if isinstance(cabling, str | os.PathLike) else cabling)
+        if not text:
+            raise WorkbenchError("The topoconfig is empty, which would switch OpenSM to dynamic discovery. Not sent.")
+        self.send("POST", "static_topology/master_topoconfig", files={"file": ("topoconfig.csv", text.encode())})
+
+    def patch_topoconfig(self, *, progress: bool = True) -> str:
+        """Have UFM bring its topoconfig up to date with the fabric. The subnet manager reloads. Returns its message."""
+        return str(self._finish(self.send("PATCH", _TOPOCONFIG), progress).get("Summary", ""))
+
+    def topo_diff(self, *, hca_only: bool = False, refresh: bool = True, progress: bool = True) -> pl.DataFrame:
+        """How the fabric differs from the deployed topoconfig. `refresh=False` reads the last report that was made."""
+        if refresh:
+            params = {"hca_only": "true" if hca_only else None}
+            self._finish(self.send("POST", _DIFF_REPORT, changes=False, params=params), progress)
+        reply = self.get(_DIFF_REPORT)
+        diff = parse_topo_diff(reply.json(), reply.source)
+        return diff.filter(reason="replaced_hca") if hca_only else diff
+
+    def sharp_reservations(self, app_id: str | None = None) -> pl.DataFrame:
+        """Every SHARP reservation, or one, a row per GUID."""
+        errors = []
+        for path in _RESERVATIONS:
+            try:
+                reply = self.get(path if app_id is None else f"{path}/{segment(app_id)}")
+                return parse_sharp_reservations(reply.json(), reply.source)
+            except StatusError as error:
+                if error.status != 404:
+                    raise
+                errors.append(error)
+        raise errors[0]
+
+    def create_reservation(
+        self,
+        app_id: str,
+        *,
+        hosts: Iterable[str] | None = None,
+        guids: Iterable[str] | None = None,
+        pkey: str | int | None = None,
+        resources_limit: int | None = None,
+        allow_partial: bool = True,
+    ) -> ReservationOutcome:
+        """Reserve SHARP for hosts, or for port GUIDs. With `allow_partial=False`, one absent node fails it all."""
+        body = {"app_id": str(app_id), **_nodes(hosts, guids)}
+        if pkey is not None:
+            body["pkey"] = _pkey(pkey)
+        if resources_limit is not None:
+            body["app_resources_limit"] = whole_number(resources_limit, "resources_limit", least=-1)
+        segment(app_id)  # A reservation that no address can name could never be deleted.
+        return self._reserve("POST", _SHARP, app_id, body, allow_partial)
+
+    def update_reservation(
+        self,
+        app_id: str,
+        *,
+        hosts: Iterable[str] | None = None,
+        guids: Iterable[str] | None = None,
+        allow_partial: bool = True,
+    ) -> ReservationOutcome:
+        """Set the hosts, or the port GUIDs, of a SHARP reservation."""
+        return self._reserve("PUT", f"{_SHARP}/{segment(app_id)}", app_id, _nodes(hosts, guids), allow_partial)
+
+    def delete_reservation(self, app_id: str) -> None:
+        """Release a SHARP reservation."""
+        self.send("DELETE", f"{_SHARP}/{segment(app_id)}")
+
+    def sharp_jobs(
+        self,
+        job_id: int | None = None,
+        reservation_key: str | None = None,
+        *,
+        blocking: bool = True,
+        progress: bool = True,
+    ) -> SharpJobs:
+        """The active SHARP jobs, or one of them. With `blocking=False`, UFM gathers them in a background job."""
+        if (job_id is None) != (reservation_key is None):
+            raise WorkbenchError("A SHARP job is known by job_id and reservation_key together. Give both, or neither.")
+        path = f"{_SHARP}/{'jobs' if blocking else 'jobs_nb'}" + ("" if job_id is None else f"/{segment(job_id)}")
+        reply = self.get(path, {"reservation_id": reservation_key})
+        return parse_sharp_jobs(reply.json() if blocking else self._finish(reply, progress), reply.source)
+
+    def job(self, job_id: str | int) -> dict[str, Any]:
+        """The state of one of UFM's background jobs, as UFM gives it."""
+        reply = self.get(f"jobs/{segment(job_id)}")
+        state = reply.json()
+        state = state[0] if isinstance(state, list) and len(state) == 1 else state
+        if not isinstance(state, dict) or "Status" not in state:
+            raise RemoteError(f"{reply.source} gave no job. Check the job's id.")
+        return state
+
+    def wait(self, job_id: str | int, *, progress: bool = True) -> dict[str, Any]:
+        """Poll a background job until it completes, and return its last state."""
+        deadline_s, pause_s = time.monotonic() + self.job_timeout_s, FIRST_POLL_S
+        with progress_bar(100, "UFM job", "%", show=progress) as bar:
+            while True:
+                state = self.job(job_id)
+                status, about = str(state["Status"]).lower(), f"UFM job {job_id} ({state.get('Description')})"
+                if status in _FAILED:
+                    raise RemoteError(f"{about} ended as {state['Status']!r}: {state.get('Summary')!s:.300}")
+                if status.startswith("completed"):
+                    if status != "completed":
+                        warnings.warn(f"{about} ended as {state['Status']!r}.", stacklevel=2)
+                    return state
+                if (left_s := deadline_s - time.monotonic()) <= 0:
+                    raise RemoteError(
+                        f"{about} is still {state['Status']!r} after {self.job_timeout_s:g} s. "
+                        f"It goes on running: call wait({job_id!r}), or raise job_timeout_s."
+                    )
+                if isinstance(percent := state.get("Progress"), int | float) and bar.n < percent <= 100:
+                    bar.update(percent - bar.n)
+                time.sleep(min(pause_s, left_s))
+                pause_s = min(2 * pause_s, LONGEST_POLL_S)
+
+    def _finish(self, started: Reply, progress: bool) -> dict[str, Any]:
+        """Only the id is taken from `Location`: the job is polled on this server, whichever that header names."""
+        located = re.search(r"jobs/([\w-]+)/?$", started.headers.get("Location", ""))
+        return self.wait(located[1] if located else _field(started, "job_id", "ID"), progress=progress)
+
+    def _reserve(
+        self, method: str, path: str, app_id: str, body: dict[str, Any], allow_partial: bool
+    ) -> ReservationOutcome:
+        reply = self.send(method, path, json=body, params={"partially_alloc": None if allow_partial else "false"})
+        outcome = ReservationOutcome(str(app_id), reply.status == 206, reply.text.strip())
+        if outcome.partial:
+            warnings.warn(f"Reservation {app_id!r} is partial: UFM did not find some of its nodes.", stacklevel=3)
+        return outcome
+
+
+def _field(reply: Reply, *names: str) -> Any:
+    answer = reply.json()
+    for name in names:
+        if isinstance(answer, dict) and answer.get(name) is not None:
+            return answer[name]
+    raise RemoteError(f"The answer to {reply.source} has no {names[0]!r}. Check that the server is UFM.")
+
+
+def _nodes(hosts: Iterable[str] | None, guids: Iterable[str] | None) -> dict[str, Any]:
+    given = hosts if guids is None else guids
+    if (hosts is None) == (guids is None) or not isinstance(given, Iterable):
+        raise WorkbenchError("Give a list of hosts or a list of guids, and not both.")
+    names = [name.strip() for name in given.split(",")] if isinstance(given, str) else list(given)
+    if not names:
+        raise WorkbenchError("A reservation needs at least one host or GUID.")
+    if hosts is None:
+        return {"port_guids": [parse_guid(guid).removeprefix("0x") for guid in names]}
+    for name in names:
+        if not isinstance(name, str) or not re.fullmatch(r"[^,\s]+", name):
+            raise WorkbenchError(f"{name!r} is not a host name. UFM takes names without commas or blanks.")
+    return {"hosts_names": ",".join(names)}
+
+
+def _pkey(pkey: str | int) -> str:
+    digits = f"{pkey:x}" if isinstance(pkey, int) else str(pkey).strip().lower().removeprefix("0x")
+    if not re.fullmatch("[0-9a-f]{1,4}", digits) or not 1 <= int(digits, 16) <= 0x7FFF:
+        raise WorkbenchError(f"{pkey!r} is not a partition key. Give 0x1 to 0x7fff, in hexadecimal.")
+    return f"0x{digits}"
