@@ -29,8 +29,9 @@ class Transport:
         congestion_loss: The share of its capacity that a link between switches loses when offered far too much.
         tree_efficiency: The share of the NICs' rate that a tree keeps when GPUs merge the streams of several hosts.
         nvls_efficiency: The share of the scale-up rate that is kept when the scale-up switch reduces.
-        channel_gbps: The rate at which one chunk passes one step of a tree's pipeline. 0 fills the pipeline at once.
-        chunk_bytes: The largest chunk of that pipeline.
+        step_overlap: The share of a ring's step latency that hides behind the sending of the step's own data.
+        chunk_us: Time that each level of a tree holds a full chunk while the pipeline fills.
+        full_chunk_bytes: Bytes per connection from which chunks are full; below, they shrink as its square root.
         queue_pairs: Queue pairs per connection. Each carries an equal part and is hashed by itself.
         nvls: Whether the hosts' scale-up switches can reduce, so that `"auto"` and `"sharp"` may use them.
     """
@@ -48,8 +49,9 @@ class Transport:
     congestion_loss: float = 0.0
     tree_efficiency: float = 1.0
     nvls_efficiency: float = 1.0
-    channel_gbps: float = 0.0
-    chunk_bytes: float = 524_288.0
+    step_overlap: float = 0.0
+    chunk_us: float = 0.0
+    full_chunk_bytes: float = 4.0 * 2**20
     queue_pairs: int = field(default=1, metadata=_STATIC)
     nvls: bool = field(default=False, metadata=_STATIC)
 
@@ -62,7 +64,8 @@ _GPU_HOST = Transport(
     scale_up_efficiency=0.8,
     tree_efficiency=0.7,
     nvls_efficiency=0.85,
-    channel_gbps=80.0,
+    step_overlap=0.5,
+    chunk_us=50.0,
 )
 PRESETS = {
     preset.name: preset
@@ -110,8 +113,8 @@ def _checked(name: str, value: Any) -> Any:
         return value
     if hasattr(value, "aval"):  # A JAX array may be traced, and then has no value to check.
         return value
-    is_share = name.endswith("_efficiency")
-    value = number(value, what, positive=is_share or name in ("payload_bytes", "chunk_bytes"))
+    is_share = name.endswith(("_efficiency", "_overlap"))
+    value = number(value, what, positive=name.endswith(("_efficiency", "payload_bytes", "chunk_bytes")))
     if (is_share and value > 1) or (name == "congestion_loss" and value >= 1):
         raise WorkbenchError(
             f"{what} is a fraction {'up to' if is_share else 'below'} 1, not {value}. For 5%, give 0.05."

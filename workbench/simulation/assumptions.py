@@ -3,7 +3,7 @@
 from workbench.fabric.core import Fabric
 from workbench.routing.modes import Routing
 from workbench.simulation.schedule import Step
-from workbench.transport import Transport
+from workbench.transport import PRESETS, Transport
 from workbench.workload.background import Background
 from workbench.workload.types import Flows, Traffic
 
@@ -19,6 +19,9 @@ def assumptions(
     traffic = [step.leaf for step in steps if isinstance(step.leaf, Traffic)]
     if any((leaf.transport or transport) == Transport() for leaf in traffic):
         notes.append("The transport is ideal: no headers, start-up time or window limit.")
+    for used in (leaf.transport or transport for leaf in traffic):
+        if used.name != "ideal" and used == PRESETS.get(used.name):
+            notes.append(f"The {used.name!r} preset holds typical values, not this cluster's. wb.calibrate fits them.")
     modes = fabric.nodes.select("uplink_mode", "downlink_mode").unpivot()["value"].drop_nulls()
     if isinstance(routing, str) and routing.lower() != "configured" and (modes != routing.lower()).any():
         notes.append(f"Routing is {routing!r} everywhere; routing='configured' would use the config's own modes.")

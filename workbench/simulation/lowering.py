@@ -1,6 +1,7 @@
 """From a plan and its parameters to the engine's quantities, and from the engine's times to the answers.
 
-Everything here runs in numpy on numpy arrays and is differentiable on JAX arrays. The engine works in gigabits and seconds.
+All of it runs in numpy on numpy arrays and is differentiable on JAX arrays.
+The engine works in gigabits and seconds.
 """
 
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from workbench.engine.problem import Quantities
 from workbench.engine.segments import namespace, product, segment_max, segment_min, segment_sum
 from workbench.errors import WorkbenchError
 from workbench.fabric.schemas import UNLIMITED_GBPS
-from workbench.simulation.effects import on_the_wire
+from workbench.simulation.effects import Effects
 from workbench.simulation.plan import Plan
 from workbench.transport import Transport
 from workbench.units import BYTES_PER_S_PER_GBPS
@@ -58,19 +59,17 @@ def lane_gbps(plan: Plan, capacity_gbps: Array) -> Array:
 def lower(plan: Plan, given: Parameters, skew: Array = 0.0) -> Quantities:
     """The quantities of all phases, laid end to end."""
     transfers, limits, transfer = plan.transfers, plan.limits, plan.instances.transfer
-    slowest_us = segment_max(hop_latency_us(plan, given.latency_us), plan.hops.transfer, len(transfers.step))
-    wire = on_the_wire(plan, given.transport, given.size_bytes, slowest_us)
+    wire = Effects(plan, given.transport, given.size_bytes, given.capacity_gbps, hop_latency_us(plan, given.latency_us))
     gbps = lane_gbps(plan, given.capacity_gbps)
-    private_gbps = gbps[limits.private_lane] / limits.private_weight
+    shared_gbps, private_gbps = wire.usable_gbps(gbps[limits.shared_lane], gbps[limits.private_lane])
+    private_gbps = private_gbps / limits.private_weight
     own_gbps = segment_min(private_gbps, limits.private_instance, len(transfer), UNLIMITED_GBPS, skew)
     return Quantities(
-        capacity=segment_min(
-            gbps[limits.shared_lane], limits.shared_constraint, plan.constraint_count, UNLIMITED_GBPS, skew
-        ),
+        capacity=segment_min(shared_gbps, limits.shared_constraint, plan.constraint_count, UNLIMITED_GBPS, skew),
         size=(wire.size_bytes * (transfers.hops > 0))[transfer] / BYTES_PER_S_PER_GBPS,
         rate_cap=namespace(own_gbps, wire.rate_cap_gbps).minimum(own_gbps, wire.rate_cap_gbps[transfer]),
         delay=transfers.delay_s[transfer],
-        latency=(wire.latency_s + given.compute_s[transfers.step])[transfer],
+        latency=(wire.latency_s() + given.compute_s[transfers.step])[transfer],
     )
 
 

@@ -11,14 +11,16 @@ from workbench.engine.problem import Order, Quantities
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
 from workbench.fabric.schemas import UNLIMITED_GBPS
+from workbench.limits import check_limit
 from workbench.routing.hops import expand
 from workbench.routing.modes import Routing
 from workbench.routing.paths import route
-from workbench.routing.routes import Routes, joined
+from workbench.routing.routes import Entries, Routes, joined
 from workbench.simulation.assumptions import assumptions
 from workbench.simulation.background import BackgroundLoad
 from workbench.simulation.collectives import expand_collective
 from workbench.simulation.constraints import Constraints, constraints_of
+from workbench.simulation.host_links import HostLinks
 from workbench.simulation.schedule import Phase, Schedule
 from workbench.simulation.stages import IDLE, Expansion, Stage, table_stage
 from workbench.transport import Transport, as_transport
@@ -103,14 +105,21 @@ class Plan:
         self.transport = as_transport(transport)
         self.schedule = Schedule(workload, self._expand)
         self.steps = self.schedule.steps
+        self.own_transports = [getattr(step.leaf, "transport", None) for step in self.steps]
         self._route_hops()
+        self.host_links = HostLinks(self)
         self.background = BackgroundLoad(fabric, background, routing, seed)
         self._lay_out_phases()
         self.warnings = assumptions(fabric, self.steps, routing, self.transport, background)
 
     def _expand(self, leaf: Workload) -> Expansion:
         if isinstance(leaf, Collective):
-            return expand_collective(leaf, self.fabric, leaf.transport or self.transport)
+            transport = leaf.transport or self.transport
+            if leaf.algorithm == "auto":
+                from workbench.simulation.tuning import quickest_algorithm  # It plans each candidate.
+
+                leaf = replace(leaf, algorithm=quickest_algorithm(leaf, self.fabric, transport))
+            return expand_collective(leaf, self.fabric, transport)
         if not isinstance(leaf, Flows) or leaf.table.is_empty():
             return Expansion([IDLE])
         stage = table_stage(self.fabric, leaf.table, leaf.table["bytes"].to_numpy())
@@ -118,7 +127,7 @@ class Plan:
         return Expansion([replace(stage, delay_s=leaf.table["start_s"].to_numpy(), rate_cap_gbps=cap_gbps.to_numpy())])
 
     def _route_hops(self) -> None:
-        stages = [stage for step in self.steps for stage in step.expansion.stages]
+        stages = self._stages = [stage for step in self.steps for stage in step.expansion.stages]
         hop_counts, counts = [len(stage.source) for stage in stages], [stage.transfers for stage in stages]
         first_hop, self._first_transfer = np.cumsum([0, *hop_counts]), np.cumsum([0, *counts])
         self._first_stage = np.cumsum([0, *(len(step.expansion.stages) for step in self.steps)])
@@ -137,11 +146,32 @@ class Plan:
             np.bincount(transfer, minlength=total),
         )
         pins = [s.pinned._replace(row=s.pinned.row + first) for s, first in zip(stages, first_hop, strict=False)]
-        self.hop_routes = route(self.fabric, source, target, port, self.routing, self.seed, joined(pins))
+        self.hop_routes = self._route_queue_pairs(port, joined(pins))
         self.routes = self.hop_routes
         if not (np.array_equal(transfer, np.arange(total)) and (self.hops.weight == 1).all()):
             hops = csr_array((self.hops.weight, (transfer, np.arange(len(transfer)))), shape=(total, len(transfer)))
             self.routes = Routes(hops @ self.hop_routes.uses, self.hop_routes.spread)
+
+    def _route_queue_pairs(self, port: np.ndarray, pinned: Entries) -> Routes:
+        """A row per hop. Each of its queue pairs is routed by itself and carries an equal part."""
+        source, target = self.hops.source, self.hops.target
+        of_steps = np.array([(own or self.transport).queue_pairs for own in self.own_transports])
+        if self.routing == "spray" or (of_steps == 1).all():
+            return route(self.fabric, source, target, port, self.routing, self.seed, pinned)
+        check_limit("flows", float(of_steps.max()) * len(source), "The workload, with all its queue pairs,")
+        counts = of_steps[self.transfers.step[self.hops.transfer]]
+        counts[pinned.row] = 1
+        hop, pair = expand(np.zeros_like(counts), counts)
+        pinned = pinned._replace(row=(np.cumsum(counts) - counts)[pinned.row])
+        each = route(self.fabric, source[hop], target[hop], port[hop] ^ (pair << 16), self.routing, self.seed, pinned)
+        mean = csr_array((1 / counts[hop], (hop, np.arange(len(hop)))), shape=(len(source), len(hop)))
+        return Routes(mean @ each.uses, each.spread)
+
+    def trait(self, name: str) -> np.ndarray | float:
+        """A field of `Stage` for each transfer, or 0 if no stage sets it."""
+        if not any(np.any(getattr(stage, name)) for stage in self._stages):
+            return 0.0
+        return _joined((np.broadcast_to(getattr(stage, name), stage.transfers) for stage in self._stages), np.float64)
 
     def routes_of(self, transfers: np.ndarray) -> Routes:
         if np.array_equal(transfers, np.arange(len(self.transfers.step))):

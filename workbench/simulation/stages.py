@@ -13,6 +13,9 @@ from workbench.routing.routes import Entries, joined
 PerItem = np.ndarray | float
 """An array with a value for each hop or transfer, or one value for all."""
 
+STRIPED = -1
+"""The port of a hop that NCCL spreads over all of a GPU's NICs and scale-up links."""
+
 
 @dataclass(frozen=True, eq=False)
 class Stage:
@@ -24,7 +27,13 @@ class Stage:
         transfer: The transfer of each hop, numbered from 0; None if every hop is a transfer of its own.
         port: What tells connections between the same two nodes apart in the 5-tuple hash.
         pinned: Directed links of the hops that are not routed.
-        steps: How many times a transfer pays the latency of its slowest hop.
+        steps: How many times a transfer pays the latency of its slowest hop, and the transport's step time.
+        scale_up_steps: Further steps, over its slowest hop inside a host.
+        switch_steps: Further steps from switch to switch, which cost a hop's latency alone.
+        overlaps: Whether one step's latency can hide behind another's data, as in a ring.
+        fills: Whether each step holds a chunk while the pipeline fills, as in a tree.
+        merges: Whether GPUs merge the streams of several hosts.
+        nvls: Whether scale-up switches reduce.
     """
 
     source: np.ndarray
@@ -37,6 +46,12 @@ class Stage:
     steps: PerItem = 1.0
     delay_s: PerItem = 0.0
     rate_cap_gbps: PerItem = UNLIMITED_GBPS
+    scale_up_steps: PerItem = 0.0
+    switch_steps: PerItem = 0.0
+    overlaps: bool = False
+    fills: bool = False
+    merges: np.ndarray | bool = False
+    nvls: bool = False
 
     @property
     def transfers(self) -> int:

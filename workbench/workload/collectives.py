@@ -1,9 +1,10 @@
 """Collectives. `size` is always the whole buffer, as nccl-tests counts it: bytes, or text such as `"1GiB"`."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from workbench.errors import WorkbenchError, choose, some
@@ -11,15 +12,15 @@ from workbench.limits import check_limit
 from workbench.units import parse_size, whole_number
 from workbench.workload.types import Collective
 
-Ranks = int | Iterable[str] | Iterable[int]
-"""Endpoint names, positions in `fabric.endpoints`, or a count of the first endpoints."""
+Ranks = int | Iterable[str] | Iterable[int] | Iterable[Iterable[str]] | Iterable[Iterable[int]]
+"""Endpoint names, positions in `fabric.endpoints`, or a count of the first endpoints; or equal groups of them."""
 
 ALGORITHMS = {
-    "all_reduce": ("ring", "tree", "binary_tree", "butterfly", "sharp"),
-    "all_gather": ("ring",),
-    "reduce_scatter": ("ring",),
-    "all_to_all": ("direct",),
-    "broadcast": ("ring", "tree", "direct"),
+    "all_reduce": ("ring", "tree", "hierarchical", "nvls", "nvls_tree", "sharp", "binary_tree", "butterfly", "auto"),
+    "all_gather": ("ring", "auto"),
+    "reduce_scatter": ("ring", "auto"),
+    "all_to_all": ("direct", "pxn", "auto"),
+    "broadcast": ("ring", "tree", "direct", "auto"),
     "scatter": ("direct",),
     "gather": ("direct",),
 }
@@ -28,7 +29,15 @@ ALGORITHMS = {
 def all_reduce(
     ranks: Ranks, size: float | str, algorithm: str = "ring", *, tree: Any = None, name: str | None = None
 ) -> Collective:
-    """Every rank ends with the sum of all ranks' buffers. `tree` is a SHARP job's own tree, for `"sharp"`."""
+    """Every rank ends with the sum of all ranks' buffers.
+
+    Args:
+        ranks: A count of the first endpoints, their names or their positions. A list of equally long lists runs the
+            collective in each of those groups at once.
+        algorithm: `"ring"`, `"tree"`, `"hierarchical"`, `"nvls"`, `"nvls_tree"`, `"sharp"`, `"binary_tree"`,
+            `"butterfly"`, or `"auto"` for the quickest that NCCL could use at this size.
+        tree: A SHARP job's own tree, for `"sharp"`.
+    """
     return _collective("all_reduce", ranks, size, algorithm, name, tree=tree)
 
 
@@ -43,7 +52,7 @@ def reduce_scatter(ranks: Ranks, size: float | str, algorithm: str = "ring", *, 
 
 
 def all_to_all(ranks: Ranks, size: float | str, algorithm: str = "direct", *, name: str | None = None) -> Collective:
-    """Every rank sends `size / N` to each of the others."""
+    """Every rank sends `size / N` to each of the others: `"direct"`, or changing rail inside the host (`"pxn"`)."""
     return _collective("all_to_all", ranks, size, algorithm, name)
 
 
@@ -67,20 +76,29 @@ def gather(ranks: Ranks, size: float | str, *, root: int | str = 0, name: str | 
 def _collective(
     kind: str, ranks: Ranks, size: float | str, algorithm: str, name: str | None, root: int | str = 0, tree: Any = None
 ) -> Collective:
-    members = _members(ranks)
+    members, groups = _members(ranks)
+    count = len(members) // groups
     if isinstance(root, str):
-        root = members.cast(pl.String).to_list().index(choose(root, members.cast(pl.String), "root"))
-    if whole_number(root, "root", least=0) >= len(members):
-        raise WorkbenchError(f"root is {root}, but there are only {len(members)} ranks. Count from 0.")
+        root = members.cast(pl.String).to_list().index(choose(root, members.cast(pl.String), "root")) % count
+    if (root := whole_number(root, "root", least=0)) >= count:
+        raise WorkbenchError(f"root is {root}, but there are only {count} ranks. Count from 0.")
     algorithm = choose(algorithm, ALGORITHMS[kind], f"{kind} algorithm")
     if tree is not None and algorithm != "sharp":
         raise WorkbenchError(f"A tree is only used by algorithm='sharp', not by {algorithm!r}.")
     return Collective(
-        kind=kind, ranks=members, size_bytes=parse_size(size), algorithm=algorithm, root=root, tree=tree, name=name
+        kind=kind,
+        ranks=members,
+        size_bytes=parse_size(size),
+        algorithm=algorithm,
+        root=root,
+        tree=tree,
+        name=name,
+        groups=groups,
     )
 
 
-def _members(ranks: Ranks) -> pl.Series:
+def _members(ranks: Any) -> tuple[pl.Series, int]:
+    """All the ranks, and the number of groups that they form."""
     if isinstance(ranks, Integral):
         ranks = range(whole_number(ranks, "ranks"))
     if isinstance(ranks, range):
@@ -88,8 +106,14 @@ def _members(ranks: Ranks) -> pl.Series:
     expected = "ranks must be a count, a list of endpoint names, or a list of positions in fabric.endpoints"
     if isinstance(ranks, str) or not isinstance(ranks, Iterable):
         raise WorkbenchError(f"{expected}, not {ranks!r}.")
+    ranks, groups = ranks.tolist() if isinstance(ranks, np.ndarray) else list(ranks), 1
+    if ranks and all(isinstance(group, Collection) and not isinstance(group, str) for group in ranks):
+        if len(sizes := sorted({len(group) for group in ranks})) > 1:
+            raise WorkbenchError(f"Groups of ranks must be equally long, not {some(sizes)}. Put others in wb.parallel.")
+        check_limit("nodes", sizes[0] * len(ranks), "The number of ranks")
+        ranks, groups = [rank for group in ranks for rank in group], len(ranks)
     try:
-        members = pl.Series("rank", list(ranks))
+        members = pl.Series("rank", ranks)
     except (TypeError, OverflowError):
         raise WorkbenchError(f"{expected}, not a mixture.") from None
     if members.is_empty():
@@ -99,4 +123,4 @@ def _members(ranks: Ranks) -> pl.Series:
     if members.n_unique() < len(members):
         twice = members.filter(members.is_duplicated()).unique(maintain_order=True)
         raise WorkbenchError(f"The ranks list {some(twice)} more than once. List each endpoint once.")
-    return members
+    return members, groups

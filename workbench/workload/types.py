@@ -79,7 +79,9 @@ class Flows(Traffic):
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Collective(Traffic):
-    """`ranks` holds endpoint names, or positions in `fabric.endpoints`. `root` is a position in `ranks`."""
+    """`ranks` holds endpoint names, or positions in `fabric.endpoints`. They form `groups` equal groups, one after
+    another, which each run the collective at the same time. `root` is a position in a group.
+    """
 
     kind: str
     ranks: pl.Series
@@ -87,9 +89,15 @@ class Collective(Traffic):
     algorithm: str
     root: int = 0
     tree: Any = None
+    groups: int = 1
+
+    @property
+    def group_size(self) -> int:
+        return len(self.ranks) // self.groups
 
     def describe(self) -> str:
-        return f"{self.kind} ({self.algorithm}) of {format_bytes(self.size_bytes)} on {len(self.ranks):,} ranks"
+        ranks = f"{self.groups:,} groups of " * (self.groups > 1) + f"{self.group_size:,} ranks"
+        return f"{self.kind} ({self.algorithm}) of {format_bytes(self.size_bytes)} on {ranks}"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
