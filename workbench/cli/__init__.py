@@ -5,6 +5,8 @@ import sys
 import typer
 
 from workbench.cli.lab import lab
+from workbench.cli.record import record
+from workbench.cli.report import report
 from workbench.cli.run import run
 from workbench.cli.serve import serve
 from workbench.errors import WorkbenchError
@@ -17,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(lab)
-for command in (run, serve):
+for command in (run, report, serve, record):
     app.command()(command)
 
 

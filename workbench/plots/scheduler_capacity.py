@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from workbench.fabric.grouping import natural_order
 from workbench.plots.scheduler_parts import (
     LEGEND_ABOVE,
     ROWS_DRAWN,
@@ -93,8 +94,7 @@ def plot_queue_tree(table: TableLike) -> Figure:
 def plot_node_use(table: TableLike) -> Figure:
     """A heat map of nodes over time, from `node_use`. Stretches without polls are left blank."""
     use = accept(table, NODE_USE).drop_nulls("utilization")
-    numbers_in_order = pl.col("node").str.replace_all(r"(\d+)", "000000000$1").str.replace_all(r"\d*(\d{10})", "$1")
-    nodes = use.select("node").unique().sort(numbers_in_order, "node").with_row_index("row")
+    nodes = use.select("node").unique().sort(natural_order("node"), "node").with_row_index("row")
     title = f"Node use: {resource_unit(use)[0].removesuffix(' (GB)')}".removesuffix(": ")
     figure = new_figure(title, height=min(rows_height(nodes.height, 14), 800))
     if use.is_empty():

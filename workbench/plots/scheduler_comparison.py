@@ -50,8 +50,8 @@ def plot_history_comparison(table: TableLike, labels: tuple[str, str] = ("before
         for side, label, color in zip(("before", "after"), labels, COLORS, strict=False):
             style = {"name": plain(label), "legendgroup": side, "showlegend": column == 1, "marker_color": color}
             figure.add_bar(x=rows[side] / scale, y=rows["label"], orientation="h", row=1, col=column, **style)
-        figure.update_xaxes(title=axis, rangemode="tozero", col=column)
-    return figure.update_yaxes(autorange="reversed", type="category").update_layout(legend=LEGEND_ABOVE)
+        figure.update_xaxes(title=axis, rangemode="tozero", nticks=4, tickangle=0, col=column)
+    return figure.update_yaxes(autorange="reversed", type="category").update_layout(legend=LEGEND_ABOVE, margin_t=80)
 
 
 def plot_queue_config_comparison(table: TableLike, labels: tuple[str, str] = ("before", "after")) -> Figure:

@@ -7,7 +7,7 @@ from workbench.plots.style import Figure, plain
 from workbench.tables import Schema, TableLike, as_polars
 
 ROWS_DRAWN = 30
-LEGEND_ABOVE = {"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "bottom"}
+LEGEND_ABOVE = {"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "bottom", "traceorder": "normal"}
 _RESOURCE_UNITS = {"gpus": ("GPUs", 1.0), "vcores": ("cores", 1.0), "memory_bytes": ("memory (GB)", 1e9)}
 
 

@@ -132,7 +132,9 @@ def within_period(spans: pl.DataFrame, history: SchedulerHistory) -> pl.DataFram
 
 def _held(history: SchedulerHistory) -> pl.DataFrame:
     """Spans of time, each with the `gpus`, `vcores` and `nodes` held throughout."""
-    allocations = history.allocations.with_columns(pl.col("end_time").fill_null(time_literal(history.end)))
+    allocations = history.allocations.with_columns(
+        end_time=pl.coalesce("end_time", "last_seen", time_literal(history.end))
+    )
     nodes = allocations.group_by(*GROUPINGS, "submit_time", "node").agg(pl.min("start_time"), pl.max("end_time"))
     unseen = history.applications.filter(pl.col("allocations") == 0).with_columns(
         end_time=known_end(history),

@@ -16,7 +16,7 @@ Moment = str | date | datetime
 Names = str | Iterable[str]
 
 _TIME_COLUMNS = {
-    "applications": ("submit_time", "start_time", "end_time", "finish_time"),
+    "applications": ("submit_time", "start_time", "end_time", "finish_time", "last_seen"),
     "allocations": ("start_time", "end_time"),
     **dict.fromkeys(("state_changes", "history", "events", "polls"), ("time",)),
 }
@@ -86,7 +86,7 @@ class SchedulerHistory:
         Applications and allocations that overlap the period are kept whole. Rows that carry no time are kept, and so
         are tables that have no such column: choosing a queue leaves `nodes` as it is.
         """
-        tables, first, last = self.tables, self.start, self.end
+        tables, first, last, warnings = self.tables, self.start, self.end, list(self.warnings)
         if start is not None or end is not None:
             since, until = (None if moment is None else as_time(moment) for moment in (start, end))
             if since and until and since >= until:
@@ -97,32 +97,36 @@ class SchedulerHistory:
                 last = max(first, min(last, until or last))
         for column, names in {"queue": queue, "user": user, "partition": partition}.items():
             if names is not None:
-                chosen = self._chosen(column, [names] if isinstance(names, str) else list(names))
+                chosen = self._chosen(column, [names] if isinstance(names, str) else list(names), warnings)
                 tables |= {name: table.filter(chosen) for name, table in tables.items() if column in table.columns}
         for name, keys in {"state_changes": RUN, "requests": RUN, "job_steps": RUN[:1]}.items():
             kept = tables["applications"].select(keys)
             tables[name] = tables[name].join(kept, on=keys, how="semi", nulls_equal=True, maintain_order="left")
-        return replace(self, start=first, end=last, **tables)  # type: ignore[arg-type]
+        return replace(self, start=first, end=last, warnings=warnings, **tables)  # type: ignore[arg-type]
 
-    def _chosen(self, column: str, names: list[str]) -> pl.Expr:
-        cells = pl.concat(table[column] for table in self.tables.values() if column in table.columns)
-        known = set(cells.drop_nulls().unique())
+    def _names(self, column: str) -> set[str]:
+        columns = (table[column] for table in self.tables.values() if column in table.columns)
+        return {name for cells in columns for name in cells.drop_nulls().unique()}
+
+    def _chosen(self, column: str, names: list[str], warnings: list[str]) -> pl.Expr:
+        known = self._names(column)
         if column == "queue":
             known |= {name.rsplit(".", up)[0] for name in known for up in range(name.count(".") + 1)}
-        for name in names:
-            # A part of a history may lack a name that the whole has, so only a near miss counts as a mistake.
-            twins = [other for other in known if other.casefold() == str(name).strip().casefold()]
-            short = [other for other in known if column == "queue" and other.endswith(f".{name}")]
-            if name not in known and (twins or short):
-                raise WorkbenchError(f"{self.name} has no {column} {name!r}. {suggest((twins + short)[0], known)}")
+        for name in (name for name in names if name not in known):
+            # One period or cluster may lack a name that another has, so only a near miss is an error.
+            spelt = str(name).strip().casefold()
+            near = sorted(other for other in known if spelt in (other.casefold(), other.removeprefix("root.")))
+            missing = f"{self.name} has no {column} {name!r}. {suggest(near[0] if near else name, known)}"
+            if near:
+                raise WorkbenchError(missing)
+            warnings.append(missing)
         below = [pl.col(column).str.starts_with(f"{name}.") for name in names if column == "queue"]
         return pl.any_horizontal(pl.col(column).is_in([str(name) for name in names]), *below)
 
     def _facts(self) -> str:
-        facts = f"{self.applications.height:,} applications, {self.queues['queue'].n_unique():,} queues"
-        nodes = pl.concat([self.nodes["node"], self.allocations["node"]]).drop_nulls().n_unique()
+        queues, nodes = len(self._names("queue")), len(self._names("node"))
         period = f", {self.start:%Y-%m-%d %H:%M} to {self.end:%Y-%m-%d %H:%M} UTC" if self.start else ""
-        return f"{facts}, {nodes:,} nodes{period}"
+        return f"{self.applications.height:,} applications, {queues:,} queues, {nodes:,} nodes{period}"
 
     def __repr__(self) -> str:
         return f"<SchedulerHistory {self.name!r}: {self._facts()}>"

@@ -17,6 +17,7 @@ from workbench.formats.yunikorn.values import (
     count,
     flag,
     folded,
+    inside,
     items,
     json_text,
     name,
@@ -68,7 +69,8 @@ def read_config_map(seen: Observations, config_map: Record) -> None:
             raise ValueError(f"queues.yaml.gz is not base64 of gzipped text ({error})") from None
     else:
         content = name(record(config_map.get("data")), "queues.yaml")
-    read_config(seen, record(parse_config_yaml(clean_text(content), f"queues.yaml in {seen.source}")))
+    with inside(*(("binaryData", "queues.yaml.gz") if packed else ("data", "queues.yaml"))):
+        read_config(seen, record(parse_config_yaml(clean_text(content), f"queues.yaml in {seen.source}")))
 
 
 def read_config(seen: Observations, config: Record) -> None:
@@ -76,15 +78,20 @@ def read_config(seen: Observations, config: Record) -> None:
     if not is_config(config):
         raise ValueError("a queue config needs a list of partitions")
     old_units = _has_old_units(seen, config)
-    for partition in map(folded, config["partitions"]):
-        place = {"partition": name(partition, "name")}
-        queues = [folded(queue) for queue in items(partition.pop("queues", None))]
-        has_root = len(queues) == 1 and name(queues[0], "name").lower() == "root"
-        root = queues[0] if has_root else {"name": "root", "parent": True, "queues": queues}
-        root["limits"] = items(root.get("limits")) + items(partition.pop("limits", None))
-        read_rules(seen, items(partition.pop("placementrules", None)), place)
-        settings = json_text(_pruned(partition | {"name": None}))
-        place["checksum"] = text(config.get("checksum"))  # type: ignore[assignment]
+    for index, partition in enumerate(config["partitions"]):
+        with inside("partitions", index):
+            _read_partition(seen, folded(partition), text(config.get("checksum")), old_units)
+
+
+def _read_partition(seen: Observations, partition: Record, checksum: str | None, old_units: bool) -> None:
+    place = {"partition": name(partition, "name"), "checksum": checksum}
+    queues = [folded(queue) for queue in items(partition.pop("queues", None))]
+    has_root = len(queues) == 1 and name(queues[0], "name").lower() == "root"
+    root = queues[0] if has_root else {"name": "root", "parent": True, "queues": queues}
+    root["limits"] = items(root.get("limits")) + items(partition.pop("limits", None))
+    read_rules(seen, items(partition.pop("placementrules", None)), place)
+    settings = json_text(_pruned(partition | {"name": None}))
+    with inside("queues", 0) if has_root else inside():
         _read_queue(seen, root, place | {"parent": None, "partition_settings": settings}, old_units)
 
 
@@ -103,11 +110,14 @@ def _read_queue(seen: Observations, queue: Record, place: Record, old_units: boo
     quotas, children = folded(queue.get("resources")), [folded(child) for child in items(queue.get("queues"))]
     if len({name(child, "name").lower() for child in children}) < len(children):
         raise ValueError(f"two queues under {path} have the same name")
+    allotted: Record = {}
+    for quota in ("guaranteed", "max"):
+        with inside("resources", quota):
+            allotted |= resources(_amounts(quotas.get(quota), old_units, path), f"{quota}_", None)
     row = place | {
         "queue": path,
         "is_leaf": not children and not flag(queue.get("parent")),
-        **resources(_amounts(quotas.get("guaranteed"), old_units, path), "guaranteed_", None),
-        **resources(_amounts(quotas.get("max"), old_units, path), "max_", None),
+        **allotted,
         "max_applications": count(queue.get("maxapplications")) or None,
         "properties": json_text({str(key): _spelt(value) for key, value in record(queue.get("properties")).items()}),
         "submit_acl": text(queue.get("submitacl")),
@@ -122,8 +132,9 @@ def _read_queue(seen: Observations, queue: Record, place: Record, old_units: boo
         for kind in ("user", "group"):
             for who in items(limit.get(f"{kind}s")):
                 seen.add_snapshot("queue_limits", place | {"queue": path, "kind": kind, "name": text(who)} | allowed)
-    for child in children:
-        _read_queue(seen, child, place | {"parent": path, "partition_settings": None}, old_units)
+    for index, child in enumerate(children):
+        with inside("queues", index):
+            _read_queue(seen, child, place | {"parent": path, "partition_settings": None}, old_units)
 
 
 def _amounts(quantities: Any, old_units: bool, queue: str) -> dict[str, int]:

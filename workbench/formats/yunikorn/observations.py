@@ -29,6 +29,7 @@ class Observations:
         self._warnings: dict[str, str] = {}
         self._rows: defaultdict[str, list[Record]] = defaultdict(list)
         self._parts: list[Tables] = []
+        self._merged = False
 
     @property
     def warnings(self) -> list[str]:
@@ -59,6 +60,7 @@ class Observations:
 
     def add_tables(self, tables: Tables) -> None:
         self._parts.append(tables)
+        self._merged = False
         sizes = [sum(table.height for table in part.values()) for part in self._parts]
         # Polls mostly repeat one another. Merging only once the new rows outnumber the old keeps the work linear.
         if len(sizes) > _PARTS_HELD and sum(sizes[1:]) > sizes[0]:
@@ -72,8 +74,12 @@ class Observations:
             if untimed.height and untimed.select("time", *SNAPSHOT_KEYS[name]).is_duplicated().any():
                 self.warn(f"responses without a time disagree about {name}; the last one read was kept.")
         self._rows.clear()
-        self._parts = [merge([*self._parts, fresh])]
+        if fresh or not self._merged:
+            self._parts, self._merged = [merge([*self._parts, fresh])], True
         return self._parts[0]
+
+    def table(self, name: str) -> pl.DataFrame:
+        return self.tables().get(name, TABLES[name].empty())
 
     def history(self, name: str) -> SchedulerHistory:
         return complete(self.tables(), name, self.warnings)
@@ -82,5 +88,4 @@ class Observations:
 def _frame(name: str, rows: list[Record]) -> pl.DataFrame:
     dtypes = TABLES[name].dtypes
     as_read = {column: pl.Int64 if dtype == UTC_TIME else dtype for column, dtype in dtypes.items()}
-    columns = {column: [row.get(column) for row in rows] for column in dtypes}
-    return pl.DataFrame(columns, schema=as_read).cast(dtypes)  # type: ignore[arg-type]
+    return pl.from_dicts(rows, schema=as_read).cast(dtypes)  # type: ignore[arg-type]

@@ -1,8 +1,10 @@
 """Knows each response by its shape, since none states its endpoint or release."""
 
+import gc
 import json
 import re
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from workbench.errors import WorkbenchError
@@ -10,9 +12,7 @@ from workbench.formats.documents import line_of, parse_json
 from workbench.formats.yunikorn import cluster, config, diagnostics, events
 from workbench.formats.yunikorn.applications import read_application
 from workbench.formats.yunikorn.observations import Observations
-from workbench.formats.yunikorn.values import Record, folded, partition_name
-
-Path = tuple[str | int, ...]
+from workbench.formats.yunikorn.values import Record, ShapeError, folded, inside, partition_name
 
 # The first of these keys that an object has tells what it is.
 _READERS: dict[str, Callable[[Observations, Record], None]] = {
@@ -31,20 +31,20 @@ _READERS: dict[str, Callable[[Observations, Record], None]] = {
     "allowed": cluster.read_verdict,
     "binaryData": config.read_config_map,
 }
-_WRAPPED = ("nodesInfo", "queues", "utilizations", "nodesUtil")
+_WRAPPED = ("nodesInfo", "queues", "utilizations", "nodesUtil", "placementRules")
 _UNTABULATED = {"timestamp", "loglevel", "rmdiagnostics", "eventstreams"}
+_DUMP_START = re.compile(r'\{\n  "Timestamp": ')
+# What lies between two values. Each starts with a literal, so the search is much faster than with one pattern.
+_BOUNDARIES = (re.compile(r"\}\s*[\[{]"), re.compile(r"\]\s*[\[{]"), _DUMP_START)
 _LONGEST_TEXT_SEARCHED_FOR_A_LINE = 2_000_000
-
-
-class _ShapeError(Exception):
-    """Arguments: the path to an object, and what is wrong with it."""
 
 
 def read_response(seen: Observations, content: str, source: str, time: int | None = None) -> None:
     """Add what a saved or fetched text holds. `time` stands for anything in it that has no time of its own."""
     seen.source, seen.time, seen.event_instance = source, time, None
     if opening := re.match(r"\s*(?=[\[{]|null\s*$)", content):
-        _read_values(seen, _json_values(seen, content, opening.end()), content)
+        with _collector_paused():
+            _read_values(seen, _json_values(seen, content, opening.end()), content)
     elif diagnostics.GOROUTINE.search(content):
         diagnostics.read_stacks(seen, content)
     elif re.search(r"^[ \t\"']*(?:partitions|data|binaryData)[ \"']*:", content, re.MULTILINE | re.IGNORECASE):
@@ -61,7 +61,19 @@ def read_response(seen: Observations, content: str, source: str, time: int | Non
         )
 
 
-def server_message(body: Any) -> str | None:
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A large dump is millions of objects with no cycles among them; searching them for some takes a quarter longer."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _server_message(body: Any) -> str | None:
     """The text of an error body; None if this is not one."""
     if isinstance(body, dict) and "status_code" in body:
         return f"{body.get('message') or body.get('description')} (status {body['status_code']})"
@@ -71,18 +83,18 @@ def server_message(body: Any) -> str | None:
 def _read_values(seen: Observations, values: Iterator[tuple[int, Any]], content: str) -> None:
     errors, recognised = [], False
     for start, value in values:
-        if message := server_message(value):
+        if message := _server_message(value):
             errors.append(message)
             continue
         try:
-            if not _read(seen, value, ()):
-                raise _ShapeError((), f"no YuniKorn response has this shape: {value!r:.80}")
-        except _ShapeError as error:
-            path, problem = error.args
+            if not _read(seen, value):
+                raise ShapeError(f"no YuniKorn response has this shape: {value!r:.80}")
+        except ShapeError as error:
+            path = error.path
             within = line_of(content[start:], path) if len(content) < _LONGEST_TEXT_SEARCHED_FOR_A_LINE else None
             line = content.count("\n", 0, start) + (within or 1)
             place = f"{seen.source}, line {line}" + (f", at {'/'.join(map(str, path))}" if path else "")
-            raise WorkbenchError(f"{place}: {problem}. Correct it, or save the response again.") from None
+            raise WorkbenchError(f"{place}: {error}. Correct it, or save the response again.") from None
         recognised = True
     if not recognised:
         raise WorkbenchError(f"{seen.source} holds the scheduler's error and no data: {errors[0]}. Fetch it again.")
@@ -93,16 +105,19 @@ def _read_values(seen: Observations, values: Iterator[tuple[int, Any]], content:
 def _json_values(seen: Observations, content: str, start: int) -> Iterator[tuple[int, Any]]:
     """Each value of a text that may hold several back to back, with its offset."""
     skimmer, blanks, first = json.JSONDecoder(object_pairs_hook=len), re.compile(r"\s*"), start
-    several = re.search(r"[\]}]\s*[\[{]", content)
+    several = any(boundary.search(content, start + 1) for boundary in _BOUNDARIES)
     while start < len(content):
         end = len(content)
         try:
             end = skimmer.raw_decode(content, start)[1] if several else end
         except json.JSONDecodeError as error:
-            if start > first and "\n" not in content[error.pos :].rstrip():
+            # A scheduler that died while it wrote a dump appends the next one after its restart.
+            resumed = _DUMP_START.search(content, start + 1)
+            if resumed or (start > first and "\n" not in content[error.pos :].rstrip()):
                 line = content.count("\n", 0, start) + 1
-                seen.warn(f"the last value, from line {line}, is cut off and was skipped.")
-                return
+                seen.warn(f"the value that starts on line {line} is cut off or damaged, and was skipped.")
+                start = resumed.start() if resumed else len(content)
+                continue
         except (ValueError, RecursionError):
             pass  # parse_json explains these.
         try:
@@ -114,32 +129,31 @@ def _json_values(seen: Observations, content: str, start: int) -> Iterator[tuple
         start = blanks.match(content, end).end()  # type: ignore[union-attr]
 
 
-def _read(seen: Observations, value: Any, path: Path) -> bool:
+def _read(seen: Observations, value: Any, *path: str | int) -> bool:
     """Read a value of any known shape, and say whether it had one."""
-    try:
+    with inside(*path):
         if isinstance(value, list):
-            return _read_list(seen, value, path)
-        return value is None or (isinstance(value, dict) and _read_object(seen, value, path))
-    except (ValueError, OverflowError) as error:
-        raise _ShapeError(path, str(error)) from None
+            return _read_list(seen, value)
+        return value is None or (isinstance(value, dict) and _read_object(seen, value))
 
 
-def _read_list(seen: Observations, values: list[Any], path: Path) -> bool:
+def _read_list(seen: Observations, values: list[Any]) -> bool:
     rule_keys = {"name", "parameters", "filter", "parentRule"}
     if values and all(isinstance(rule, dict) and "name" in rule and rule.keys() <= rule_keys for rule in values):
         config.read_rules(seen, values, {})
         return True
-    unknown = [index for index, item in enumerate(values) if not _read(seen, item, (*path, index))]
+    unknown = [index for index, item in enumerate(values) if not _read(seen, item, index)]
     if 0 < len(unknown) < len(values):
-        raise _ShapeError((*path, unknown[0]), "this entry lacks the name or ID that the others have")
+        raise ShapeError("this entry lacks the name or ID that the others have", (unknown[0],))
     return not unknown
 
 
-def _read_object(seen: Observations, value: Record, path: Path) -> bool:
-    reader = next((reader for key, reader in _READERS.items() if key in value), None)
-    if reader:
-        reader(seen, value)
-    elif "name" in value and value.keys() & {"capacity", "state"}:
+def _read_object(seen: Observations, value: Record) -> bool:
+    for key, reader in _READERS.items():
+        if key in value:
+            reader(seen, value)
+            return True
+    if "name" in value and value.keys() & {"capacity", "state"}:
         cluster.read_partition(seen, value)
     elif "totalContainers" in value:
         cluster.read_count(seen, value)
@@ -152,27 +166,27 @@ def _read_object(seen: Observations, value: Record, path: Path) -> bool:
     elif "partitionName" in value or "clusterId" in value or value.keys() == {"partition", "nodesUtil"}:
         outer, seen.partition = seen.partition, partition_name(value.get("partitionName") or value.get("partition"))
         try:
-            return all(_read(seen, value.get(key), (*path, key)) for key in (*_WRAPPED, "placementRules"))
+            return all(_read(seen, value.get(key), key) for key in _WRAPPED)
         finally:
             seen.partition = outer
     else:
-        return _read_bundle(seen, value, path)
+        return _read_bundle(seen, value)
     return True
 
 
-def _read_bundle(seen: Observations, bundle: Record, path: Path) -> bool:
+def _read_bundle(seen: Observations, bundle: Record) -> bool:
     """A state dump, or any object whose values are responses."""
     outer, stamp = seen.time, seen.instant(folded(bundle).get("timestamp"))
     seen.time = stamp or outer
     sections = [key for key in bundle if str(key).lower() not in _UNTABULATED]
-    unknown = [key for key in sections if not _read(seen, bundle[key], (*path, key))]
+    unknown = [key for key in sections if not _read(seen, bundle[key], key)]
     seen.time = outer
     if all(key in unknown or bundle[key] is None for key in sections):
         return False
     if stamp:
         seen.add("polls", {"time": stamp})
     for key in unknown:
-        message = server_message(bundle[key])
+        message = _server_message(bundle[key])
         if bundle[key]:
             seen.warn(f"{key!r} was skipped: {message or 'it is not a YuniKorn response'}.")
     return True

@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from functools import lru_cache
 from typing import Any
@@ -15,6 +17,23 @@ MILLICORES_PER_CORE = 1000
 _GPU = re.compile(r"(?:.+/)?gpu|gpu\.intel\.com/(?:i915|xe)")
 _TIME = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d)(?:\.(\d{1,9}))? ?(Z|[-+]\d\d:?\d\d)(?: .*)?")
 _RESOURCE_TEXT = re.compile(r"(?:map)?\[\s*(?:[^\s:]+:-?\d+(?:\s+|(?=\])))*\]|0|<nil>|nil resource|")
+
+
+class ShapeError(ValueError):
+    """A faulty value, and the keys and list positions that lead to it."""
+
+    def __init__(self, problem: str, path: tuple[str | int, ...] = ()) -> None:
+        super().__init__(problem)
+        self.path = path
+
+
+@contextmanager
+def inside(*path: str | int) -> Iterator[None]:
+    """Note where in the tree a fault in the block lies."""
+    try:
+        yield
+    except (ValueError, OverflowError) as error:
+        raise ShapeError(str(error), path + getattr(error, "path", ())) from None
 
 
 def _unexpected(wanted: str, value: Any) -> ValueError:
@@ -39,6 +58,8 @@ def name(record: Record, key: str) -> str:
 
 def integer(value: Any) -> int | None:
     """A whole number, also when quoted."""
+    if type(value) is int and -INT64_END <= value < INT64_END:
+        return value
     if value is None or value in ("", "<nil>", "N/A"):
         return None
     quoted = isinstance(value, str) and re.fullmatch(r"\s*-?[0-9]{1,19}\s*", value)

@@ -1,0 +1,356 @@
+"""A client for YuniKorn's REST API, from 0.12 to 1.9."""
+
+import json
+import re
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import httpx
+import polars as pl
+
+from workbench.clients.http import HttpClient, Reply, StatusError, segment
+from workbench.errors import RemoteError, WorkbenchError, choose
+from workbench.files import read_text
+from workbench.formats.documents import parse_json
+from workbench.formats.yunikorn.events import read_batch
+from workbench.formats.yunikorn.observations import Observations
+from workbench.formats.yunikorn.responses import read_response
+from workbench.formats.yunikorn.values import count, items, record, text
+from workbench.limits import check_limit
+from workbench.scheduler.history import SchedulerHistory
+from workbench.units import whole_number
+
+API = "/ws/v1"
+EventCursor = tuple[str | None, int]
+"""A scheduler instance, and the ID of the next event to fetch from it."""
+
+_CHECKSUM = re.compile(r"^checksum:.*\n?", re.MULTILINE)
+_STALLED_PAGES = 3
+
+
+class YuniKorn(HttpClient):
+    """A live YuniKorn scheduler, such as `YuniKorn("http://localhost:9080")`. Reads give the tables of a history.
+
+    Each call tries the newest endpoint and falls back to those of older releases. `timeout_s`, `retries`, `auth`,
+    `verify` and `allow_writes` are keywords. A `partition` of None means all of them.
+    """
+
+    def snapshot(self) -> SchedulerHistory:
+        """Everything that the scheduler shows now, with its 24 hours of counts."""
+        seen = Observations()
+        self.observe(seen)
+        return seen.history(self.url)
+
+    def state_dump(self) -> str:
+        """The full state dump as text, to save for `read_yunikorn`."""
+        return self._debug("fullstatedump").text
+
+    def clusters(self) -> pl.DataFrame:
+        return self._table("clusters", [self._first("clusters")])
+
+    def partitions(self) -> pl.DataFrame:
+        return self._table("partitions", [self._first("partitions")])
+
+    def queues(self, partition: str | None = None) -> pl.DataFrame:
+        return self._each_partition("queues", partition, lambda at: [self._first(f"{at}/queues", "queues")])
+
+    def queue(self, queue: str, partition: str = "default") -> pl.DataFrame:
+        """One queue's row."""
+        paths = (f"queue/{segment(queue)}", "queues")
+        queues = self._each_partition("queues", partition, lambda at: [self._first(*(f"{at}/{p}" for p in paths))])
+        return self._one(queues, "queue", queue)
+
+    def nodes(self, partition: str | None = None) -> pl.DataFrame:
+        return self._each_partition("nodes", partition, lambda at: [self._first(f"{at}/nodes", "nodes")])
+
+    def node(self, node: str, partition: str = "default") -> pl.DataFrame:
+        """One node's row."""
+        paths = (f"node/{segment(node)}", "nodes")
+        nodes = self._each_partition("nodes", partition, lambda at: [self._first(*(f"{at}/{p}" for p in paths))])
+        return self._one(nodes, "node", node)
+
+    def applications(self, partition: str | None = None, queue: str | None = None) -> pl.DataFrame:
+        """Active, completed and rejected applications. With `queue`, only the active ones from 1.2 on."""
+        if queue is None:
+            return self._each_partition("applications", partition, self._applications)
+        path = f"queue/{segment(queue)}/applications"
+        return self._each_partition("applications", partition or "default", lambda at: [self._first(f"{at}/{path}")])
+
+    def application(self, application: str, partition: str = "default") -> pl.DataFrame:
+        """The rows of one application ID."""
+
+        def fetch(at: str) -> list[Reply]:
+            reply = self._optional(f"{at}/application/{segment(application)}")
+            return [reply] if reply else self._applications(at)
+
+        return self._one(self._each_partition("applications", partition, fetch), "application", application)
+
+    def usage(self, *, user: str | None = None, group: str | None = None, partition: str = "default") -> pl.DataFrame:
+        """What all users and groups hold now, or one of them. From 1.2."""
+        named = [f"{kind}/{segment(name)}" for kind, name in {"user": user, "group": group}.items() if name is not None]
+        at = f"partition/{segment(partition)}/usage"
+        return self._table("usage", [self._first(f"{at}/{path}") for path in named or ("users", "groups")])
+
+    def utilization(self) -> pl.DataFrame:
+        """Nodes in ten bands of use. In 0.12 and from 1.4."""
+        paths = ("scheduler/node-utilizations", "scheduler/node-utilization", "nodes/utilization")
+        return self._table("utilization", [self._first(*paths)])
+
+    def cluster_utilization(self) -> pl.DataFrame:
+        """Totals for each resource. Only in 0.12; `partitions` has the same figures in every release."""
+        return self._table("cluster_utilization", [self._first("clusters/utilization")])
+
+    def placement_rules(self, partition: str | None = None) -> pl.DataFrame:
+        """The rules in force, or before 1.6 the configured ones."""
+        return self._each_partition(
+            "placement_rules", partition, lambda at: [self._first(f"{at}/placementrules", "config")]
+        )
+
+    def history(self) -> pl.DataFrame:
+        """Running applications and containers for each minute of the last 24 hours."""
+        return self._table("history", [self._first("history/apps"), self._first("history/containers")])
+
+    def health_checks(self) -> pl.DataFrame:
+        """The last health checks. An unhealthy scheduler gives failed rows, not an error."""
+        return self._table("health_checks", [self._health()])
+
+    def metrics(self) -> pl.DataFrame:
+        return self._table("metrics", [self._first("metrics")])
+
+    def stacks(self) -> pl.DataFrame:
+        return self._table("stacks", [self._debug("stack")])
+
+    def events(self, start: int = 0, *, page_size: int = 10_000) -> pl.DataFrame:
+        """The events from ID `start` on that the scheduler still holds, fetched page by page. From 1.4."""
+        seen = Observations()
+        self.observe_events(seen, (None, whole_number(start, "start", least=0)), whole_number(page_size, "page_size"))
+        return seen.table("events")
+
+    def stream_events(self, recent: int = 0) -> Iterator[dict[str, Any]]:
+        """Replay `recent` events, then follow new ones, each as a row of `events`. From 1.5.
+
+        It waits for as long as the scheduler is quiet, and ends when the scheduler closes the stream.
+        """
+        params = {"count": whole_number(recent, "recent", least=0) or None}
+        timeout, instance = httpx.Timeout(self.timeout_s, read=None), None
+        with self.stream("GET", f"{API}/events/stream", params=params, timeout=timeout) as response:
+            for line in filter(str.strip, response.iter_lines()):
+                seen = Observations()
+                read_response(seen, line, f"The event stream of {self.url}")
+                instance = seen.event_instance or instance
+                yield from (row | {"instance": instance} for row in seen.table("events").iter_rows(named=True))
+
+    def config(self) -> str:
+        """The queue config as YAML, with the checksum that `update_config` needs."""
+        return self._first("config").text
+
+    def queue_configs(self) -> pl.DataFrame:
+        """The queue config as a table, in the units of the scheduler's own release."""
+        seen = Observations(self._config_version())
+        self._read(seen, [self._first("config")], time.time_ns())
+        return seen.table("queue_configs")
+
+    def validate_config(self, config: str | Path) -> tuple[bool, str]:
+        """Whether the scheduler would accept a config (YAML text or a `Path`), and if not, why. It changes nothing."""
+        request = {"changes": False, "content": _config_text(config).encode()}
+        try:
+            reply = self.send("POST", f"{API}/validate-conf", **request)  # type: ignore[arg-type]
+        except StatusError as error:
+            if not _route_is_missing(error):
+                raise
+            reply = self.send("POST", f"{API}/config", params={"dry_run": 1}, **request)  # type: ignore[arg-type]
+        for allowed, reason in self._table("health_checks", [reply]).select("succeeded", "message").rows():
+            return allowed, reason or ""
+        raise RemoteError(f"{reply.source} gave no verdict. Check that the address is a YuniKorn scheduler.")
+
+    def update_config(self, config: str | Path, checksum: str | None = None) -> None:
+        """Replace the queue config; up to 1.1, and only with `allow_writes=True`.
+
+        The text must keep the checksum of the config that it was edited from, or be given it as `checksum`.
+        """
+        content = _config_text(config)
+        if checksum is not None:
+            content = f"{_CHECKSUM.sub('', content).rstrip()}\nchecksum: {_checked_checksum(checksum)}\n"
+        if self.allow_writes and not _CHECKSUM.search(content):
+            raise WorkbenchError("The config has no checksum. Edit the text from config(), or pass its checksum=.")
+        try:
+            self.send("PUT", f"{API}/config", content=content.encode())
+        except StatusError as error:
+            if error.status == httpx.codes.CONFLICT:
+                advice = (
+                    "Nothing was changed. Either the config is invalid, which validate_config shows, or it has changed "
+                    "since it was fetched, so the checksum is stale: fetch config() and make the edit again."
+                )
+            elif _route_is_missing(error):
+                advice = "From 1.2 the config is changed through its ConfigMap, not through the API."
+            else:
+                raise
+            raise StatusError(f"{error} {advice}", error.status) from None
+
+    def set_state_dumps(self, enabled: bool, period_s: int = 60) -> None:
+        """Switch the periodic dump to yunikorn-state.txt; only with `allow_writes=True`. No effect from 1.2."""
+        switch = "enable" if enabled else "disable"
+        self.send("PUT", f"{API}/periodicstatedump/{switch}/{whole_number(period_s, 'period_s')}")
+
+    def log_level(self) -> str:
+        """The log level. Up to 1.3."""
+        return self._first("loglevel").text.strip().strip('"')
+
+    def set_log_level(self, level: str) -> None:
+        """Change the log level; up to 1.3, and only with `allow_writes=True`."""
+        level = choose(level, ("debug", "info", "warn", "error", "dpanic", "panic", "fatal"), "log level")
+        self.send("PUT", f"{API}/loglevel/{level}")
+
+    def observe(self, seen: Observations) -> None:
+        """Add one poll to `seen`: the state dump, and what it leaves out. A missing extra is a warning."""
+        try:
+            self._read(seen, [self._debug("fullstatedump")], None)
+        except StatusError as error:
+            if error.status >= httpx.codes.INTERNAL_SERVER_ERROR:
+                raise
+            self._observe_endpoints(seen)
+        if (polled := seen.table("polls")["time"].dt.epoch("ns").last()) is None:
+            raise RemoteError(f"{self.url} did not answer with a state dump. Check that it is a YuniKorn scheduler.")
+        extras: dict[str, Callable[[], Reply | None]] = {
+            "health checks": self._health,
+            "users' usage": lambda: self._optional("partition/default/usage/users"),
+            "groups' usage": lambda: self._optional("partition/default/usage/groups"),
+        }
+        for name, fetch in extras.items():
+            try:
+                self._read(seen, [reply] if (reply := fetch()) else [], polled)  # type: ignore[arg-type]
+            except WorkbenchError as error:
+                seen.source = self.url
+                seen.warn(f"{name} were not read. {error}")
+
+    def observe_events(self, seen: Observations, cursor: EventCursor, page_size: int = 10_000) -> EventCursor:
+        """Add the events from `cursor` to the newest one, and return the cursor that follows them."""
+        (instance, start), newest, stalled, fetched = cursor, None, 0, 0
+        while newest is None or start <= newest:
+            reply = self._first("events/batch", params={"start": start, "count": page_size})
+            try:
+                batch = record(reply.json())
+                lowest, highest = count(batch.get("LowestID")) or 0, count(batch.get("HighestID")) or 0
+                restarted = instance not in (None, text(batch.get("InstanceUUID")))
+                instance = text(batch.get("InstanceUUID"))
+                # A full ring can append its newest events after the page that was asked for.
+                page = (
+                    [] if restarted else items(batch.get("EventRecords"))[: max(0, min(page_size, highest - start + 1))]
+                )
+                if page:
+                    seen.source = reply.source
+                    read_batch(seen, batch | {"EventRecords": page}, start)
+            except ValueError as error:
+                raise RemoteError(f"{reply.source} did not answer with events: {error}.") from None
+            fetched, stalled = fetched + len(page), 0 if page else stalled + 1
+            check_limit("table_rows", fetched, f"The events of {self.url}")
+            if not (page or restarted or start < lowest):
+                break
+            if stalled > _STALLED_PAGES:
+                raise RemoteError(f"{self.url} drops events faster than they can be fetched. Enlarge its event ring.")
+            # Stop at the newest event of the first page, or a busy scheduler would never let this end.
+            newest = highest if newest is None or restarted else newest
+            start = lowest if restarted else max(lowest, start + len(page))
+        return instance, start
+
+    def _observe_endpoints(self, seen: Observations) -> None:
+        """A poll without the state dump, which the web UI's proxy does not serve from 1.7."""
+        now = time.time_ns()
+        self._read(seen, [self._first("partitions"), self._first("clusters")], now)
+        for partition in seen.table("partitions")["partition"].drop_nulls():
+            at, seen.partition = f"partition/{segment(partition)}", partition
+            self._read(seen, [self._first(f"{at}/queues"), self._first(f"{at}/nodes"), *self._applications(at)], now)
+        seen.partition = None
+        for path in ("history/apps", "history/containers", "config"):
+            try:
+                self._read(seen, [self._first(path)], now)
+            except StatusError as error:
+                seen.source = self.url
+                seen.warn(f"{path} was not read. {error}")
+        seen.add("polls", {"time": now})
+
+    def _applications(self, at: str) -> list[Reply]:
+        if active := self._optional(f"{at}/applications/active"):
+            return [active, self._first(f"{at}/applications/completed"), self._first(f"{at}/applications/rejected")]
+        # From 1.0 to 1.4 only the dump lists every application.
+        return [self._optional("apps") or self._debug("fullstatedump")]
+
+    def _health(self) -> Reply:
+        try:
+            return self._first("scheduler/healthcheck")
+        except StatusError as error:
+            if error.status != httpx.codes.SERVICE_UNAVAILABLE or "status_code" not in error.body:
+                raise
+            # Up to 1.4 an unhealthy scheduler answers 503, and only 0.12 appends the report.
+            report = error.body
+            if "HealthChecks" not in report:
+                message = record(parse_json(report, f"The health report of {self.url}")).get("message")
+                report = json.dumps({"HealthChecks": [{"Name": "Scheduler health", "DiagnosisMessage": message}]})
+            return Reply(error.status, httpx.Headers(), report, f"The health report of {self.url}")
+
+    def _config_version(self) -> str:
+        """Only 0.12 writes a partition's resources as text."""
+        return "0.12" if re.search(r'"capacity":\s*"', self._first("partitions").text) else "1.0"
+
+    def _debug(self, name: str) -> Reply:
+        try:
+            return self.get(f"{API}/{name}")
+        except StatusError as error:
+            if error.status >= httpx.codes.BAD_REQUEST and not _route_is_missing(error):
+                raise
+            return self.get(f"/debug/{name}")
+
+    def _optional(self, path: str, params: dict[str, Any] | None = None) -> Reply | None:
+        """None if this release has no such endpoint."""
+        try:
+            return self.get(f"{API}/{path}", params)
+        except StatusError as error:
+            if _route_is_missing(error):
+                return None
+            raise
+
+    def _first(self, *paths: str, params: dict[str, Any] | None = None) -> Reply:
+        for path in paths:
+            if reply := self._optional(path, params):
+                return reply
+        advice = "Its release does not have that endpoint, or the address is not a YuniKorn scheduler."
+        raise StatusError(f"{self.url} has no {API}/{paths[0]}. {advice}", httpx.codes.NOT_FOUND)
+
+    def _each_partition(self, name: str, partition: str | None, fetch: Callable[[str], list[Reply]]) -> pl.DataFrame:
+        seen, now = Observations(), time.time_ns()
+        partitions = self.partitions()["partition"].drop_nulls().to_list() if partition is None else [partition]
+        for seen.partition in partitions:
+            self._read(seen, fetch(f"partition/{segment(seen.partition)}"), now)
+        return getattr(seen.history(self.url), name).filter(pl.col("partition").is_in(partitions))
+
+    def _table(self, name: str, replies: list[Reply]) -> pl.DataFrame:
+        seen = Observations()
+        self._read(seen, replies, time.time_ns())
+        return seen.table(name)
+
+    def _read(self, seen: Observations, replies: list[Reply], now: int | None) -> None:
+        for reply in replies:
+            read_response(seen, reply.text, f"The answer to {reply.source}", now)
+
+    def _one(self, table: pl.DataFrame, column: str, name: str) -> pl.DataFrame:
+        if (rows := table.filter(pl.col(column) == name)).is_empty():
+            raise RemoteError(f"{self.url} has no {column} {name!r}. List them with {column}s().")
+        return rows
+
+
+def _route_is_missing(error: StatusError) -> bool:
+    """The router refuses in plain text; the scheduler's own 404, for an unknown name, is JSON."""
+    return error.status in (httpx.codes.NOT_FOUND, httpx.codes.METHOD_NOT_ALLOWED) and "status_code" not in error.body
+
+
+def _config_text(config: str | Path) -> str:
+    """YAML always holds a colon or a line break, and so cannot be mistaken for a path."""
+    return config if isinstance(config, str) and re.search(r"\n|: ", config) else read_text(config)
+
+
+def _checked_checksum(checksum: str) -> str:
+    if not re.fullmatch(r"[0-9A-Fa-f]{64}", str(checksum)):
+        raise WorkbenchError(f"{checksum!r} is not a checksum. Give the 64 hexadecimal digits from config().")
+    return checksum.upper()

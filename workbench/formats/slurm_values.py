@@ -1,0 +1,93 @@
+"""Slurm's notations for host lists, resources, times and durations. Each raises ValueError for anything else."""
+
+import json
+import math
+import re
+from datetime import UTC, datetime, tzinfo
+from functools import lru_cache
+from itertools import product
+from typing import Any
+
+from workbench.limits import check_limit
+
+_UNSET = ("", "unknown", "none", "none assigned", "n/a", "(null)", "invalid")
+_HOST = r"(?:[^\s,\[\]]|\[[0-9]{1,18}(?:-[0-9]{1,18})?(?:,[0-9]{1,18}(?:-[0-9]{1,18})?)*\])+"
+_LARGEST = 2**62
+
+
+def is_unset(cell: str) -> bool:
+    return cell.lower() in _UNSET
+
+
+def expand_hosts(host_list: str) -> list[str]:
+    """The names in a list such as `gpu[01-03,07],login1`."""
+    if not re.fullmatch(rf"{_HOST}(?:, ?{_HOST})*", host_list):
+        raise ValueError("is not a host list such as node[01-04,07]")
+    patterns = [re.split(r"\[(.*?)\]", host) for host in re.findall(_HOST, host_list)]
+    bounds = {
+        group: [(span.split("-")[0], span.split("-")[-1]) for span in group.split(",")]
+        for pattern in patterns
+        for group in pattern[1::2]
+    }
+    if any(int(low) > int(high) for spans in bounds.values() for low, high in spans):
+        raise ValueError("has a range that runs backwards")
+    sizes = {group: sum(int(high) - int(low) + 1 for low, high in spans) for group, spans in bounds.items()}
+    total = sum(math.prod(sizes[group] for group in pattern[1::2]) for pattern in patterns)
+    check_limit("nodes", total, f"The host list {host_list:.60}")
+    numbers = {
+        group: [str(n).zfill(len(low)) for low, high in spans for n in range(int(low), int(high) + 1)]
+        for group, spans in bounds.items()
+    }
+    choices = ([numbers[part] if index % 2 else [part] for index, part in enumerate(pattern)] for pattern in patterns)
+    return list(dict.fromkeys("".join(parts) for choice in choices for parts in product(*choice)))
+
+
+def parse_amount(cell: str, bare_unit: str = "") -> float:
+    """A number with an optional binary K, M, G, T or P."""
+    match = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]*)?)([KMGTP]?)", cell.upper())
+    amount = float(match[1]) * 1024 ** ("KMGTP".find(match[2] or bare_unit or " ") + 1) if match else math.inf
+    if amount > _LARGEST:
+        raise ValueError("is not an amount such as 4 or 1.5G")
+    return amount
+
+
+@lru_cache(maxsize=4096)
+def parse_tres(tres: str) -> dict[str, Any]:
+    """The resource columns, and `nodes`, of a list such as `cpu=8,gres/gpu=2,mem=64G,node=1`."""
+    try:
+        pairs = dict(pair.strip().lower().split("=") for pair in tres.split(","))
+        amounts = {name: parse_amount(amount, "M" if name == "mem" else "") for name, amount in pairs.items()}
+    except ValueError:
+        raise ValueError("is not a TRES list such as cpu=8,mem=64G") from None
+    # A typed count, such as gres/gpu:a100, repeats part of the plain one.
+    typed_gpus = sum(amount for name, amount in amounts.items() if name.startswith("gres/gpu:"))
+    return {
+        "memory_bytes": round(amounts.pop("mem")) if "mem" in amounts else None,
+        "vcores": amounts.pop("cpu", None),
+        "gpus": float(amounts.pop("gres/gpu", typed_gpus)),
+        "nodes": round(amounts.pop("node")) if "node" in amounts else None,
+        "other_resources": json.dumps(amounts, sort_keys=True, ensure_ascii=False) if amounts else None,
+    }
+
+
+def parse_time(cell: str, zone: tzinfo) -> datetime:
+    """A year-first time, in `zone` unless it names its own, or seconds since the epoch."""
+    if re.fullmatch(r"[0-9]{9,10}", cell):
+        time = datetime.fromtimestamp(int(cell), UTC)
+    else:
+        try:
+            time = datetime.fromisoformat(cell.upper().replace("/", "-").replace(" UTC", "Z"))
+        except ValueError:
+            raise ValueError("is not a year-first time such as 2025-03-04T14:30:00") from None
+    if not 1970 <= time.year < 2262:
+        raise ValueError("is outside the years 1970 to 2261")
+    return (time if time.tzinfo else time.replace(tzinfo=zone)).astimezone(UTC)
+
+
+def parse_duration_s(cell: str) -> float:
+    """Seconds from `[days-][hours:]minutes:seconds`, or from plain seconds."""
+    match = re.fullmatch(r"(?:([0-9]{1,4})-)?((?:[0-9]{1,4}:){0,2})([0-9]{1,8}(?:\.[0-9]*)?)", cell)
+    if not match:
+        raise ValueError("is not a duration such as 1-02:30:00")
+    hours, minutes = ["0", "0", *match[2].split(":")[:-1]][-2:]
+    return ((int(match[1] or 0) * 24 + int(hours)) * 60 + int(minutes)) * 60 + float(match[3])

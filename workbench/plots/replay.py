@@ -1,0 +1,28 @@
+"""The figure of a replay."""
+
+from workbench.plots.scheduler_parts import LEGEND_ABOVE, ROWS_DRAWN, accept, rows_height, shown_of, with_label
+from workbench.plots.style import COLORS, INK, Figure, new_figure
+from workbench.studies.replay import JOBS, Replay
+from workbench.tables import TableLike
+
+
+def plot_replay(replay: Replay | TableLike) -> Figure:
+    """Each job's slowdown against running alone and against compact placement, from `replay` or its `jobs`."""
+    jobs = accept(replay.jobs if isinstance(replay, Replay) else replay, JOBS)
+    shown = with_label(jobs.head(ROWS_DRAWN), ["application"])
+    title = "Slowdown of jobs that ran together" + shown_of(shown.height, jobs.height, "first")
+    figure = new_figure(title, "time as a multiple of the baseline", height=rows_height(shown.height, 40))
+    baselines = {"slowdown_vs_alone": "against alone", "slowdown_vs_compact": "against alone and compact"}
+    for (column, name), color in zip(baselines.items(), COLORS, strict=False):
+        figure.add_bar(
+            x=shown[column],
+            y=shown["label"],
+            customdata=shown.select("ranks", "racks", "shared_links").rows(),
+            hovertemplate="%{y}: %{customdata[0]} ranks in %{customdata[1]} racks, %{customdata[2]} shared links",
+            texttemplate="%{x:.2f}",
+            orientation="h",
+            name=name,
+            marker_color=color,
+        )
+    figure.add_vline(1, line={"color": INK, "dash": "dot", "width": 1})
+    return figure.update_yaxes(autorange="reversed", type="category").update_layout(legend=LEGEND_ABOVE, margin_t=80)
