@@ -51,7 +51,7 @@ def set_oversubscription(
         below = rising & (upper == level)
         if before[below].any():
             after[rising & (lower == level) & (before < UNLIMITED_GBPS)] *= after[below].sum() / before[below].sum()
-    return _with_capacity(fabric, after)
+    return fabric.with_capacity(after)
 
 
 def scale_links(fabric: Fabric, factor: float, *, tier: Names | None = None, links: Names | None = None) -> Fabric:
@@ -64,12 +64,12 @@ def scale_links(fabric: Fabric, factor: float, *, tier: Names | None = None, lin
         raise WorkbenchError("Give either tier or links to scale, not both.")
     gbps = fabric.links["capacity_gbps"].to_numpy()
     chosen = _named(fabric, links) if links is not None else in_tiers(fabric, tier)
-    return _with_capacity(fabric, np.where(chosen & (gbps < UNLIMITED_GBPS), gbps * factor, gbps))
+    return fabric.with_capacity(np.where(chosen & (gbps < UNLIMITED_GBPS), gbps * factor, gbps))
 
 
 def fail_links(fabric: Fabric, links: Names) -> Fabric:
     """The fabric with the named links down. They keep their rows, with no capacity, and routing avoids them."""
-    return _with_capacity(fabric, np.where(_named(fabric, links), 0.0, fabric.links["capacity_gbps"]))
+    return fabric.with_capacity(np.where(_named(fabric, links), 0.0, fabric.links["capacity_gbps"]))
 
 
 def fail_switch(fabric: Fabric, switch: Names) -> Fabric:
@@ -124,7 +124,3 @@ def _uplinks(fabric: Fabric, links: pl.DataFrame, tier: str | None) -> pl.Series
     known = pl.concat([links["tier"].filter(uplink), below.filter(uplink)]).unique(maintain_order=True)
     tier = choose(tier, known, "tier with uplinks")
     return uplink & ((links["tier"] == tier) | (below == tier))
-
-
-def _with_capacity(fabric: Fabric, capacity_gbps: np.ndarray) -> Fabric:
-    return fabric.replace(links=fabric.links.with_columns(capacity_gbps=capacity_gbps))

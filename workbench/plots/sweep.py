@@ -1,0 +1,95 @@
+"""The picture of a sweep."""
+
+import numpy as np
+import polars as pl
+from plotly.colors import hex_to_rgb
+
+from workbench.errors import choose
+from workbench.plots.style import COLORS, Figure, column_title, new_figure, plain, time_unit
+from workbench.studies.sweep import SEED_SUMMARY, summarize_seeds
+from workbench.tables import TableLike
+
+DASHES = ("solid", "dash", "dot", "dashdot")
+LOG_FROM_RATIO = 50
+MOST_TICKS = 12
+
+
+def plot_sweep(table: TableLike, x: str | None = None) -> Figure:
+    """Job time against one parameter of a sweep: the mean over the seeds, in a band from the best seed to the worst.
+
+    `x` is the first parameter that varies, unless given. Each combination of the others is a line of its own.
+    """
+    points = summarize_seeds(table)
+    parameters = [name for name in points.columns if name not in SEED_SUMMARY.dtypes]
+    if not parameters:
+        points, parameters = points.with_columns(point=pl.lit("all")), ["point"]
+    varied = [name for name in parameters if points[name].n_unique() > 1]
+    own = [name for name in varied if name not in ("routing", "transport")]
+    x = (own or varied or parameters)[0] if x is None else choose(x, parameters, "parameter")
+    others = [name for name in varied if name != x]
+    numeric = points[x].dtype.is_numeric() and not points[x].has_nulls()
+    values = points[x].unique(maintain_order=True)
+    points = points.with_columns(_place=pl.col(x) if numeric else pl.Series([values.index_of(v) for v in points[x]]))
+
+    unit, per_s = time_unit(points["max_s"].fill_null(0).to_numpy().max(initial=0))
+    notes = [f"mean and range of {points['seeds'].max()!s} seeds"] * bool((points["seeds"] > 1).any())
+    notes += [f"{points['errors'].sum():,} runs failed"] * bool(points["errors"].sum())
+    title = f"Job time by {column_title(x)}" + f" ({'; '.join(notes)})" * bool(notes)
+    figure = new_figure(title, column_title(x), f"job time ({unit})")
+    lines = points.partition_by(others) if others else [points]
+    for index, line in enumerate(lines):
+        line, color = line.sort("_place"), COLORS[index % len(COLORS)]
+        name = ", ".join(_series_label(other, line[other][0]) for other in others) or "job time"
+        place, mean, low, high = (line[name].to_numpy() for name in ("_place", "mean_s", "min_s", "max_s"))
+        style = {"name": name, "legendgroup": name, "marker_color": color}
+        if numeric:
+            _add_band(figure, place, low * per_s, high * per_s, name, color)
+            style |= {"mode": "lines+markers" if line.height <= 40 else "lines"}
+            style |= {"line": {"color": color, "dash": DASHES[index // len(COLORS) % len(DASHES)]}}
+        else:
+            place = place + (index - (len(lines) - 1) / 2) * min(0.12, 0.7 / len(lines))
+            whiskers = {"array": (high - mean) * per_s, "arrayminus": (mean - low) * per_s}
+            style |= {"mode": "markers", "marker_size": 10, "error_y": whiskers | {"visible": bool((high > low).any())}}
+        figure.add_scatter(
+            x=place,
+            y=mean * per_s,
+            customdata=np.column_stack([low, high]) * per_s,
+            hovertext=[plain(value) for value in line[x]],
+            hovertemplate=f"%{{hovertext}}: %{{y:.4g}} {unit} (%{{customdata[0]:.4g}} to %{{customdata[1]:.4g}})",
+            **style,
+        )
+    if numeric:
+        figure.update_xaxes(type=_scale(values), tickvals=values.to_list() if len(values) <= MOST_TICKS else None)
+        figure.update_xaxes(tickformat=".3~s" if values.to_numpy().max(initial=0) >= 1000 else ".3~g")
+    else:
+        figure.update_xaxes(tickvals=list(range(len(values))), ticktext=[plain(value) for value in values])
+        figure.update_xaxes(range=[-0.5, len(values) - 0.5], showgrid=False)
+    # From zero, a band of a few percent would vanish; without it, rounding noise would look like a trend.
+    flat = points.select(pl.max("max_s") < 1.001 * pl.min("min_s")).item()
+    y_axis = {"type": _scale(points["mean_s"]), "rangemode": "tozero" if flat else "normal"}
+    return figure.update_layout(yaxis=y_axis, showlegend=bool(others))
+
+
+def _add_band(figure: Figure, x: np.ndarray, low: np.ndarray, high: np.ndarray, group: str, color: str) -> None:
+    known = np.isfinite(low)
+    if (high > low).any():
+        figure.add_scatter(
+            x=np.append(x[known], x[known][::-1]),
+            y=np.append(high[known], low[known][::-1]),
+            mode="none",
+            fill="toself",
+            fillcolor="rgba({},{},{},0.2)".format(*hex_to_rgb(color)),
+            legendgroup=group,
+            showlegend=False,
+            hoverinfo="skip",
+        )
+
+
+def _series_label(name: str, value: object) -> str:
+    shown = f"{value:g}" if isinstance(value, float) else plain(value)
+    return shown if isinstance(value, str) else f"{column_title(name)} {shown}"
+
+
+def _scale(values: pl.Series) -> str:
+    known = values.drop_nulls().to_numpy()
+    return "log" if len(known) and 0 < known.min() * LOG_FROM_RATIO < known.max() else "linear"

@@ -1,0 +1,141 @@
+"""What failed links and switches cost a workload once traffic is rerouted."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from workbench.errors import WorkbenchError, choose
+from workbench.fabric.core import Fabric
+from workbench.fabric.edits import Names, as_names, fail_links, fail_switch
+from workbench.files import PathLike
+from workbench.limits import check_limit
+from workbench.routing.modes import Routing
+from workbench.simulation.simulate import simulate
+from workbench.studies.batches import Run
+from workbench.studies.runs import run_all
+from workbench.tables import Column, Schema
+from workbench.transport import Transport
+from workbench.units import whole_number
+from workbench.workload.background import Background
+from workbench.workload.types import Workload
+
+FAILURES = Schema(
+    "wb.failure_impact()",
+    "a single failure or a random trial, worst first",
+    Column("failed", pl.String, "the names of what failed, joined by '; '", required=True),
+    Column("kind", pl.String, "link or switch; mixed if a trial drew both"),
+    Column("tier", pl.String, "the tier of what failed; mixed if a trial drew from several"),
+    Column("failures", pl.Int64, "how many failed together"),
+    Column("trial", pl.Int64, "the number of a random trial; null for a single failure"),
+    Column("slowdown", pl.Float64, "job time over the intact fabric's; infinite if partitioned"),
+    Column("jct_s", pl.Float64, "job completion time after rerouting; infinite if partitioned"),
+    Column("partitioned", pl.Boolean, "whether some of the traffic has no route left"),
+    Column("error", pl.String, "what could not be routed, or why there is no time"),
+    Column("link", pl.String, "the link, if one failed alone; for plot_fabric's link_values"),
+)
+
+
+def failure_impact(
+    fabric: Fabric,
+    workload: Workload,
+    routing: Routing = "ecmp",
+    transport: Transport | str | None = None,
+    seed: int = 0,
+    *,
+    of: str = "both",
+    tier: Names | None = None,
+    k: int | Iterable[int] | None = None,
+    trials: int = 20,
+    background: Background | None = None,
+    executor: Any = None,
+    folder: PathLike | None = None,
+    progress: bool = True,
+) -> pl.DataFrame:
+    """Every single link or switch failure ranked by slowdown after rerouting, or random trials of `k` at once.
+
+    A failure that leaves some traffic without a route is a row with `partitioned` set, and ranks first.
+
+    Args:
+        seed: The hash seed, which also draws the trials.
+        of: What may fail: `"links"`, `"switches"` or `"both"`. Links inside a device fail only if `tier` names them.
+        tier: Only links and switches of these tiers, such as `["leaf-spine", "spine"]`.
+        k: Fail this many at once, or each of these counts, in `trials` random draws.
+        executor, folder: As in `sweep`.
+    """
+    intact = simulate(fabric, workload, routing, transport, seed, background=background, progress=False)
+    if not intact.jct_s:
+        raise WorkbenchError("The workload takes no time, so nothing can slow it. Give it some traffic.")
+    parts = _parts(fabric, choose(of, ("links", "switches", "both"), "kind of failure"), tier)
+    drawn = parts.with_row_index("case").with_columns(trial=None) if k is None else _trials(parts, k, trials, seed)
+    name, is_link = pl.col("name"), pl.col("kind") == "link"
+    cases = drawn.group_by("case", maintain_order=True).agg(
+        *(
+            pl.when(pl.col(column).n_unique() > 1).then(pl.lit("mixed")).otherwise(pl.first(column)).alias(column)
+            for column in ("kind", "tier")
+        ),
+        pl.first("trial"),
+        failed=name.str.join("; "),
+        failures=pl.len(),
+        link=pl.when(pl.len() == 1).then(name.filter(is_link).first()),
+        links=name.filter(is_link),
+        switches=name.filter(~is_link),
+    )
+    runs = [
+        Run(index, arguments, routing, transport, seed)
+        for index, arguments in enumerate(cases.select("links", "switches").iter_rows(named=True))
+    ]
+    scenario = partial(_damaged, fabric, workload)
+    outcomes = run_all(
+        scenario, runs, "failures", background=background, executor=executor, folder=folder, progress=progress
+    )
+    table = cases.drop("case", "links", "switches").with_columns(
+        jct_s=pl.Series([np.inf if outcome.unreachable else outcome.jct_s for outcome in outcomes], dtype=pl.Float64),
+        partitioned=pl.Series([outcome.unreachable for outcome in outcomes]),
+        error=pl.Series([outcome.error for outcome in outcomes], dtype=pl.String),
+    )
+    ranked = table.with_columns(slowdown=pl.col("jct_s") / intact.jct_s)
+    # Rounded, so that failures which differ only by rounding keep the fabric's order.
+    return FAILURES.arrange(ranked.sort(pl.col("slowdown").round(9), descending=True, maintain_order=True))
+
+
+def _damaged(fabric: Fabric, workload: Workload, links: list[str], switches: list[str]) -> tuple[Fabric, Workload]:
+    fabric = fail_switch(fabric, switches) if switches else fabric
+    return fail_links(fabric, links) if links else fabric, workload
+
+
+def _parts(fabric: Fabric, of: str, tier: Names | None) -> pl.DataFrame:
+    """The name, kind and tier of everything that may fail."""
+    links = fabric.links.filter(pl.col("capacity_gbps") > 0, ~pl.col("internal") | (tier is not None))
+    switches = fabric.nodes.filter(pl.col("host").is_null()).unique("device", keep="first", maintain_order=True)
+    kinds = {
+        "links": links.select(name="link", kind=pl.lit("link"), tier="tier"),
+        "switches": switches.select(name="device", kind=pl.lit("switch"), tier="tier"),
+    }
+    parts = pl.concat(kinds.values()) if of == "both" else kinds[of]
+    if tier is not None:
+        known = parts["tier"].unique(maintain_order=True)
+        parts = parts.filter(pl.col("tier").is_in([choose(name, known, "tier") for name in as_names(tier, "tier")]))
+    if parts.is_empty():
+        raise WorkbenchError(f"{fabric.name} has nothing of that kind to fail. Widen of= or tier=.")
+    return parts
+
+
+def _trials(parts: pl.DataFrame, k: int | Iterable[int], trials: int, seed: int) -> pl.DataFrame:
+    """A row of `parts` for each failure of each trial. A count's draws do not depend on the other counts."""
+    trials, draws = whole_number(trials, "trials"), []
+    for count in (whole_number(count, "k") for count in (k if isinstance(k, Iterable) else [k])):
+        if count > parts.height:
+            raise WorkbenchError(
+                f"k is {count:,}, but only {parts.height:,} can fail. Lower it, or widen of= or tier=."
+            )
+        check_limit("table_rows", (len(draws) + 1) * trials * count, "The number of failures to draw")
+        random = np.random.default_rng([seed, count])
+        rows = np.concatenate([np.sort(random.choice(parts.height, count, replace=False)) for _ in range(trials)])
+        trial = np.arange(trials).repeat(count)
+        draws.append(parts[rows].with_columns(trial=trial, case=trial + len(draws) * trials))
+    if not draws:
+        raise WorkbenchError("k is empty. Give a count of failures, or leave it out for every single failure.")
+    return pl.concat(draws)

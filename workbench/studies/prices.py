@@ -1,0 +1,96 @@
+"""What the cables between switches cost."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import polars as pl
+
+from workbench.errors import WorkbenchError, choose, some
+from workbench.fabric.core import Fabric
+from workbench.fabric.edits import Names, in_tiers
+from workbench.fabric.schemas import UNLIMITED_GBPS
+from workbench.tables import Column, Schema
+from workbench.units import number
+
+COST = Schema(
+    "wb.fabric_cost()",
+    "a tier of links",
+    Column("tier", pl.String, "the links' tier"),
+    Column("cables", pl.Int64, "whole cables that carry each lower switch's live capacity, added up"),
+    Column("cable_gbps", pl.Float64, "the rate of one cable"),
+    Column("cost", pl.Float64, "the price of those cables and their ports"),
+    Column("prices", pl.String, "the name of the prices used"),
+)
+
+ByTier = float | Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Prices:
+    """The price of a switch port and of a cable, in any one currency. Each number may be a dict by tier of links.
+
+    Attributes:
+        port: One port; a cable takes two. Put its share of the switch, and its optics, in here.
+        cable: One cable.
+        cable_gbps: The rate of the cable that these prices buy. By default, the usual rate of the hosts' cables.
+        name: Shown beside every cost.
+    """
+
+    port: ByTier
+    cable: ByTier
+    cable_gbps: ByTier | None = None
+    name: str = "your prices"
+
+    def __post_init__(self) -> None:
+        for what in ("port", "cable", "cable_gbps")[: 2 if self.cable_gbps is None else 3]:
+            given = getattr(self, what)
+            for value in given.values() if isinstance(given, Mapping) else [given]:
+                number(value, what, positive=what == "cable_gbps")
+
+
+EXAMPLE_PRICES = Prices(port=1000, cable=200, name="made-up example prices")
+
+
+def fabric_cost(fabric: Fabric, prices: Prices = EXAMPLE_PRICES, *, tier: Names | None = None) -> pl.DataFrame:
+    """Cables and their cost for each tier between switches, or for the named tiers.
+
+    The default prices are made up, as an example: 1,000 a port and 200 a cable.
+    """
+    switches = priced_links(fabric, prices, tier).group_by("tier", "lower_device", maintain_order=True)
+    counts = switches.agg(pl.first("cable_gbps", "cable_price"), cables=whole_cables(pl.sum("cables")))
+    tiers = counts.group_by("tier", maintain_order=True).agg(
+        pl.sum("cables"), pl.first("cable_gbps"), cost=(pl.col("cables") * pl.col("cable_price")).sum()
+    )
+    return COST.arrange(tiers.with_columns(prices=pl.lit(prices.name)))
+
+
+def whole_cables(cables: pl.Expr) -> pl.Expr:
+    return cables.round(6).ceil().cast(pl.Int64)
+
+
+def priced_links(fabric: Fabric, prices: Prices, tier: Names | None) -> pl.DataFrame:
+    """The live links to be bought, with their `row`, `cable_gbps`, `cable_price` and size in `cables`."""
+    if not isinstance(prices, Prices):
+        raise WorkbenchError(f"prices must be wb.Prices(port=..., cable=...), not {type(prices).__name__}.")
+    at_host = fabric.nodes["host"].is_not_null().to_numpy()[fabric.link_ends].any(axis=1)
+    cables = fabric.oriented_links().with_row_index("row").with_columns(at_host=at_host, named=in_tiers(fabric, tier))
+    cables = cables.filter(~pl.col("internal"), pl.col("capacity_gbps").is_between(0, UNLIMITED_GBPS, closed="none"))
+    links = cables.filter(~pl.col("at_host") if tier is None else "named")
+    if links.is_empty():
+        raise WorkbenchError(f"{fabric.name} has no cables to price there. Name a tier of cables with tier=.")
+    usual_gbps = cables.filter("at_host")["capacity_gbps"].mode().max()
+    if prices.cable_gbps is None and usual_gbps is None:
+        raise WorkbenchError(f"{fabric.name} has no host cables to take a rate from. Give wb.Prices(cable_gbps=...).")
+
+    def by_tier(what: str, given: object) -> pl.Expr:
+        if not isinstance(given, Mapping):
+            return pl.lit(given, pl.Float64)
+        known = {choose(name, fabric.links["tier"].unique(), "tier"): float(value) for name, value in given.items()}
+        if missing := sorted(set(links["tier"]) - set(known)):
+            raise WorkbenchError(f"The prices give no {what} for {some(missing)}. Add that tier.")
+        return pl.col("tier").replace_strict(known, return_dtype=pl.Float64)
+
+    return links.with_columns(
+        cable_gbps=by_tier("cable_gbps", usual_gbps if prices.cable_gbps is None else prices.cable_gbps),
+        cable_price=2 * by_tier("port", prices.port) + by_tier("cable", prices.cable),
+    ).with_columns(cables=pl.col("capacity_gbps") / pl.col("cable_gbps"))

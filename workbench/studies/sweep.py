@@ -1,0 +1,197 @@
+"""Job time over a grid of parameters and hash seeds."""
+
+import inspect
+import math
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from dataclasses import fields, replace
+from itertools import product
+from numbers import Real
+from typing import Any
+
+import polars as pl
+
+from workbench.errors import WorkbenchError, choose, some, suggest
+from workbench.files import PathLike
+from workbench.limits import check_limit
+from workbench.routing.modes import MODES, Routing
+from workbench.studies.batches import Run, Scenario
+from workbench.studies.checkpoints import fingerprint
+from workbench.studies.runs import run_all
+from workbench.tables import Column, Schema, TableLike, as_polars
+from workbench.transport import Transport, as_transport
+from workbench.units import whole_number
+from workbench.workload.background import Background
+
+SWEEP = Schema(
+    "wb.sweep()",
+    "a point and seed; the point's own columns come first",
+    Column("routing", pl.String, "the routing"),
+    Column("transport", pl.String, "the transport's name"),
+    Column("seed", pl.Int64, "the hash seed", required=True),
+    Column("jct_s", pl.Float64, "job completion time; null if the point failed"),
+    Column("error", pl.String, "why the point failed"),
+    Column("warnings", pl.String, "what the model assumed or ignored, a line each"),
+)
+
+SEED_SUMMARY = Schema(
+    "wb.summarize_seeds()",
+    "a point of a sweep; the point's own columns come first",
+    Column("seeds", pl.Int64, "seeds that gave a time"),
+    Column("errors", pl.Int64, "seeds that gave an error"),
+    Column("mean_s", pl.Float64, "the mean job time"),
+    Column("min_s", pl.Float64, "the luckiest seed's"),
+    Column("median_s", pl.Float64, "the median"),
+    Column("max_s", pl.Float64, "the unluckiest seed's"),
+)
+
+_SETTINGS = ("routing", "transport", "seed")
+_OUTCOMES = ("seed", "jct_s", "error", "warnings")
+
+
+def sweep(
+    scenario: Scenario,
+    grid: Mapping[str, Any] | TableLike,
+    routing: Routing | Sequence[Routing] = "ecmp",
+    seeds: int | Iterable[int] = 1,
+    executor: Any = None,
+    *,
+    transport: Transport | str | None = None,
+    seed: int = 0,
+    background: Background | None = None,
+    folder: PathLike | None = None,
+    progress: bool = True,
+) -> pl.DataFrame:
+    """Job time for every point of a grid and every hash seed. A point that fails becomes a row with its error.
+
+    Args:
+        scenario: Called as `scenario(**point)`; returns `(fabric, workload)`. It also gets `routing`, `transport` or
+            `seed` if it has a parameter of that name.
+        grid: Values by parameter, which are crossed, or a table or list of dicts with a row per point. `routing` and
+            `transport` may be among the parameters, and so may any field of `Transport`.
+        routing: As in `simulate`, or a list to compare several.
+        seeds: How many hash seeds to run, counting from `seed`, or the seeds themselves.
+        executor: A `concurrent.futures` executor or a Dask client.
+        folder: Where to keep finished runs. A later sweep calls the scenario again, and simulates only the points
+            whose fabric, workload or settings the folder has not seen.
+    """
+    seed_list = seed_values(seeds, seed)
+    routings = [
+        choose(mode, (*MODES, "configured"), "routing") if isinstance(mode, str) else mode
+        for mode in (routing if isinstance(routing, list | tuple) else [routing])
+    ]
+    points = _points(grid, len(seed_list) * len(routings))
+    if not routings or (len(routings) > 1 and "routing" in points[0]):
+        raise WorkbenchError("Give one or more routings, either in the grid or as routing=.")
+    scenario_names, transport_names = _sort_names(scenario, list(points[0]))
+    settings = {"transport": as_transport(transport)}
+    rows = [
+        {"routing": mode, **settings, **point, "seed": number}
+        for point, mode, number in product(points, routings, seed_list)
+    ]
+
+    cases: dict[tuple[int, ...], list[Run]] = {}
+    for index, row in enumerate(rows):
+        case = cases.setdefault(tuple(id(row[name]) for name in scenario_names), [])
+        arguments = case[0].arguments if case else {name: row[name] for name in scenario_names}
+        changes = {name: row[name] for name in transport_names}
+        tuned = replace(as_transport(row["transport"]), **changes) if changes else row["transport"]
+        case.append(Run(index, arguments, row["routing"], tuned, row["seed"]))
+    runs = [run for case in cases.values() for run in case]
+    outcomes = run_all(
+        scenario, runs, "sweep", background=background, executor=executor, folder=folder, progress=progress
+    )
+
+    for row in rows:
+        row["transport"] = row["transport"] or "ideal"
+    names = dict.fromkeys([*points[0], *_SETTINGS])
+    return pl.DataFrame([_labels(name, [row[name] for row in rows]) for name in names]).with_columns(
+        jct_s=pl.Series([outcome.jct_s for outcome in outcomes], dtype=pl.Float64),
+        error=pl.Series([outcome.error for outcome in outcomes], dtype=pl.String),
+        warnings=pl.Series(["\n".join(outcome.warnings) or None for outcome in outcomes], dtype=pl.String),
+    )
+
+
+def summarize_seeds(table: TableLike) -> pl.DataFrame:
+    """A sweep's table with a row per point: the mean and range of its job time over the seeds."""
+    frame = as_polars(table, SWEEP.name)
+    if not {"seed", "jct_s"} <= set(frame.columns):
+        raise WorkbenchError("Expected a table from wb.sweep, with the columns seed and jct_s.")
+    jct = pl.col("jct_s").cast(pl.Float64)
+    figures = (jct.count(), jct.null_count(), jct.mean(), jct.min(), jct.median(), jct.max())
+    named = [
+        figure.cast(dtype).alias(name)
+        for figure, (name, dtype) in zip(figures, SEED_SUMMARY.dtypes.items(), strict=True)
+    ]
+    keys = [name for name in frame.columns if name not in _OUTCOMES]
+    return frame.group_by(keys, maintain_order=True).agg(named) if keys else frame.select(named)
+
+
+def seed_values(seeds: int | Iterable[int], first: int) -> Sequence[int]:
+    first = whole_number(first, "seed", least=0)
+    given = _values(seeds) if isinstance(seeds, Iterable) else range(first, first + whole_number(seeds, "seeds"))
+    check_limit("table_rows", _count(given), "The number of seeds")
+    if not len(given):
+        raise WorkbenchError("seeds is empty. Give a count, or at least one seed.")
+    return [whole_number(seed, "A seed", least=0) for seed in given]
+
+
+def _points(grid: Any, runs_per_point: int) -> list[dict[str, Any]]:
+    if isinstance(grid, Mapping):
+        axes = {name: _values(values) for name, values in grid.items()}
+        check_limit("table_rows", math.prod(map(_count, axes.values())) * runs_per_point, "The sweep")
+        points = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+    else:
+        listed = isinstance(grid, list | tuple) and all(isinstance(point, Mapping) for point in grid)
+        points = list(grid) if listed else as_polars(grid, "The grid").to_dicts()
+        check_limit("table_rows", len(points) * runs_per_point, "The sweep")
+    if not points:
+        raise WorkbenchError("The grid has no points. Give every parameter at least one value.")
+    if any(point.keys() != points[0].keys() for point in points):
+        raise WorkbenchError(f"Every point must have the same parameters as the first: {some(points[0], 12)}.")
+    return points
+
+
+def _values(values: Any) -> Any:
+    if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+        return [values]
+    return values if isinstance(values, range) else values.tolist() if hasattr(values, "tolist") else list(values)
+
+
+def _count(values: Sized) -> float:
+    return (values.stop - values.start) // values.step if isinstance(values, range) else len(values)
+
+
+def _sort_names(scenario: Scenario, names: list[str]) -> tuple[list[str], list[str]]:
+    """The names to pass to the scenario, and those that are fields of the transport."""
+    if not callable(scenario):
+        raise WorkbenchError(f"The scenario must be a function that returns (fabric, workload), not {scenario!r}.")
+    if taken := [name for name in names if name in (*_OUTCOMES, *SEED_SUMMARY.dtypes) or not isinstance(name, str)]:
+        raise WorkbenchError(f"The grid cannot have a parameter named {some(taken)}. Rename it; seeds go in seeds=.")
+    signature = inspect.signature(scenario)
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values())
+    tunable = [field.name for field in fields(Transport) if field.name != "name"]
+    own = [name for name in names if name not in _SETTINGS]
+    rest = [name for name in own if name not in signature.parameters and not takes_any]
+    if unknown := [name for name in rest if name not in tunable]:
+        hint = suggest(unknown[0], [*signature.parameters, "routing", "transport", *tunable])
+        raise WorkbenchError(f"The scenario has no parameter {unknown[0]!r}. {hint}")
+    passed = [name for name in own if name not in rest] + [name for name in _SETTINGS if name in signature.parameters]
+    try:
+        signature.bind(**dict.fromkeys(passed))
+    except TypeError as error:
+        raise WorkbenchError(f"The grid does not fit the scenario: {error}. Add it, or give it a default.") from None
+    return passed, rest
+
+
+def _labels(name: str, values: list[Any]) -> pl.Series:
+    """Numbers stay numbers. Anything else is shown by its name or text, numbered where unlike values share one."""
+    if name not in ("routing", "transport") and all(value is None or isinstance(value, Real) for value in values):
+        return pl.Series(name, values, strict=False)
+    alike: dict[str, dict[str, int]] = {}
+    labels = {}
+    for key, value in {id(value): value for value in values}.items():
+        text = getattr(value, "name", None) or getattr(value, "__name__", None) or str(value)
+        variants = alike.setdefault(str(text), {})
+        nth = variants.setdefault(fingerprint(value) if not callable(value) else str(key), len(variants) + 1)
+        labels[key] = None if value is None else f"{text} #{nth}" if nth > 1 else str(text)
+    return pl.Series(name, [labels[id(value)] for value in values], dtype=pl.String)
