@@ -1,0 +1,67 @@
+"""`workbench report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from workbench.cli.terminal import print_lines
+from workbench.errors import WorkbenchError, choose
+
+
+def report(
+    inputs: Annotated[list[Path], Argument(help="Fabrics, UFM's answers, scheduler histories, or one study file.")],
+    output: Annotated[Path, Option("--output", "-o", help="An .html, .pdf or .png file.")] = Path("report.html"),
+    kind: Annotated[str | None, Option("--report", help="run, oversubscription, cabling, sharp or scheduler.")] = None,
+    title: Annotated[str | None, Option(help="The title of the page.")] = None,
+    tables: Annotated[Path | None, Option(help="Also write every table into this folder.")] = None,
+    table_format: Annotated[str, Option(help="csv or parquet.")] = "csv",
+    collective: Annotated[str | None, Option(help="Run this in place of the file's workload.")] = None,
+    size: Annotated[str | None, Option(help="The collective's whole buffer; 1GiB by default.")] = None,
+    ranks: Annotated[int | None, Option(help="Run the collective on this many endpoints.")] = None,
+    algorithm: Annotated[str | None, Option(help="The collective's algorithm, such as ring or tree.")] = None,
+    routing: Annotated[
+        str | None, Option(help="ecmp, ecmp_3_tuple, spray or configured; or several, with commas.")
+    ] = None,
+    transport: Annotated[str | None, Option(help="A preset such as roce, infiniband or tcp.")] = None,
+    seed: Annotated[int | None, Option(help="The seed of the ECMP hash.")] = None,
+    ratios: Annotated[str | None, Option(help="Study these oversubscription ratios, as in 1,2,4.")] = None,
+    split: Annotated[str | None, Option(help="The time (UTC) that divides one scheduler history in two.")] = None,
+    link_gbps: Annotated[float | None, Option(help="The rate of cables for which the file has none.")] = None,
+    latency_us: Annotated[float | None, Option(help="The one-way delay of a cable.")] = None,
+) -> None:
+    """Write the report that suits the inputs, and print its findings.
+
+    One fabric gives a run, or with --ratios an oversubscription study. Two fabrics or a topology diff give a cabling
+    change. SHARP jobs give SHARP use. Scheduler histories give a comparison. A study file has more options than these.
+    """
+    from workbench.engine.cache import enable_compilation_cache
+
+    enable_compilation_cache()
+    from workbench.reports.choice import make_report
+    from workbench.reports.export import PAGE_FORMATS, TABLE_FORMATS, format_of
+
+    # A study can take minutes, so a slip in these is caught first.
+    format_of(output, PAGE_FORMATS)
+    choose(table_format, TABLE_FORMATS, "table format")
+    if not output.expanduser().parent.is_dir():
+        raise WorkbenchError(f"Cannot write {output}: its folder does not exist. Make it, or give another path.")
+    workload = {"collective": collective, "size": size, "ranks": ranks, "algorithm": algorithm}
+    made = make_report(
+        *inputs,
+        report=kind,
+        title=title,
+        workload={key: value for key, value in workload.items() if value is not None} or None,
+        routing=None if routing is None else routing.split(","),
+        transport=transport,
+        seed=seed,
+        ratios=None if ratios is None else ratios.split(","),
+        split=split,
+        link_gbps=link_gbps,
+        latency_us=latency_us,
+    )
+    written = [str(made.write(output))]
+    if tables:
+        written.append(f"{len(made.write_tables(tables, table_format))} tables in {tables}")
+    lines = [made.title, *(f"- {finding}" for finding in made.findings), f"Wrote {' and '.join(written)}."]
+    print_lines(lines)

@@ -1,0 +1,52 @@
+"""What several ready-made reports say in the same way."""
+
+from collections.abc import Iterable
+
+import polars as pl
+
+from workbench.fabric.core import Fabric
+from workbench.reports.job import Job
+from workbench.reports.report import Report
+from workbench.reports.wording import counted, listed
+from workbench.routing.modes import Routing, routing_name
+from workbench.transport import Transport, as_transport
+from workbench.workload.types import Workload
+
+_FAULTS = {
+    "port_used_twice": "conflicting port claim",
+    "cut_off": "cut-off endpoint",
+    "one_sided": "one-sided cable",
+    "link_down": "down cable",
+    "slow_link": "slow cable",
+    "few_uplinks": "leaf switch",
+    "self_loop": "looped cable",
+}
+
+
+def fabric_size(fabric: Fabric) -> str:
+    switches = fabric.nodes.filter(pl.col("host").is_null())["device"].n_unique()
+    return f"{counted(len(fabric.endpoints), 'endpoint')} and {counted(switches, 'switch')}"
+
+
+def record_job(
+    report: Report, job: Job, workload: object, routings: Iterable[Routing], transport: Transport | str | None
+) -> None:
+    """Note the workload, routing and transport at the end of a report. `workload` is what the caller gave."""
+    objects = {"workload": workload} if isinstance(workload, Workload) else {}
+    objects |= {"transport": transport} if isinstance(transport, Transport) else {}
+    for role, given in objects.items():
+        report.add_input(given, role)
+    report.add_settings(
+        workload=job.description,
+        routing=", ".join(map(routing_name, routings)),
+        transport="as in the workload, or else ideal" if transport is None else as_transport(transport).name,
+    )
+    report.add_assumptions(job.warnings)
+
+
+def faults_in_words(faults: pl.DataFrame) -> str:
+    """The rows of a `lint_fabric` table, counted by kind."""
+    counts = faults.group_by("check", maintain_order=True).len().rows()
+    return listed(
+        counted(count, _FAULTS[check]) + " short of uplinks" * (check == "few_uplinks") for check, count in counts
+    )

@@ -1,0 +1,134 @@
+"""`wb.Report`."""
+
+import re
+from collections.abc import Iterable
+from html import escape
+from pathlib import Path
+from typing import Self
+
+import plotly.graph_objects as go
+import polars as pl
+from plotly.basedatatypes import BaseFigure
+
+from workbench.display import summary_html
+from workbench.errors import WorkbenchError, choose
+from workbench.files import PathLike, write_text
+from workbench.reports.blocks import Block, Plot, Section, Table, Text
+from workbench.reports.export import PAGE_FORMATS, TABLE_FORMATS, format_of, write_table
+from workbench.reports.page import render_page
+from workbench.reports.printing import print_page
+from workbench.reports.provenance import Input, describe_input
+from workbench.reports.wording import counted
+from workbench.tables import TableLike, as_polars
+from workbench.units import whole_number
+
+
+class Report:
+    """Findings, text, tables and figures, composed into one HTML file that needs no network.
+
+    Headlines and findings open the page, the body follows in the order added, and inputs, settings, versions and
+    assumptions close it. All text is shown as it is, never read as markup. Each `add_` method returns the report.
+    """
+
+    def __init__(self, title: str, subtitle: str = "") -> None:
+        self.title, self.subtitle = str(title), str(subtitle)
+        self.headlines: dict[str, tuple[str, str]] = {}
+        self.findings: list[str] = []
+        self.inputs: list[Input] = []
+        self.settings: dict[str, str] = {}
+        self.assumptions: list[str] = []
+        self.study: str | None = None
+        self._blocks: list[Block] = []
+
+    def add_headline(self, label: str, value: object, note: str = "") -> Self:
+        """A figure in large type at the top of the page."""
+        self.headlines[str(label)] = (str(value), str(note))
+        return self
+
+    def add_finding(self, text: str) -> Self:
+        """A conclusion, for the list that opens the page."""
+        self.findings.append(str(text))
+        return self
+
+    def add_section(self, title: str) -> Self:
+        """A heading, which the page's contents link to."""
+        return self._add(Section(str(title)))
+
+    def add_text(self, text: str, *, code: bool = False) -> Self:
+        """Paragraphs, with a blank line between them; or with `code`, lines in fixed width."""
+        return self._add(Text(str(text), code))
+
+    def add_table(self, table: TableLike, title: str = "Table", *, rows: int = 15) -> Self:
+        """A table's first `rows`, with a link to all of it as CSV. Columns such as `fct_s` are shown with units."""
+        stem = re.sub(r"[\W_]+", "-", str(title).casefold())[:50].strip("-") or "table"
+        taken, name, nth = self.tables, stem, 1
+        while name in taken:
+            name = f"{stem}-{(nth := nth + 1)}"
+        return self._add(Table(as_polars(table, "The table"), str(title), name, whole_number(rows, "rows")))
+
+    def add_figure(self, figure: BaseFigure, caption: str = "") -> Self:
+        """A plotly figure as it is now. It stays interactive."""
+        if not isinstance(figure, BaseFigure):
+            raise WorkbenchError(f"Expected a plotly figure, such as wb.plot_fabric's, not {type(figure).__name__}.")
+        return self._add(Plot(go.Figure(figure), str(caption)))
+
+    def add_input(self, source: object, role: str = "input") -> Self:
+        """Record a file or folder with its SHA-256, or an object such as a fabric with a fingerprint."""
+        self.inputs.append(describe_input(source, str(role)))
+        return self
+
+    def add_settings(self, **settings: object) -> Self:
+        """Record what a reader needs to repeat the work, such as `routing="spray", seed=0`."""
+        self.settings |= {name: str(value) for name, value in settings.items() if value is not None}
+        return self
+
+    def add_assumptions(self, assumptions: str | Iterable[str]) -> Self:
+        """Record what was assumed or left out, such as `result.warnings`. Each is listed once."""
+        added = [assumptions] if isinstance(assumptions, str) else map(str, assumptions)
+        self.assumptions = list(dict.fromkeys([*self.assumptions, *added]))
+        return self
+
+    @property
+    def tables(self) -> dict[str, pl.DataFrame]:
+        """The whole tables, by the file names that `write_tables` gives them."""
+        return {block.name: block.frame for block in self._blocks if isinstance(block, Table)}
+
+    @property
+    def figures(self) -> list[go.Figure]:
+        """The figures, in order. Changes to them show in the page."""
+        return [block.figure for block in self._blocks if isinstance(block, Plot)]
+
+    def to_html(self) -> str:
+        """The whole page."""
+        return render_page(self, self._blocks)
+
+    def write(self, path: PathLike) -> Path:
+        """Write the page as `.html`, or as `.pdf` or `.png` with the `export` extra and Chrome or Chromium."""
+        format = format_of(path, PAGE_FORMATS)
+        if format in ("pdf", "png"):
+            return print_page(self.to_html(), path, format)
+        return write_text(path, self.to_html())
+
+    def write_tables(self, folder: PathLike, format: str = "csv") -> list[Path]:
+        """Write every table in full into a folder, as `"csv"` or `"parquet"`."""
+        format, target = choose(format, TABLE_FORMATS, "table format"), Path(folder).expanduser()
+        try:
+            target.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise WorkbenchError(f"Cannot make the folder {folder}: {error.strerror}. Give another.") from None
+        return [write_table(table, target / f"{name}.{format}") for name, table in self.tables.items()]
+
+    def _add(self, block: Block) -> Self:
+        self._blocks.append(block)
+        return self
+
+    def _facts(self) -> str:
+        counts = {"finding": self.findings, "figure": self.figures, "table": self.tables}
+        return ", ".join(counted(len(items), noun) for noun, items in counts.items())
+
+    def __repr__(self) -> str:
+        return f"<Report {self.title!r}: {self._facts()}>"
+
+    def _repr_html_(self) -> str:
+        findings = "".join(f"<li>{escape(finding)}</li>" for finding in self.findings)
+        return f"{summary_html(self.title, self._facts())}<ul>{findings}</ul>"
