@@ -1,6 +1,6 @@
 """Hashed and sprayed shortest paths, for all pairs at once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +30,7 @@ class Chooser:
     tail: np.ndarray
     rising: np.ndarray
     hashes: np.ndarray  # Rows for ECMP and ECMP_3_TUPLE, and a column per pair.
+    striped: np.ndarray | None  # Pairs that spray whatever the mode.
 
     def mode_on(self, link: np.ndarray) -> int | np.ndarray:
         return self.modes if isinstance(self.modes, int) else self.modes[self.tail[link], self.rising[link].astype(int)]
@@ -40,7 +41,7 @@ class Chooser:
         """Each chosen option's owner, the option, and its share. `place` salts the hash, so tiers choose apart."""
         if count.max(initial=1) == 1:
             return np.arange(len(pair)), first, np.ones(len(pair))
-        sprayed = np.asarray(mode == SPRAY)
+        sprayed = np.asarray(mode == SPRAY) if self.striped is None else (mode == SPRAY) | self.striped[pair]
         if not sprayed.all():
             hashed = mix(self.hashes[np.where(sprayed, ECMP, mode), pair] + place.astype(np.uint64))
             offset = ((hashed >> np.uint64(32)) * count.astype(np.uint64)) >> np.uint64(32)
@@ -53,12 +54,15 @@ class Chooser:
 def shortest_routes(
     fabric: Fabric, source: np.ndarray, target: np.ndarray, port: np.ndarray, modes: int | np.ndarray, seed: int
 ) -> tuple[Entries, Entries, int]:
-    """The items that each pair uses, the links of each item past the directed links, and the number of such items."""
+    """The items that each pair uses, the links of each item past the directed links, and the number of such items.
+
+    A pair with a negative `port` is striped, as NCCL's channels are: it uses all equal NICs and ways inside a host.
+    """
     topology = topology_of(fabric)
     exits = topology.exits
     addresses = mix(mix(np.full(1, seed % 2**64, np.uint64)) + (source << 32 | target).astype(np.uint64))
     hashes = np.stack([mix(addresses + port.astype(np.uint64)), addresses])
-    chooser = Chooser(modes, directed_ends(fabric)[0], topology.rising, hashes)
+    chooser = Chooser(modes, directed_ends(fabric)[0], topology.rising, hashes, port < 0)
 
     uses, remote = [], np.ones(len(source), bool)
     for islands in (topology.scale_up, topology.inner):
@@ -85,7 +89,12 @@ def shortest_routes(
 
     start, column = core.rows(exits.core_node[out]), core_column[exits.core_node[into]]
     if not (isinstance(modes, int) and modes == SPRAY):
-        return joined([*uses, _walk(core, chooser, pair, start, column, share)]), joined([]), 0
+        # Each stripe is a connection of its own, and is hashed like one.
+        stripe = np.where(port[pair] < 0, out << 32 | into, 0).astype(np.uint64)
+        by_leg = replace(chooser, hashes=hashes[:, pair] ^ stripe * np.uint64(0x9E3779B97F4A7C15), striped=None)
+        across = _walk(core, by_leg, np.arange(len(pair)), start, column, share)
+        return joined([*uses, across._replace(row=pair[across.row])]), joined([]), 0
+    chooser = replace(chooser, striped=None)
     crossing = np.flatnonzero(core.distance(start, column) > 0)
     keys, bundle = np.unique(start[crossing] << 32 | column[crossing], return_inverse=True)
     bundles = _walk(core, chooser, np.arange(len(keys)), keys >> 32, keys & 0xFFFFFFFF, np.ones(len(keys)))

@@ -40,14 +40,18 @@ def directed_ends(fabric: Fabric) -> tuple[np.ndarray, np.ndarray]:
 class Islands:
     """The small, separate graphs that some directed links form, with distances to the endpoints in each."""
 
-    def __init__(self, tail: np.ndarray, head: np.ndarray, links: np.ndarray, endpoints: np.ndarray, nodes: int) -> None:
+    def __init__(
+        self, tail: np.ndarray, head: np.ndarray, links: np.ndarray, endpoints: np.ndarray, nodes: int
+    ) -> None:
         self.island = _components(tail[links], head[links], nodes)
         self._column = np.full(nodes, -1)
         self._column[endpoints] = _rank_within(self.island[endpoints])
         self.graph = HopGraph(tail[links], head[links], links, endpoints, self._column[endpoints])
 
     def joins(self, source: np.ndarray, target: np.ndarray) -> np.ndarray:
-        return (self.island[source] == self.island[target]) & (np.minimum(self._column[source], self._column[target]) >= 0)
+        return (self.island[source] == self.island[target]) & (
+            np.minimum(self._column[source], self._column[target]) >= 0
+        )
 
     def towards(self, nodes: np.ndarray, endpoints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The graph's rows and columns for walks from these nodes to these endpoints."""

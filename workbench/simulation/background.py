@@ -16,6 +16,7 @@ class BackgroundLoad:
     def __init__(self, fabric: Fabric, background: Background | None, routing: Routing, seed: int) -> None:
         if not isinstance(background, Background | None):
             raise WorkbenchError("Make the background traffic with wb.background(table).")
+        self.given = background
         self.scheduler = background.scheduler if background else "fifo"
         self._weights = background.weights if background else ()
         self._peak_gbps: dict[int, np.ndarray] = {}  # Per queue and directed link, while all streams send.

@@ -18,7 +18,7 @@ from workbench.simulation.plan import Plan
 from workbench.simulation.schedule import Step
 from workbench.units import BYTES_PER_S_PER_GBPS, format_seconds, number
 from workbench.workload.compose import FLOWS as GIVEN_FLOWS
-from workbench.workload.types import Collective, Flows
+from workbench.workload.types import Collective, Flows, Traffic
 
 
 class Result:
@@ -33,6 +33,7 @@ class Result:
         self._plan, self._quantities, self._timing = plan, quantities, timing
         self.fabric, self.workload, self.routing = plan.fabric, plan.workload, plan.routing
         self.transport, self.seed, self.tolerance = plan.transport, plan.seed, tolerance
+        self.background = plan.background.given
         self._phase_s = lowering.phase_s(plan, timing)
         self.jct_s = float(self._phase_s @ plan.phase_runs)
         self.warnings = list(plan.warnings)
@@ -199,7 +200,9 @@ class Result:
         return schemas.LINKS_AT.arrange(self._link_table(rates_gbps, "gbps", 1))
 
     def _facts(self) -> str:
-        how = f"{routing_name(self.routing)} routing, {self.transport.name} transport"
+        traffic = [step.leaf for step in self._plan.steps if isinstance(step.leaf, Traffic)]
+        transports = dict.fromkeys((leaf.transport or self.transport).name for leaf in traffic) or [self.transport.name]
+        how = f"{routing_name(self.routing)} routing, {' and '.join(transports)} transport"
         return f"job time {format_seconds(self.jct_s)} on {self.fabric.name} ({how})"
 
     def __repr__(self) -> str:
@@ -217,7 +220,7 @@ def _describe(step: Step) -> tuple:
     """The `_DESCRIBED` columns and the bus factor."""
     leaf = step.leaf
     if isinstance(leaf, Collective):
-        what: tuple = (leaf.kind, step.expansion.algorithm, len(leaf.ranks), leaf.size_bytes, bus_factor(leaf))
+        what: tuple = (leaf.kind, step.expansion.algorithm, leaf.group_size, leaf.size_bytes, bus_factor(leaf))
     elif isinstance(leaf, Flows):
         what = ("flows", None, None, leaf.table["bytes"].sum(), None)
     else:

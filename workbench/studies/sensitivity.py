@@ -63,15 +63,20 @@ def sensitivity(
     )
     if by == "link":
         return BY_LINK.arrange(links.with_columns(tied=model.tied(of=of)))
+    tiers = links.group_by("tier", maintain_order=True).agg(links=pl.len(), elasticity=pl.col("elasticity").sum())
+    tiers = tiers.join(tier_elasticities(model, of), on="tier", maintain_order="left")
+    tiers = tiers.with_columns(tied=(pl.col("upgrade_elasticity") - pl.col("downgrade_elasticity")).abs() > 1e-4)
+    return BY_TIER.arrange(tiers.sort("elasticity", maintain_order=True))
+
+
+def tier_elasticities(model: FlowModel, of: str = "jct") -> pl.DataFrame:
+    """Each tier's `upgrade_elasticity` and `downgrade_elasticity`, from plain runs, so with no gradient to compile."""
+    answer_s, tier_of_links = model.jct_s if of == "jct" else model.mean_fct_s, model.fabric.links["tier"]
+    time_s, tiers = answer_s(), tier_of_links.unique(maintain_order=True)
 
     def one_sided(tier: str, nudge: float) -> float:
-        capacity_gbps = model.capacity_gbps * np.exp(nudge * (links["tier"] == tier).to_numpy())
-        nudged_s = model.jct_s(capacity_gbps) if of == "jct" else model.mean_fct_s(capacity_gbps)
+        nudged_s = answer_s(model.capacity_gbps * np.exp(nudge * (tier_of_links == tier).to_numpy()))
         return round(float(np.log(nudged_s / time_s)) / nudge, 5) + 0.0 if time_s else 0.0
 
-    tiers = links.group_by("tier", maintain_order=True).agg(links=pl.len(), elasticity=pl.col("elasticity").sum())
-    upgrade, downgrade = (np.array([one_sided(tier, nudge) for tier in tiers["tier"]]) for nudge in (_NUDGE, -_NUDGE))
-    tiers = tiers.with_columns(
-        tied=np.abs(upgrade - downgrade) > 1e-4, upgrade_elasticity=upgrade, downgrade_elasticity=downgrade
-    )
-    return BY_TIER.arrange(tiers.sort("elasticity", maintain_order=True))
+    upgrade, downgrade = (np.array([one_sided(tier, nudge) for tier in tiers]) for nudge in (_NUDGE, -_NUDGE))
+    return tiers.to_frame().with_columns(upgrade_elasticity=upgrade, downgrade_elasticity=downgrade)

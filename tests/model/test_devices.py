@@ -1,0 +1,92 @@
+"""Compilation, devices and interruption."""
+
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.model.builders import random_fabric, random_flows
+from tests.support import ROOT
+from workbench.engine import driver
+
+
+def run_python(code, **environment):
+    settings = "".join(f"os.environ[{name!r}] = {value!r}\n" for name, value in environment.items())
+    done = subprocess.run(
+        [sys.executable, "-c", f"import os\n{settings}{code}"], capture_output=True, text=True, cwd=ROOT
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+def test_a_new_capacity_size_seed_or_failed_link_compiles_nothing(caplog):
+    fabric = wb.clos(16, 4, 4, 2)
+    down = fabric.links["capacity_gbps"].scatter(20, 0)
+    jax.clear_caches()
+    with jax.log_compiles():
+        wb.simulate(fabric, wb.all_to_all(16, 1e9))
+        assert "run_slice" in caplog.text
+        caplog.clear()
+        wb.simulate(wb.clos(16, 4, 4, 3), wb.all_to_all(16, 1e9))
+        wb.simulate(fabric, wb.all_to_all(16, 12345), seed=7, tolerance=0.01)
+        assert wb.simulate(fabric.with_capacity(down), wb.all_to_all(16, 1e9)).flows.height == 240
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(("platform", "precision"), [("cuda", "float64"), ("cuda", "float32"), ("tpu", "float32")])
+def test_forward_and_gradient_programs_lower_for_accelerators(platform, precision):
+    workload = wb.parallel(wb.all_to_all(8, 1e9), wb.repeat(wb.all_reduce(8, 1e8), 2))
+    model = wb.FlowModel(wb.clos(8, 4, 2, 2), workload, precision=precision)
+    for function in (model.jct_s, jax.grad(model.jct_s)):
+        exported = jax.export.export(jax.jit(function), platforms=[platform])(jnp.asarray(model.capacity_gbps))
+        program = exported.mlir_module()
+        assert "stablehlo.while" in program
+        assert "callback" not in program
+        assert ("f64" in program) == (precision == "float64")
+
+
+def test_a_batch_is_sharded_over_forced_host_devices():
+    code = """
+import numpy as np, workbench as wb
+model = wb.FlowModel(wb.clos(8, 4, 2, 4, latency_us=0), wb.all_to_all(8, 8e9), "spray")
+print(*model.evaluate(model.capacity_gbps * np.arange(1, 7)[:, None]))
+with model._machine.scope():
+    print(len(model._batched("jct")({"capacity_gbps": np.tile(model.capacity_gbps, (8, 1))}).devices()))
+"""
+    *times_s, devices = map(float, run_python(code, XLA_FLAGS="--xla_force_host_platform_device_count=4"))
+    assert devices == 4
+    assert times_s == pytest.approx(16 * 8 / 400 / np.arange(1, 7))
+
+
+def test_importing_the_package_loads_no_heavy_library():
+    assert run_python("import sys, workbench; print(len({'jax', 'polars', 'plotly'} & set(sys.modules)))") == ["0"]
+
+
+def test_the_persistent_cache_is_filled(tmp_path):
+    code = f"import workbench as wb; wb.enable_compilation_cache({str(tmp_path)!r}); wb.simulate(wb.clos(8, 4), wb.all_to_all(8, 1))"
+    run_python(code, JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0")
+    assert list(tmp_path.glob("*run_slice*"))
+
+
+def test_an_interrupt_between_slices_leaves_the_engine_usable(monkeypatch):
+    fabric = random_fabric(0)
+    workload = wb.flows(random_flows(fabric, 0))
+    whole_s = wb.simulate(fabric, workload).jct_s
+    monkeypatch.setattr(driver, "WORK_PER_SLICE", 1)
+    run_slice, calls = driver.run_slice, []
+
+    def interrupted_once(*arguments):
+        calls.append(None)
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return run_slice(*arguments)
+
+    monkeypatch.setattr(driver, "run_slice", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        wb.simulate(fabric, workload)
+    assert not jax.config.jax_enable_x64
+    assert wb.simulate(fabric, workload).jct_s == whole_s
