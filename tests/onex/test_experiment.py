@@ -101,6 +101,21 @@ def test_the_smaller_tcp_buffer_caps_the_rate_and_rtt_comes_from_the_path():
     assert flow["fct"] == pytest.approx(GIGABIT_BYTES / 100_000 * 80 + 40, abs=1)
 
 
+def test_initcwnd_starts_a_short_flow_slowly():
+    def fct_us(initcwnd):
+        config = two_racks() | dataflow(send("a", "c"), data_size=15 * 1460, tcp={"initcwnd": initcwnd})
+        return jct_us(config, transport=None, latency_us=100)
+
+    # Windows of 1, 2, 4 and 8 segments take three more round trips than one window that holds all 15.
+    assert fct_us(1) - fct_us(15) == pytest.approx(3 * 800, rel=0.1)
+
+
+def test_numbers_past_64_bits_are_refused():
+    experiment = ran(two_racks() | dataflow(send("a", "c"), data_size=2**62, iterations=4))
+    with pytest.raises(wb.WorkbenchError, match="64-bit"):
+        experiment.get_metrics()
+
+
 def test_only_tcp_flows_have_tcp_info():
     (flow,) = ran(two_racks() | dataflow(send("a", "c"), choice="rdma")).get_metrics()["flow_results"]
     assert [key for key in flow if "tcp" in key] == []

@@ -128,6 +128,7 @@ RATIO = (*CLOS, "tor_profiles", 0, "tor_to_pod_oversubscription")
         ((*CLOS, "host_links", 0, "tor", "switch_index"), 0, "greater than or equal to 1"),
         (("hosts", 0, "name"), "Spine Switch 1", "name of a switch"),
         ((*WORKLOAD, 0, "choice"), "gather", "only 'scatter' is given"),
+        ((*WORKLOAD, 0, "choice"), "scater", "choice: 'scater' is not a choice. Did you mean 'scatter'?"),
         ((*WORKLOAD, 0), {"name": "idle"}, "Add one of 'scatter'"),
         ((*WORKLOAD, 0, "scatter", "destinations"), ["c", "c"], "listed twice"),
         ((*WORKLOAD, 0, "name"), "wait", "also the name"),

@@ -130,7 +130,7 @@ def test_drop_frames_sample_on_a_fabric():
     ("name", "warning"),
     [
         ("v0.0.1/sdk-background-traffic.json", "no fabric"),
-        ("v0.0.1/sdk-dataflow-flowprofile.json", "initcwnd"),
+        ("v0.0.1/sdk-dataflow-flowprofile.json", "congestion_algorithm"),
         ("v0.0.48/sdk-background-traffic.json", "no fabric"),
         ("v0.0.48/sdk-drop-frames.json", "no fabric"),
         ("v0.0.48/sdk-flow-profile-network-roce-parameters.json", "verb"),

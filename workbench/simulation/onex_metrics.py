@@ -4,6 +4,7 @@ from typing import Any
 
 import polars as pl
 
+from workbench.errors import WorkbenchError
 from workbench.formats.onex.scenario import Scenario
 from workbench.limits import LIMITS, check_limit
 from workbench.simulation.result import Result
@@ -20,7 +21,7 @@ _FIELDS = {
 }
 _TCP_FIELDS = {"0.0.1": ("tcp_info",), "0.0.48": ("tcp_info_initiator", "tcp_info_responder")}
 _TABLE_ROWS_PER_RESULT = 10  # A flow result is a dict, which takes that much more memory than a row.
-_LARGEST_INT64 = float(2**63 - 1024)
+_INT64_END = 2.0**63
 
 
 def onex_metrics(result: Result, scenario: Scenario, version: str) -> tuple[dict[str, Any], list[str]]:
@@ -38,8 +39,10 @@ def onex_metrics(result: Result, scenario: Scenario, version: str) -> tuple[dict
         "bytes_rx": pl.col("bytes_rx") if "bytes_rx" in flows.columns else pl.lit(0.0),
         "rtt": pl.col("rtt_us"),
     }
+    if flows.filter(pl.max_horizontal(whole.values()) >= _INT64_END).height:
+        raise WorkbenchError("A flow's size or time is past ONEx's 64-bit numbers. Check data_size and iterations.")
     table = flows.with_columns(
-        **{name: value.round().clip(upper_bound=_LARGEST_INT64).cast(pl.Int64) for name, value in whole.items()},
+        **{name: value.round().cast(pl.Int64) for name, value in whole.items()},
         workload_name="name",
         flow_number=pl.int_range(pl.len()).over("name"),
         from_host_name="source",

@@ -33,9 +33,11 @@ def transport_of(profile: FlowProfile, mtu_bytes: int) -> Transport:
     outer_bytes, room_bytes = _ETHERNET_BYTES + _IPV4_BYTES, mtu_bytes - _IPV4_BYTES
     if tcp := tcp_of(profile):
         options_bytes = _TCP_TIMESTAMP_BYTES * tcp.enable_timestamp
+        segment_bytes = min(room_bytes - _TCP_BYTES, tcp.mss or mtu_bytes) - options_bytes
         return Transport(
             name="onex tcp",
-            payload_bytes=min(room_bytes - _TCP_BYTES, tcp.mss or mtu_bytes) - options_bytes,
+            payload_bytes=segment_bytes,
+            initial_window_bytes=(tcp.initcwnd or 0) * segment_bytes,
             header_bytes=outer_bytes + _TCP_BYTES + options_bytes,
             window_bytes=min(filter(None, (tcp.send_buf, tcp.receive_buf)), default=0),
         )

@@ -2,23 +2,24 @@
 
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
+from pydantic_core import PydanticKnownError
 
-from workbench.errors import WorkbenchError, choose, some, suggest
+from workbench.errors import WorkbenchError, choose, some
 from workbench.formats.validation import Integer, StrictModel
 from workbench.units import parse_ratio
 
 
+def _spelt(word: str, words: tuple[str, ...]) -> str:
+    try:
+        return choose(word, words, "word")
+    except WorkbenchError:
+        raise PydanticKnownError("literal_error", {"expected": ", ".join(words)}) from None
+
+
 def one_of(*words: str) -> AfterValidator:
     """Accepts these words in any letter case."""
-
-    def spelt(word: str) -> str:
-        try:
-            return choose(word, words, "word")
-        except WorkbenchError:
-            raise ValueError(f"{word!r} is not a choice. {suggest(word, words)}") from None
-
-    return AfterValidator(spelt)
+    return AfterValidator(lambda word: _spelt(word, words))
 
 
 def _ratio(written: Any) -> float:
@@ -84,13 +85,15 @@ class Choice(Section):
         """The value of the branch that counts, or None if it is not written out."""
         return getattr(self, self.choice) if self.choice else None
 
+    @field_validator("choice")
+    @classmethod
+    def _names_a_branch(cls, choice: str | None) -> str | None:
+        return None if choice is None else _spelt(choice, cls.branches)
+
     @model_validator(mode="after")
     def _settle_choice(self) -> Self:
         given = self.given_branches
         if self.choice is not None:
-            self.choice = self.choice.lower()
-            if self.choice not in self.branches:
-                raise ValueError(f"{self.choice!r} is not a choice. {suggest(self.choice, self.branches)}")
             if given and self.choice not in given:
                 raise ValueError(f"the choice is {self.choice!r}, but only {some(given)} is given. Make them agree")
         elif len(given) > 1 and self.default_branch not in given:

@@ -28,7 +28,7 @@ HostNames = Annotated[list[Name], Field(min_length=1)]
 Layer4 = Annotated[str, one_of("tcp", "udp")]
 
 
-def _spelt(*spellings: str) -> Any:
+def _spelt_as(*spellings: str) -> Any:
     """An optional key that 0.0.1 writes in camel case."""
     return Field(default=None, validation_alias=AliasChoices(*spellings))
 
@@ -56,15 +56,15 @@ class Ports(Choice):
 
 
 class Tcp(Section):
-    unmodelled = ("congestion_algorithm", "initcwnd", "delayed_ack", "selective_ack", "min_rto", "ecn")
+    unmodelled = ("congestion_algorithm", "delayed_ack", "selective_ack", "min_rto", "ecn")
 
-    congestion_algorithm: Annotated[str, one_of("bbr", "dctcp", "cubic", "reno")] | None = _spelt(
+    congestion_algorithm: Annotated[str, one_of("bbr", "dctcp", "cubic", "reno")] | None = _spelt_as(
         "congestion_algorithm", "congestionAlgorithm"
     )
-    send_buf: Count | None = _spelt("send_buf", "sendBuf")
-    receive_buf: Count | None = _spelt("receive_buf", "receiveBuf")
-    source_port: Ports | None = _spelt("source_port", "sourcePort")
-    destination_port: Ports | None = _spelt("destination_port", "destinationPort")
+    send_buf: Count | None = _spelt_as("send_buf", "sendBuf")
+    receive_buf: Count | None = _spelt_as("receive_buf", "receiveBuf")
+    source_port: Ports | None = _spelt_as("source_port", "sourcePort")
+    destination_port: Ports | None = _spelt_as("destination_port", "destinationPort")
     mss: Annotated[Count, Field(ge=28)] | None = None
     enable_timestamp: bool = False
     initcwnd: Count | None = None
@@ -109,7 +109,7 @@ class Ethernet(Section):
 class FlowProfile(Choice):
     branches = ("tcpip", "rdma", "tcp", "udp")
 
-    choice: str | None = _spelt("choice", "l4_protocol_choice")
+    choice: str | None = _spelt_as("choice", "l4_protocol_choice")
     name: Name
     data_size: Count
     bidirectional: bool = False
