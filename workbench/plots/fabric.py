@@ -163,10 +163,10 @@ def _label(box: dict[str, Any], host: str) -> str:
     first, last = (name.removeprefix(host) or name for name in (names[0], names[-1]))
     stem = first.rstrip(digits)
     onward = "" if first == last else "…" + last.removeprefix(stem) * (stem == last.rstrip(digits))
-    room = max(LONGEST_LABEL, int(box["width"] * CHARACTERS_ACROSS)) - len(onward) // 2
-    starts = [0, *(mark.end() for mark in re.finditer(r"[-_./:; ](?=.)", first))]
-    fitting = [first[start:] for start in starts if len(first) - start <= room and not first[start:].isdigit()]
-    label = plain((fitting[0] if fitting else first if len(first) <= room else "…" + first[1 - room :]) + onward)
+    room = max(LONGEST_LABEL, int(box["width"] * CHARACTERS_ACROSS)) - len(onward)
+    tails = [first, *(first[mark.end() :] for mark in re.finditer(r"[-_./:; ](?=.*\D)", first))]
+    fitting = [tail for tail in (*tails, first[len(stem) :] * bool(onward)) if 0 < len(tail) <= room]
+    label = plain((fitting[0] if fitting else "…" + first[-max(room - 1, 3) :]) + onward)
     return f"{label}<br>{TIMES}{count:,}" if count > 1 and box["width"] > 0.04 else label
 
 

@@ -14,7 +14,15 @@ BOX_HEIGHT = 0.42
 SHADES = 9
 NEUTRAL, FAINT, DOWN = "#7C93A8", "rgba(128,128,128,0.3)", "#D55E00"
 _SHADE_COLORS = sample_colorscale(list(SEQUENTIAL), SHADES)
-_NAMED_COLORS = {"added": COLORS[2], "removed": COLORS[5], "changed": COLORS[1]}
+_TEXT_COLORS = COLORS[:-1]  # Grey means no value.
+_NAMED_COLORS = {
+    "added": COLORS[2],
+    "removed": COLORS[5],
+    "replaced HCA": COLORS[0],
+    "rate changed": COLORS[1],
+    "recabled, old": COLORS[3],
+    "recabled, new": COLORS[4],
+}
 
 
 def bundle_links(view: View, values: pl.Series | None) -> pl.DataFrame:
@@ -24,11 +32,12 @@ def bundle_links(view: View, values: pl.Series | None) -> pl.DataFrame:
         link_row=view.link_rows,
         first=ends[:, 0],
         second=ends[:, 1],
-        down=pl.col("capacity_gbps") == 0,
         value=pl.lit(None, pl.String) if values is None else values[view.link_rows],
     )
     value = pl.col("value")
     numeric = links["value"].dtype.is_numeric()
+    # A text, such as "removed", says more than that the link is down.
+    links = links.with_columns(down=(pl.col("capacity_gbps") == 0) & (value.is_null() | numeric))
     return (
         links.group_by("first", "second", "down", *["value"] * (not numeric), maintain_order=True)
         .agg(
@@ -38,7 +47,7 @@ def bundle_links(view: View, values: pl.Series | None) -> pl.DataFrame:
             link_rows="link_row",
         )
         .sort("down", value.is_not_null(), maintain_order=True)
-        .with_columns(nth=pl.int_range(pl.len()).over("first", "second"))
+        .with_columns(nth=pl.int_range(pl.len()).over("first", "second", value.is_not_null() | pl.col("down")))
     )
 
 
@@ -56,7 +65,9 @@ def link_traces(view: View, bundles: pl.DataFrame, box_names: list[str], color: 
         texts = values.drop_nulls().unique().sort()
         shade = values.rank("dense").fill_null(0).to_numpy()
         strokes = [(None, FAINT if color else NEUTRAL)]
-        strokes += [(plain(text), _NAMED_COLORS.get(text, COLORS[n % len(COLORS)])) for n, text in enumerate(texts)]
+        strokes += [
+            (plain(text), _NAMED_COLORS.get(text, _TEXT_COLORS[n % len(_TEXT_COLORS)])) for n, text in enumerate(texts)
+        ]
     strokes.append(("down", DOWN))
     # Lines thin out where many share the space between two rows, but a rare colour stays bold.
     crowd = pl.len().over("gap", pl.col("shade") if not values.dtype.is_numeric() else pl.col("shade") > SHADES // 2)
