@@ -30,11 +30,11 @@ _ADVICE = {
 
 
 class StatusError(RemoteError):
-    """A server answered with an error; `status` is its HTTP code."""
+    """A server answered with an error; `status` is its HTTP code, and `body` the start of what it said."""
 
-    def __init__(self, message: str, status: int = 0) -> None:
+    def __init__(self, message: str, status: int = 0, body: str = "") -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.body = status, body
 
 
 class _TransientError(RemoteError):
@@ -172,11 +172,11 @@ class HttpClient:
     def _refusal(self, response: httpx.Response, source: str) -> StatusError:
         status = response.status_code
         sent = response.request.headers.get("Authorization", "").split()[-1:]
-        said = self._masked(next(response.iter_bytes(1 << 14), b"").decode(errors="replace"), *sent)
-        said = " ".join(said.split())[:BODY_SHOWN]
+        body = self._masked(next(response.iter_bytes(1 << 14), b"").decode(errors="replace"), *sent)
+        said = " ".join(body.split())[:BODY_SHOWN]
         advice = "Redirects are not followed: give the final address." if status < 400 else _ADVICE.get(status, "")
         answer = f"{status} {httpx.codes.get_reason_phrase(status)}".strip() + (f": {said.rstrip('.')}" if said else "")
-        return StatusError(f"{source} was answered with {answer}. {advice}".strip(), status)
+        return StatusError(f"{source} was answered with {answer}. {advice}".strip(), status, body)
 
     def _masked(self, text: str, *more_secrets: str) -> str:
         """Servers and proxies sometimes echo a request in an error page."""

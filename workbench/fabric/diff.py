@@ -4,7 +4,7 @@ import polars as pl
 
 from workbench.errors import ValidationError
 from workbench.fabric.core import Fabric
-from workbench.fabric.guids import INFINIBAND_LINKS, cable_ends, canonical_guid, guid_rows, require_fabric
+from workbench.fabric.guids import INFINIBAND_LINKS, accept_with_guids, cable_ends, guid_rows, require_fabric
 from workbench.tables import Column, Schema, TableLike, row_faults
 
 DIFF = Schema(
@@ -106,17 +106,11 @@ def _has_port_guids(fabric: Fabric) -> bool:
 
 def accept_diff(diff: TableLike) -> pl.DataFrame:
     """A user's diff table, checked, with canonical GUIDs."""
-    table = DIFF.accept(diff)
-    guids = [name for name in DIFF.dtypes if name.endswith("_guid")]
-    faults = row_faults(
-        table, ~pl.col("change").is_in(CHANGES), "change", "{} is unknown", f"Use {', '.join(CHANGES)}."
-    )
-    for name in guids:
-        unreadable = pl.col(name).is_not_null() & canonical_guid(pl.col(name)).is_null()
-        faults += row_faults(table, unreadable, name, "{} is not a GUID", "Give hexadecimal text.")
-    if faults:
+    table = accept_with_guids(DIFF, diff)
+    unknown = ~pl.col("change").is_in(CHANGES)
+    if faults := row_faults(table, unknown, "change", "{} is unknown", f"Use {', '.join(CHANGES)}."):
         raise ValidationError("The diff", faults)
-    return table.with_columns(canonical_guid(pl.col(name)).alias(name) for name in guids)
+    return table
 
 
 def cable_key(guid: str | pl.Expr, port: str | pl.Expr, peer_guid: str | pl.Expr, peer_port: str | pl.Expr) -> pl.Expr:
@@ -159,7 +153,7 @@ def _pair_off(old: pl.DataFrame, new: pl.DataFrame, keys: list[str]) -> tuple[pl
         side.join(pairs, on=link, how="anti", maintain_order="left")
         for side, link in ((old, "old_link"), (new, "new_link"))
     ]
-    return pairs, *unpaired
+    return pairs, unpaired[0], unpaired[1]
 
 
 def _turned(cables: pl.DataFrame) -> pl.DataFrame:

@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from workbench.errors import WorkbenchError, suggest
+from workbench.errors import ValidationError, WorkbenchError, suggest
 from workbench.fabric.core import Fabric
-from workbench.tables import Column, Schema, TableLike, as_polars
+from workbench.tables import Column, Schema, TableLike, as_polars, row_faults
 
 INFINIBAND_NODES = Schema(
     "fabric.nodes (InfiniBand)",
@@ -21,7 +21,7 @@ INFINIBAND_LINKS = Schema(
     "a cable, lower end first, with these columns beside the usual ones",
     Column("rate", pl.String, "width and speed, such as 4xHDR; the slower one if its ends disagree"),
     Column("disputed_rate", pl.String, "the faster rate, if its ends disagree"),
-    Column("rate_assumed", pl.Boolean, "whether the source gave no rate, so that capacity_gbps is an assumption"),
+    Column("rate_assumed", pl.Boolean, "whether neither the source nor link_gbps= gave the rate"),
     Column("one_sided", pl.Boolean, "whether only one end lists a cable that both should"),
     Column("source_port_guid", pl.String, "port GUID at the source, if that is an HCA"),
     Column("target_port_guid", pl.String, "port GUID at the target, if that is an HCA"),
@@ -39,6 +39,26 @@ def canonical_guid(text: pl.Expr) -> pl.Expr:
 def guid_number(guid: pl.Expr) -> pl.Expr:
     """A canonical GUID as a number that is wide enough to add to and subtract from."""
     return guid.str.slice(2).str.to_integer(base=16, dtype=pl.Int128, strict=False)
+
+
+def accept_with_guids(schema: Schema, table: TableLike) -> pl.DataFrame:
+    """`schema.accept`, with its GUID columns checked and in the canonical spelling."""
+    given = as_polars(table, schema.name)
+    columns = [name for name in schema.dtypes if name.endswith("guid")]
+    for name in set(columns) & set(given.columns):
+        _refuse_numbers(given[name])
+    frame, faults = schema.accept(given), []
+    for name in columns:
+        unreadable = pl.col(name).is_not_null() & canonical_guid(pl.col(name)).is_null()
+        faults += row_faults(frame, unreadable, name, "{} is not a GUID", "Give up to 16 hexadecimal digits.")
+    if faults:
+        raise ValidationError(schema.name, faults)
+    return frame.with_columns(canonical_guid(pl.col(name)).alias(name) for name in columns)
+
+
+def _refuse_numbers(guids: pl.Series) -> None:
+    if guids.dtype.is_numeric() and guids.count():
+        raise WorkbenchError(f"Column {guids.name!r} holds numbers. Read GUIDs as text, since they are hexadecimal.")
 
 
 def require_fabric(fabric: object, what: str = "fabric") -> None:
@@ -64,11 +84,11 @@ def cable_ends(fabric: Fabric) -> pl.DataFrame:
     return pl.concat(sides).sort("directed_link")
 
 
-def guid_rows(fabric: Fabric, guids: pl.Series) -> pl.Series:
+def guid_rows(fabric: Fabric, guids: pl.Series, plus: pl.Series | int = 0) -> pl.Series:
     """The row of `fabric.nodes` for each node, port or aggregation node GUID; null if there is none.
 
     Where the source gave no port GUIDs, an HCA's port is taken to have the node's GUID plus the port number, as on
-    older HCAs. A GUID that the fabric states always comes before such a guess.
+    older HCAs. A GUID that the fabric states always comes before such a guess. `plus` is added to each GUID first.
     """
     nodes = INFINIBAND_NODES.arrange(fabric.nodes).with_columns(row=pl.int_range(pl.len()))
     ends = cable_ends(fabric).join(nodes.filter(kind="endpoint").select("row", "guid"), on="row")
@@ -78,7 +98,7 @@ def guid_rows(fabric: Fabric, guids: pl.Series) -> pl.Series:
         [table.select("row", number=guid_number(canonical_guid(pl.col(column)))) for table, column in stated]
         + [ends.filter(pl.col("port_guid").is_null()).select("row", number=guessed)]
     ).unique("number", keep="first", maintain_order=True)
-    wanted = guids.cast(pl.String).to_frame("guid").select(number=guid_number(canonical_guid(pl.col("guid"))))
+    wanted = guids.cast(pl.String).to_frame("guid").select(number=guid_number(canonical_guid(pl.col("guid"))) + plus)
     return wanted.join(known, on="number", how="left", maintain_order="left")["row"]
 
 
@@ -91,7 +111,6 @@ def locate_guids(table: TableLike, fabric: Fabric, column: str = "guid") -> pl.D
     frame = as_polars(table, "table")
     if column not in frame.columns:
         raise WorkbenchError(f"The table has no column {column!r}. {suggest(column, frame.columns)}")
-    if frame[column].dtype.is_numeric():
-        raise WorkbenchError(f"Column {column!r} holds numbers. Read GUIDs as text, since they are hexadecimal.")
+    _refuse_numbers(frame[column])
     rows, nodes = guid_rows(fabric, frame[column]), fabric.nodes
     return frame.with_columns(nodes["node"].gather(rows), nodes["host"].gather(rows))

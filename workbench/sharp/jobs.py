@@ -26,7 +26,7 @@ RESERVATIONS = Schema(
     "wb.read_sharp_reservations()",
     "a reserved port",
     Column("app_id", pl.String, "the reservation's name", required=True),
-    Column("pkey", pl.String, "its partition key, as UFM spells it"),
+    Column("pkey", pl.String, "its partition key, in hexadecimal"),
     Column("guid", pl.String, "port GUID of an HCA; null for a reservation that has none"),
 )
 JOBS = Schema(

@@ -3,7 +3,7 @@
 import polars as pl
 
 from workbench.errors import WorkbenchError
-from workbench.fabric.guids import canonical_guid
+from workbench.fabric.guids import accept_with_guids
 from workbench.sharp.jobs import RESERVATIONS, SharpJobs
 from workbench.tables import Column, Schema, TableLike
 
@@ -60,8 +60,8 @@ def _items(snapshot: SharpJobs | TableLike) -> dict[str, pl.DataFrame]:
             "aggregation_node": snapshot.aggregation_nodes.select("tree_id", "guid", owner="job", value="parent_guid"),
             "member": snapshot.members.select("tree_id", "guid", owner="job", value="parent_guid"),
         }
-    table = RESERVATIONS.accept(snapshot)
-    ports = table.select(owner="app_id", guid=pl.coalesce(canonical_guid(pl.col("guid")), "guid")).drop_nulls()
+    table = accept_with_guids(RESERVATIONS, snapshot)
+    ports = table.select("guid", owner="app_id").drop_nulls()
     return {
         "reservation": table.select(owner="app_id", value="pkey").unique("owner", keep="first"),
         "port": ports.unique().with_columns(value=None),

@@ -164,12 +164,11 @@ def _simulated(
 
 def _ranked(changes: pl.DataFrame, before_s: float, after_s: float) -> pl.DataFrame:
     repaired = pl.col("repaired_s")
+    recovered = pl.lit(None, pl.Float64)
     if math.isinf(after_s):
         recovered = pl.when(repaired.is_finite()).then(1.0)
     elif after_s > before_s * (1 + NOTICEABLE):
         recovered = pl.when(repaired.is_finite()).then((after_s - repaired) / (after_s - before_s))
-    else:
-        recovered = pl.lit(None, pl.Float64)
     changes = changes.with_columns(alone_slowdown=pl.col("alone_s") / before_s, recovered=recovered)
     # Of two equally slow cables neither wins anything back, so the time alone breaks the tie.
     order = [pl.col("recovered").round(6).clip(0).fill_null(0), pl.col("alone_slowdown").round(9)]

@@ -63,6 +63,7 @@ def build_fabric(
     known_gbps = links["capacity_gbps"].drop_nulls().mode().max()
     assumed_gbps = (known_gbps or DEFAULT_LINK_GBPS) if link_gbps is None else link_gbps
     assumed_gbps = number(assumed_gbps, "link_gbps", positive=True)
+    links = links.with_columns(pl.col("rate_assumed") & (link_gbps is None))
     warnings = [*warnings, *_warnings(nodes, links, assumed_gbps)]
     if latency_us is None:
         warnings.append("Cabling gives no delays: assumed 0 µs a link. Pass latency_us= to set one.")
@@ -108,7 +109,10 @@ def _with_details(sightings: pl.DataFrame, details: Fabric) -> pl.DataFrame:
             f"details ({details.name}) shares no GUID with this cabling. Give a view of the same fabric."
         )
     for end in ("", "peer_"):
-        rows = guid_rows(details, sightings[f"{end}guid"])
+        guids = sightings[f"{end}guid"]
+        # `details` may know an older HCA only by its port's GUID, which is the node's plus the port number.
+        rows, by_port = guid_rows(details, guids), guid_rows(details, guids, plus=sightings[f"{end}port"])
+        rows = rows.zip_with(rows.is_not_null() | by_port.is_in(rows.implode()).fill_null(True), by_port)
         known = nodes.select(pl.all().gather(rows))
         port = pl.DataFrame({"row": rows, "port": sightings[f"{end}port"]})
         port = port.join(ports, on=["row", "port"], how="left", maintain_order="left")

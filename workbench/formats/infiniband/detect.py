@@ -17,7 +17,7 @@ from workbench.formats.infiniband.ufm_resources import ufm_sightings
 
 OPTIONS = ("link_gbps", "latency_us", "details", "ports", "systems")
 _HEAD_CHARACTERS = 1 << 18
-_UFM_LINKS = r'"(?:source|destination)_guid"\s*:'
+_UFM_LINKS = r'(?:source|destination)_guid["\u201d]\s*:'
 _TEXT_FORMATS = {
     r"\b(?:Switch|Ca|Rt)[ \t]+\d+[ \t]+\W[SHR]-[0-9a-f]|^\[\d+\]\S*[ \t]+\W[SHR]-[0-9a-f]": parse_ibnetdiscover,
     r"\b(?:SW|CA|RT)[ \t]+\d+[ \t]+\d+[ \t]+0x[0-9a-f]": parse_port_list,

@@ -29,7 +29,7 @@ def numbered_lines(text: str, source: str) -> pl.DataFrame:
 
 def parse_saved_json(text: str, source: str) -> Any:
     """JSON as curl leaves it in a terminal: the command above it and the next prompt below are passed over."""
-    opening = re.search(r'^[ \t]*(?:\{\s*["}]|\[\s*[{\]])', text, re.MULTILINE)
+    opening = re.search(r'^[ \t]*(?:\{\s*["\u201c}]|\[\s*[{\]])', text, re.MULTILINE)
     if opening and not re.search(r'^[ \t]*["{]', text[: opening.start()], re.MULTILINE):
         text = "\n" * text.count("\n", 0, opening.start()) + text[opening.start() :]
     body, _, last_line = text.rstrip().rpartition("\n")

@@ -94,8 +94,8 @@ def parse_sharp_reservations(tree: Any, source: str, text: str | None = None) ->
     report, rows = FaultReport(source, text), []
     for app_id, entry in tree.items():
         if reservation := report.validate(_Reservation, entry, (app_id,)):
-            guids = dict.fromkeys(reservation.guids or [None])
-            rows += [{"app_id": app_id, "pkey": reservation.pkey, "guid": guid} for guid in guids]
+            pkey, guids = reservation.pkey and reservation.pkey.lower(), dict.fromkeys(reservation.guids or ())
+            rows += [{"app_id": app_id, "pkey": pkey, "guid": guid} for guid in [*guids] or (None,)]
     report.raise_any()
     return RESERVATIONS.from_rows(rows)
 
@@ -190,7 +190,8 @@ def _depths(parents: dict[str, str | None]) -> dict[str, int]:
     children: dict[str | None, list[str]] = {}
     for guid, parent in parents.items():
         children.setdefault(parent, []).append(guid)
-    depths, level, depth = {}, children.get(None, []), 0
+    depths: dict[str, int] = {}
+    level, depth = children.get(None, []), 0
     while level:
         depths |= dict.fromkeys(level, depth)
         level, depth = [child for guid in level for child in children.get(guid, [])], depth + 1

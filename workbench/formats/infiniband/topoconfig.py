@@ -15,7 +15,7 @@ import polars as pl
 from workbench.errors import ValidationError, WorkbenchError, some
 from workbench.fabric.core import Fabric
 from workbench.fabric.diff import cable_key
-from workbench.fabric.guids import INFINIBAND_NODES, canonical_guid, guid_number
+from workbench.fabric.guids import INFINIBAND_NODES, accept_with_guids, canonical_guid, guid_number
 from workbench.files import PathLike, read_text, write_text
 from workbench.formats.infiniband.lines import account_for_rest, counted, line_list, matching, numbered_lines
 from workbench.tables import Column, Schema, TableLike, row_faults
@@ -125,12 +125,10 @@ def topoconfig_text(cabling: Fabric | TableLike) -> str:
 
 def topoconfig_table(cabling: Fabric | TableLike) -> pl.DataFrame:
     """A fabric or a user's table as a checked `TOPOCONFIG` table with a row per cable."""
-    table = TOPOCONFIG.accept(_fabric_cables(cabling) if isinstance(cabling, Fabric) else cabling)
+    table = accept_with_guids(TOPOCONFIG, _fabric_cables(cabling) if isinstance(cabling, Fabric) else cabling)
     faults = []
     for end in ("source", "target"):
         guid, port = pl.col(f"{end}_guid"), pl.col(f"{end}_port")
-        unreadable = guid.is_not_null() & canonical_guid(guid).is_null()
-        faults += row_faults(table, unreadable, f"{end}_guid", "{} is not a GUID", "Give hexadecimal text.")
         unusable = (guid.is_null() != port.is_null()) | ~port.is_between(0, HIGHEST_PORT)
         faults += row_faults(table, unusable, f"{end}_port", "{} is not a port", "Give each GUID a port, 1 to 255.")
     for column in ("state", "device_type"):
@@ -139,8 +137,6 @@ def topoconfig_table(cabling: Fabric | TableLike) -> pl.DataFrame:
     if faults:
         raise ValidationError("The topoconfig table", faults)
     table = table.with_columns(
-        canonical_guid(pl.col("source_guid")).alias("source_guid"),
-        canonical_guid(pl.col("target_guid")).alias("target_guid"),
         pl.col("state").fill_null("Active"),
         pl.col("device_type").fill_null("Any"),
     ).with_columns(target_kind=pl.coalesce("target_kind", _TARGET_KIND))
