@@ -36,7 +36,8 @@ def two_hosts(tmp_path):
 def test_a_file_with_no_workload_runs_an_all_reduce_and_says_so(run, two_hosts):
     status, out, warnings = run(two_hosts)
     assert status == 0
-    assert "all_reduce (ring) of 1.074 GB on 2 ranks (the file has none; choose with --collective" in out
+    assert "all_reduce (ring) of 1.074 GB on 2 ranks" in out
+    assert "No workload was given" in warnings
     assert "Job time: 85.9 ms" in out  # 2^30 bytes at 100 Gb/s.
     assert "host.0.npu.0  host.1.npu.0  all_reduce  1.074 GB  85.9 ms" in out
     assert "host.0.nic.0--leaf.0.port.0  host-leaf  100 Gb/s  100.0%" in out
@@ -86,7 +87,7 @@ def test_names_cannot_steer_the_terminal(run, tmp_path):
         ([SMALL, "--collective", "all_redcue"], "Did you mean 'all_reduce'?"),
         ([SMALL, "--routing", "sprey"], "Did you mean 'spray'?"),
         ([SMALL, "--size", "big"], "Cannot read the size"),
-        ([SMALL, "--ranks", "9"], "8 endpoints"),
+        ([SMALL, "--ranks", "9"], "only 8 endpoints"),
         ([SMALL, "--gbps-by-link", "fast"], "Write a name and a rate"),
         ([ROOT / "data" / "small.onex.yaml", "--gbps-by-link", "a=1"], "Unknown option for this format"),
     ],

@@ -64,13 +64,13 @@ def test_all_to_all_on_the_torus():
     [
         ("proto-1tier-4host.yaml", 100),
         ("proto-3tier-256host.json", 100),
-        ("graph-single-tier-4dgx.yaml", 100),
-        ("graph-fattree-2tier-16dgx.json", 400),
-        ("graph-annotated-ranks.json", 200),  # Both NICs of a server are as near to each GPU.
-        ("graph-fattree-3tier-64server.yaml", 200),
+        ("graph-single-tier-4dgx.yaml", 8 * 100),
+        ("graph-fattree-2tier-16dgx.json", 8 * 400),
+        ("graph-annotated-ranks.json", 2 * 100),
+        ("graph-fattree-3tier-64server.yaml", 2 * 100),
     ],
 )
-def test_a_ring_runs_at_the_rate_out_of_a_host(name, gbps):
+def test_rings_run_at_the_rate_of_all_a_hosts_nics(name, gbps):
     fabric = read(name)
     ranks = len(fabric.endpoints)
     result = wb.simulate(fabric, wb.all_reduce(ranks, GIGABYTE), "spray")

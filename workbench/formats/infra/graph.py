@@ -146,7 +146,7 @@ def graph_blueprint(tree: Any, at: KeyPath, name: str, report: FaultReport) -> B
     if document is None:
         return None
     devices = {
-        key: device and _device(device, place, report)
+        key: _device(device, place, report) if device else None
         for key, device, place in _entries(_Device, document.devices, (*at, "devices"), report)
     }
     cluster = Device(document.name or name, links=_link_types(document.links, (*at, "links"), report))
@@ -154,7 +154,7 @@ def graph_blueprint(tree: Any, at: KeyPath, name: str, report: FaultReport) -> B
         report.add((*at, "instances"), "places no device", "Devices are only templates: add a name, device and count.")
     for key, instance, place in _entries(_Instance, document.instances, (*at, "instances"), report):
         check_name(key, place, report)
-        cluster.parts[key] = instance and Part(instance.count, "device", (*place, "device"), instance.device)
+        cluster.parts[key] = Part(instance.count, "device", (*place, "device"), instance.device) if instance else None
     cluster.edges = _edges(_OuterEdge, document.edges, (*at, "edges"), report)
     return Blueprint(cluster, devices, keeps_repeats=False)
 
@@ -179,7 +179,7 @@ def _device(entry: _Device, at: KeyPath, report: FaultReport) -> Device:
     device = Device(entry.name, links=_link_types(entry.links, (*at, "links"), report))
     for name, component, place in _entries(_Component, entry.components, (*at, "components"), report):
         check_name(name, place, report)
-        device.parts[name] = component and _part(component, place, report)
+        device.parts[name] = _part(component, place, report) if component else None
     device.edges = _edges(_InnerEdge, entry.edges, (*at, "edges"), report)
     return device
 
@@ -195,7 +195,7 @@ def _part(component: _Component, at: KeyPath, report: FaultReport) -> Part | Non
 
 
 def _link_types(entries: _Entries, at: KeyPath, report: FaultReport) -> dict[str, LinkType | None]:
-    return {name: link and _link_type(link) for name, link, _ in _entries(_Link, entries, at, report)}
+    return {name: _link_type(link) if link else None for name, link, _ in _entries(_Link, entries, at, report)}
 
 
 def _link_type(link: _Link) -> LinkType:

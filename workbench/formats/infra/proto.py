@@ -105,7 +105,7 @@ def proto_blueprint(tree: dict[str, Any], name: str, report: FaultReport) -> Blu
     if document is None:
         return None
     devices = {
-        key: device and _device(key, device, at, report)
+        key: _device(key, device, at, report) if device else None
         for key, device, at in _entries(_Device, document.inventory.devices, ("inventory", "devices"), report)
     }
     cluster = Device(name, links=_link_types(document.inventory.links, ("inventory", "links"), report))
@@ -116,7 +116,7 @@ def proto_blueprint(tree: dict[str, Any], name: str, report: FaultReport) -> Blu
         )
     for key, instance, at in _entries(_Instance, document.instances, instances_at, report):
         check_name(key, at, report)
-        cluster.parts[key] = instance and Part(instance.count, "device", (*at, "device"), instance.device)
+        cluster.parts[key] = Part(instance.count, "device", (*at, "device"), instance.device) if instance else None
     cluster.edges = _edges(document.connections, "instance.0.component.0", ("connections",), report)
     return Blueprint(cluster, devices, keeps_repeats=True)
 
@@ -141,13 +141,13 @@ def _device(name: str, entry: _Device, at: KeyPath, report: FaultReport) -> Devi
         kinds = [kind for kind in _ROLES if component and kind in component.model_fields_set]
         if len(kinds) > 1:
             report.add(place, f"is both {kinds[0]} and {kinds[1]}", "Keep one kind.")
-        device.parts[key] = component and Part(component.count, _ROLES[kinds[0]] if kinds else "custom", place)
+        device.parts[key] = Part(component.count, _ROLES[kinds[0]] if kinds else "custom", place) if component else None
     device.edges = _edges(entry.connections, "component.0", (*at, "connections"), report)
     return device
 
 
 def _link_types(entries: _Entries, at: KeyPath, report: FaultReport) -> dict[str, LinkType | None]:
-    return {key: link and _link_type(key, link) for key, link, _ in _entries(_Link, entries, at, report)}
+    return {key: _link_type(key, link) if link else None for key, link, _ in _entries(_Link, entries, at, report)}
 
 
 def _link_type(name: str, link: _Link) -> LinkType:
