@@ -28,12 +28,15 @@ from .formats.infiniband.topo_diff import apply_topo_diff as apply_topo_diff
 from .formats.infiniband.topo_diff import read_topo_diff as read_topo_diff
 from .formats.infiniband.topoconfig import read_topoconfig as read_topoconfig
 from .formats.infiniband.topoconfig import write_topoconfig as write_topoconfig
+from .formats.nccl import read_nccl_tests as read_nccl_tests
 from .formats.onex.scenario import read_workload as read_workload
 from .formats.sacct import read_sacct as read_sacct
+from .formats.training import read_training_step as read_training_step
 from .formats.yunikorn.reader import read_yunikorn as read_yunikorn
 from .limits import set_limits as set_limits
 from .plots.cabling import plot_cabling_impact as plot_cabling_impact
 from .plots.cabling import plot_diff as plot_diff
+from .plots.calibration import plot_calibration as plot_calibration
 from .plots.fabric import plot_fabric as plot_fabric
 from .plots.replay import plot_replay as plot_replay
 from .plots.results import plot_flow_times as plot_flow_times
@@ -57,6 +60,7 @@ from .plots.studies import plot_comparison as plot_comparison
 from .plots.studies import plot_failures as plot_failures
 from .plots.studies import plot_frontier as plot_frontier
 from .plots.sweep import plot_sweep as plot_sweep
+from .plots.training import plot_exposed_communication as plot_exposed_communication
 from .reports.cabling import report_cabling as report_cabling
 from .reports.cabling import report_topo_diff as report_topo_diff
 from .reports.choice import make_report as make_report
@@ -94,7 +98,10 @@ from .simulation.simulate import simulate as simulate
 from .studies.bottlenecks import bottlenecks as bottlenecks
 from .studies.cabling_impact import CablingImpact as CablingImpact
 from .studies.cabling_impact import cabling_impact as cabling_impact
+from .studies.calibrate import Calibration as Calibration
+from .studies.calibrate import calibrate as calibrate
 from .studies.compare import compare as compare
+from .studies.exposed import exposed_communication as exposed_communication
 from .studies.failures import failure_impact as failure_impact
 from .studies.optimize import Design as Design
 from .studies.optimize import optimize as optimize
@@ -125,4 +132,6 @@ from .workload.compose import flows as flows
 from .workload.compose import parallel as parallel
 from .workload.compose import repeat as repeat
 from .workload.compose import sequence as sequence
+from .workload.training import ModelShape as ModelShape
+from .workload.training import training_step as training_step
 from .workload.types import Workload as Workload

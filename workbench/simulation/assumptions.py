@@ -22,6 +22,9 @@ def assumptions(
     for used in (leaf.transport or transport for leaf in traffic):
         if used.name != "ideal" and used == PRESETS.get(used.name):
             notes.append(f"The {used.name!r} preset holds typical values, not this cluster's. wb.calibrate fits them.")
+    own = [leaf.transport for leaf in traffic if leaf.transport and leaf.transport != transport]
+    if own and transport != Transport():
+        notes.append(f"{len(own):,} steps have a transport of their own, which they use instead of {transport.name!r}.")
     modes = fabric.nodes.select("uplink_mode", "downlink_mode").unpivot()["value"].drop_nulls()
     if isinstance(routing, str) and routing.lower() != "configured" and (modes != routing.lower()).any():
         notes.append(f"Routing is {routing!r} everywhere; routing='configured' would use the config's own modes.")

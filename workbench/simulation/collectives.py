@@ -30,12 +30,6 @@ def rank_rows(fabric: Fabric, ranks: pl.Series) -> np.ndarray:
     return endpoints[positions]
 
 
-def bus_factor(step: Collective) -> float:
-    """Bus over algorithm bandwidth, as nccl-tests defines it."""
-    others = (step.group_size - 1) / step.group_size
-    return {"all_reduce": 2 * others, "broadcast": 1.0}.get(step.kind, others)
-
-
 def candidates(step: Collective, fabric: Fabric, transport: Transport) -> list[str]:
     """The algorithms that `"auto"` chooses from."""
     layout = Layout(_grouped_rows(step, fabric), fabric, keep_order=False)

@@ -13,10 +13,10 @@ from workbench.errors import LimitError
 from workbench.limits import check_limit
 from workbench.routing.modes import routing_name
 from workbench.simulation import lowering, schemas
-from workbench.simulation.collectives import bus_factor
 from workbench.simulation.plan import Plan
 from workbench.simulation.schedule import Step
 from workbench.units import BYTES_PER_S_PER_GBPS, format_seconds, number
+from workbench.workload.collectives import bus_factor
 from workbench.workload.compose import FLOWS as GIVEN_FLOWS
 from workbench.workload.types import Collective, Flows, Traffic
 
@@ -220,7 +220,13 @@ def _describe(step: Step) -> tuple:
     """The `_DESCRIBED` columns and the bus factor."""
     leaf = step.leaf
     if isinstance(leaf, Collective):
-        what: tuple = (leaf.kind, step.expansion.algorithm, leaf.group_size, leaf.size_bytes, bus_factor(leaf))
+        what: tuple = (
+            leaf.kind,
+            step.expansion.algorithm,
+            leaf.group_size,
+            leaf.size_bytes,
+            bus_factor(leaf.kind, leaf.group_size),
+        )
     elif isinstance(leaf, Flows):
         what = ("flows", None, None, leaf.table["bytes"].sum(), None)
     else:

@@ -38,45 +38,57 @@ def all_reduce(
             `"butterfly"`, or `"auto"` for the quickest that NCCL could use at this size.
         tree: A SHARP job's own tree, for `"sharp"`.
     """
-    return _collective("all_reduce", ranks, size, algorithm, name, tree=tree)
+    return collective("all_reduce", ranks, size, algorithm, name, tree=tree)
 
 
 def all_gather(ranks: Ranks, size: float | str, algorithm: str = "ring", *, name: str | None = None) -> Collective:
     """Every rank gives `size / N` and ends with all of `size`."""
-    return _collective("all_gather", ranks, size, algorithm, name)
+    return collective("all_gather", ranks, size, algorithm, name)
 
 
 def reduce_scatter(ranks: Ranks, size: float | str, algorithm: str = "ring", *, name: str | None = None) -> Collective:
     """Every rank gives `size` and ends with `size / N` of the sum."""
-    return _collective("reduce_scatter", ranks, size, algorithm, name)
+    return collective("reduce_scatter", ranks, size, algorithm, name)
 
 
 def all_to_all(ranks: Ranks, size: float | str, algorithm: str = "direct", *, name: str | None = None) -> Collective:
     """Every rank sends `size / N` to each of the others: `"direct"`, or changing rail inside the host (`"pxn"`)."""
-    return _collective("all_to_all", ranks, size, algorithm, name)
+    return collective("all_to_all", ranks, size, algorithm, name)
 
 
 def broadcast(
     ranks: Ranks, size: float | str, algorithm: str = "ring", *, root: int | str = 0, name: str | None = None
 ) -> Collective:
     """The root's `size` reaches every rank: along a pipelined chain (`"ring"`), a binary tree, or direct flows."""
-    return _collective("broadcast", ranks, size, algorithm, name, root)
+    return collective("broadcast", ranks, size, algorithm, name, root)
 
 
 def scatter(ranks: Ranks, size: float | str, *, root: int | str = 0, name: str | None = None) -> Collective:
     """The root sends `size / N` to each of the others."""
-    return _collective("scatter", ranks, size, "direct", name, root)
+    return collective("scatter", ranks, size, "direct", name, root)
 
 
 def gather(ranks: Ranks, size: float | str, *, root: int | str = 0, name: str | None = None) -> Collective:
     """Each of the others sends `size / N` to the root."""
-    return _collective("gather", ranks, size, "direct", name, root)
+    return collective("gather", ranks, size, "direct", name, root)
 
 
-def _collective(
-    kind: str, ranks: Ranks, size: float | str, algorithm: str, name: str | None, root: int | str = 0, tree: Any = None
+def bus_factor(kind: str, ranks: int) -> float:
+    """Bus over algorithm bandwidth, as nccl-tests defines it."""
+    others = (ranks - 1) / ranks
+    return {"all_reduce": 2 * others, "broadcast": 1.0, "reduce": 1.0, "sendrecv": 1.0}.get(kind, others)
+
+
+def collective(
+    kind: str,
+    ranks: Ranks,
+    size: float | str,
+    algorithm: str,
+    name: str | None = None,
+    root: int | str = 0,
+    tree: Any = None,
 ) -> Collective:
-    members, groups = _members(ranks)
+    members, groups = members_of(ranks)
     count = len(members) // groups
     if isinstance(root, str):
         root = members.cast(pl.String).to_list().index(choose(root, members.cast(pl.String), "root")) % count
@@ -97,7 +109,7 @@ def _collective(
     )
 
 
-def _members(ranks: Any) -> tuple[pl.Series, int]:
+def members_of(ranks: Any) -> tuple[pl.Series, int]:
     """All the ranks, and the number of groups that they form."""
     if isinstance(ranks, Integral):
         ranks = range(whole_number(ranks, "ranks"))

@@ -1,0 +1,194 @@
+"""The model against measured clusters and packet-level simulation. Prints the tables of docs/validation.md."""
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+import workbench as wb
+from tests.support import SAMPLES
+from workbench.studies.calibrate import LARGE_BYTES
+from workbench.workload.collectives import bus_factor, collective
+
+
+class Cluster(NamedTuple):
+    """What the measurements' table does not say. `scale_up_gbps` is the GPU's data-sheet rate, each way."""
+
+    scale_up_gbps: float
+    preset: str
+    nvls: bool
+
+
+CLUSTERS = {
+    "alps": Cluster(3600, "roce", nvls=False),
+    "polaris": Cluster(2400, "roce", nvls=False),
+    "together": Cluster(7200, "infiniband", nvls=True),
+    "h100": Cluster(3600, "infiniband", nvls=True),
+    "sophia": Cluster(2400, "infiniband", nvls=False),
+    "aws-p5": Cluster(3600, "roce", nvls=True),
+    "aws-p6": Cluster(7200, "roce", nvls=True),
+    "gcp-a3mega": Cluster(3600, "tcp", nvls=True),
+    "aicr": Cluster(7200, "infiniband", nvls=True),
+    "degraded-aicr": Cluster(7200, "infiniband", nvls=True),
+}
+SOUND = [name for name in CLUSTERS if not name.startswith("degraded")]
+SHIFTS = {"shift_leaf": 16, "shift_half_leaf": 8, "ring_step": 1}
+
+
+@cache
+def runs_of(name: str) -> pl.DataFrame:
+    """A cluster's rows as `wb.calibrate` takes them. Where only a bus bandwidth is given, the time follows from it."""
+    table = pl.read_csv(SAMPLES / "nccl/measured.csv", infer_schema_length=None)
+    table = table.filter(pl.col("run_id").str.starts_with(f"{name}-")).with_columns(
+        pl.col("collective").replace("alltoall", "all_to_all"),
+        run="run_id",
+        ranks=pl.col("nodes") * pl.col("gpus_per_node"),
+        algorithm=pl.when(sharp="on")
+        .then(pl.lit("sharp"))
+        .otherwise(pl.col("algorithm").str.to_lowercase().replace("nvlstree", "nvls_tree")),
+    )
+    factor = pl.Series([bus_factor(*row) for row in table.select("collective", "ranks").rows()])
+    return table.with_columns(pl.col("time_us").fill_null(pl.col("size_bytes") * factor / pl.col("busbw_GBps") / 1e3))
+
+
+@cache
+def fabric_of(name: str) -> wb.Fabric:
+    """No source gives its wiring, so every cluster is a non-blocking two-tier fabric. `h100` states no NICs either."""
+    runs = runs_of(name)
+    return wb.clos(
+        hosts=int(runs["nodes"].max()),
+        link_gbps=runs["nic_gbps"][0] or 400,
+        gpus_per_host=runs["gpus_per_node"][0],
+        nics_per_host=runs["nics_per_node"][0] or 8,
+        scale_up_gbps=CLUSTERS[name].scale_up_gbps,
+        sharp=name == "together" or name == "degraded-aicr",
+    )
+
+
+def preset_of(name: str) -> wb.Transport:
+    return wb.transport_preset(CLUSTERS[name].preset, nvls=CLUSTERS[name].nvls)
+
+
+@cache
+def calibration_of(name: str) -> wb.Calibration:
+    """All-to-all stays out of every fit, to be predicted from the other collectives."""
+    runs = runs_of(name).filter(pl.col("collective") != "all_to_all")
+    return wb.calibrate(fabric_of(name), runs, transport=preset_of(name), progress=False)
+
+
+def errors_of(name: str, runs: pl.DataFrame, transport: wb.Transport) -> pl.DataFrame:
+    """`runs` with the error of `wb.simulate` on each."""
+    times_s = [
+        wb.simulate(fabric_of(name), collective(kind, ranks, size, forced or "auto"), "spray", transport).jct_s
+        for kind, ranks, size, forced in runs.select("collective", "ranks", "size_bytes", "algorithm").rows()
+    ]
+    return runs.with_columns(error=pl.Series(times_s) * 1e6 / pl.col("time_us") - 1)
+
+
+def median_errors(runs: pl.DataFrame, column: str = "error") -> tuple[float | None, float | None]:
+    """Over all sizes, and from 1 GiB up."""
+    size = pl.col(column).abs()
+    return runs.select(every=size.median(), large=size.filter(pl.col("size_bytes") >= LARGE_BYTES).median()).row(0)
+
+
+def together_rows() -> pl.DataFrame:
+    """The largest all-reduce of each algorithm and scale, with bus bandwidths."""
+    runs = calibration_of("together").runs.filter(pl.col("collective") == "all_reduce", pl.col("nodes") > 1)
+    largest = runs.filter(pl.col("size_bytes") == pl.col("size_bytes").max().over("run"))
+    return largest.sort("algorithm", "nodes").select(
+        "algorithm",
+        "nodes",
+        "busbw_GBps",
+        predicted=pl.col("busbw_GBps") / (1 + pl.col("error")),
+        error=1 / (1 + pl.col("error")) - 1,
+        held_out_error=1 / (1 + pl.col("held_out_error")) - 1,
+    )
+
+
+@cache
+def htsim_rows() -> pl.DataFrame:
+    table, times_us = pl.read_csv(SAMPLES / "packet-level/htsim.csv"), []
+    for pattern, ratio, size_bytes in table.select("pattern", "oversubscription", "bytes_per_flow").rows():
+        fabric = wb.clos(hosts=128, hosts_per_leaf=16, spines=16 // ratio, oversubscription=ratio, link_gbps=100)
+        hosts = np.array(fabric.endpoints)
+        ends = (hosts, np.roll(hosts, -SHIFTS[pattern])) if pattern in SHIFTS else (hosts[16:48], hosts[[0] * 32])
+        flows = pl.DataFrame({"source": ends[0], "target": ends[1]}).with_columns(bytes=size_bytes)
+        times_us.append(wb.simulate(fabric, wb.flows(flows), "spray", "eqds").jct_s * 1e6)
+    return table.with_columns(predicted_us=pl.Series(times_us)).with_columns(
+        (pl.col("predicted_us") / pl.col(f"{peer}_us") - 1).alias(f"{peer}_error") for peer in ("eqds", "ndp")
+    )
+
+
+def measure() -> list[tuple[str, str, str, bool]]:
+    every, large = median_errors(calibration_of("alps").runs, "held_out_error")
+    together = together_rows().filter(pl.col("nodes") >= 4)["error"].abs().max()
+    figures = [
+        ("alps, each scale left out: median error over all sizes", every, 0.2),
+        ("alps, each scale left out: median error from 1 GiB up", large, 0.05),
+        ("together, one calibration: worst bus bandwidth error from 4 nodes up", together, 0.1),
+        ("eqds preset: worst error against htsim's EQDS", htsim_rows()["eqds_error"].abs().max(), 0.08),
+    ]
+    return [(figure, f"{error:.1%}", f"at most {most:.0%}", bool(error <= most)) for figure, error, most in figures]
+
+
+def show(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    lines = [
+        " | ".join("" if cell is None else str(cell) for cell in row) for row in (header, ["---"] * len(header), *rows)
+    ]
+    print(f"### {title}\n", *(f"| {line} |" for line in lines), "", sep="\n", flush=True)
+
+
+def percents(*errors: float | None, sign: str = "") -> list[str | None]:
+    return [None if error is None else f"{error:{sign}.1%}" for error in errors]
+
+
+def cluster_row(name: str) -> list[object]:
+    runs = calibration_of(name).runs
+    uncalibrated = median_errors(errors_of(name, runs, preset_of(name)))
+    figures = percents(*uncalibrated, *median_errors(runs), *median_errors(runs, "held_out_error"))
+    return [name, ", ".join(map(str, runs["nodes"].unique().sort())), runs.height, *figures]
+
+
+def all_to_all_rows() -> Iterable[list[object]]:
+    for name in SOUND:
+        runs = runs_of(name).filter(collective="all_to_all")
+        for (run,), part in runs.sort("nodes", "size_bytes").group_by("run", maintain_order=True):
+            ends = errors_of(name, part[[0, -1]], calibration_of(name))["error"]
+            yield [run, *percents(*ends, sign="+")]
+
+
+def main() -> None:
+    targets = measure()
+    show("Targets", ["Figure", "Measured", "Target", "Met"], [(*row[:3], "yes" if row[3] else "no") for row in targets])
+    by_scale = calibration_of("alps").errors.rows()
+    header = ["Ranks", "Rows", "Fitted", "Left out", "Left out, from 1 GiB"]
+    show("alps, by scale", header, [(ranks or "all", rows, *percents(*errors)) for ranks, rows, *errors in by_scale])
+    kinds = [f"{kind}{sizes}" for kind in ("Preset", "Fitted", "Left out") for sizes in ("", ", from 1 GiB")]
+    show("Every cluster", ["Cluster", "Nodes", "Rows", *kinds], map(cluster_row, SOUND))
+    show(
+        "together, bus bandwidth at the largest size",
+        ["Algorithm", "Nodes", "Measured (GB/s)", "Predicted (GB/s)", "Error", "Error, scale left out"],
+        [(*row[:3], f"{row[3]:.1f}", *percents(*row[4:], sign="+")) for row in together_rows().rows()],
+    )
+    show("All-to-all, never fitted", ["Run", "Error, smallest size", "Error, largest size"], all_to_all_rows())
+    flagged = pl.concat(
+        calibration_of(name).runs.filter("degraded").select("run", "hardware_share") for name in CLUSTERS
+    )
+    flags = [(run, f"{share:.0%}") for run, share in flagged.unique(maintain_order=True).rows()]
+    show("Runs flagged as degraded", ["Run", "Share of what the hardware allows"], flags)
+    packets = htsim_rows().select("pattern", "oversubscription", "eqds_us", "predicted_us", "eqds_error", "ndp_error")
+    show(
+        "The eqds preset against htsim",
+        ["Pattern", "Ratio", "htsim EQDS (µs)", "Predicted (µs)", "Error", "Error against NDP"],
+        [
+            (row[0], f"{row[1]}:1", *(f"{us:.0f}" for us in row[2:4]), *percents(*row[4:], sign="+"))
+            for row in packets.rows()
+        ],
+    )
+    raise SystemExit(not all(met for *_, met in targets))
+
+
+if __name__ == "__main__":
+    main()

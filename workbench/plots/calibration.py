@@ -1,0 +1,59 @@
+"""Measured against predicted times."""
+
+import numpy as np
+import plotly.graph_objects as go
+import polars as pl
+from plotly.subplots import make_subplots
+
+from workbench.errors import WorkbenchError
+from workbench.plots.style import COLORS, GRID, Figure, new_figure, plain
+from workbench.studies.calibrate import Calibration
+from workbench.units import S_PER_US
+
+_SYMBOLS = ("circle", "square", "diamond", "triangle-up", "triangle-down", "star")
+_BAND_PERCENT = 20
+
+
+def plot_calibration(calibration: Calibration, *, title: str | None = None) -> Figure:
+    """Measured times as points and predictions as lines, with the error of each point beside them.
+
+    Where there are several scales, each is predicted by the fit that left it out. Crosses are rows that were not fitted.
+    """
+    if not isinstance(calibration, Calibration):
+        raise WorkbenchError(f"Expected what wb.calibrate returns, not {type(calibration).__name__}.")
+    runs = calibration.runs.with_columns(shown_us=pl.coalesce("held_out_us", "predicted_us")).sort(
+        "ranks", "size_bytes"
+    )
+    runs = runs.with_columns(percent=100 * (pl.col("shown_us") / pl.col("time_us") - 1))
+    how = "on scales left out of the fit" if runs["held_out_us"].is_not_null().any() else "on the fitted runs"
+    median = np.median(runs.filter("fitted")["percent"].abs())
+    figure = new_figure(plain(title or f"Median error {median:.1f}% {how}"), height=460)
+    make_subplots(cols=2, horizontal_spacing=0.1, figure=figure)
+    is_mixed = runs["collective"].n_unique() > 1
+    series = runs.group_by("collective", "algorithm", "ranks", "fitted", maintain_order=True)
+    for number, ((collective, algorithm, ranks, fitted), part) in enumerate(series):
+        words = [collective if is_mixed else None, algorithm, f"{ranks:,} ranks", None if fitted else "degraded"]
+        label, color = plain(", ".join(filter(None, words))), COLORS[number % len(COLORS)]
+        symbol = _SYMBOLS[number // len(COLORS) % len(_SYMBOLS)] if fitted else "x"
+        shared = {"x": part["size_bytes"], "name": label, "legendgroup": label, "text": part["predicted_algorithm"]}
+        points = {"mode": "markers", "marker": {"color": color, "size": 6, "symbol": symbol}, **shared}
+        size = "%{x:.3s}B: "
+        figure.add_trace(go.Scatter(y=part["time_us"] * S_PER_US, hovertemplate=size + "%{y:.3s}s measured", **points))
+        figure.add_trace(
+            go.Scatter(
+                y=part["shown_us"] * S_PER_US,
+                mode="lines",
+                line={"color": color, "width": 1.5},
+                showlegend=False,
+                hovertemplate=size + "%{y:.3s}s predicted, by %{text}",
+                **shared,
+            )
+        )
+        errors = go.Scatter(y=part["percent"], showlegend=False, hovertemplate=size + "%{y:+.1f}%", **points)
+        figure.add_trace(errors, row=1, col=2)
+    figure.add_hrect(-_BAND_PERCENT, _BAND_PERCENT, fillcolor=GRID, line_width=0, layer="below", row=1, col=2)
+    figure.update_xaxes(type="log", title="buffer size", exponentformat="SI", ticksuffix="B", dtick=3)
+    time_axis = {"type": "log", "exponentformat": "SI", "ticksuffix": "s", "dtick": 1}
+    figure.update_yaxes(title="time: measured (points), predicted (lines)", col=1, **time_axis)
+    figure.update_yaxes(title=f"error of the prediction (band: {_BAND_PERCENT}%)", ticksuffix="%", col=2)
+    return figure
