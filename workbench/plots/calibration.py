@@ -17,7 +17,7 @@ _BAND_PERCENT = 20
 def plot_calibration(calibration: Calibration, *, title: str | None = None) -> Figure:
     """Measured times as points and predictions as lines, with the error of each point beside them.
 
-    Where there are several scales, each is predicted by the fit that left it out. Crosses are rows that were not fitted.
+    Where there are several scales, each is predicted by the fit that left it out. Crosses mark degraded runs.
     """
     if not isinstance(calibration, Calibration):
         raise WorkbenchError(f"Expected what wb.calibrate returns, not {type(calibration).__name__}.")

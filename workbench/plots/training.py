@@ -16,7 +16,7 @@ _GREYS = ("rgba(128,128,128,0.55)", "rgba(128,128,128,0.25)")
 
 
 def plot_exposed_communication(tables: TableLike | Mapping[str, TableLike], *, title: str | None = None) -> Figure:
-    """A stacked bar of compute and exposed communication: for one `wb.exposed_communication` table, or one per label."""
+    """A stacked bar of compute and exposed communication: from `wb.exposed_communication`, or a dict of those."""
     labelled = tables if isinstance(tables, Mapping) and "exposed_s" not in tables else {"": tables}
     if not labelled:
         raise WorkbenchError("Give plot_exposed_communication at least one table from wb.exposed_communication.")

@@ -199,6 +199,6 @@ def _degradations(table: pl.DataFrame) -> list[str]:
     sweeps = table.filter("degraded").group_by("run", "collective", "ranks", "algorithm", maintain_order=True)
     return [
         f"Degraded: {f'{run}, ' if run else ''}{collective} on {ranks:,} ranks, reaches only {share:.0%} of what the "
-        f"hardware allows, up to {format_bytes(size)}. Check its NICs, PCIe and settings, and the fabric's rates. {fate}"
+        f"hardware allows, up to {format_bytes(size)}. Check its NICs and PCIe, and the fabric's rates. {fate}"
         for run, collective, ranks, _, share, size in sweeps.agg(pl.max("hardware_share", "size_bytes")).rows()
     ]
