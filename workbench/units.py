@@ -69,6 +69,11 @@ def parse_guid(guid: str | int) -> str:
     return f"0x{match[1]:0>16}"
 
 
+def counted(count: int, noun: str) -> str:
+    """A count with its noun, such as `1 host` or `1,024 switches`."""
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
+
+
 def _scaled(value: float, units: dict[str, float]) -> str:
     unit = next((name for name, scale in units.items() if abs(value) >= scale * 0.9995), list(units)[-1])
     return f"{float(f'{value / units[unit]:.4g}'):g} {unit}"
@@ -76,7 +81,7 @@ def _scaled(value: float, units: dict[str, float]) -> str:
 
 def format_seconds(seconds: float) -> str:
     """A duration to four digits, such as `12.35 ms`."""
-    return _scaled(seconds, {"h": 3600, "s": 1, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9}) if seconds else "0 s"
+    return _scaled(seconds, {"h": 3600, "min": 60, "s": 1, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9}) if seconds else "0 s"
 
 
 def format_bytes(size_bytes: float) -> str:

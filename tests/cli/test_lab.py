@@ -53,5 +53,6 @@ def test_lab_opens_on_the_first_notebook(tmp_path):
         notebook = first_page(lab)
         assert notebook.startswith("notebooks/01-")
         assert lab.get(f"/api/contents/{notebook}").json()["type"] == "notebook"
+        lab.cookies.clear()
         assert lab.get("/api/contents", headers={"Authorization": ""}).status_code == 403
     assert (tmp_path / "my notebooks" / "data" / "small.infra.yaml").is_file()

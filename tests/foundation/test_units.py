@@ -73,5 +73,11 @@ def test_formats():
         "2 h",
         "2 µs",
     ]
+    assert units.format_seconds(90) == "1.5 min"
+    assert [units.counted(1, "host"), units.counted(0, "link"), units.counted(1024, "switch")] == [
+        "1 host",
+        "0 links",
+        "1,024 switches",
+    ]
     assert units.format_bytes(2**30) == "1.074 GB"
     assert [units.format_gbps(gbps) for gbps in (0.5, 12800)] == ["0.5 Gb/s", "12.8 Tb/s"]

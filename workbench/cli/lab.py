@@ -9,6 +9,7 @@ import typer
 
 from workbench.errors import WorkbenchError
 from workbench.files import replacing
+from workbench.units import counted
 
 _PACKAGE = Path(__file__).parent.parent
 _DEFAULT_FOLDER = Path("workbench-examples")
@@ -36,7 +37,7 @@ def lab(
     examples = _PACKAGE / "examples" if installed else _PACKAGE.parent
     folder = (folder or (_DEFAULT_FOLDER if installed else examples)).expanduser().resolve()
     if copied := copy_examples(examples, folder):
-        typer.echo(f"Copied {copied} example files to {folder}.")
+        typer.echo(f"Copied {counted(copied, 'example file')} to {folder}.")
     enable_compilation_cache()
     first = min(path.name for path in (examples / "notebooks").glob("01-*.ipynb"))
     options = [f"--ServerApp.root_dir={folder}", f"--LabApp.default_url=/lab/tree/notebooks/{first}", *context.args]

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from workbench.cli.terminal import print_lines, table_lines
 from workbench.errors import WorkbenchError
-from workbench.units import format_bytes, format_gbps, format_seconds
+from workbench.units import counted, format_bytes, format_gbps, format_seconds
 
 if TYPE_CHECKING:
     from workbench.simulation.result import Result
@@ -79,7 +79,7 @@ def _summary(result: "Result", workload: str, top: int) -> list[str]:
     ]
     caveat = " (no link with a rate carries this traffic)" if flows and not links else ""
     return [
-        f"Fabric:   {result.fabric.name}, {len(result.fabric.endpoints):,} endpoints",
+        f"Fabric:   {result.fabric.name}, {counted(len(result.fabric.endpoints), 'endpoint')}",
         f"Workload: {workload}",
         f"Job time: {format_seconds(result.jct_s)}{caveat}",
         *table_lines("Slowest flows", ("source", "target", "step", "size", "time"), flows),

@@ -17,6 +17,7 @@ from workbench.limits import LIMITS, check_limit
 _STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?'
 _SLIPS = re.compile(rf"({_STRING})|\u201c([^\u201c\u201d\n]*)\u201d|,(?=\s*[\]}}])")
 _CHARACTERS_PER_NODE = 64  # A long text counts as many nodes, since readers copy it for each alias.
+_CONTAINERS = {dict, list}
 _HABITS = {
     r"^\s*```": "Remove the Markdown fence (```) on line {}.",
     r"(?:^|\s)/[/*]": "Remove the comment on line {}: JSON has none, and YAML's start with #.",
@@ -131,11 +132,12 @@ def parse_yaml(text: str, source: str) -> Any:
 
 def check_nesting(tree: Any, source: str) -> None:
     """Refuse a tree of dicts and lists that is nested past the limit."""
-    level, depth = [tree], 0
-    while level := [item for item in level if isinstance(item, dict | list)]:
+    level, depth = [tree] if type(tree) in _CONTAINERS else [], 0
+    while level:
         depth += 1
         check_limit("nesting", depth, f"The nesting of {source}")
-        level = [child for item in level for child in (item.values() if isinstance(item, dict) else item)]
+        contents = (item.values() if type(item) is dict else item for item in level)
+        level = [child for children in contents for child in children if type(child) in _CONTAINERS]
 
 
 def line_of(text: str, path: tuple[str | int, ...]) -> int | None:
