@@ -102,7 +102,16 @@ def test_an_unknown_speed_takes_the_commonest_rate_with_a_warning():
 
 
 def test_names_are_unique_and_hcas_are_grouped_and_ranked_by_host():
-    names = ["n10 mlx5_0", " n2  mlx5_1 ", "n2 mlx5_0", "twin HCA-1", "twin HCA-1", "", "Zürich-節 HCA-1", "s1 HCA-1"]
+    names = [
+        "n10 mlx5_0",
+        " n2  mlx5_1 ",
+        "n2 mlx5_0",
+        "twin HCA-1",
+        "twin HCA-1",
+        "",
+        "Zu\u0308rich-節 HCA-1",
+        "s1 HCA-1",
+    ]
     fabric = cabled(*((switch(1), 1 + n, hca(n, name), 1) for n, name in enumerate(names)))
     twins = [f"twin HCA-1 ({guid(hca(n)[1])})" for n in (3, 4)]
     nameless = guid(hca(5)[1])

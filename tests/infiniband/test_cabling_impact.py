@@ -42,7 +42,7 @@ def test_two_equally_slow_cables_are_both_named():
     impact = wb.cabling_impact(star("4xHDR", "4xHDR", "4xHDR"), star("4xHDR", "4xEDR", "4xEDR"), RING)
     assert impact.changes.select("alone_slowdown", "recovered").rows() == [pytest.approx((2, 0))] * 2
     assert "h1 mlx5_0" in impact.verdict
-    assert "h2 mlx5_0" in impact.verdict
+    assert "Undoing that alone does not help. Next comes this one: s1 port 3 to h2 mlx5_0" in impact.verdict
 
 
 def test_a_replaced_hca_keeps_its_rank_under_a_new_name():

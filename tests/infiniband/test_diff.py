@@ -149,3 +149,14 @@ def test_the_overlay_adds_the_nodes_of_a_ufm_report_that_the_fabric_lacks(tmp_pa
     figure = wb.plot_diff(fabric, diff)
     assert "added" in {trace.name for trace in figure.data if trace.showlegend}
     assert "<b>new</b>" not in str(figure.to_dict())
+
+
+def test_a_key_that_a_later_release_adds_to_a_report_is_ignored_with_a_warning(tmp_path):
+    entry = {"Added Link": "GUID 0x1 Port 3 to GUID 0x2 Port 1", "Severity": "Info"}
+    with pytest.warns(UserWarning, match="'Severity'"):
+        assert wb.read_topo_diff(saved(tmp_path, {"Added Links": {"1": entry}})).height == 1
+
+
+def test_a_diff_without_guids_cannot_be_applied():
+    with pytest.raises(wb.WorkbenchError, match="without GUIDs"):
+        wb.apply_topo_diff(synthetic("before"), wb.diff_fabrics(wb.clos(hosts=2), wb.clos(hosts=3)))

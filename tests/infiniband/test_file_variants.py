@@ -67,6 +67,7 @@ VARIANTS = {
     "terminal": lambda text: f"[root@ufm ~]# the command\n{text}[root@ufm ~]# ",
     "web page": lambda text: text.replace("\t", "    ").replace(" ", "\u00a0"),
     "curly quotes": lambda text: re.sub(r'"([^"\n]*)"', "\u201c\\1\u201d", text),
+    "dashes": lambda text: text.replace(" - ", " \u2013 "),
     "upper-case GUIDs": lambda text: re.sub(r"0x[0-9a-f]+", lambda match: match[0].upper(), text),
 }
 

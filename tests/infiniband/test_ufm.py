@@ -178,6 +178,13 @@ def test_faulty_answers(server, answer, message):
         wb.UFM(server.url, timeout_s=0.2 if answer == "hang" else 30, retries=0).version()
 
 
+def test_an_error_carries_what_the_server_said(server, ufm):
+    server.scripted = [(500, f'{{"user": "{USER}",\n"password": "{PASSWORD}"}}')]
+    with pytest.raises(http.StatusError) as caught:
+        ufm.version()
+    assert (caught.value.status, json.loads(caught.value.body)) == (500, {"user": USER, "password": "***"})
+
+
 def test_an_answer_past_the_size_limit_is_refused(ufm):
     wb.set_limits(file_bytes=1000)
     with pytest.raises(wb.WorkbenchError, match="file_bytes limit"):

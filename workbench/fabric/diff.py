@@ -116,7 +116,7 @@ def accept_diff(diff: TableLike) -> pl.DataFrame:
 def cable_key(guid: str | pl.Expr, port: str | pl.Expr, peer_guid: str | pl.Expr, peer_port: str | pl.Expr) -> pl.Expr:
     """Text that is the same for a cable from whichever end it is listed."""
     ends = [pl.concat_str(end, separator=":", ignore_nulls=True) for end in ((guid, port), (peer_guid, peer_port))]
-    return pl.format("{} {}", pl.min_horizontal(ends), pl.max_horizontal(ends))
+    return pl.concat_str(pl.min_horizontal(ends), pl.max_horizontal(ends), separator=" ")
 
 
 def _cables(fabric: Fabric, ids: pl.Series, by_port: bool) -> pl.DataFrame:
@@ -125,7 +125,9 @@ def _cables(fabric: Fabric, ids: pl.Series, by_port: bool) -> pl.DataFrame:
     ends = cable_ends(fabric)
     ends = ends.hstack(nodes[ends["row"].to_numpy()])
     # Without port numbers, only a host's end says which cable moved.
-    socket = pl.format("{}:{}", "id", "port") if by_port else pl.when("in_host").then(pl.col("id").cast(pl.String))
+    socket = (
+        pl.concat_str("id", "port", separator=":") if by_port else pl.when("in_host").then(pl.col("id").cast(pl.String))
+    )
     ends = ends.with_columns(socket=socket).sort(pl.col("directed_link") // 2, "in_host", "level", "id", "port")
     near, far = (
         ends.gather_every(2, side).select(pl.col(*_END).name.prefix(name))

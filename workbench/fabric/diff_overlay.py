@@ -36,7 +36,7 @@ def overlay_diff(fabric: Fabric, diff: TableLike) -> Fabric:
     )
     return fabric.replace(
         nodes=pl.concat([fabric.nodes, _missing_nodes(fabric, missing)], how="diagonal"),
-        links=pl.concat([links, drawn], how="diagonal"),
+        links=pl.concat([links, drawn], how="diagonal", rechunk=True),
     )
 
 

@@ -54,7 +54,8 @@ def _groups(diff: pl.DataFrame) -> np.ndarray:
     """Changes belong together if one frees a port that another takes."""
     sockets = pl.concat(
         diff.select(
-            change=pl.int_range(pl.len()), socket=pl.format("{}[{}]", pl.coalesce(f"{role}_guid", role), f"{role}_port")
+            change=pl.int_range(pl.len()),
+            socket=pl.concat_str(pl.coalesce(f"{role}_guid", role), f"{role}_port", separator=":"),
         )
         for role in ("source", "old_target", "new_target")
     ).drop_nulls()

@@ -65,7 +65,8 @@ class CablingImpact:
         cable, recovered = guilty.select("cable", "recovered").row(0)
         verdict = f"{finding}, because of this cable: {cable}."
         if recovered is not None:
-            verdict += f" Undoing that wins back {max(recovered, 0):.0%} of the loss."
+            gain = f"wins back {recovered:.0%} of the loss" if recovered > NOTICEABLE else "alone does not help"
+            verdict += f" Undoing that {gain}."
         if guilty.height > 1 and (recovered is None or recovered < 1 - NOTICEABLE):
             verdict += f" Next comes this one: {guilty['cable'][1]}."
         return verdict

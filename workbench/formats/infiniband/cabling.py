@@ -210,7 +210,8 @@ def _ranked(nodes: pl.DataFrame, cables: pl.DataFrame) -> pl.DataFrame:
 def _links(nodes: pl.DataFrame, cables: pl.DataFrame) -> pl.DataFrame:
     """A link per cable, from its lower end, in the order of the nodes. The file's own order leaves no trace."""
     falling = pl.Series(np.diff(_ends(nodes, cables)).ravel() < 0)
-    cables = pl.concat([cables.filter(~falling), _mirrored(cables.filter(falling))])
+    # Polars 1.44 cannot format a column that has empty chunks.
+    cables = pl.concat([cables.filter(~falling), _mirrored(cables.filter(falling))], rechunk=True)
     lower, upper = _ends(nodes, cables).T
     source, target = nodes[lower], nodes[upper]
     return (

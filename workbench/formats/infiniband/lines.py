@@ -13,13 +13,13 @@ FAULTS_KEPT = 100
 TEXT_SHOWN = 90
 
 _COLOUR_CODES = r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\x1b]*\x07"
-_WEB_QUOTES = {"\u201c": '"', "\u201d": '"', "\u2018": "'", "\u2019": "'"}
+_WEB_PUNCTUATION = {"\u2013": "-", "\u201c": '"', "\u201d": '"', "\u2018": "'", "\u2019": "'"}
 
 
 def numbered_lines(text: str, source: str) -> pl.DataFrame:
     """`line` and `text` for each line that is neither blank nor a comment, without padding or colour codes."""
     check_limit("table_rows", text.count("\n"), f"The number of lines in {source}")
-    cleaned = pl.col("text").str.replace_all(_COLOUR_CODES, "").str.replace_many(_WEB_QUOTES).str.strip_chars()
+    cleaned = pl.col("text").str.replace_all(_COLOUR_CODES, "").str.replace_many(_WEB_PUNCTUATION).str.strip_chars()
     return (
         pl.DataFrame({"text": text.split("\n")})
         .select(line=pl.int_range(1, pl.len() + 1), text=cleaned)
@@ -62,9 +62,10 @@ def account_for_rest(
     if broken.height:
         fix = f"Expected {expected}. Check that the line is not cut off or wrapped."
         rows = broken.head(FAULTS_KEPT).rows()
-        raise ValidationError(
-            source, [Fault(f"line {line}", f"cannot read {_shown(text)}", fix) for line, text in rows]
-        )
+        faults = [Fault(f"line {line}", f"cannot read {_shown(text)}", fix) for line, text in rows]
+        if broken.height > FAULTS_KEPT:
+            faults.append(Fault(line_list(broken[FAULTS_KEPT:]), f"{broken.height - FAULTS_KEPT:,} more such lines"))
+        raise ValidationError(source, faults)
     if rest.is_empty():
         return []
     # A prompt may hold a command with a password in it, so the text is not repeated.

@@ -12,7 +12,7 @@ _FACTORY_DESCRIPTION = r"(?i)^(?:MT\d+\s|Mellanox|localhost)"
 
 def tidy(description: pl.Expr) -> pl.Expr:
     """Without padding or runs of blanks; null if empty."""
-    return description.str.replace_all(r"\s+", " ").str.strip_chars().replace("", None)
+    return description.str.normalize("NFC").str.replace_all(r"\s+", " ").str.strip_chars().replace("", None)
 
 
 def short_name(description: pl.Expr) -> pl.Expr:

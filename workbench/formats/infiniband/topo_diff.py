@@ -11,7 +11,7 @@ from typing import Any
 
 import polars as pl
 
-from workbench.errors import Fault, ValidationError, WorkbenchError
+from workbench.errors import Fault, ValidationError, WorkbenchError, some
 from workbench.fabric.core import Fabric
 from workbench.fabric.diff import DIFF, accept_diff, cable_key
 from workbench.files import PathLike, read_text
@@ -91,11 +91,14 @@ def _row(entry: Any, change: str, path: KeyPath, report: FaultReport) -> dict[st
     hca_only = len(path) == 1
     expected = ["topoconfig link", "current topology link"] if hca_only else [f"{change} link"]
     row: dict[str, Any] = {"change": change, "reason": "replaced_hca" if hca_only else None}
-    if not isinstance(entry, dict) or sorted(key.strip().lower() for key in entry) != sorted(expected):
+    keys = {key.strip().lower(): key for key in entry} if isinstance(entry, dict) else {}
+    if not set(expected) <= set(keys):
         report.add(path, f"should hold {' and '.join(map(str.title, expected))}", "Check its keys.")
         return row
-    for key, sentence in entry.items():
-        roles, sentence = _SENTENCES[key.strip().lower()], " ".join(str(sentence).split())
+    if unknown := sorted(keys[key] for key in set(keys) - set(expected)):
+        warnings.warn(f"{report.source}: ignored the unknown keys {some(unknown)}.", stacklevel=2)
+    for key in (keys[name] for name in expected):
+        roles, sentence = _SENTENCES[key.strip().lower()], " ".join(str(entry[key]).split())
         ends = [_END.fullmatch(end) for end in _BETWEEN_ENDS.split(sentence[:_LONGEST_SENTENCE])]
         if len(ends) != len(roles) or not all(ends):
             form = "GUID 0x.. (name) Port 1 to GUID 0x.. (name) Port 1" + " peer changed to GUID .." * (len(roles) > 2)
@@ -121,6 +124,9 @@ def apply_topo_diff(topoconfig: Fabric | TableLike, diff: TableLike, *, hca_only
     if hca_only:
         changes = changes.filter(reason="replaced_hca")
     old, new = ([*TOPOCONFIG_ENDS[:2], f"{side}_target_guid", f"{side}_target_port"] for side in ("old", "new"))
+    for side, absent_for in ((old, "added"), (new, "removed")):
+        if changes.filter(pl.col("change") != absent_for, pl.any_horizontal(pl.col(side).is_null())).height:
+            raise WorkbenchError("The diff has cables without GUIDs or port numbers. Compare InfiniBand cabling.")
     changes = changes.with_columns(
         old=pl.when(pl.col("change") != "added").then(cable_key(*old)),
         new=pl.when(pl.col("change") != "removed").then(cable_key(*new)),
@@ -179,7 +185,7 @@ def apply_topo_diff(topoconfig: Fabric | TableLike, diff: TableLike, *, hca_only
 
 
 def _port(end: str) -> pl.Expr:
-    return pl.format("{}:{}", f"{end}_guid", f"{end}_port")
+    return pl.concat_str(f"{end}_guid", f"{end}_port", separator=":")
 
 
 def _ports(cables: pl.DataFrame) -> pl.Series:

@@ -72,7 +72,7 @@ def _described(ends: pl.DataFrame) -> pl.DataFrame:
     whole_host = (pl.col("kind") == "hca") & (description.drop_nulls().n_unique().over("guid") > 1)
     width = pl.coalesce("active_width", "width").str.extract(r"([0-9]{1,2})")
     return ends.with_columns(
-        key=pl.when(whole_host).then(pl.format("{} {}", "guid", description)),
+        key=pl.when(whole_host).then(pl.concat_str("guid", description, separator=" ")),
         rate=rate_name(width, _speed(pl.col("active_speed"), width)),
         down=pl.col("logical_state").str.to_lowercase() != "active",
     )
