@@ -21,6 +21,7 @@ from workbench.tables import TableLike
 from workbench.transport import Transport
 from workbench.units import format_gbps, format_seconds
 
+_MOST_ENDPOINTS_DRAWN_APART = 128
 _KINDS = {
     "added": "added",
     "removed": "removed",
@@ -109,7 +110,8 @@ def report_topo_diff(diff: TableLike | PathLike, fabric: Fabric | PathLike | Non
     _find_changes(report, changes)
     report.add_section("What changed").add_input(diff, "diff")
     if drawn:
-        report.add_figure(plot_diff(drawn, changes)).add_input(fabric, "fabric").add_assumptions(drawn.warnings)
+        _draw_changes(report, drawn, changes)
+        report.add_input(fabric, "fabric").add_assumptions(drawn.warnings)
     report.add_table(_cables(changes), "Changed cables", rows=50)
     return report.add_assumptions("No job was timed. For the cost of the change, give the cabling before and after it.")
 
@@ -142,7 +144,7 @@ def _find_changes(report: Report, changes: pl.DataFrame) -> None:
 def _add_body(report: Report, new: Fabric, impact: CablingImpact) -> None:
     if impact.changes.is_empty():
         return
-    report.add_section("What changed").add_figure(plot_diff(new, impact.changes, title="Cables that differ"))
+    _draw_changes(report.add_section("What changed"), new, impact.changes)
     report.add_table(_cables(impact.changes), "Changed cables", rows=20)
     if (impact.changes["alone_slowdown"] - 1).abs().gt(NOTICEABLE).any() or abs(impact.slowdown - 1) > NOTICEABLE:
         report.add_section("What it costs").add_figure(plot_cabling_impact(impact))
@@ -150,6 +152,14 @@ def _add_body(report: Report, new: Fabric, impact: CablingImpact) -> None:
             "cable", time_with_only_this_s="alone_s", time_with_this_undone_s="repaired_s", recovered_share="recovered"
         )
         report.add_table(costs, "Job time by cable", rows=10)
+
+
+def _draw_changes(report: Report, fabric: Fabric, changes: pl.DataFrame) -> None:
+    """A large fabric is drawn by rack, so the device of the first change also gets a picture of its own."""
+    report.add_figure(plot_diff(fabric, changes, title="Cables that differ"))
+    devices = changes.join(fabric.nodes, left_on="source", right_on="node", maintain_order="left")["device"]
+    if len(fabric.endpoints) > _MOST_ENDPOINTS_DRAWN_APART and len(devices):
+        report.add_figure(plot_diff(fabric, changes, focus=devices[0], title=f"Close up: {devices[0]}"))
 
 
 def _cables(changes: pl.DataFrame) -> pl.DataFrame:

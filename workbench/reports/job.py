@@ -59,8 +59,8 @@ def read_job(
             return Job(config, experiment.workload, background, "the config's own", experiment.warnings)
         options = {}
     fabric = as_fabric(config, **options)
-    warnings = fabric.warnings
-    if workload is None:
+    warnings, stand_in = fabric.warnings, workload is None
+    if stand_in:
         warnings.append("No workload was given, so one collective stands in for the real job.")
     if not isinstance(workload, Workload):
         if unusable := sorted({*without, *lint_fabric(fabric).filter(check="cut_off")["node"]}):
@@ -68,7 +68,7 @@ def read_job(
                 f"The collective leaves out {counted(len(unusable), 'unreachable endpoint')}: {listed(unusable)}."
             )
         workload = _collective(fabric, {"collective": collective} | _given(workload), set(unusable))
-    return Job(fabric, workload, background, _described(workload), warnings)
+    return Job(fabric, workload, background, _described(workload) + ", as a stand-in" * stand_in, warnings)
 
 
 def as_fabric(config: Fabric | PathLike, **options: Any) -> Fabric:

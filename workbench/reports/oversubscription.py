@@ -91,7 +91,7 @@ def report_oversubscription(
     if built := job.fabric.summary().filter(tier=resized)["oversubscription"][0]:
         report.add_headline("As built", ratio_text(built), resized)
 
-    figure = plot_sweep(runs, "oversubscription").update_xaxes(ticksuffix=":1").update_yaxes(rangemode="tozero")
+    figure = plot_sweep(runs, "oversubscription").update_xaxes(ticksuffix=":1")
     report.add_section("Job time at each ratio").add_figure(figure)
     columns = ("uplink_capacity_gbps", "mean_s", "slowdown", "min_s", "max_s")
     table = points.sort(

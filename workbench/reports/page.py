@@ -13,7 +13,7 @@ from plotly.offline import get_plotlyjs
 
 from workbench.plots.style import CONFIG, INK
 from workbench.reports.blocks import Block, Plot, Section, Table, Text
-from workbench.reports.provenance import versions
+from workbench.reports.provenance import versions, without_paths
 from workbench.units import format_bytes
 
 if TYPE_CHECKING:
@@ -35,6 +35,7 @@ def render_page(report: "Report", blocks: list[Block]) -> str:
         figure_ink="rgb({}, {}, {})".format(*hex_to_rgb(INK)),
         made=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
         versions=versions(),
+        without_paths=without_paths,
     )
     return page.encode(errors="replace").decode()  # A file's name need not be valid Unicode.
 

@@ -16,12 +16,13 @@ _PACKAGES = ("fabric-workbench", "jax", "numpy", "polars", "plotly")
 
 @dataclass(frozen=True)
 class Input:
-    """`name` is never a whole path, which would tell readers about the author's machine."""
+    """The page shows `name` and never `path`, which would tell readers about the author's machine."""
 
     role: str
     name: str
     digest: str
     size_bytes: int | None = None
+    path: str | None = None
 
 
 def is_path(source: object) -> bool:
@@ -36,13 +37,21 @@ def describe_input(source: object, role: str) -> Input:
     path = Path(os.path.abspath(os.path.expanduser(str(source))))  # noqa: PTH100, PTH111  These keep a link's own name.
     try:
         if not path.is_dir():
-            return Input(role, path.name, _sha256(path), path.stat().st_size)
+            return Input(role, path.name, _sha256(path), path.stat().st_size, str(source))
         files = {file.relative_to(path).as_posix(): file for file in path.rglob("*") if file.is_file()}
         listing = "".join(f"{_sha256(files[name])}  ./{name}\n" for name in sorted(files))
         size_bytes = sum(file.stat().st_size for file in files.values())
-        return Input(role, f"{path.name}/", hashlib.sha256(os.fsencode(listing)).hexdigest(), size_bytes)
+        return Input(role, path.name, hashlib.sha256(os.fsencode(listing)).hexdigest(), size_bytes, str(source))
     except (OSError, ValueError) as error:
         raise WorkbenchError(f"Cannot read {source}: {getattr(error, 'strerror', error)}. Check the path.") from None
+
+
+def without_paths(warning: str, inputs: list[Input]) -> str:
+    """Readers' warnings start with the path of their file."""
+    for entry in inputs:
+        if entry.path and Path(entry.path).parent != Path():
+            warning = warning.replace(entry.path.rstrip("/"), entry.name)
+    return warning
 
 
 def versions() -> str:

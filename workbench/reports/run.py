@@ -101,6 +101,7 @@ def _find_longest_step(report: Report, result: Result, limits: pl.DataFrame) -> 
             finding += f" Its longest network step, {step['label']}, runs for {share} of that time."
         if busbw := step["busbw_gbytes_per_s"]:
             report.add_headline("Bus bandwidth", f"{busbw:,.1f} GB/s", step["name"])
+            finding += f" It reaches a bus bandwidth of {busbw:,.1f} GB/s."
     report.add_finding(finding)
 
 

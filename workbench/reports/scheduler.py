@@ -118,10 +118,11 @@ def _find_load(report: Report, sides: Sides) -> None:
 
 
 def _add_comparison(report: Report, comparison: pl.DataFrame, by: str) -> None:
+    caption = "Applications and hours are totals, so they also grow with the length of a period."
     wide = comparison.pivot("figure", index=by, values=list(_SIDES))
     shown = {"applications": "", "mean_gpus": "", "median_wait": "_s", "p95_wait": "_s"}
     columns = {f"{name}_{side}{unit}": f"{side}_{name}{unit}" for name, unit in shown.items() for side in _SIDES}
-    report.add_section("Load and waits").add_figure(plot_history_comparison(comparison))
+    report.add_section("Load and waits").add_figure(plot_history_comparison(comparison), caption)
     table = wide.select(by, **columns).sort(
         pl.col("applications_before") + pl.col("applications_after"), descending=True, maintain_order=True
     )

@@ -109,9 +109,10 @@ def _find_contention(report: Report, jobs: SharpJobs, contention: pl.DataFrame) 
     report.add_headline("Jobs that contend", f"{contention['job'].n_unique():,}", "for a streaming tree")
     for (generation,), found in contention.partition_by("generation", as_dict=True).items():
         limit = "switch" if generation == "Quantum" else "port"
+        switches = found["switch"].fill_null(found["guid"]).unique(maintain_order=True)
         report.add_finding(
             f"Under {generation}'s limit of one streaming tree for each {limit}, {_jobs(found)} contend at "
-            f"{listed(found['switch'].fill_null(found['guid']).unique(maintain_order=True))}, and cannot all stream at once."
+            f"{listed(switches)}, and cannot all stream at once."
         )
     if contention.is_empty() and jobs.trees.filter(type="SAT")["job"].n_unique() > 1:
         report.add_finding("No two jobs contend for a streaming tree.")
