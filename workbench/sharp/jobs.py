@@ -9,6 +9,7 @@ from workbench.errors import WorkbenchError, some, suggest
 from workbench.fabric.core import Fabric
 from workbench.fabric.guids import locate_guids
 from workbench.tables import Column, Schema
+from workbench.units import counted
 
 _JOB = (
     Column("job", pl.String, "UFM's key for the job: '<reservation_key>:<job_id>'"),
@@ -111,7 +112,8 @@ class SharpJobs:
 
     def _facts(self) -> str:
         switches, hcas = (table["guid"].n_unique() for table in (self.aggregation_nodes, self.members))
-        return f"{self.jobs.height:,} jobs, {self.trees.height:,} trees, {switches:,} aggregation nodes, {hcas:,} HCAs"
+        counts = {"job": self.jobs.height, "tree": self.trees.height, "aggregation node": switches, "HCA": hcas}
+        return ", ".join(counted(count, noun) for noun, count in counts.items())
 
     def __repr__(self) -> str:
         return f"<SharpJobs: {self._facts()}>"

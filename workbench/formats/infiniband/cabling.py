@@ -15,11 +15,10 @@ from workbench.fabric.core import Fabric
 from workbench.fabric.grouping import natural_order
 from workbench.fabric.guids import INFINIBAND_LINKS, INFINIBAND_NODES, cable_ends, canonical_guid, guid_rows
 from workbench.formats.infiniband.levels import infer_levels
-from workbench.formats.infiniband.lines import counted
 from workbench.formats.infiniband.names import AGGREGATION_NODE, tidy, with_names
 from workbench.formats.infiniband.rates import SHARP_GENERATIONS, rate_gbps
 from workbench.limits import check_limit
-from workbench.units import number
+from workbench.units import counted, number
 
 DEFAULT_LINK_GBPS = 400.0
 PORT_GUIDS_ONLY = "This format has no node GUIDs: an HCA's guid is its port's, and each port counts as an HCA."

@@ -8,6 +8,7 @@ import polars as pl
 from workbench.errors import Fault, ValidationError
 from workbench.formats.documents import parse_json
 from workbench.limits import check_limit
+from workbench.units import counted
 
 FAULTS_KEPT = 100
 TEXT_SHOWN = 90
@@ -70,10 +71,6 @@ def account_for_rest(
         return []
     # A prompt may hold a command with a password in it, so the text is not repeated.
     return [f"Skipped {counted(rest.height, 'line')} without data, such as prompts or messages: {line_list(rest)}."]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def line_list(rows: pl.DataFrame, most: int = 5) -> str:

@@ -15,12 +15,12 @@ from workbench.errors import Fault, ValidationError, WorkbenchError, some
 from workbench.fabric.core import Fabric
 from workbench.fabric.diff import DIFF, accept_diff, cable_key
 from workbench.files import PathLike, read_text
-from workbench.formats.infiniband.lines import counted, parse_saved_json
+from workbench.formats.infiniband.lines import parse_saved_json
 from workbench.formats.infiniband.names import MOST_HCA_PORTS, SWITCH_DESCRIPTION, short_name, tidy
 from workbench.formats.infiniband.topoconfig import TOPOCONFIG_ENDS, topoconfig_table
 from workbench.formats.validation import FaultReport, KeyPath
 from workbench.tables import TableLike
-from workbench.units import parse_guid
+from workbench.units import counted, parse_guid
 
 _SECTIONS = {"added links": "added", "removed links": "removed", "changed links": "changed"}
 # The ends that each key's sentence names, in order.

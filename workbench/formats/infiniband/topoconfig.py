@@ -17,8 +17,9 @@ from workbench.fabric.core import Fabric
 from workbench.fabric.diff import cable_key
 from workbench.fabric.guids import INFINIBAND_NODES, accept_with_guids, canonical_guid, guid_number
 from workbench.files import PathLike, read_text, write_text
-from workbench.formats.infiniband.lines import account_for_rest, counted, line_list, matching, numbered_lines
+from workbench.formats.infiniband.lines import account_for_rest, line_list, matching, numbered_lines
 from workbench.tables import Column, Schema, TableLike, row_faults
+from workbench.units import counted
 
 TOPOCONFIG = Schema(
     "wb.read_topoconfig()",
