@@ -32,6 +32,15 @@ def test_per_switch_sizes_a_half_empty_leaf_by_its_own_hosts():
     assert edited.links.filter(tier="leaf-spine")["capacity_gbps"].to_list() == [800, 400]
 
 
+def test_each_switch_further_up_keeps_its_own_ratio():
+    uneven = wb.scale_links(wb.clos(**THREE_TIERS), 0.5, links=["leaf0--spine0", "leaf0--spine1"])
+    before, after = (
+        fabric.summary().row(-1, named=True)["worst_oversubscription"]
+        for fabric in (uneven, wb.set_oversubscription(uneven, 3))
+    )
+    assert before == pytest.approx(after) == 1
+
+
 def test_failing_and_resizing_commute():
     fabric, lost = wb.clos(8, 4, 2), ["leaf0--spine0", "host5--leaf1"]
     first = wb.set_oversubscription(wb.fail_links(fabric, lost), 4, per_switch=True)
@@ -70,6 +79,7 @@ def test_a_failed_switch_loses_every_cable():
         (lambda fabric: wb.scale_links(fabric, -1), "above 0"),
         (lambda fabric: wb.scale_links(fabric, 2, tier="leaf-spine", links=[]), "not both"),
         (lambda fabric: wb.fail_links(fabric, "leaf0--spine9"), "has no link"),
+        (lambda fabric: wb.fail_links("fabric.yaml", []), "Use wb.read_fabric"),
         (lambda fabric: wb.fail_links(fabric, 3), "not as int"),
         (lambda fabric: wb.fail_switch(fabric, "host0"), "fail its links"),
     ],

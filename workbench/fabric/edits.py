@@ -27,6 +27,7 @@ def set_oversubscription(
         per_switch: Size each switch by its own downlinks. By default all get the uplinks that the fullest one needs,
             as in `clos` and ONEx, so a half-empty rack is less oversubscribed.
     """
+    check_fabric(fabric)
     ratio = parse_ratio(ratio)
     gbps, live = pl.col("capacity_gbps"), pl.col("capacity_gbps") > 0
     links = fabric.oriented_links().with_columns(rising=pl.col("lower_level") < pl.col("upper_level"))
@@ -44,14 +45,15 @@ def set_oversubscription(
     factors = switches.filter(pl.col("up") > 0, needed > 0).select("lower_device", factor=needed / pl.col("up"))
     factor = links.join(factors, on="lower_device", how="left", maintain_order="left")["factor"].fill_null(1.0)
 
-    before, rising, chosen = (links[name].to_numpy() for name in ("capacity_gbps", "rising", "chosen"))
-    after = np.where(chosen, before * factor.to_numpy(), before)
-    lower, upper = links["lower_level"].to_numpy(), links["upper_level"].to_numpy()
-    for level in np.unique(lower[rising & (lower > lower[chosen].max())]):
-        below = rising & (upper == level)
-        if before[below].any():
-            after[rising & (lower == level) & (before < UNLIMITED_GBPS)] *= after[below].sum() / before[below].sum()
-    return fabric.with_capacity(after)
+    links = links.with_columns(after=pl.when("chosen").then(gbps * factor).otherwise(gbps))
+    above = links.filter("rising", pl.col("lower_level") > pl.col("lower_level").filter("chosen").max())
+    for level in above["lower_level"].unique().sort():
+        below = links.filter("rising", live, upper_level=level).group_by("upper_device")
+        change = dict(below.agg(pl.sum("after") / gbps.sum()).rows())
+        follows = pl.col("rising") & (gbps < UNLIMITED_GBPS)
+        growth = pl.col("lower_device").replace_strict(change, default=1.0, return_dtype=pl.Float64)
+        links = links.with_columns(after=pl.col("after") * pl.when(follows).then(growth).otherwise(1.0))
+    return fabric.with_capacity(links["after"])
 
 
 def scale_links(fabric: Fabric, factor: float, *, tier: Names | None = None, links: Names | None = None) -> Fabric:
@@ -59,6 +61,7 @@ def scale_links(fabric: Fabric, factor: float, *, tier: Names | None = None, lin
 
     Unlimited links stay unlimited.
     """
+    check_fabric(fabric)
     factor = number(factor, "factor", positive=True)
     if tier is not None and links is not None:
         raise WorkbenchError("Give either tier or links to scale, not both.")
@@ -69,15 +72,17 @@ def scale_links(fabric: Fabric, factor: float, *, tier: Names | None = None, lin
 
 def fail_links(fabric: Fabric, links: Names) -> Fabric:
     """The fabric with the named links down. They keep their rows, with no capacity, and routing avoids them."""
+    check_fabric(fabric)
     return fabric.with_capacity(np.where(_named(fabric, links), 0.0, fabric.links["capacity_gbps"]))
 
 
 def fail_switch(fabric: Fabric, switch: Names) -> Fabric:
     """The fabric with every cable of a switch, or of several, down. Name a switch by its device, node or GUID."""
-    return fail_links(fabric, switch_links(fabric, switch))
+    check_fabric(fabric)
+    return fail_links(fabric, _switch_links(fabric, switch))
 
 
-def switch_links(fabric: Fabric, switch: Names) -> pl.Series:
+def _switch_links(fabric: Fabric, switch: Names) -> pl.Series:
     """The names of the links that leave the switches. Inside a host, a switch is one node; outside, a whole device."""
     nodes = fabric.nodes.with_columns(unit=pl.when(pl.col("host").is_null()).then("device").otherwise("node"))
     switches = nodes.filter(pl.col("kind") != "endpoint")
@@ -90,6 +95,11 @@ def switch_links(fabric: Fabric, switch: Names) -> pl.Series:
         units += found["unit"].to_list()
     inside = nodes["unit"].is_in(units).to_numpy()[fabric.link_ends]
     return fabric.links["link"].filter(inside[:, 0] != inside[:, 1])
+
+
+def check_fabric(fabric: object) -> None:
+    if not isinstance(fabric, Fabric):
+        raise WorkbenchError(f"Expected a fabric, not {type(fabric).__name__}. Use wb.read_fabric or wb.clos.")
 
 
 def in_tiers(fabric: Fabric, tier: Names | None) -> np.ndarray:
@@ -120,7 +130,7 @@ def _uplinks(fabric: Fabric, links: pl.DataFrame, tier: str | None) -> pl.Series
         return uplink & (links["lower_level"] == links["lower_level"].filter(uplink).min())
     source, target = fabric.link_ends.T
     rises = fabric.nodes["level"].to_numpy()[source] == links["lower_level"].to_numpy()
-    below = fabric.nodes["tier"][np.where(rises, source, target)]
+    below = fabric.nodes["tier"].gather(np.asarray(np.where(rises, source, target)))
     known = pl.concat([links["tier"].filter(uplink), below.filter(uplink)]).unique(maintain_order=True)
     tier = choose(tier, known, "tier with uplinks")
     return uplink & ((links["tier"] == tier) | (below == tier))

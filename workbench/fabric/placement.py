@@ -9,6 +9,7 @@ from scipy.sparse import coo_array, csgraph
 
 from workbench.errors import WorkbenchError, choose, some
 from workbench.fabric.core import Fabric
+from workbench.fabric.edits import check_fabric
 from workbench.units import whole_number
 
 PLACEMENTS = ("packed", "spread", "random")
@@ -24,6 +25,7 @@ def place_ranks(
             in turn. `"random"` shuffles the hosts by `seed`. A list gives the order yourself: endpoints, hosts, or
             positions in `fabric.endpoints`.
     """
+    check_fabric(fabric)
     count, seed = whole_number(count, "count"), whole_number(seed, "seed", least=0)
     endpoints = fabric.nodes.with_row_index("row").filter(kind="endpoint")
     if not isinstance(placement, str) and isinstance(placement, Iterable):

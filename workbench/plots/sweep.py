@@ -41,7 +41,7 @@ def plot_sweep(table: TableLike, x: str | None = None) -> Figure:
         line, color = line.sort("_place"), COLORS[index % len(COLORS)]
         name = ", ".join(_series_label(other, line[other][0]) for other in others) or "job time"
         place, mean, low, high = (line[name].to_numpy() for name in ("_place", "mean_s", "min_s", "max_s"))
-        style = {"name": name, "legendgroup": name, "marker_color": color}
+        style: dict[str, object] = {"name": name, "legendgroup": name, "marker_color": color}
         if numeric:
             _add_band(figure, place, low * per_s, high * per_s, name, color)
             style |= {"mode": "lines+markers" if line.height <= 40 else "lines"}

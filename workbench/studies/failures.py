@@ -125,7 +125,8 @@ def _parts(fabric: Fabric, of: str, tier: Names | None) -> pl.DataFrame:
 
 def _trials(parts: pl.DataFrame, k: int | Iterable[int], trials: int, seed: int) -> pl.DataFrame:
     """A row of `parts` for each failure of each trial. A count's draws do not depend on the other counts."""
-    trials, draws = whole_number(trials, "trials"), []
+    trials = whole_number(trials, "trials")
+    draws: list[pl.DataFrame] = []
     for count in (whole_number(count, "k") for count in (k if isinstance(k, Iterable) else [k])):
         if count > parts.height:
             raise WorkbenchError(

@@ -145,7 +145,7 @@ def optimize(
     """
     if (max_slowdown is None) == (budget is None):
         raise WorkbenchError("Give either max_slowdown (1.05 allows 5% more time) or budget.")
-    goal = number(budget if max_slowdown is None else max_slowdown, "budget" if budget else "The goal", positive=True)
+    goal = number(max_slowdown, "max_slowdown", positive=True) if budget is None else number(budget, "budget")
     if not isinstance(routing, str | Mapping):
         raise WorkbenchError("Forwarding tables fit only the cabling that they were made for. Use 'ecmp' or 'spray'.")
     simulations, mix = whole_number(simulations, "simulations", least=0), _weighted(workload)
@@ -192,7 +192,9 @@ def optimize(
 def _weighted(mix: Mix) -> list[tuple[Workload, float]]:
     """Workloads with weights that add up to 1."""
     entries = mix.items() if isinstance(mix, Mapping) else mix if isinstance(mix, list | tuple) else [mix]
-    pairs = [tuple(entry) if isinstance(entry, list | tuple) and len(entry) == 2 else (entry, 1) for entry in entries]
+    pairs: list[Any] = [
+        entry if isinstance(entry, list | tuple) and len(entry) == 2 else (entry, 1) for entry in entries
+    ]
     if not pairs:
         raise WorkbenchError("The mix is empty. Give a workload, or several as {workload: weight}.")
     for job, _ in pairs:

@@ -7,7 +7,7 @@ import polars as pl
 
 from workbench.errors import WorkbenchError, choose, some
 from workbench.fabric.core import Fabric
-from workbench.fabric.edits import Names, in_tiers
+from workbench.fabric.edits import Names, check_fabric, in_tiers
 from workbench.fabric.schemas import UNLIMITED_GBPS
 from workbench.tables import Column, Schema
 from workbench.units import number
@@ -70,6 +70,7 @@ def whole_cables(cables: pl.Expr) -> pl.Expr:
 
 def priced_links(fabric: Fabric, prices: Prices, tier: Names | None) -> pl.DataFrame:
     """The live links to be bought, with their `row`, `cable_gbps`, `cable_price` and size in `cables`."""
+    check_fabric(fabric)
     if not isinstance(prices, Prices):
         raise WorkbenchError(f"prices must be wb.Prices(port=..., cable=...), not {type(prices).__name__}.")
     at_host = fabric.nodes["host"].is_not_null().to_numpy()[fabric.link_ends].any(axis=1)

@@ -13,9 +13,8 @@ import polars as pl
 from workbench.errors import WorkbenchError, choose, some, suggest
 from workbench.files import PathLike
 from workbench.limits import check_limit
-from workbench.routing.modes import MODES, Routing
+from workbench.routing.modes import MODES, Routing, routing_name
 from workbench.studies.batches import Run, Scenario
-from workbench.studies.checkpoints import fingerprint
 from workbench.studies.runs import run_all
 from workbench.tables import Column, Schema, TableLike, as_polars
 from workbench.transport import Transport, as_transport
@@ -103,6 +102,7 @@ def sweep(
 
     for row in rows:
         row["transport"] = row["transport"] or "ideal"
+        row["routing"] = routing_name(row["routing"]) if isinstance(row["routing"], Mapping) else row["routing"]
     names = dict.fromkeys([*points[0], *_SETTINGS])
     return pl.DataFrame([_labels(name, [row[name] for row in rows]) for name in names]).with_columns(
         jct_s=pl.Series([outcome.jct_s for outcome in outcomes], dtype=pl.Float64),
@@ -187,11 +187,12 @@ def _labels(name: str, values: list[Any]) -> pl.Series:
     """Numbers stay numbers. Anything else is shown by its name or text, numbered where unlike values share one."""
     if name not in ("routing", "transport") and all(value is None or isinstance(value, Real) for value in values):
         return pl.Series(name, values, strict=False)
-    alike: dict[str, dict[str, int]] = {}
+    alike: dict[str, dict[object, int]] = {}
     labels = {}
     for key, value in {id(value): value for value in values}.items():
-        text = getattr(value, "name", None) or getattr(value, "__name__", None) or str(value)
-        variants = alike.setdefault(str(text), {})
-        nth = variants.setdefault(fingerprint(value) if not callable(value) else str(key), len(variants) + 1)
-        labels[key] = None if value is None else f"{text} #{nth}" if nth > 1 else str(text)
+        text = str(getattr(value, "name", None) or getattr(value, "__name__", None) or value)
+        variants = alike.setdefault(text, {})
+        by_content = isinstance(value, str | Real | list | tuple | dict | Transport)
+        nth = variants.setdefault(repr(value) if by_content else key, len(variants) + 1)
+        labels[key] = None if value is None else f"{text} #{nth}" if nth > 1 else text
     return pl.Series(name, [labels[id(value)] for value in values], dtype=pl.String)
