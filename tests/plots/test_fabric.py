@@ -128,3 +128,8 @@ def test_selene_is_drawn_by_rack_and_pod():
     assert_tidy(view)
     assert view.boxes.filter(kind="switch")["units"].list.len().sum() == 666
     assert view.boxes.group_by("row").len()["len"].max() <= MOST_IN_ROW
+
+
+def test_a_text_keeps_its_colour_in_every_focus():
+    whole, spine = (wb.plot_fabric(SMALL, color="tier", focus=focus) for focus in (None, "spine0"))
+    assert trace(whole, "leaf-spine").line.color == trace(spine, "leaf-spine").line.color

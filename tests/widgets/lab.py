@@ -15,7 +15,7 @@ import nbformat
 from tests.browser import browser_page
 from tests.support import ROOT
 
-PATIENCE_S = 240
+PATIENCE_S = 120
 
 
 @contextmanager
@@ -88,7 +88,7 @@ class Notebook:
 
     def click_box(self, panel, label):
         """Click the box of a fabric's picture that bears `label`. plotly finds a click by where the pointer hovers."""
-        box = panel.locator(".barlayer .point", has_text=label).locator("path").first
+        box = panel.locator(".bars .point", has_text=label).locator("path").first
         box.scroll_into_view_if_needed()
         bounds = box.bounding_box()
         self.page.mouse.move(bounds["x"] + bounds["width"] / 2, bounds["y"] + bounds["height"] / 2, steps=3)

@@ -67,7 +67,7 @@ def test_a_history_without_times_can_be_browsed():
 
 def test_a_header_sorts_the_whole_table_not_only_the_rows_sent():
     table = listed(wb.FabricExplorer(wb.scale_links(wb.clos(256), 9, links="leaf15--spine15")))
-    table._handle_custom_msg({"column": table.content["header"].index("capacity gbps")}, [])
+    table._handle_custom_msg({"column": table.content["header"].index("capacity (Gb/s)")}, [])
     assert table.content["rows"][0][0] == "leaf15--spine15"
 
 

@@ -98,6 +98,8 @@ def test_a_bad_upload_leaves_the_open_fabric_and_a_good_one_can_be_run():
 
 def test_an_empty_explorer_opens_a_path():
     explorer = wb.FabricExplorer()
+    explorer.go_to("pod0")
+    assert explorer.error == "Open a fabric first."
     explorer.path.value = "missing.yaml"
     assert "Cannot read missing.yaml" in explorer.error
     explorer.path.value = str(ROOT / "data/small.infra.yaml")

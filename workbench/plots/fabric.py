@@ -55,7 +55,7 @@ def plot_fabric(
 
 
 def link_colors(fabric: Fabric, link_values: TableLike, color: str | None) -> tuple[str | None, pl.Series | None]:
-    """The column to colour by, and its value for each row of `fabric.links`: floats or text."""
+    """The column to colour by, and its value for each row of `fabric.links`: floats, or texts as an enum."""
     links = fabric.links
     table = links.select("link") if link_values is None else as_polars(link_values, "link_values")
     if "link" not in table.columns:
@@ -77,7 +77,9 @@ def link_colors(fabric: Fabric, link_values: TableLike, color: str | None) -> tu
         numeric = given["value"].dtype.is_numeric()
         joined = pl.col("value").drop_nulls().unique().sort().str.join(", ").replace("", None)
         given = given.group_by("row").agg(pl.col("value").max() if numeric else joined)
-    return color, given["value"].clear(links.height).scatter(given["row"], given["value"])
+    values = given["value"].clear(links.height).scatter(given["row"], given["value"])
+    # Texts are numbered over the whole fabric, so that each keeps its colour in every focus.
+    return color, values if values.dtype.is_numeric() else values.cast(pl.Enum(values.drop_nulls().unique().sort()))
 
 
 def draw_view(
@@ -91,7 +93,7 @@ def draw_view(
     place = f"{view.fabric.name}: {span(view.focus)}" if view.focus else view.fabric.name
     lines = link_traces(view, bundles, names, color)
     ceiling = max([top + 0.3, *(float(np.nanmax(trace.y)) + 0.05 for trace in lines)])
-    figure = new_figure(plain(title or place), height=min(round(170 + 105 * (ceiling - bottom)), 680))
+    figure = new_figure(plain(title or place), height=min(round(175 + 115 * (ceiling - bottom)), 720))
     figure.add_traces([*lines, _box_trace(view, names, highlight)])
     bands, band_names = _pod_bands(boxes)
     return figure.update_layout(
@@ -163,7 +165,8 @@ def _label(box: dict[str, Any], host: str) -> str:
     first, last = (name.removeprefix(host) or name for name in (names[0], names[-1]))
     stem = first.rstrip(digits)
     onward = "" if first == last else "…" + last.removeprefix(stem) * (stem == last.rstrip(digits))
-    room = max(LONGEST_LABEL, int(box["width"] * CHARACTERS_ACROSS)) - len(onward)
+    across = box["width"] * CHARACTERS_ACROSS * (0.8 if first.isupper() else 1)
+    room = max(LONGEST_LABEL - first.isupper(), int(across)) - len(onward)
     tails = [first, *(first[mark.end() :] for mark in re.finditer(r"[-_./:; ](?=.*\D)", first))]
     fitting = [tail for tail in (*tails, first[len(stem) :] * bool(onward)) if 0 < len(tail) <= room]
     label = plain((fitting[0] if fitting else "…" + first[-max(room - 1, 3) :]) + onward)

@@ -32,7 +32,7 @@ def bundle_links(view: View, values: pl.Series | None) -> pl.DataFrame:
         link_row=view.link_rows,
         first=ends[:, 0],
         second=ends[:, 1],
-        value=pl.lit(None, pl.String) if values is None else values[view.link_rows],
+        value=pl.lit(None, pl.Enum([])) if values is None else values[view.link_rows],
     )
     value = pl.col("value")
     numeric = links["value"].dtype.is_numeric()
@@ -57,13 +57,14 @@ def link_traces(view: View, bundles: pl.DataFrame, box_names: list[str], color: 
         return []
     curves = _curves(view.boxes, bundles)
     values, marker = bundles["value"], {"opacity": 0, "size": 9}
-    if values.dtype.is_numeric():
+    strokes: list[tuple[str | None, str]]
+    if not isinstance(values.dtype, pl.Enum):
         shade, scale = _shades(values, color or "")
         strokes = [(None, FAINT), *((None, tint) for tint in _SHADE_COLORS)]
         marker |= scale
     else:
-        texts = values.drop_nulls().unique().sort()
-        shade = values.rank("dense").fill_null(0).to_numpy()
+        texts = values.dtype.categories
+        shade = (values.to_physical().cast(pl.Int64) + 1).fill_null(0).to_numpy()
         strokes = [(None, FAINT if color else NEUTRAL)]
         strokes += [
             (plain(text), _NAMED_COLORS.get(text, _TEXT_COLORS[n % len(_TEXT_COLORS)])) for n, text in enumerate(texts)

@@ -124,7 +124,12 @@ def _boxes(units: pl.DataFrame, ends: np.ndarray) -> tuple[pl.DataFrame, np.ndar
 
 def _with_box_keys(row: pl.DataFrame) -> pl.DataFrame:
     """One row's units, keyed by the finest of device, rack and pod that fits. Too few boxes are cut into pieces."""
-    grains = [row["name"], row["rack"].fill_null(row["pod"]), row["pod"], pl.Series([None] * row.height, dtype=str)]
+    grains = [
+        row["name"],
+        row["rack"].fill_null(row["pod"]),
+        row["pod"],
+        pl.Series([None] * row.height, dtype=pl.String),
+    ]
     fitting = next(number for number, grain in enumerate(grains) if grain.n_unique() <= MOST_IN_ROW)
     key = grains[fitting]
     if fitting and key.n_unique() < FEWEST_IN_ROW:

@@ -7,7 +7,7 @@ from workbench.plots.style import Figure, new_figure, plain
 from workbench.tables import TableLike, as_polars
 from workbench.units import whole_number
 
-ONE_SIDED = {"upgrade_elasticity": "saved by an upgrade", "downgrade_elasticity": "lost by a downgrade"}
+ONE_SIDED = {"upgrade_elasticity": "upgrade", "downgrade_elasticity": "downgrade"}
 
 
 def plot_sensitivity(table: TableLike, *, top: int = 15) -> Figure:
@@ -17,7 +17,8 @@ def plot_sensitivity(table: TableLike, *, top: int = 15) -> Figure:
     """
     frame = as_polars(table, "The sensitivity table")
     if "elasticity" not in frame.columns and ONE_SIDED.keys() <= set(frame.columns):
-        frame = frame.with_columns(elasticity="downgrade_elasticity", tied=True)
+        one_sided_gap = (pl.col("upgrade_elasticity") - pl.col("downgrade_elasticity")).abs()
+        frame = frame.with_columns(elasticity="downgrade_elasticity", tied=one_sided_gap > 1e-4)
     if not {"tier", "elasticity", "tied"} <= set(frame.columns):
         raise WorkbenchError("Expected the table of wb.sensitivity, with the columns tier, elasticity and tied.")
     by = "link" if "link" in frame.columns else "tier"
@@ -49,12 +50,13 @@ def plot_sensitivity(table: TableLike, *, top: int = 15) -> Figure:
             hovertext=[plain(label) + " (tied)" * bool(tied) for label, tied in bars.select(by, "tied").rows()],
             hoverinfo="text",
         )
+    has_legend = by == "link" or len(series) > 1
     ticks = {"tickvals": shown["place"].to_list(), "ticktext": [plain(label) for label in shown[by]]}
     return figure.update_layout(
         barmode="overlay" if by == "link" else "group",
         legend={"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
-        margin={"t": 75, "r": 45},
-        showlegend=by == "link" or len(series) > 1,
+        margin={"t": 75 if has_legend else 50, "r": 45},
+        showlegend=has_legend,
         xaxis={"showgrid": True, "rangemode": "tozero"},
         yaxis={**ticks, "autorange": "reversed", "showgrid": False},
     )

@@ -10,7 +10,12 @@ COLORS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#99
 SEQUENTIAL = ("#9DC3E0", "#3F8FC5", "#8F7BB8", "#E69F00", "#D53E00")
 INK = "#777B80"
 GRID = "rgba(128,128,128,0.22)"
-CONFIG = {"showSendToCloud": False, "displaylogo": False, "responsive": True}
+CONFIG = {
+    "showSendToCloud": False,
+    "displaylogo": False,
+    "responsive": True,
+    "modeBarButtonsToRemove": ["select2d", "lasso2d"],
+}
 
 _AXIS = {"gridcolor": GRID, "linecolor": GRID, "zeroline": False, "automargin": True, "ticklabelstandoff": 4}
 TEMPLATE = go.layout.Template(

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -132,7 +133,7 @@ class FabricExplorer(FabricPanel):
         else:
             path = fabric
             fabric = read_fabric(path)
-            self._experiment = Experiment(path) if "dataflow" in read_text(path) else None
+            self._experiment = _runnable(path)
             self._source = name or str(path)
             self._origin = [f"fabric = wb.read_fabric({self._source!r})", "# result: as given" * (result is not None)]
         if result is not None and not check_result(result).fabric.links["link"].equals(fabric.links["link"]):
@@ -221,7 +222,7 @@ class FabricExplorer(FabricPanel):
     def _path_changed(self) -> None:
         ends, color = [self.source.value.strip(), self.target.value.strip()], self.color.value
         if self.fabric and all(ends):
-            found = paths(self.fabric, *ends, routing=self.routing.value)
+            found = paths(self.fabric, ends[0], ends[1], routing=self.routing.value)
             code = call("paths", "fabric", *map(repr, ends), routing=self.routing.value)
             self._overlays[PATH] = Overlay("share", lambda: found, code)
             self.focus, self.selected, color = [], ends, PATH
@@ -318,7 +319,7 @@ class FabricExplorer(FabricPanel):
         facts |= {
             "links": f"{links.height:,}",
             "down": (gbps == 0).sum() or None,
-            "their capacity": format_gbps(gbps.filter(gbps < UNLIMITED_GBPS).sum()),
+            "their capacity": format_gbps(float(gbps.filter(gbps < UNLIMITED_GBPS).sum())),
         }
         self.table, self._facts.value = links, facts_html(facts)
         self._table.show(links, "Links", pl.col("link").eq_missing(pl.lit(self._chosen_link, pl.String)))
@@ -340,3 +341,11 @@ class FabricExplorer(FabricPanel):
             "SHARP": "yes" if nodes["sharp"].any() else None,
             "endpoints": endpoints or None,
         }
+
+
+def _runnable(path: PathLike) -> Experiment | None:
+    """The experiment of an ONEx config that has a workload. Other files hold only a fabric."""
+    with suppress(WorkbenchError):
+        if "dataflow" in read_text(path) and (experiment := Experiment(path)).workload:
+            return experiment
+    return None

@@ -7,11 +7,12 @@ import ipywidgets as ui
 import numpy as np
 import polars as pl
 
+from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
 from workbench.fabric.grouping import group_devices
 from workbench.plots.fabric import draw_view, link_colors, span
 from workbench.plots.fabric_links import bundle_links
-from workbench.plots.fabric_view import Focus, fabric_view
+from workbench.plots.fabric_view import Focus, View, fabric_view
 from workbench.plots.style import Figure
 from workbench.widgets.panel import Panel, reveal, row
 from workbench.widgets.parts import Canvas, Click
@@ -25,6 +26,7 @@ class FabricPanel(Panel):
     def __init__(self) -> None:
         super().__init__()
         self.focus: list[str] = []
+        self._drawn: View | None = None
         self._steps: list[list[str]] = []
         self._trail = [self._button("", partial(self._go_back, step)) for step in range(TRAIL_STEPS)]
         hint = ui.HTML('<span class="wb-note">Click a box, a line or a row. Drag to zoom in.</span>')
@@ -35,6 +37,12 @@ class FabricPanel(Panel):
     def figure(self) -> Figure | None:
         """The figure on show."""
         return self._canvas.figure
+
+    @property
+    def _view(self) -> View:
+        if self._drawn is None:
+            raise WorkbenchError("Open a fabric first.")
+        return self._drawn
 
     def go_to(self, focus: Focus) -> None:
         """Open a pod, rack or device, or a list of them; None is the whole fabric."""
@@ -72,7 +80,7 @@ class FabricPanel(Panel):
     def _draw(
         self, fabric: Fabric, link_values: pl.DataFrame | None, color: str | None, highlight: Sequence[str], title: str
     ) -> None:
-        self._view = fabric_view(fabric, self.focus)
+        self._drawn = fabric_view(fabric, self.focus)
         color, values = link_colors(fabric, link_values, color)
         self._bundles = bundle_links(self._view, values)
         self._canvas.show(draw_view(self._view, self._bundles, color, highlight, title))

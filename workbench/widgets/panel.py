@@ -46,7 +46,7 @@ class Panel(ui.VBox):
         except WorkbenchError as error:
             self.error = str(error)
         except KeyboardInterrupt:
-            self.error = "Interrupted. What you see is from before the last change."
+            self.error = "Interrupted, so the last change has not been answered."
         except Exception as error:
             self.error = f"The workbench failed ({type(error).__name__}: {error}). The log console has the details."
             raise

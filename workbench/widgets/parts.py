@@ -1,6 +1,7 @@
 """The two parts that run in the browser: a clickable figure and a clickable table."""
 
 from collections.abc import Callable, Sequence
+from html import unescape
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import traitlets
 from plotly.offline import get_plotlyjs
 
 from workbench.display import format_cell
-from workbench.plots.style import CONFIG, Figure
+from workbench.plots.style import CONFIG, Figure, column_title
 
 ROWS_SENT = 200
 
@@ -75,13 +76,14 @@ class Table(anywidget.AnyWidget):
         column, descending = self._sorted_by or (None, False)
         if column in table.columns:
             table = table.sort(column, descending=descending, nulls_last=True, maintain_order=True)
-        marked = table["_chosen"].head(ROWS_SENT).arg_true() if table.width else []
+        marked = table["_chosen"].head(ROWS_SENT).arg_true().to_list() if table.width else []
         self._table = table = table.drop("_chosen", strict=False)
         count = f"first {ROWS_SENT} of {table.height:,}" if table.height > ROWS_SENT else f"{table.height:,}"
         with self.hold_sync():
             self.content = {
                 "header": [
-                    name.replace("_", " ") + (" ▼" if descending else " ▲") * (name == column) for name in table.columns
+                    unescape(column_title(name)) + (" ▼" if descending else " ▲") * (name == column)
+                    for name in table.columns
                 ],
                 "numeric": [dtype.is_numeric() for dtype in table.dtypes],
                 "rows": [[format_cell(cell) for cell in row] for row in table.head(ROWS_SENT).rows()],

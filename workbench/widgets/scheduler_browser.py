@@ -68,6 +68,7 @@ class SchedulerBrowser(Panel):
         self.table = pl.DataFrame()
         self._labels: list[str] = []
         self._narrowed = False
+        self._plot: Callable[..., Figure]
 
         def choice(description: str, options: list) -> ui.Dropdown:
             return ui.Dropdown(description=description, options=options, index=0, layout={"width": "auto"})
@@ -146,7 +147,7 @@ class SchedulerBrowser(Panel):
             for name, prefix in zip(names, ("", "other_"), strict=False):
                 lines += [f"{prefix}table = {call(ask, name, **by)}", f"{prefix}figure = wb.{plot}({prefix}table)"]
         self.history, self._titles, self._labels = parts[0], titles, []
-        counts = {
+        counts: dict[str, list[Any]] = {
             "applications": [part.applications.height for part in parts],
             "users": [part.applications["user"].drop_nulls().n_unique() for part in parts],
             "GPU-hours": [applications.gpu_hours(part)["gpu_hours"].sum() for part in parts],
@@ -171,7 +172,9 @@ class SchedulerBrowser(Panel):
         tables, side_by_side = self._tables, len(self._tables) > 1
         for canvas, table, title in zip(self._canvases, [*tables, None], [*self._titles, ""], strict=False):
             figure = None if table is None else self._figure(table)
-            canvas.show(figure.update_layout(title_subtitle_text=title) if figure and side_by_side else figure)
+            canvas.show(
+                figure.update_layout(title_subtitle_text=title, margin_t=95) if figure and side_by_side else figure
+            )
         if side_by_side:
             tables = [
                 table.select(pl.lit(t).alias("period"), pl.all()) for table, t in zip(tables, self._titles, strict=True)

@@ -57,7 +57,8 @@ class SharpBrowser(FabricPanel):
         if self.view.value in ("trees", "contention"):
             self.job.value = cells["job"]
             self._job_chosen()
-            self.tree.value = cells.get("tree_id")
+        if self.view.value == "trees":
+            self.tree.value = cells["tree_id"]
         node = cells.get("node") or cells.get("switch")
         self._marked = node if node in self.fabric.nodes["node"] else None
         if self._marked and self._view.box_of_node[self.fabric.node_rows([self._marked])[0]] < 0:

@@ -155,8 +155,8 @@ class WhatIf(Panel):
         self.algorithm.index = 0
 
     def _scenario(self) -> Scenario:
-        values = {name: getattr(self, name).value for name in Scenario._fields}
-        return Scenario(**values | {"failed_links": tuple(name.strip() for name in self.failed_links.value)})
+        now = Scenario(*(getattr(self, name).value for name in Scenario._fields))
+        return now._replace(failed_links=tuple(name.strip() for name in now.failed_links))
 
     def _edit(self, ratio: float, link_gbps: float, failed_links: tuple[str, ...]) -> Fabric:
         fabric = self._built if ratio == self._built_ratio else self._resized(ratio)
@@ -170,7 +170,7 @@ class WhatIf(Panel):
             reveal(control, now.collective != GIVEN)
         try:
             self._answer(now)
-        except WorkbenchError:
+        except (WorkbenchError, KeyboardInterrupt):
             # The last answer must not pass for this scenario's.
             self._facts.value, self.jct_s = "", None
             self._curve.show(None)
@@ -184,7 +184,8 @@ class WhatIf(Panel):
             self.workload = getattr(collectives, now.collective)(ranks, now.size, now.algorithm)
         model = FlowModel(self.fabric, self.workload, self._routings[now.routing], **self._settings)
         self.jct_s = float(model.jct_s())
-        self.curve = self._curve_of(now, model)
+        # The time goes out at once; what limits it and the curve take a dozen more runs.
+        self._facts.value = facts_html({"job time": format_seconds(self.jct_s)})
         tiers = tier_elasticities(model)
         strongest = tiers["downgrade_elasticity"].to_numpy().min()
         limiting = tiers.filter(pl.col("downgrade_elasticity") <= min(0.999 * strongest, -1e-3))["tier"]
@@ -199,8 +200,9 @@ class WhatIf(Panel):
                 "its elasticity": f"{strongest:.2f}" if len(limiting) else None,
             }
         )
-        self._curve.show(self._curve_figure(now, self.jct_s))
         self._limits.show(plot_sensitivity(tiers).update_layout(height=FIGURE_HEIGHT))
+        self.curve = self._curve_of(now, model)
+        self._curve.show(self._curve_figure(now, self.jct_s))
         self.pinned = pl.DataFrame([cells for cells, _ in self._pins.values()])
         self._table.show(self.pinned, "Pinned scenarios (click one to go back to it)" * bool(self._pins))
         reveal(self._unpin, self._pins)
@@ -208,11 +210,18 @@ class WhatIf(Panel):
 
     def _curve_of(self, now: Scenario, model: FlowModel) -> pl.DataFrame:
         """Moving along the curve does not change it, so the last one is kept."""
-        key = now._replace(**{self._axis: 0})
+
+        def at(stop: Any) -> Scenario:
+            return now._replace(**{self._axis: stop})
+
+        key = at(0)
         if key not in self._curves:
             stops = [value for _, value in getattr(self, self._axis).options]
-            fabrics = [self._edited(*now._replace(**{self._axis: stop})[:3]) for stop in stops]
-            times_s = [float(model.jct_s(fabric.links["capacity_gbps"].to_numpy())) for fabric in fabrics]
+            capacities = (self._edited(*at(stop)[:3]).links["capacity_gbps"].to_numpy() for stop in stops)
+            times_s = [
+                self.jct_s if at(stop) == now else float(model.jct_s(gbps))
+                for stop, gbps in zip(stops, capacities, strict=True)
+            ]
             points = {self._axis: list(map(float, stops)), "jct_s": times_s}
             self._curves = {key: pl.DataFrame(points)}
         return self._curves[key]
@@ -229,7 +238,8 @@ class WhatIf(Panel):
             hoverinfo="skip",
             showlegend=False,
         )
-        return figure.update_layout(height=FIGURE_HEIGHT)
+        ticks = [ratio for ratio in RATIOS if ratio % 1 == 0] if self._axis == "oversubscription" else SPEEDS_GBPS
+        return figure.update_layout(height=FIGURE_HEIGHT, xaxis_tickvals=ticks)
 
     def _pin(self) -> None:
         now = self._scenario()
@@ -237,7 +247,7 @@ class WhatIf(Panel):
             traffic = f"{now.collective} ({now.algorithm}), {now.size}, {now.ranks} {now.placement}"
             cells = {
                 "pin": len(self._pins) + 1,
-                "oversubscription": self.oversubscription.label,
+                "oversubscription": float(now.oversubscription),
                 "link_gbps": float(now.link_gbps),
                 "failed_links": len(now.failed_links),
                 "routing": now.routing,
