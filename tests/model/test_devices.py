@@ -67,7 +67,8 @@ def test_importing_the_package_loads_no_heavy_library():
 
 
 def test_the_persistent_cache_is_filled(tmp_path):
-    code = f"import workbench as wb; wb.enable_compilation_cache({str(tmp_path)!r}); wb.simulate(wb.clos(8, 4), wb.all_to_all(8, 1))"
+    code = f"import workbench as wb; wb.enable_compilation_cache({str(tmp_path)!r})"
+    code += "; wb.simulate(wb.clos(8, 4), wb.all_to_all(8, 1))"
     run_python(code, JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0")
     assert list(tmp_path.glob("*run_slice*"))
 

@@ -6,7 +6,7 @@ import pytest
 from scipy.sparse import csr_array
 
 from tests.model.reference import end_times
-from workbench.engine import driver
+from workbench.engine import driver, levels
 from workbench.engine.incidence import shape_for
 from workbench.engine.problem import Order, Quantities, padded_quantities, padded_structure
 from workbench.engine.solve import solve
@@ -44,6 +44,14 @@ def engine_ends(weights, order, given, **options):
 def test_times_match_the_plain_solver(seed, round_numbers, ordered):
     weights, order, given, waits_for = random_problem(seed, round_numbers=round_numbers, ordered=ordered)
     np.testing.assert_allclose(engine_ends(weights, order, given), end_times(weights, *given, waits_for), rtol=1e-9)
+
+
+def test_filling_takes_over_when_newton_steps_run_out(monkeypatch):
+    monkeypatch.setattr(levels, "MOST_NEWTON_STEPS", 1)
+    monkeypatch.setattr(driver, "run_slice", jax.jit(lambda *given, run=driver.run_slice.__wrapped__: run(*given)))
+    for seed in range(6):
+        weights, order, given, waits_for = random_problem(seed, round_numbers=seed % 2)
+        np.testing.assert_allclose(engine_ends(weights, order, given), end_times(weights, *given, waits_for), rtol=1e-9)
 
 
 def test_dropping_finished_transfers_keeps_times_and_order():

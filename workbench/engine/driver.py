@@ -9,8 +9,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from workbench.engine.events import State, advance, first_state
-from workbench.engine.filling import refill
 from workbench.engine.incidence import Array, shape_for
+from workbench.engine.levels import share
 from workbench.engine.problem import Order, Quantities, Structure, padded_quantities, padded_structure, tie_margin
 
 # Each halving compiles once, so it must be worth it: not for small arrays, nor for a handful of events.
@@ -51,7 +51,7 @@ def run(
     `weights` is (transfers, links). `on_progress` hears how many more transfers have finished.
     """
     start, drained = np.full((2, weights.shape[0]), np.inf)
-    remaining, now = given.size, 0.0
+    remaining, now, level = given.size, 0.0, np.inf
     kept = np.arange(weights.shape[0])
     shape = shape_for(weights)
     while True:
@@ -59,7 +59,7 @@ def run(
         padded = padded_quantities(given._replace(size=remaining), shape, dtype)
         state = first_state(structure, padded)
         state = state._replace(now=np.asarray(now, dtype), start=state.start.copy())
-        state.start[: len(kept)] = start[kept]
+        state.start[: len(kept)], state.level[:] = start[kept], level
         structure, padded = jax.device_put((structure, padded))
         few_left = shape.transfers // 2 if shape.transfers >= SMALLEST_TO_HALVE else 0
         events = max(2, WORK_PER_SLICE // (shape.transfers * shape.slots + shape.spill))
@@ -79,20 +79,21 @@ def run(
             floor = order.floor.copy()
             np.maximum.at(floor, order.before[~left], (drained[kept] + given.latency)[~left])
             order = Order(order.after[left], order.before[left], floor)
-        remaining = state.remaining[: len(kept)][left]
+        remaining, level = state.remaining[: len(kept)][left], state.level
         given = Quantities(given.capacity, *(values[left] for values in given[1:]))
         weights, kept, shape = weights[left], kept[left], shape._replace(transfers=few_left)
 
 
 @jax.jit
-def _fill_all(structure: Structure, given: Quantities) -> Array:
-    state = first_state(structure, given)
-    margin = tie_margin(state.rate.dtype)
-    return refill(structure.incidence, given, state.rate, state.bottleneck, given.size > 0, margin)[0]
+def _share_among_all(structure: Structure, given: Quantities) -> Array:
+    level = first_state(structure, given).level
+    return share(structure.incidence, given, level, given.size > 0, tie_margin(level.dtype)).rate
 
 
 def fair_rates(weights: csr_array, given: Quantities) -> np.ndarray:
     """The max-min rates while all transfers with a size are active. Needs 64-bit mode."""
     shape = shape_for(weights)
-    rates = _fill_all(padded_structure(weights, None, shape, np.float64), padded_quantities(given, shape, np.float64))
+    rates = _share_among_all(
+        padded_structure(weights, None, shape, np.float64), padded_quantities(given, shape, np.float64)
+    )
     return np.asarray(rates)[: weights.shape[0]]

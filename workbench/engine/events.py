@@ -4,31 +4,38 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from workbench.engine.filling import NO_LINK, refill
 from workbench.engine.incidence import Array, combine_at, per_transfer, take
+from workbench.engine.levels import share
 from workbench.engine.problem import Order, Quantities, Structure, tie_margin
 
 # Departures within this many tolerances merge. Errors on the two sides of the window's centre mostly cancel.
 WINDOW_PER_TOLERANCE = 3.0
+# And a link's load may be off by this many.
+LOAD_PER_TOLERANCE = 0.5
 
 
 class State(NamedTuple):
-    """`start` and `drained` are infinite until they happen. Transfers at or above `thaw_level` need new rates."""
+    """`start` and `drained` are infinite until they happen. `level` is per link, from the last event."""
 
     now: Array
-    thaw_level: Array
+    level: Array
     remaining: Array
     start: Array
     drained: Array
+
+
+class Event(NamedTuple):
+    """The rates up to an event, and which of its departures free capacity that another transfer can use."""
+
     rate: Array
-    bottleneck: Array
+    freeing: Array
 
 
 def first_state(structure: Structure, given: Quantities) -> State:
     """Works on numpy and JAX arrays alike."""
     xp, dtype = given.size.__array_namespace__(), given.size.dtype
-    zero, never = xp.zeros((), dtype), xp.where(structure.real, xp.inf, 0).astype(dtype)
-    return State(zero, zero, given.size, never, never, xp.zeros_like(never), xp.full(never.shape, NO_LINK, xp.int32))
+    never = xp.where(structure.real, xp.inf, 0).astype(dtype)
+    return State(xp.zeros((), dtype), xp.full_like(given.capacity, xp.inf), given.size, never, never)
 
 
 def running(state: State) -> Array:
@@ -40,20 +47,19 @@ def barrier_times(order: Order, end: Array) -> Array:
     return combine_at("max", order.floor, order.before, end)
 
 
-def advance(structure: Structure, given: Quantities, state: State, tolerance: Array) -> tuple[State, Array]:
-    """The state after the next event, and which departures in it free capacity that another transfer can use."""
+def advance(structure: Structure, given: Quantities, state: State, tolerance: Array) -> tuple[State, Event]:
+    """The state after the next event."""
     incidence, order = structure.incidence, structure.order
-    margin = tie_margin(state.rate.dtype)
+    margin = tie_margin(given.size.dtype)
     waiting = state.start == jnp.inf
     active = ~waiting & (state.drained == jnp.inf)
-    # A departure leaves slower transfers as they were, so filling restarts from its rate.
-    thawed = active & (state.rate >= state.thaw_level)
-    rate, bottleneck = refill(incidence, given, state.rate, state.bottleneck, thawed, margin + tolerance)
+    level, rate, bottleneck, claim = share(
+        incidence, given, state.level, active, margin + LOAD_PER_TOLERANCE * tolerance
+    )
     due = jnp.where(active, state.now + state.remaining / rate, jnp.inf)
 
     # A departure matters only if it crosses the bottleneck of a transfer that outlasts it.
-    held = active & (bottleneck != NO_LINK)
-    last_due = combine_at("max", jnp.zeros_like(given.capacity), jnp.maximum(bottleneck, 0), jnp.where(held, due, 0))
+    last_due = combine_at("max", jnp.zeros_like(given.capacity), bottleneck, jnp.where(claim > 0, due, 0))
     matters = per_transfer("max", incidence, last_due) > due * (1 + margin)
     next_departure = jnp.where(matters, due, jnp.inf).min()
 
@@ -71,17 +77,12 @@ def advance(structure: Structure, given: Quantities, state: State, tolerance: Ar
     now = jnp.where(next_start <= horizon * (1 + margin), next_start, centre)
     arriving = waiting & (release < jnp.inf) & (release <= now * (1 + margin))
     empty = given.size == 0
-
-    # An arrival can lower any rate.
-    thaw_level = jnp.where(arriving & ~empty, 0, jnp.where(freeing, rate, jnp.inf)).min()
     staying = active & ~leaving
     following = State(
         now=now,
-        thaw_level=thaw_level * (1 - 8 * margin - tolerance),
+        level=level,
         remaining=jnp.where(staying, state.remaining - rate * (now - state.now), state.remaining),
         start=jnp.where(arriving, release, state.start),
         drained=jnp.where(leaving, due, jnp.where(arriving & empty, release, state.drained)),
-        rate=jnp.where(staying, rate, 0),
-        bottleneck=bottleneck,
     )
-    return following, freeing
+    return following, Event(rate, freeing)

@@ -12,15 +12,13 @@ import jax.numpy as jnp
 from workbench.engine.incidence import Array, Incidence, per_link, per_transfer
 from workbench.engine.problem import Quantities, tie_margin
 
-NO_LINK = -1
-
 
 class Round(NamedTuple):
     offer: Array  # Per transfer: its rate if it freezes now.
     freezing: Array
     capped: Array  # Whether its own rate cap is what freezes it.
-    bottleneck: Array  # One of its tight links.
-    tight: Array  # Per link.
+    tight: Array  # Per link, as are the rest.
+    share: Array
     unfrozen_weight: Array
 
 
@@ -29,32 +27,28 @@ def filling_round(incidence: Incidence, given: Quantities, rate: Array, unfrozen
     links, dtype = len(given.capacity), rate.dtype
     weight = per_link("add", incidence, unfrozen.astype(dtype), links)
     left = given.capacity - per_link("add", incidence, rate, links)
-    # Rounding must not leave a transfer with nothing.
-    share = jnp.where(weight > 0, jnp.maximum(left, given.capacity * tie_margin(dtype)) / weight, jnp.inf)
+    # Rounding must not leave a transfer with nothing. A link with no unfrozen transfer offers 1 / 0, infinity.
+    share = jnp.where(weight > 0, jnp.maximum(left, given.capacity * tie_margin(dtype)), 1) / weight
     link_offer = per_transfer("min", incidence, share)
-    offer = jnp.minimum(link_offer, given.rate_cap)
-    lowest = per_link("min", incidence, jnp.where(unfrozen, offer, jnp.inf), links)
-    tight = (weight > 0) & (lowest >= share * (1 - margin))
-    bottleneck = per_transfer(
-        "max", incidence, jnp.where(tight, jnp.arange(links, dtype=jnp.int32), jnp.int32(NO_LINK))
-    )
+    offer = jnp.where(unfrozen, jnp.minimum(link_offer, given.rate_cap), jnp.inf)
+    tight = (weight > 0) & (per_link("min", incidence, offer, links) >= share * (1 - margin))
+    # Ending in a division keeps XLA from working this out again for every entry that gathers it.
+    on_tight_link = per_transfer("min", incidence, 1 / tight.astype(jnp.float32)) == 1
     capped = link_offer >= given.rate_cap * (1 - margin)
-    return Round(offer, unfrozen & (capped | (bottleneck != NO_LINK)), capped, bottleneck, tight, weight)
+    return Round(offer, unfrozen & (capped | on_tight_link), capped, tight, share, weight)
 
 
-def refill(
-    incidence: Incidence, given: Quantities, rate: Array, bottleneck: Array, thawed: Array, margin: Array
-) -> tuple[Array, Array]:
-    """New rates and bottlenecks for the `thawed` transfers; the others keep theirs."""
+def filled_levels(incidence: Incidence, given: Quantities, active: Array, margin: Array) -> Array:
+    """The share at which each link became tight; infinite if it never did."""
 
-    def freeze(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        rate, bottleneck, unfrozen = state
+    def freeze(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        level, rate, unfrozen = carry
         now = filling_round(incidence, given, rate, unfrozen, margin)
         return (
+            jnp.where(now.tight, now.share, level),
             jnp.where(now.freezing, now.offer, rate),
-            jnp.where(now.freezing, now.bottleneck, bottleneck),
             unfrozen & ~now.freezing,
         )
 
-    start = (jnp.where(thawed, 0, rate), bottleneck, thawed)
-    return jax.lax.while_loop(lambda state: state[2].any(), freeze, start)[:2]
+    start = (jnp.full_like(given.capacity, jnp.inf), jnp.zeros_like(given.size), active)
+    return jax.lax.while_loop(lambda carry: carry[2].any(), freeze, start)[0]

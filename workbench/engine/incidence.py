@@ -1,11 +1,11 @@
 """Which transfer puts what weight on which link, laid out so that the inner loops are gathers.
 
-Shapes are rounded up to a few buckets so that compiled code is reused. Padding points at the last link, which is
-spare, with weight 0.
+Shapes are rounded up to a few buckets so that compiled code is reused. Padding has weight 0 and points at the last
+few links, which are spare.
 """
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -16,6 +16,8 @@ from scipy.sparse import csr_array
 SMALLEST_BUCKET = 128
 MOST_SLOTS = 8
 CHUNK = 8
+# Updates to one place wait for each other, so padding takes turns among several links.
+SPARE_LINKS = 8
 # Above this many slots per link, gathering by link beats scattering by transfer.
 CROWDED = 16
 
@@ -56,7 +58,7 @@ def bucket(count: int) -> int:
 def shape_for(weights: csr_array) -> Shape:
     """The padded shape for a (transfers, links) matrix. All small problems share one."""
     widths = np.diff(weights.indptr)
-    transfers, links = bucket(weights.shape[0]), bucket(weights.shape[1] + 1)
+    transfers, links = bucket(weights.shape[0]), bucket(weights.shape[1] + SPARE_LINKS)
     small = transfers == SMALLEST_BUCKET
     slots = MOST_SLOTS if small else min(MOST_SLOTS, max(4, (int(widths.max()) + 1) // 2 * 2))
     spill = int(np.maximum(widths - slots, 0).sum())
@@ -69,7 +71,7 @@ def lay_out(weights: csr_array, shape: Shape, dtype: Any) -> Incidence:
     slot = np.arange(weights.nnz) - weights.indptr[transfer]
     spilt = np.flatnonzero(slot >= shape.slots)
     place = np.minimum(slot, shape.slots) * shape.transfers + transfer  # The extra row takes the spill.
-    link = np.full((shape.slots + 1, shape.transfers), shape.links - 1, np.int32)
+    link = _spare_links(shape, (shape.slots + 1) * shape.transfers).reshape(-1, shape.transfers)
     weight = np.zeros(link.shape, dtype)
     link.ravel()[place], weight.ravel()[place] = weights.indices, weights.data
     crowded = shape.transfers * shape.slots + shape.spill >= CROWDED * shape.links
@@ -77,7 +79,7 @@ def lay_out(weights: csr_array, shape: Shape, dtype: Any) -> Incidence:
         link[:-1],
         weight[:-1],
         pad(transfer[spilt], shape.spill, 0, np.int32),
-        pad(weights.indices[spilt], shape.spill, shape.links - 1, np.int32),
+        np.append(weights.indices[spilt], _spare_links(shape, shape.spill - len(spilt))).astype(np.int32),
         pad(weights.data[spilt], shape.spill, 0, dtype),
         _chunks(weights, shape, dtype) if crowded else None,
     )
@@ -87,14 +89,21 @@ def _chunks(weights: csr_array, shape: Shape, dtype: Any) -> Chunks:
     by_link = weights.tocsc()
     per_link = -(-np.diff(by_link.indptr) // CHUNK)
     link = np.repeat(np.arange(len(per_link)), per_link)
-    first = by_link.indptr[link] + (np.arange(len(link)) - (np.cumsum(per_link) - per_link)[link]) * CHUNK
+    nth = np.arange(len(link)) - (np.cumsum(per_link) - per_link)[link]
+    taking_turns = np.argsort(nth, kind="stable")
+    link, nth = link[taking_turns], nth[taking_turns]
+    first = by_link.indptr[link] + nth * CHUNK
     entry = first + np.arange(CHUNK)[:, None]
     real = entry < by_link.indptr[link + 1]
     entry = np.where(real, entry, first)
     columns = (shape.transfers * shape.slots + shape.spill) // CHUNK + shape.links
     transfer, weight = np.zeros((CHUNK, columns), np.int32), np.zeros((CHUNK, columns), dtype)
     transfer[:, : len(link)], weight[:, : len(link)] = by_link.indices[entry], by_link.data[entry] * real
-    return Chunks(transfer, weight, pad(link, columns, shape.links - 1, np.int32))
+    return Chunks(transfer, weight, np.append(link, _spare_links(shape, columns - len(link))).astype(np.int32))
+
+
+def _spare_links(shape: Shape, count: int) -> np.ndarray:
+    return shape.links - 1 - np.arange(count, dtype=np.int32) % SPARE_LINKS
 
 
 def pad(values: Array, length: int, filler: float, dtype: Any) -> Array:
@@ -129,13 +138,29 @@ def _scaled(values: Array, weight: Array, how: str, weighted: bool) -> Array:
 
 
 def per_transfer(how: str, incidence: Incidence, of_links: Array, *, weighted: bool = True) -> Array:
-    """The sum ("add"), min or max of a value over each transfer's links. The spare link's value must be neutral."""
+    """The sum ("add"), min or max of a value over each transfer's links. The spare links' values must be neutral."""
     slots = zip(incidence.link, incidence.weight, strict=True)
     result = reduce(_PAIRWISE[how], [_scaled(take(of_links, link), weight, how, weighted) for link, weight in slots])
     if incidence.spill_link.size:
         spilt = _scaled(take(of_links, incidence.spill_link), incidence.spill_weight, how, weighted)
         result = combine_at(how, result, incidence.spill_transfer, spilt)
     return result
+
+
+def lowest_link(incidence: Incidence, of_links: Array) -> tuple[Array, Array, Array]:
+    """For each transfer, the least value among its links, one link that has it, and the transfer's weight there."""
+    found = take(of_links, incidence.link[0]), incidence.link[0], incidence.weight[0]
+    for link, weight in zip(incidence.link[1:], incidence.weight[1:], strict=True):
+        other = take(of_links, link), link, weight
+        found = jax.tree.map(partial(jax.lax.select, other[0] < found[0]), other, found)
+    if not incidence.spill_link.size:
+        return found
+    spilt = take(of_links, incidence.spill_link)
+    least = combine_at("min", found[0], incidence.spill_transfer, spilt)
+    entries = jnp.where(spilt == take(least, incidence.spill_transfer), jnp.arange(len(spilt), dtype=jnp.int32), 0)
+    entry = combine_at("max", jnp.zeros_like(found[1]), incidence.spill_transfer, entries)
+    other = least, take(incidence.spill_link, entry), take(incidence.spill_weight, entry)
+    return jax.tree.map(partial(jax.lax.select, least < found[0]), other, found)
 
 
 def per_link(how: str, incidence: Incidence, of_transfers: Array, links: int, *, weighted: bool = True) -> Array:

@@ -17,6 +17,8 @@ from workbench.engine.incidence import Array, combine_at, per_link, per_transfer
 from workbench.engine.problem import Quantities, Structure, tie_margin, tie_weights
 
 NEVER = -1
+# The forward run's rates differ from the replay's by some tie margins. Thawing too many transfers only costs time.
+THAW_MARGINS = 1e4
 
 
 class Tape(NamedTuple):
@@ -143,7 +145,7 @@ def pull_back(structure: Structure, given: Quantities, tape: Tape, start_bar: Ar
         came, left = tape.came_at == move, tape.left_at == move
         staying = sized & (tape.came_at < move) & (tape.left_at > move)
         # The departures of an event with arrivals share its level of 0.
-        thawed = staying & (after.rate >= of_event(tape.thaw_level, move))
+        thawed = staying & (after.rate >= of_event(tape.thaw_level, move) * (1 - THAW_MARGINS * tie_margin(dtype)))
         undone = thawed | (came & sized)
         rate_bar, capacity_bar = _unfill(structure, after, undone, replay.rate_bar)
         before = _refill(structure, given, after._replace(rate=jnp.where(came, 0, after.rate)), thawed | left)

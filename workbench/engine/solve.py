@@ -16,14 +16,17 @@ def record(structure: Structure, given: Quantities) -> Tape:
 
     def step(carry: tuple[State, Tape, Array]) -> tuple[State, Tape, Array]:
         state, tape, event = carry
-        after, freeing = advance(structure, given, state, jnp.zeros((), dtype))
+        after, (rate, freeing) = advance(structure, given, state, jnp.zeros((), dtype))
         left = (after.drained != state.drained) & (given.size > 0)
+        came = after.start != state.start
+        # A departure leaves slower transfers as they were; an arrival can lower any rate.
+        thaw_level = jnp.where(came & (given.size > 0), 0, jnp.where(freeing, rate, jnp.inf)).min()
         tape = tape._replace(
             left_at=jnp.where(left, 2 * event, tape.left_at),
-            came_at=jnp.where(after.start != state.start, 2 * event + 1, tape.came_at),
+            came_at=jnp.where(came, 2 * event + 1, tape.came_at),
             freeing=tape.freeing | freeing,
             time=jax.lax.dynamic_update_index_in_dim(tape.time, after.now, event, 0),
-            thaw_level=jax.lax.dynamic_update_index_in_dim(tape.thaw_level, after.thaw_level, event, 0),
+            thaw_level=jax.lax.dynamic_update_index_in_dim(tape.thaw_level, thaw_level, event, 0),
         )
         return after, tape, event + 1
 
