@@ -29,6 +29,7 @@ class Transport:
         congestion_loss: The share of its capacity that a link between switches loses when offered far too much.
         tree_efficiency: The share of the NICs' rate that a tree keeps when GPUs merge the streams of several hosts.
         nvls_efficiency: The share of the scale-up rate that is kept when the scale-up switch reduces.
+        sharp_efficiency: The share of the NICs' rate that is kept when the network's switches reduce.
         step_overlap: The share of a ring's step latency that hides behind the sending of the step's own data.
         chunk_us: Time that each level of a tree holds a full chunk while the pipeline fills.
         full_chunk_bytes: Bytes per connection from which chunks are full; below, they shrink as its square root.
@@ -49,6 +50,7 @@ class Transport:
     congestion_loss: float = 0.0
     tree_efficiency: float = 1.0
     nvls_efficiency: float = 1.0
+    sharp_efficiency: float = 1.0
     step_overlap: float = 0.0
     chunk_us: float = 0.0
     full_chunk_bytes: float = 4.0 * 2**20
@@ -64,6 +66,7 @@ _GPU_HOST = Transport(
     scale_up_efficiency=0.8,
     tree_efficiency=0.7,
     nvls_efficiency=0.85,
+    sharp_efficiency=0.9,
     step_overlap=0.5,
     chunk_us=50.0,
 )

@@ -28,7 +28,7 @@ def plot_calibration(calibration: Calibration, *, title: str | None = None) -> F
     how = "on scales left out of the fit" if runs["held_out_us"].is_not_null().any() else "on the fitted runs"
     median = np.median(runs.filter("fitted")["percent"].abs())
     figure = new_figure(plain(title or f"Median error {median:.1f}% {how}"), height=460)
-    make_subplots(cols=2, horizontal_spacing=0.1, figure=figure)
+    make_subplots(cols=2, horizontal_spacing=0.13, figure=figure)
     is_mixed = runs["collective"].n_unique() > 1
     series = runs.group_by("collective", "algorithm", "ranks", "fitted", maintain_order=True)
     for number, ((collective, algorithm, ranks, fitted), part) in enumerate(series):
@@ -43,6 +43,7 @@ def plot_calibration(calibration: Calibration, *, title: str | None = None) -> F
             go.Scatter(
                 y=part["shown_us"] * S_PER_US,
                 mode="lines",
+                visible=fitted,
                 line={"color": color, "width": 1.5},
                 showlegend=False,
                 hovertemplate=size + "%{y:.3s}s predicted, by %{text}",
@@ -52,8 +53,8 @@ def plot_calibration(calibration: Calibration, *, title: str | None = None) -> F
         errors = go.Scatter(y=part["percent"], showlegend=False, hovertemplate=size + "%{y:+.1f}%", **points)
         figure.add_trace(errors, row=1, col=2)
     figure.add_hrect(-_BAND_PERCENT, _BAND_PERCENT, fillcolor=GRID, line_width=0, layer="below", row=1, col=2)
-    figure.update_xaxes(type="log", title="buffer size", exponentformat="SI", ticksuffix="B", dtick=3)
-    time_axis = {"type": "log", "exponentformat": "SI", "ticksuffix": "s", "dtick": 1}
+    figure.update_xaxes(type="log", title="buffer size", tickformat="~s", ticksuffix="B", dtick=3)
+    time_axis = {"type": "log", "tickformat": "~s", "ticksuffix": "s", "dtick": 1}
     figure.update_yaxes(title="time: measured (points), predicted (lines)", col=1, **time_axis)
     figure.update_yaxes(title=f"error of the prediction (band: {_BAND_PERCENT}%)", ticksuffix="%", col=2)
     return figure

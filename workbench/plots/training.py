@@ -29,9 +29,10 @@ def plot_exposed_communication(tables: TableLike | Mapping[str, TableLike], *, t
     heading = plain(title or "Compute and exposed communication")
     figure = new_figure(heading, f"time ({unit})", height=170 + 34 * len(labelled))
     colors = list(dict.fromkeys([*_DIMENSIONS, *table.filter(~pl.col("is_compute"))["dimension"]]))
-    parts = table.sort(~pl.col("is_compute"), maintain_order=True).group_by(
-        "dimension", "is_compute", maintain_order=True
+    place = pl.when(~pl.col("is_compute")).then(
+        pl.col("dimension").replace_strict(colors, range(len(colors)), default=0)
     )
+    parts = table.sort(place, maintain_order=True).group_by("dimension", "is_compute", maintain_order=True)
     for number, ((name, is_compute), part) in enumerate(parts):
         figure.add_trace(
             go.Bar(

@@ -3,7 +3,7 @@
 An effect whose field is a plain number at its ideal value is skipped, so the ideal fluid costs nothing here.
 """
 
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,6 @@ class Effects:
         self._plan, self._transport, self._links = plan, transport, plan.host_links
         self._payload_bytes, self._directed_gbps, self._hop_us = payload_bytes, capacity_gbps.repeat(2), hop_latency_us
         self._xp = namespace(payload_bytes, capacity_gbps, hop_latency_us, *vars(transport).values())
-        self._slowest_us = self._slowest(hop_latency_us)
         self._overhead = 1 + self._setting("header_bytes") / self._setting("payload_bytes")
         self.size_bytes = payload_bytes * self._overhead
 
@@ -38,23 +37,26 @@ class Effects:
         if self._is_on("window_bytes"):
             window_bytes = self._setting("window_bytes") * self._setting("queue_pairs") * self._overhead
             caps.append(self._quotient(window_bytes, self._rtt_us * _BYTES_PER_US_PER_GBPS, UNLIMITED_GBPS))
-        if self._is_on("tree_efficiency") and np.any(merges := self._plan.trait("merges")):
-            caps.append(xp.where(merges, self._setting("tree_efficiency") * self._nic_gbps, UNLIMITED_GBPS))
-        if self._is_on("nvls_efficiency") and np.any(nvls := self._plan.trait("nvls")):
-            caps.append(xp.where(nvls, self._setting("nvls_efficiency") * self._scale_up_gbps, UNLIMITED_GBPS))
-        least = caps[0]
-        for cap in caps[1:]:
-            least = xp.minimum(least, cap)
-        return least
+        for name, trait in {
+            "tree_efficiency": "merges",
+            "sharp_efficiency": "sharp",
+            "nvls_efficiency": "nvls",
+        }.items():
+            if self._is_on(name) and np.any(applies := self._plan.trait(trait)):
+                full_gbps = self._scale_up_gbps if trait == "nvls" else self._nic_gbps
+                caps.append(xp.where(applies, self._setting(name) * full_gbps, UNLIMITED_GBPS))
+        return reduce(xp.minimum, caps)
 
     def latency_s(self) -> Array:
         plan, xp, steps = self._plan, self._xp, self._plan.transfers.steps
-        step_us = self._slowest_us
+        step_us = hop_us = self._slowest(self._hop_us)
+        if np.any(sharp := plan.trait("sharp")):  # Its hops are single cables, which a hop inside a host may outlast.
+            step_us = hop_us = xp.where(sharp, self._rtt_us / 2, hop_us)
         if self._is_on("step_us") or self._is_on("scale_up_step_us"):
             step_us = step_us + xp.where(self._links.leaves_host, *map(self._setting, ("step_us", "scale_up_step_us")))
         total_us = self._setting("startup_us") * (plan.transfers.hops > 0) + steps * step_us
         if np.any(switch_steps := plan.trait("switch_steps")):
-            total_us += switch_steps * self._slowest_us
+            total_us += switch_steps * hop_us
         if np.any(scale_up_steps := plan.trait("scale_up_steps")):
             inside_us = self._slowest(self._hop_us * self._links.hop_is_inside)
             total_us += scale_up_steps * (inside_us + self._setting("scale_up_step_us"))

@@ -4,7 +4,6 @@ Each is one transfer per group. Its size is what one connection between hosts ca
 as one flow does. docs/collectives.md derives every weight.
 """
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from workbench.routing.routes import Entries
 from workbench.routing.topology import directed_ends
 from workbench.simulation.layout import Hops, Layout
 from workbench.simulation.sharp_tree import sharp_tree_edges
-from workbench.simulation.stages import Stage
+from workbench.simulation.stages import STRIPED, Stage
 
 
 def ring(layout: Layout, size_bytes: float, laps: int) -> Stage:
@@ -71,10 +70,9 @@ def sharp(layout: Layout, size_bytes: float, fabric: Fabric, job: Any, *, nvls: 
             depth[number] = max(depth[number], cables)
     link = np.concatenate(links)
     inside = _reduce_in_hosts(layout, layout.channels, nvls=nvls)
-    used = inside.weight > 0
+    used = np.asarray(inside.weight) > 0
     tail, head = directed_ends(fabric)
-    return replace(
-        layout.pipeline([inside], 0.0),
+    return Stage(
         source=np.concatenate([tail[link], layout.rows[inside.source[used]]]),
         target=np.concatenate([head[link], layout.rows[inside.target[used]]]),
         weight=np.concatenate([np.ones(len(link)), np.asarray(inside.weight)[used]]),
@@ -86,6 +84,8 @@ def sharp(layout: Layout, size_bytes: float, fabric: Fabric, job: Any, *, nvls: 
         scale_up_steps=2 * (layout.widest > 1),
         fills=True,
         nvls=nvls,
+        sharp=True,
+        port=STRIPED,
     )
 
 

@@ -33,7 +33,7 @@ class Stage:
         overlaps: Whether one step's latency can hide behind another's data, as in a ring.
         fills: Whether each step holds a chunk while the pipeline fills, as in a tree.
         merges: Whether GPUs merge the streams of several hosts.
-        nvls: Whether scale-up switches reduce.
+        nvls, sharp: Whether scale-up switches, and the network's switches, reduce.
     """
 
     source: np.ndarray
@@ -52,6 +52,7 @@ class Stage:
     fills: bool = False
     merges: np.ndarray | bool = False
     nvls: bool = False
+    sharp: bool = False
 
     @property
     def transfers(self) -> int:

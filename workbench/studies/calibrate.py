@@ -17,7 +17,7 @@ from workbench.units import format_bytes
 from workbench.workload.collectives import ALGORITHMS
 
 LARGE_BYTES = 2**30
-DEGRADED_BELOW = 0.5
+DEGRADED_BELOW = 0.6
 
 _GIVEN = (
     Column("run", pl.String, "the sweep that the row belongs to"),
@@ -38,7 +38,7 @@ PREDICTIONS = Schema(
     Column("held_out_us", pl.Float64, "the time under a fit that saw no row with this number of ranks"),
     Column("held_out_error", pl.Float64, "that time over the measured one, less 1"),
     Column("hardware_share", pl.Float64, "what its sweep reaches of what the hardware allows; null if sizes are small"),
-    Column("degraded", pl.Boolean, "whether that share is below one half"),
+    Column("degraded", pl.Boolean, f"whether that share is below {DEGRADED_BELOW}"),
     Column("fitted", pl.Boolean, "whether the row took part in the fit"),
 )
 ERRORS = Schema(

@@ -29,6 +29,7 @@ FITTED = {
     "scale_up_efficiency": (0.01, 1.0),
     "tree_efficiency": (0.1, 1.0),
     "nvls_efficiency": (0.1, 1.0),
+    "sharp_efficiency": (0.1, 1.0),
     "step_overlap": (0.01, 1.0),
     "chunk_us": (1.0, 1e4),
     "full_chunk_bytes": (2.0**16, 2.0**28),
@@ -116,9 +117,13 @@ class Predictor:
         return times_us.min(axis=1), self._algorithms[quickest].tolist()
 
     def without_effect(self, values: dict[str, float], rows: np.ndarray) -> list[str]:
-        """The fields on which none of the chosen runs depends."""
-        gradient = self._evaluate(np.log(list(values.values())), rows)[1]
-        return [name for name, slope in zip(FITTED, gradient, strict=True) if slope == 0]
+        """The fields on which none of the chosen runs depends, here or at their starting values."""
+        gradient, times_us = self._evaluate(np.log(list(values.values())), rows)[1], self.predict(values)[0][rows]
+        return [
+            name
+            for name, slope in zip(FITTED, gradient, strict=True)
+            if slope == 0 and np.allclose(self.predict(values | {name: getattr(self._start, name)})[0][rows], times_us)
+        ]
 
     def hardware_us(self) -> tuple[np.ndarray, np.ndarray]:
         """Each run's time with NICs at their full rate and the rest as at the start, and the same for no bytes.
