@@ -23,7 +23,7 @@ def assert_tidy(view):
     gaps = (pl.col("x") - pl.col("width") / 2 - (pl.col("x") + pl.col("width") / 2).shift()).over("row")
     assert boxes.select((gaps > 0).all()).item()
     assert boxes["x"].is_between(0, 1).all()
-    assert boxes["units"].explode().is_unique().all()
+    assert boxes["units"].explode(empty_as_null=False).is_unique().all()
     in_focus = view.fabric.nodes.select(pl.coalesce("host", "device").is_in(view.devices["device"].implode()))
     assert (view.box_of_node[in_focus.to_series().to_numpy()] >= 0).all()
 

@@ -118,7 +118,7 @@ def _boxes(units: pl.DataFrame, ends: np.ndarray) -> tuple[pl.DataFrame, np.ndar
         grid = units.filter(in_grid).with_columns(row=row - row.max() - 1, x=(column + 0.5) * cell, label="name")
         parts.append(_merged(grid, "row", "x").with_columns(width=min(0.6 * cell, WIDEST_BOX)))
     boxes = pl.concat(parts, how="diagonal")
-    members = boxes.select("unit").with_row_index("box").explode("unit").sort("unit")
+    members = boxes.select("unit").with_row_index("box").explode("unit", empty_as_null=False).sort("unit")
     return boxes.drop("unit"), members["box"].cast(pl.Int64).to_numpy()
 
 
