@@ -105,7 +105,7 @@ def _entry(node: Definition) -> Iterator[str]:
         raise SystemExit(f"wb.{node.name} has no docstring. Give it one whose first line stands alone.")
     yield f"### `wb.{node.name}`"
     if (arguments := _arguments(node)) is not None:
-        yield f"```python\n{_wrapped(f'wb.{node.name}(', arguments, ')' + _returns(node))}\n```"
+        yield f"```text\n{_wrapped(f'wb.{node.name}(', arguments, ')' + _returns(node))}\n```"
     yield summary
     methods = [member for member in node.body if isinstance(member, ast.FunctionDef) and member.name[0] != "_"]
     if isinstance(node, ast.ClassDef) and methods:

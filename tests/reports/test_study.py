@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import workbench as wb
 from tests.reports.cases import AFTER, BEFORE, DATA, SHARP_JOBS, sacct
+from tests.support import ROOT
 from workbench.reports.inputs import role_of
 from workbench.reports.study import KINDS, Study, read_study
 
@@ -163,6 +164,7 @@ def test_inputs_are_known_by_their_content(tmp_path):
         ([BEFORE, AFTER], {"ratios": [1, 2]}, "'ratios' does not apply to the cabling report"),
         ([BEFORE], {"report": "run", "routing": ["ecmp", "spray"]}, "A run has one routing"),
         ([DATA / "generate" / "onex.py"], {}, "(?s)As a fabric: .*As a scheduler history"),
+        ([ROOT / "tests" / "__init__.py"], {}, "is empty"),
         ([DATA / "absent"], {}, "Check the path"),
         ([1], {}, "takes paths"),
     ],

@@ -14,12 +14,12 @@ from workbench.reports.common import fabric_size, faults_in_words, record_job
 from workbench.reports.job import MOST_DEFAULT_ALL_TO_ALL_RANKS, WorkloadChoice, as_fabric, read_job
 from workbench.reports.provenance import is_path
 from workbench.reports.report import Report
-from workbench.reports.wording import NOTICEABLE, change, counted, listed
+from workbench.reports.wording import NOTICEABLE, change, listed
 from workbench.routing.modes import Routing
 from workbench.studies.cabling_impact import CablingImpact, cabling_impact
 from workbench.tables import TableLike
 from workbench.transport import Transport
-from workbench.units import format_gbps, format_seconds
+from workbench.units import counted, format_gbps, format_seconds
 
 _MOST_ENDPOINTS_DRAWN_APART = 128
 _KINDS = {

@@ -19,7 +19,8 @@ from workbench.reports.run import report_run
 from workbench.reports.scheduler import report_scheduler
 from workbench.reports.sharp import report_sharp
 from workbench.reports.study import VERSION, Study, checked_study, read_study
-from workbench.reports.wording import counted, listed
+from workbench.reports.wording import listed
+from workbench.units import counted
 
 # Each report's kind, its function, and the role of each input that it takes, of which the first so many are needed.
 _REPORTS: list[tuple[str, Callable[..., Report], tuple[str, ...], int]] = [
@@ -44,7 +45,8 @@ def make_report(*inputs: PathLike, **options: Any) -> Report:
     """
     if not all(map(is_path, inputs)):
         raise WorkbenchError("make_report takes paths. For objects, call wb.report_run or another wb.report_ function.")
-    paths, tree = [Path(path).expanduser() for path in inputs], {"study": VERSION}
+    tree: dict[str, Any] = {"study": VERSION}
+    paths = [Path(path).expanduser() for path in inputs]
     roles = [role_of(path) for path in paths]
     study_file = paths[0] if roles == ["study"] else None
     if study_file:

@@ -7,9 +7,10 @@ import polars as pl
 from workbench.fabric.core import Fabric
 from workbench.reports.job import Job
 from workbench.reports.report import Report
-from workbench.reports.wording import counted, listed
+from workbench.reports.wording import listed
 from workbench.routing.modes import Routing, routing_name
 from workbench.transport import Transport, as_transport
+from workbench.units import counted
 from workbench.workload.types import Workload
 
 _FAULTS = {
@@ -32,10 +33,9 @@ def record_job(
     report: Report, job: Job, workload: object, routings: Iterable[Routing], transport: Transport | str | None
 ) -> None:
     """Note the workload, routing and transport at the end of a report. `workload` is what the caller gave."""
-    objects = {"workload": workload} if isinstance(workload, Workload) else {}
-    objects |= {"transport": transport} if isinstance(transport, Transport) else {}
-    for role, given in objects.items():
-        report.add_input(given, role)
+    for role, given in {"workload": workload, "transport": transport}.items():
+        if isinstance(given, Workload | Transport):
+            report.add_input(given, role)
     report.add_settings(
         workload=job.description,
         routing=", ".join(map(routing_name, routings)),

@@ -1,5 +1,6 @@
 """Knows what an input of a report is by its content."""
 
+import os
 import re
 from pathlib import Path
 
@@ -8,7 +9,6 @@ from workbench.files import PathLike, read_text
 from workbench.formats.fabrics import is_onex_file
 from workbench.formats.sacct import read_sacct
 from workbench.formats.yunikorn.reader import read_yunikorn
-from workbench.reports.provenance import is_path
 from workbench.scheduler.history import SchedulerHistory, check_history
 
 # Keys that only one kind of file has.
@@ -26,6 +26,8 @@ def role_of(path: PathLike) -> str:
     if Path(path).expanduser().is_dir():
         return "scheduler history"
     text = read_text(path)
+    if text.strip() in ("", "{}", "[]"):
+        raise WorkbenchError(f"{path} is empty, so there is nothing to report. Check how it was saved.")
     if role := next((role for role, mark in _MARKS.items() if _shows(mark, text)), None):
         return role
     try:
@@ -46,7 +48,7 @@ def role_of(path: PathLike) -> str:
 
 def read_history(source: SchedulerHistory | PathLike, timezone: str | None = None) -> SchedulerHistory:
     """A history from Slurm's accounting or from YuniKorn's files."""
-    if not is_path(source):
+    if not isinstance(source, str | os.PathLike):
         check_history(source)
         return source
     if not Path(source).expanduser().is_dir() and _shows(_SACCT_HEADER, read_text(source)[:10_000]):

@@ -1,6 +1,7 @@
 """The report of an oversubscription study."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import polars as pl
 
@@ -51,7 +52,7 @@ def report_oversubscription(
         raise WorkbenchError("A study needs at least two different ratios. Give a list such as [1, 2, 4].")
     if number(max_slowdown, "max_slowdown") < 1:
         raise WorkbenchError(f"max_slowdown is a factor of at least 1, not {max_slowdown}. For 5%, give 1.05.")
-    routings = list(routing) if isinstance(routing, list | tuple) else [routing]
+    routings: list[Any] = list(routing) if isinstance(routing, list | tuple) else [routing]
     job = read_job(fabric, workload, transport, collective="all_to_all", link_gbps=link_gbps, latency_us=latency_us)
     fabrics = {ratio: set_oversubscription(job.fabric, ratio, tier) for ratio in values}
     runs = sweep(

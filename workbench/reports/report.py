@@ -18,9 +18,8 @@ from workbench.reports.export import PAGE_FORMATS, TABLE_FORMATS, format_of, wri
 from workbench.reports.page import render_page
 from workbench.reports.printing import print_page
 from workbench.reports.provenance import Input, describe_input
-from workbench.reports.wording import counted
 from workbench.tables import TableLike, as_polars
-from workbench.units import whole_number
+from workbench.units import counted, whole_number
 
 
 class Report:

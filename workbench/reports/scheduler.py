@@ -14,12 +14,12 @@ from workbench.plots.scheduler_comparison import plot_history_comparison
 from workbench.plots.style import INK
 from workbench.reports.inputs import read_history
 from workbench.reports.report import Report
-from workbench.reports.wording import change, counted, listed, percent
+from workbench.reports.wording import change, listed, percent
 from workbench.scheduler.capacity import queue_use, stranded_gpus
 from workbench.scheduler.comparison import compare_histories, compare_queue_configs
 from workbench.scheduler.history import Moment, SchedulerHistory, as_time
 from workbench.scheduler.pending import pending_reasons
-from workbench.units import format_seconds
+from workbench.units import counted, format_seconds
 
 Sides = tuple[SchedulerHistory, SchedulerHistory]
 
@@ -141,7 +141,10 @@ def _totals(sides: Sides) -> dict[str, tuple[Any, Any]]:
         )
         for history in sides
     ]
-    return {figure: (old, new) for figure, old, new in compare_histories(*merged).select("figure", *_SIDES).rows()}
+    return {
+        figure: (old, new)
+        for figure, old, new in compare_histories(merged[0], merged[1]).select("figure", *_SIDES).rows()
+    }
 
 
 def _find_waits(report: Report, waits: pl.DataFrame, by: str) -> list[str]:

@@ -1,5 +1,7 @@
 """The report of SHARP use."""
 
+import os
+
 import polars as pl
 
 from workbench.fabric.core import Fabric
@@ -10,13 +12,13 @@ from workbench.plots.studies import plot_comparison
 from workbench.reports.job import as_fabric
 from workbench.reports.provenance import is_path
 from workbench.reports.report import Report
-from workbench.reports.wording import TIMES, counted, listed, percent
+from workbench.reports.wording import TIMES, listed, percent
 from workbench.sharp.contention import sharp_contention
 from workbench.sharp.jobs import RESERVATIONS, SharpJobs, require_jobs
 from workbench.sharp.links import sharp_tree_links
 from workbench.simulation.simulate import simulate
 from workbench.tables import TableLike
-from workbench.units import format_bytes, format_seconds, parse_size
+from workbench.units import counted, format_bytes, format_seconds, parse_size
 from workbench.workload.collectives import all_reduce
 
 _MOST_TREES_TIMED = 12
@@ -38,7 +40,7 @@ def report_sharp(
         generation: As for `sharp_contention`.
         size: The buffer of the all-reduce that is timed.
     """
-    active = read_sharp_jobs(jobs) if is_path(jobs) else jobs
+    active = read_sharp_jobs(jobs) if isinstance(jobs, str | os.PathLike) else jobs
     require_jobs(active)
     cabling, size_bytes = None if fabric is None else as_fabric(fabric), parse_size(size)
     contention = sharp_contention(active, cabling, generation=generation)

@@ -8,10 +8,6 @@ NOTICEABLE = 0.005
 _NAMED = 3
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
-
-
 def listed(names: Iterable[object]) -> str:
     """`a, b and c`, or `a, b, c and 4 more`."""
     words = [str(name) for name in names]
