@@ -52,7 +52,10 @@ def _optimize() -> list[tuple[str, str, str, bool]]:
     prices = wb.Prices(port=1, cable=1, cable_gbps=100)
     # The best uniform taper is the one that spends the whole budget; these 8 cables a leaf divide evenly.
     taper = wb.set_oversubscription(fabric, 4)
-    budget, taper_s = wb.fabric_cost(taper, prices)["cost"].sum(), wb.simulate(taper, workload, "spray").jct_s
+    budget, taper_s = (
+        wb.fabric_cost(taper, prices)["cost"].sum(),
+        wb.simulate(taper, workload, "spray", progress=False).jct_s,
+    )
     started_s = time.perf_counter()
     design = wb.optimize(fabric, workload, "spray", budget=budget, prices=prices, progress=False)
     took_s = time.perf_counter() - started_s
