@@ -63,7 +63,7 @@ def fabric_of(name: str) -> wb.Fabric:
         gpus_per_host=runs["gpus_per_node"][0],
         nics_per_host=runs["nics_per_node"][0] or 8,
         scale_up_gbps=CLUSTERS[name].scale_up_gbps,
-        sharp=name == "together" or name == "degraded-aicr",
+        sharp=name in ("together", "degraded-aicr"),
     )
 
 
@@ -160,6 +160,8 @@ def all_to_all_rows() -> Iterable[list[object]]:
 
 
 def main() -> None:
+    if not (SAMPLES / "nccl").is_dir():
+        raise SystemExit(f"There are no measurements in {SAMPLES}. Set WORKBENCH_SAMPLES to the folder that has them.")
     targets = measure()
     show("Targets", ["Figure", "Measured", "Target", "Met"], [(*row[:3], "yes" if row[3] else "no") for row in targets])
     by_scale = calibration_of("alps").errors.rows()

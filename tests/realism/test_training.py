@@ -102,8 +102,9 @@ def test_the_examples_run_and_plot(name, changes, dimensions):
     assert figure.layout.yaxis.ticktext == ("&lt;i&gt;",)
 
 
-def test_a_faulty_file_names_the_line(tmp_path):
+@pytest.mark.parametrize(("typed", "message"), [("tensr: 8", "'tensor'"), ("tensor:", "is empty")])
+def test_a_faulty_file_names_the_line(tmp_path, typed, message):
     path = tmp_path / "job.yaml"
-    path.write_text((ROOT / "data/training/dense.yaml").read_text().replace("tensor:", "tensr:"))
-    with pytest.raises(wb.WorkbenchError, match=r"(?s)line 10.*'tensor'"):
+    path.write_text((ROOT / "data/training/dense.yaml").read_text().replace("tensor: 8", typed))
+    with pytest.raises(wb.WorkbenchError, match=f"(?s)line 10.*{message}"):
         wb.read_training_step(path)

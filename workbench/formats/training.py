@@ -50,10 +50,14 @@ def read_training_step(path: PathLike, **changes: Any) -> Workload:
     text = read_text(path)
     report = FaultReport(str(path), text)
     job = report.validate(_Job, parse_document(text, str(path)))
-    if job is not None and job.version != VERSION:
-        report.add(("version",), f"version {job.version} is not known", f"This release reads version {VERSION}.")
-    if job is None or len(report):
+    if job is None:
         raise report.error()
+    if job.version != VERSION:
+        report.add(("version",), f"version {job.version} is not known", f"This release reads version {VERSION}.")
+    for place, part in (((), job), (("model",), job.model)):
+        for key in (key for key in part.model_fields_set if getattr(part, key) is None):
+            report.add((*place, key), "is empty", "Give it a value, or remove the line to take the default.")
+    report.raise_any()
     known = inspect.signature(training_step).parameters
     changes = {choose(name, known, "keyword of training_step"): value for name, value in changes.items()}
     try:
