@@ -55,10 +55,16 @@ def bucket(count: int) -> int:
     return max(SMALLEST_BUCKET, 1 << (int(count) - 1).bit_length())
 
 
+def link_bucket(count: int) -> int:
+    """Work on thousands of links rivals that on the transfers, so their buckets also have half steps."""
+    padded = bucket(count + SPARE_LINKS)
+    return padded * 3 // 4 if padded > 1024 and count + SPARE_LINKS <= padded * 3 // 4 else padded
+
+
 def shape_for(weights: csr_array) -> Shape:
     """The padded shape for a (transfers, links) matrix. All small problems share one."""
     widths = np.diff(weights.indptr)
-    transfers, links = bucket(weights.shape[0]), bucket(weights.shape[1] + SPARE_LINKS)
+    transfers, links = bucket(weights.shape[0]), link_bucket(weights.shape[1])
     small = transfers == SMALLEST_BUCKET
     slots = MOST_SLOTS if small else min(MOST_SLOTS, max(4, (int(widths.max()) + 1) // 2 * 2))
     spill = int(np.maximum(widths - slots, 0).sum())

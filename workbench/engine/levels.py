@@ -5,7 +5,8 @@ fair exactly when no link is overloaded and every link that holds a transfer bac
 once reach that in a few passes. Nothing guarantees it, so progressive filling takes over if they do not.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -42,9 +43,7 @@ def share(incidence: Incidence, given: Quantities, level: Array, active: Array, 
         spare, holding = capacity - load, claimed > 0
         fair = jnp.where(holding, jnp.abs(spare), -spare) <= margin * capacity
         newly_full = ~holding & ~fair
-        fastest = jax.lax.cond(
-            newly_full.any(), lambda: -per_link("min", incidence, -now.rate, links), lambda: jnp.zeros_like(capacity)
-        )
+        fastest = _only_if(newly_full.any(), lambda _: -per_link("min", incidence, -now.rate, links), load)
         # Where the transfers that a link holds cannot give back enough, all its transfers are scaled to fit.
         stepped = now.level + spare / claimed
         stepped = jnp.where(holding & (stepped > 0), stepped, jnp.where(holding, now.level, fastest) * capacity / load)
@@ -52,12 +51,17 @@ def share(incidence: Incidence, given: Quantities, level: Array, active: Array, 
         return now._replace(level=level), fair.all(), carry[2] + 1
 
     unknown = Sharing(level, jnp.zeros_like(given.size), incidence.link[0], jnp.zeros_like(given.size))
-    found, fair, _ = jax.lax.while_loop(
-        lambda carry: ~carry[1] & (carry[2] < MOST_NEWTON_STEPS), step, (unknown, jnp.bool_(False), jnp.int32(0))
+    # With no level to start from, filling is the quicker way.
+    steps = jnp.where((level < jnp.inf).any(), jnp.int32(MOST_NEWTON_STEPS), jnp.int32(0))
+    start = unknown, ~active.any(), jnp.int32(0)
+    found, fair, _ = jax.lax.while_loop(lambda carry: ~carry[1] & (carry[2] < steps), step, start)
+    return _only_if(
+        ~fair, lambda _: sharing_at(incidence, given, filled_levels(incidence, given, active, margin), active), found
     )
 
-    def fill() -> Sharing:
-        # Under vmap both branches run; with nothing to fill, this one ends at once.
-        return sharing_at(incidence, given, filled_levels(incidence, given, active & ~fair, margin), active)
 
-    return jax.lax.cond(fair, lambda: found, fill)
+def _only_if(needed: Array, change: Callable[[Any], Any], value: Any) -> Any:
+    """A loop of at most one pass. Under vmap, `lax.cond` would always run, on a copy of the incidence per scenario."""
+    return jax.lax.while_loop(
+        lambda carry: carry[0], lambda carry: (jnp.bool_(False), change(carry[1])), (needed, value)
+    )[1]
