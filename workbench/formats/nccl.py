@@ -86,14 +86,15 @@ def read_nccl_tests(*paths: PathLike, collective: str | None = None, ranks: int 
         for sweep in sweeps:
             where = f"{path}, line {sweep.rows[0]['line']}"
             count = _rank_count(sweep, ranks, where)
+            kind = sweep.collective or collective or _told_apart(sweep, count, name, where)
+            _check_bus_factor(sweep, kind, count, where)
             seen[name] += 1
             facts = {
                 "run": name if seen[name] == 1 else f"{name} #{seen[name]}",
-                "collective": sweep.collective or collective or _told_apart(sweep, count, name, where),
+                "collective": kind,
                 "ranks": count,
                 "hosts": len(set(sweep.hosts.values())) if len(sweep.hosts) == count else None,
             }
-            _check_bus_factor(sweep, facts["collective"], count, where)
             rows += [row | facts for row in sweep.rows]
     return NCCL_TESTS.from_rows(rows)
 

@@ -62,7 +62,7 @@ def read_training_step(path: PathLike, **changes: Any) -> Workload:
     changes = {choose(name, known, "keyword of training_step"): value for name, value in changes.items()}
     try:
         model = ModelShape(**job.model.model_dump(exclude_none=True))
-        stated = job.model_dump(exclude_none=True, exclude={"version"}) | {"model": model}
+        stated: dict[str, Any] = job.model_dump(exclude_none=True, exclude={"version"}) | {"model": model}
         return training_step(**stated | changes)
     except WorkbenchError as error:
         raise type(error)(f"{path}: {error}") from None

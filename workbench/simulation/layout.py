@@ -85,9 +85,9 @@ class Layout:
 
     def pipeline(self, parts: list[Hops], size_bytes: np.ndarray | float, **traits: Any) -> Stage:
         """A transfer for each group that has hops, as they advance together. Sizes and traits are per group."""
-        source, target = (np.concatenate([part[end] for part in parts]) for end in (0, 1))
+        source, target = np.concatenate([[part.source, part.target] for part in parts], axis=1)
         weight = np.concatenate([np.broadcast_to(part.weight, len(part.source)) for part in parts], dtype=np.float64)
-        source, target, weight = (values[weight > 0] for values in (source, target, weight))
+        source, target, weight = source[weight > 0], target[weight > 0], weight[weight > 0]
         groups, transfer = np.unique(self.group[source], return_inverse=True)
         each = {name: v[groups] if np.ndim(v) else v for name, v in {"size_bytes": size_bytes, **traits}.items()}
         return Stage(self.rows[source], self.rows[target], transfer=transfer, weight=weight, port=STRIPED, **each)

@@ -142,8 +142,8 @@ class Plan:
         total = self._first_transfer[-1]
         self.transfers = Transfers(
             np.repeat(np.arange(len(self.steps)), np.diff(self._first_transfer[self._first_stage])),
-            *(column(name, counts) for name in ("size_bytes", "steps", "delay_s", "rate_cap_gbps")),
-            np.bincount(transfer, minlength=total),
+            hops=np.bincount(transfer, minlength=total),
+            **{name: column(name, counts) for name in ("size_bytes", "steps", "delay_s", "rate_cap_gbps")},
         )
         pins = [s.pinned._replace(row=s.pinned.row + first) for s, first in zip(stages, first_hop, strict=False)]
         self.hop_routes = self._route_queue_pairs(port, joined(pins))
@@ -181,7 +181,8 @@ class Plan:
     def _lay_out_phases(self) -> None:
         self.problems: list[Problem] = []
         self.queues: list[int] = []
-        instances, occurrences, limits = [], [], []
+        occurrences: list[tuple[int, int, int]] = []
+        instances, limits = [], []
         first_instance = first_constraint = 0
         for number, phase in enumerate(self.schedule.phases):
             stage = np.array([self._first_stage[slot.step.number] + slot.stage for slot in phase.slots])

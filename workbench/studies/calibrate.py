@@ -1,6 +1,7 @@
 """`wb.calibrate`: a transport fitted to measured collectives."""
 
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -138,8 +139,7 @@ def calibrate(
         error=pl.col("predicted_us") / pl.col("time_us") - 1,
         held_out_error=pl.col("held_out_us") / pl.col("time_us") - 1,
     )
-    best = replace(start, name=f"calibrated {start.name}", **values)
-    given = {each.name: getattr(best, each.name) for each in fields(Transport)}
+    given: dict[str, Any] = vars(start) | values | {"name": f"calibrated {start.name}"}
     return Calibration(**given, runs=PREDICTIONS.arrange(table), warnings=warnings)
 
 

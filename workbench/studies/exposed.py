@@ -28,7 +28,7 @@ def exposed_communication(result: Result) -> pl.DataFrame:
         raise WorkbenchError(f"Expected a result, not {type(result).__name__}. Run wb.simulate first.")
     steps = result.steps.with_columns(is_compute=pl.col("kind") == "compute").sort(~pl.col("is_compute"), "step")
     instants = np.unique(steps.select("start_s", "finish_s").to_numpy())
-    spans_s, taken, rows = np.diff(instants), False, []
+    spans_s, taken, rows = np.diff(instants), np.zeros(len(instants[1:]), bool), []
     for (name, is_compute), part in steps.group_by("name", "is_compute", maintain_order=True):
         opened, closed = (
             np.searchsorted(np.sort(part[end]), instants[:-1], "right") for end in ("start_s", "finish_s")

@@ -191,7 +191,8 @@ class _Iteration:
 
     def _sends(self, stages: range) -> list[Workload]:
         """Activations to the next stage, then gradients to the one before; each tensor rank sends its own slice."""
-        size_bytes, steps = self.activations_bytes / self.grid.shape[3], []
+        size_bytes = self.activations_bytes / self.grid.shape[3]
+        steps: list[Workload] = []
         for direction in (1, -1):
             senders = np.array([stage for stage in stages if 0 <= stage + direction < len(self.grid)], np.int64)
             # A rank is in one group at most, so even and odd stages send as two steps, side by side.
