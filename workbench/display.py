@@ -7,6 +7,8 @@ from typing import Any
 
 import polars as pl
 
+from workbench.units import counted
+
 ROWS_SHOWN = 12
 WARNINGS_SHOWN = 8
 ITEMS_SHOWN = 4
@@ -23,7 +25,7 @@ def summary_html(title: str, facts: str, table: pl.DataFrame | None = None, warn
         body = "".join(f"<tr>{row}</tr>" for row in rows)
         parts.append(f'<table style="margin-left:0"><thead><tr>{header}</tr></thead><tbody>{body}</tbody></table>')
         if table.height > ROWS_SHOWN:
-            parts.append(f"<p>and {table.height - ROWS_SHOWN:,} more rows</p>")
+            parts.append(f"<p>and {counted(table.height - ROWS_SHOWN, 'more row')}</p>")
     return "".join(parts) + warnings_html(warnings)
 
 
@@ -33,8 +35,7 @@ def warnings_html(warnings: Sequence[str]) -> str:
         return ""
     items = "".join(f"<li>{escape(warning)}</li>" for warning in warnings[:WARNINGS_SHOWN])
     more = "<li>and more, in <code>.warnings</code></li>" if len(warnings) > WARNINGS_SHOWN else ""
-    label = f"{len(warnings)} warning{'s' * (len(warnings) != 1)}"
-    return f"<details><summary>{label}</summary><ul>{items}{more}</ul></details>"
+    return f"<details><summary>{counted(len(warnings), 'warning')}</summary><ul>{items}{more}</ul></details>"
 
 
 def format_cell(cell: object) -> str:

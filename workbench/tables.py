@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from workbench.errors import Fault, ValidationError, WorkbenchError, suggest
+from workbench.units import counted
 
 TableLike = Any
 """A polars or pandas frame, a dict of columns, or a list of row dicts."""
@@ -46,7 +47,8 @@ class Schema:
         ]
         if not table.width:
             return self.empty()
-        return table.with_columns(declared).select(*self.dtypes, pl.exclude(*self.dtypes))
+        # On polars 1.44, pl.format panics on the empty chunks that a concat of filtered frames leaves.
+        return table.with_columns(declared).select(*self.dtypes, pl.exclude(*self.dtypes)).rechunk()
 
     def accept(self, table: TableLike) -> pl.DataFrame:
         """A user's table, checked and arranged. Column names may be in any letter case; empty rows are skipped."""
@@ -93,7 +95,7 @@ def row_faults(table: pl.DataFrame, bad: pl.Expr | pl.Series, column: str, probl
         Fault(f"row {row}, {column}", problem.replace("{}", repr(cell), 1), fix) for row, cell in rows.head(10).rows()
     ]
     if rows.height > len(faults):
-        faults.append(Fault(column, f"{rows.height - len(faults):,} more rows have the same fault"))
+        faults.append(Fault(column, f"has the same fault in {counted(rows.height - len(faults), 'more row')}"))
     return faults
 
 

@@ -9,6 +9,7 @@ from workbench.errors import WorkbenchError
 
 BYTES_PER_S_PER_GBPS = 1e9 / 8
 S_PER_US = 1e-6
+TIMES = "\N{MULTIPLICATION SIGN}"
 
 _SIZE = re.compile(r"(\d+(?:\.\d*)?(?:e\+?\d+)?|\.\d+)\s*(?:([kmgtp])(i?)(b?)|b|bytes?)?", re.IGNORECASE)
 
@@ -70,8 +71,9 @@ def parse_guid(guid: str | int) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    """A count with its noun, such as `1 host` or `1,024 switches`."""
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
+    """A count with its noun, such as `1 host`, `2 entries` or `1,024 switches`."""
+    plural = re.sub(r"(?<![aeiou])y$", "ie", noun) + ("es" if noun.endswith("ch") else "s")
+    return f"{count:,} {noun if count == 1 else plural}"
 
 
 def _scaled(value: float, units: dict[str, float]) -> str:

@@ -52,3 +52,10 @@ def test_many_rows_with_one_fault_are_counted():
 def test_what_is_no_table_is_refused(table):
     with pytest.raises(wb.WorkbenchError, match=r"fabric\.links"):
         LINKS.accept(table)
+
+
+def test_an_arranged_table_has_no_empty_chunks():
+    links = wb.clos(2, 2, 0).links
+    arranged = LINKS.arrange(pl.concat([links.filter(tier="none"), links.filter(tier="none"), links], rechunk=False))
+    assert set(arranged.n_chunks("all")) == {1}
+    assert arranged.select(pl.format("{}--{}", "source", "target")).to_series().to_list() == links["link"].to_list()

@@ -74,10 +74,19 @@ def test_formats():
         "2 µs",
     ]
     assert units.format_seconds(90) == "1.5 min"
-    assert [units.counted(1, "host"), units.counted(0, "link"), units.counted(1024, "switch")] == [
-        "1 host",
-        "0 links",
-        "1,024 switches",
-    ]
     assert units.format_bytes(2**30) == "1.074 GB"
     assert [units.format_gbps(gbps) for gbps in (0.5, 12800)] == ["0.5 Gb/s", "12.8 Tb/s"]
+
+
+@pytest.mark.parametrize(
+    ("count", "noun", "text"),
+    [
+        (1, "entry", "1 entry"),
+        (0, "host", "0 hosts"),
+        (1024, "switch", "1,024 switches"),
+        (2, "entry", "2 entries"),
+        (2, "key", "2 keys"),
+    ],
+)
+def test_a_noun_agrees_with_its_count(count, noun, text):
+    assert units.counted(count, noun) == text

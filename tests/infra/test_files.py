@@ -87,7 +87,7 @@ def test_a_misspelt_option_is_refused(tmp_path):
 def test_write_fabric_refuses_wrong_arguments(tmp_path):
     with pytest.raises(wb.WorkbenchError, match="Did you mean 'infra'"):
         wb.write_fabric(wb.clos(2, 2), tmp_path / "a.json", "infr")
-    with pytest.raises(wb.WorkbenchError, match="takes a Fabric first"):
+    with pytest.raises(wb.WorkbenchError, match="a fabric as the first argument"):
         wb.write_fabric(tmp_path / "a.json", wb.clos(2, 2))
 
 

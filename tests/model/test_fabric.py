@@ -69,3 +69,8 @@ def test_a_fabric_cannot_be_changed_through_its_tables_or_a_copy():
 def test_bad_clos_arguments_are_refused(options):
     with pytest.raises(wb.WorkbenchError):
         wb.clos(**options)
+
+
+def test_one_of_a_thing_is_singular():
+    assert repr(wb.clos(1, 1, 0)).endswith(": 1 endpoint on 1 host, 1 switch, 1 link>")
+    assert wb.repeat(wb.compute(1), 1).describe() == "repeat 1 time"

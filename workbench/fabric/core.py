@@ -13,6 +13,7 @@ from workbench.errors import WorkbenchError, some, suggest
 from workbench.fabric.completion import complete, positions
 from workbench.fabric.schemas import SUMMARY, UNLIMITED_GBPS
 from workbench.tables import TableLike
+from workbench.units import counted
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -96,7 +97,9 @@ class Fabric:
         """A new fabric with a new capacity for each row of `links`. It is much quicker than `replace`."""
         gbps = np.asarray(capacity_gbps, np.float64)
         if gbps.shape != (self._links.height,) or not (gbps >= 0).all():
-            raise WorkbenchError(f"Give {self._links.height:,} capacities, one for each link, all of at least 0.")
+            raise WorkbenchError(
+                f"Give {counted(self._links.height, 'capacity')}, one for each link, all of at least 0."
+            )
         changed = copy.copy(self)
         changed._links = self._links.with_columns(capacity_gbps=np.minimum(gbps, UNLIMITED_GBPS))
         return changed
@@ -148,13 +151,20 @@ class Fabric:
         return graph
 
     def _facts(self) -> str:
-        endpoints = (self._nodes["kind"] == "endpoint").sum()
-        hosts = self._nodes["host"].drop_nulls().n_unique()
-        switches = self._nodes.filter(pl.col("host").is_null())["device"].n_unique()
-        return f"{endpoints:,} endpoints on {hosts:,} hosts, {switches:,} switches, {self._links.height:,} links"
+        endpoints = counted(self._nodes.filter(kind="endpoint").height, "endpoint")
+        hosts = counted(self._nodes["host"].drop_nulls().n_unique(), "host")
+        switches = counted(self._nodes.filter(pl.col("host").is_null())["device"].n_unique(), "switch")
+        return f"{endpoints} on {hosts}, {switches}, {counted(self._links.height, 'link')}"
 
     def __repr__(self) -> str:
         return f"<Fabric {self._name!r}: {self._facts()}>"
 
     def _repr_html_(self) -> str:
         return summary_html(self._name, self._facts(), self.summary(), self._warnings)
+
+
+def check_fabric(fabric: object, role: str = "") -> None:
+    """Refuse anything but a `Fabric`. `role` names the argument where that could be in doubt."""
+    if not isinstance(fabric, Fabric):
+        expected = f"a fabric as {role}" if role else "a fabric"
+        raise WorkbenchError(f"Expected {expected}, not {type(fabric).__name__}. Use wb.read_fabric or wb.clos.")

@@ -3,8 +3,8 @@
 import polars as pl
 
 from workbench.errors import ValidationError
-from workbench.fabric.core import Fabric
-from workbench.fabric.guids import INFINIBAND_LINKS, accept_with_guids, cable_ends, guid_rows, require_fabric
+from workbench.fabric.core import Fabric, check_fabric
+from workbench.fabric.guids import INFINIBAND_LINKS, accept_with_guids, cable_ends, guid_rows
 from workbench.tables import Column, Schema, TableLike, row_faults
 
 DIFF = Schema(
@@ -40,8 +40,8 @@ def diff_fabrics(before: Fabric, after: Fabric) -> pl.DataFrame:
     keeps one port is "changed": `replaced_hca` if an HCA that is gone gave way to a new one, and `recabled` otherwise.
     A rate that was only assumed is not compared with a known one.
     """
-    require_fabric(before, "before")
-    require_fabric(after, "after")
+    check_fabric(before, "before")
+    check_fabric(after, "after")
     matched = match_nodes(before, after)
     by_port = not any(fabric.links["source_port"].is_null().all() for fabric in (before, after))
     new_ids = matched.fill_null(pl.int_range(len(matched), eager=True) + before.nodes.height)

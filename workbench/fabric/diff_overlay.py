@@ -3,9 +3,9 @@
 import polars as pl
 
 from workbench.fabric.completion import positions
-from workbench.fabric.core import Fabric
+from workbench.fabric.core import Fabric, check_fabric
 from workbench.fabric.diff import accept_diff, cable_key
-from workbench.fabric.guids import guid_rows, require_fabric
+from workbench.fabric.guids import guid_rows
 from workbench.tables import TableLike
 
 
@@ -15,7 +15,7 @@ def overlay_diff(fabric: Fabric, diff: TableLike) -> Fabric:
     `fabric` may be the state before or after. `change` is `added`, `removed`, `replaced HCA`, `rate changed`,
     `recabled, old` or `recabled, new`, and null for a cable that the diff does not name.
     """
-    require_fabric(fabric)
+    check_fabric(fabric)
     changes = accept_diff(diff).with_row_index("row")
     cables = pl.concat(_side(fabric, changes, side) for side in ("old", "new"))
     cables = cables.with_columns(cable=cable_key("source", "source_port", "target", "target_port"))

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from workbench.errors import WorkbenchError, choose, suggest
-from workbench.fabric.core import Fabric
+from workbench.fabric.core import Fabric, check_fabric
 from workbench.fabric.schemas import UNLIMITED_GBPS
 from workbench.units import number, parse_ratio
 
@@ -95,11 +95,6 @@ def _switch_links(fabric: Fabric, switch: Names) -> pl.Series:
         units += found["unit"].to_list()
     inside = nodes["unit"].is_in(units).to_numpy()[fabric.link_ends]
     return fabric.links["link"].filter(inside[:, 0] != inside[:, 1])
-
-
-def check_fabric(fabric: object) -> None:
-    if not isinstance(fabric, Fabric):
-        raise WorkbenchError(f"Expected a fabric, not {type(fabric).__name__}. Use wb.read_fabric or wb.clos.")
 
 
 def in_tiers(fabric: Fabric, tier: Names | None) -> np.ndarray:

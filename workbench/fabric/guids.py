@@ -3,7 +3,7 @@
 import polars as pl
 
 from workbench.errors import ValidationError, WorkbenchError, suggest
-from workbench.fabric.core import Fabric
+from workbench.fabric.core import Fabric, check_fabric
 from workbench.tables import Column, Schema, TableLike, as_polars, row_faults
 
 INFINIBAND_NODES = Schema(
@@ -61,11 +61,6 @@ def _refuse_numbers(guids: pl.Series) -> None:
         raise WorkbenchError(f"Column {guids.name!r} holds numbers. Read GUIDs as text, since they are hexadecimal.")
 
 
-def require_fabric(fabric: object, what: str = "fabric") -> None:
-    if not isinstance(fabric, Fabric):
-        raise WorkbenchError(f"{what} must be a Fabric, not {type(fabric).__name__}. Read one with wb.read_fabric.")
-
-
 def cable_ends(fabric: Fabric) -> pl.DataFrame:
     """A row per directed link, in that order: `row` (of nodes), `port` and `port_guid` where it starts, `peer_row`."""
     links = INFINIBAND_LINKS.arrange(fabric.links).with_row_index("link_row")
@@ -107,7 +102,7 @@ def locate_guids(table: TableLike, fabric: Fabric, column: str = "guid") -> pl.D
 
     Node GUIDs, port GUIDs and aggregation node GUIDs all match, in any spelling.
     """
-    require_fabric(fabric)
+    check_fabric(fabric)
     frame = as_polars(table, "table")
     if column not in frame.columns:
         raise WorkbenchError(f"The table has no column {column!r}. {suggest(column, frame.columns)}")

@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 from scipy.sparse import coo_array, csgraph
 
-from workbench.fabric.core import Fabric
-from workbench.fabric.guids import INFINIBAND_LINKS, cable_ends, require_fabric
+from workbench.fabric.core import Fabric, check_fabric
+from workbench.fabric.guids import INFINIBAND_LINKS, cable_ends
 from workbench.tables import Column, Schema
 
 LINT = Schema(
@@ -27,7 +27,7 @@ def lint_fabric(fabric: Fabric) -> pl.DataFrame:
     A link is slow if its ends disagree on the rate, or if it is below the commonest rate among the links of its tier
     at its upper switch. A leaf is short of uplinks if it has fewer than is commonest among leaves.
     """
-    require_fabric(fabric)
+    check_fabric(fabric)
     cables = INFINIBAND_LINKS.arrange(fabric.oriented_links()).filter(
         ~pl.col("internal") | (pl.col("source") == pl.col("target"))
     )

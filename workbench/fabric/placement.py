@@ -8,9 +8,8 @@ import polars as pl
 from scipy.sparse import coo_array, csgraph
 
 from workbench.errors import WorkbenchError, choose, some
-from workbench.fabric.core import Fabric
-from workbench.fabric.edits import check_fabric
-from workbench.units import whole_number
+from workbench.fabric.core import Fabric, check_fabric
+from workbench.units import counted, whole_number
 
 PLACEMENTS = ("packed", "spread", "random")
 
@@ -33,7 +32,7 @@ def place_ranks(
     else:
         order, holder = _arranged(fabric, endpoints, choose(placement, PLACEMENTS, "placement"), seed), fabric.name
     if count > len(order):
-        raise WorkbenchError(f"Cannot place {count:,} ranks: {holder} has only {len(order):,} endpoints.")
+        raise WorkbenchError(f"Cannot place {count:,} ranks: {holder} has only {counted(len(order), 'endpoint')}.")
     return order[:count].to_list()
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.errors import WorkbenchError, choose, some
-from workbench.fabric.core import Fabric
+from workbench.fabric.core import Fabric, check_fabric
 from workbench.files import PathLike, read_text, write_text
 from workbench.formats.documents import format_yaml, parse_document
 from workbench.formats.infiniband.detect import is_infiniband, parse_infiniband
@@ -46,8 +46,7 @@ def write_fabric(fabric: Fabric, path: PathLike, format: str = "onex") -> Path:
     is an error, and a failed write leaves an old file whole.
     """
     format = choose(format, ("onex", "infra", "topoconfig"), "format")
-    if not isinstance(fabric, Fabric):
-        raise WorkbenchError(f"write_fabric takes a Fabric first, then the path, not {type(fabric).__name__}.")
+    check_fabric(fabric, "the first argument, before the path")
     if format == "topoconfig":
         write_topoconfig(fabric, path)
         return Path(path)

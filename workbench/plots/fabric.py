@@ -18,12 +18,12 @@ from workbench.plots.results import check_result
 from workbench.plots.style import Figure, new_figure, plain
 from workbench.simulation.result import Result
 from workbench.tables import TableLike, as_polars
+from workbench.units import TIMES
 
 FILLS = {"host": "#5C7C99", "endpoint": "#5C7C99", "switch": "#3F5368", "component": "#757B85"}
 OUTSIDE_FILL, HIGHLIGHT_FILL = "#8D949E", "#B4508A"
 LONGEST_LABEL = 9
 CHARACTERS_ACROSS = 130
-TIMES = "\N{MULTIPLICATION SIGN}"
 
 
 def plot_fabric(

@@ -8,7 +8,7 @@ from plotly.colors import sample_colorscale
 from workbench.fabric.schemas import UNLIMITED_GBPS
 from workbench.plots.fabric_view import View
 from workbench.plots.style import COLORS, SEQUENTIAL, column_title, plain
-from workbench.units import format_gbps
+from workbench.units import counted, format_gbps
 
 BOX_HEIGHT = 0.42
 SHADES = 9
@@ -162,7 +162,7 @@ def _hovers(bundles: pl.DataFrame, box_names: list[str], color: str | None) -> l
     for first, second, gbps, value, count in bundles.select(
         "first", "second", "capacity_gbps", "value", pl.col("link_rows").list.len()
     ).rows():
-        hover = f"<b>{box_names[first]} to {box_names[second]}</b><br>{count:,} link{'s' * (count > 1)}, {rates[gbps]}"
+        hover = f"<b>{box_names[first]} to {box_names[second]}</b><br>{counted(count, 'link')}, {rates[gbps]}"
         if isinstance(value, float):
             hover += (
                 f"<br>{title}: {value:{'.1%' if color == 'utilization' else '.4g'}}{' (the largest)' * (count > 1)}"

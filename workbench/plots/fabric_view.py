@@ -8,7 +8,7 @@ import polars as pl
 
 from workbench.errors import WorkbenchError, some, suggest
 from workbench.fabric.completion import positions
-from workbench.fabric.core import Fabric
+from workbench.fabric.core import Fabric, check_fabric
 from workbench.fabric.grouping import DEVICE_OF_NODE, group_devices, natural_order
 from workbench.plots.layout import WIDEST_BOX, grid_cells, place_in_rows, rows_inside
 
@@ -43,8 +43,7 @@ class View:
 
 def fabric_view(fabric: Fabric, focus: Focus = None) -> View:
     """The devices in focus with their neighbours. A lone host is opened up to show its parts."""
-    if not isinstance(fabric, Fabric):
-        raise WorkbenchError(f"Expected a fabric, not {type(fabric).__name__}. Read one with wb.read_fabric(path).")
+    check_fabric(fabric)
     if fabric.nodes.is_empty():
         raise WorkbenchError(f"{fabric.name} has no nodes, so there is nothing to draw.")
     names = [] if focus is None else [focus] if isinstance(focus, str) else list(focus)

@@ -18,7 +18,7 @@ def plot_replay(replay: Replay | TableLike) -> Figure:
             x=shown[column],
             y=shown["label"],
             customdata=shown.select("ranks", "racks", "shared_links").rows(),
-            hovertemplate="%{y}: %{customdata[0]} ranks in %{customdata[1]} racks, %{customdata[2]} shared links",
+            hovertemplate="%{y}: ranks %{customdata[0]}, racks %{customdata[1]}, shared links %{customdata[2]}",
             texttemplate="%{x:.2f}",
             orientation="h",
             name=name,

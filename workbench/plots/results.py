@@ -8,7 +8,7 @@ from workbench.errors import WorkbenchError
 from workbench.fabric.schemas import UNLIMITED_GBPS
 from workbench.plots.style import COLORS, Figure, new_figure, plain, time_unit
 from workbench.simulation.result import Result
-from workbench.units import format_seconds
+from workbench.units import counted, format_seconds
 
 MOST_BARS = 2000
 MOST_LANES = 24
@@ -56,7 +56,7 @@ def plot_flow_times(result: Result) -> Figure:
         flows = flows.with_columns(name=pl.lit("all steps"))
     times_s = flows["fct_s"].to_numpy()
     unit, per_s = time_unit(times_s.max(initial=0))
-    title = f"Completion times of {flows.height:,} flows"
+    title = f"Completion times of {counted(flows.height, 'flow')}"
     figure = new_figure(title, f"flow completion time ({unit})", "flows finished", height=360)
     for (name,), step in flows.partition_by("name", as_dict=True).items():
         ranks = _spread(step.height)

@@ -9,9 +9,8 @@ from workbench.studies.compare import COMPARISON
 from workbench.studies.failures import FAILURES
 from workbench.studies.optimize import FRONTIER, Design
 from workbench.tables import TableLike
-from workbench.units import whole_number
+from workbench.units import TIMES, counted, whole_number
 
-TIMES = "\N{MULTIPLICATION SIGN}"
 ALARM = "#D55E00"
 
 
@@ -137,7 +136,8 @@ def _failure_trials(trials: pl.DataFrame) -> Figure:
         timed = draws.filter(pl.col("slowdown").is_finite())
         cut, errors = draws["partitioned"].sum(), draws["slowdown"].null_count()
         ticks.append(
-            f"{draws['failures'][0]}<br>{cut} of {draws.height} partitioned" + f", {errors} errors" * bool(errors)
+            f"{draws['failures'][0]}<br>{cut} of {draws.height} partitioned"
+            + f", {counted(errors, 'error')}" * bool(errors)
         )
         figure.add_box(
             x=[place] * timed.height,

@@ -8,6 +8,7 @@ from workbench.errors import choose
 from workbench.plots.style import COLORS, Figure, column_title, new_figure, plain, time_unit
 from workbench.studies.sweep import SEED_SUMMARY, summarize_seeds
 from workbench.tables import TableLike
+from workbench.units import counted
 
 DASHES = ("solid", "dash", "dot", "dashdot")
 LOG_FROM_RATIO = 50
@@ -33,7 +34,7 @@ def plot_sweep(table: TableLike, x: str | None = None) -> Figure:
 
     unit, per_s = time_unit(points["max_s"].fill_null(0).to_numpy().max(initial=0))
     notes = [f"mean and range of {points['seeds'].max()!s} seeds"] * bool((points["seeds"] > 1).any())
-    notes += [f"{points['errors'].sum():,} runs failed"] * bool(points["errors"].sum())
+    notes += [f"{counted(int(points['errors'].sum()), 'run')} failed"] * bool(points["errors"].sum())
     title = f"Job time by {column_title(x)}" + f" ({'; '.join(notes)})" * bool(notes)
     figure = new_figure(title, column_title(x), f"job time ({unit})")
     lines = points.partition_by(others) if others else [points]

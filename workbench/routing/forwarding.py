@@ -11,6 +11,7 @@ from workbench.fabric.core import Fabric
 from workbench.fabric.guids import INFINIBAND_NODES, cable_ends, guid_rows
 from workbench.limits import check_limit
 from workbench.tables import Column, Schema
+from workbench.units import counted
 
 ENTRIES = Schema(
     "forwarding.entries",
@@ -75,7 +76,7 @@ class Forwarding:
 
     def _facts(self) -> str:
         switches, lids = (self.entries[column].n_unique() for column in ("switch_guid", "lid"))
-        return f"{switches:,} switches, {lids:,} LIDs, {self.entries.height:,} entries"
+        return f"{counted(switches, 'switch')}, {counted(lids, 'LID')}, {counted(self.entries.height, 'entry')}"
 
     def __repr__(self) -> str:
         return f"<Forwarding {self.name!r}: {self._facts()}>"

@@ -64,7 +64,7 @@ def pinned_entries(fabric: Fabric, table: pl.DataFrame) -> Entries:
     astray = pins.filter(path.first().ne_missing(pl.col("source")) | path.last().ne_missing(pl.col("target")))
     for row, source, target, nodes in astray.head(1).rows():
         raise RoutingError(f"The path in row {row}, {nodes}, must start at {source!r} and end at {target!r}.")
-    visits = pins.select("row", "path").explode("path")
+    visits = pins.select("row", "path").explode("path", empty_as_null=False)
     visits = visits.with_columns(tail=fabric.node_rows(visits["path"]))
     steps = visits.with_columns(head=pl.col("tail").shift(-1).over("row"), to=pl.col("path").shift(-1))
     tail, head = directed_ends(fabric)

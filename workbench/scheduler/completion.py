@@ -10,6 +10,7 @@ from workbench.scheduler.gaps import find_gaps
 from workbench.scheduler.history import SchedulerHistory, seconds_between, time_literal
 from workbench.scheduler.merging import merge
 from workbench.scheduler.schemas import RESOURCES, RUN, TABLES, Tables
+from workbench.units import counted
 
 _EARLIEST = time_literal(datetime(1970, 1, 1, tzinfo=UTC))
 _LATEST = time_literal(datetime(2262, 1, 1, tzinfo=UTC))
@@ -45,7 +46,7 @@ def with_durations(applications: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]
     )
     durations = pl.col("wait_s", "run_s")
     backwards = timed.filter(pl.any_horizontal(durations < 0))["application"]
-    warning = f"Times run backwards in {len(backwards):,} applications, so their wait_s or run_s is null"
+    warning = f"Times run backwards in {counted(len(backwards), 'application')}, so their wait_s or run_s is null"
     warnings = [f"{warning}; the first is {backwards[0]!r}."] if len(backwards) else []
     return timed.with_columns(pl.when(durations >= 0).then(durations)), warnings
 

@@ -7,8 +7,8 @@ nothing, since jobs in separate parts of a fabric may share one.
 import polars as pl
 
 from workbench.errors import choose
-from workbench.fabric.core import Fabric
-from workbench.fabric.guids import INFINIBAND_NODES, guid_rows, require_fabric
+from workbench.fabric.core import Fabric, check_fabric
+from workbench.fabric.guids import INFINIBAND_NODES, guid_rows
 from workbench.sharp.jobs import SharpJobs
 from workbench.sharp.links import located_steps, tree_steps
 from workbench.tables import Column, Schema
@@ -39,7 +39,7 @@ def sharp_contention(jobs: SharpJobs, fabric: Fabric | None = None, *, generatio
     steps = tree_steps(jobs).with_columns(node=pl.lit(None, pl.String), cables=pl.lit(1, pl.Int64))
     switches = jobs.aggregation_nodes.with_columns(switch="description", known=pl.lit(None, pl.String))
     if fabric is not None:
-        require_fabric(fabric)
+        check_fabric(fabric)
         steps = located_steps(fabric, jobs)
         nodes = INFINIBAND_NODES.arrange(fabric.nodes).select(pl.all().gather(guid_rows(fabric, switches["guid"])))
         switches = switches.with_columns(switch=pl.coalesce(nodes["node"], "switch"), known=nodes["generation"])

@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from workbench.fabric.core import Fabric
-from workbench.fabric.guids import cable_ends, guid_rows, require_fabric
+from workbench.fabric.core import Fabric, check_fabric
+from workbench.fabric.guids import cable_ends, guid_rows
 from workbench.sharp.jobs import MEMBERS, TREE_KEY, SharpJobs, require_jobs
 from workbench.tables import Column, Schema
 
@@ -39,7 +39,7 @@ def sharp_tree_links(fabric: Fabric, jobs: SharpJobs) -> pl.DataFrame:
 def overlay_sharp(fabric: Fabric, jobs: SharpJobs) -> pl.DataFrame:
     """A row per link that SHARP trees use, with its `job`: the `link_values` that `plot_sharp_trees` draws."""
     users = pl.col("job").unique(maintain_order=True)
-    return (
+    return OVERLAY.arrange(
         sharp_tree_links(fabric, jobs)
         .drop_nulls("link")
         .group_by("link", maintain_order=True)
@@ -56,7 +56,7 @@ def tree_steps(jobs: SharpJobs) -> pl.DataFrame:
 
 def located_steps(fabric: Fabric, jobs: SharpJobs) -> pl.DataFrame:
     """`TREE_LINKS`, with the `row` and `peer_row` of child and parent and the `directed_link` between them."""
-    require_fabric(fabric)
+    check_fabric(fabric)
     steps, names, pair = tree_steps(jobs), fabric.nodes["node"], ["row", "peer_row"]
     child, parent = guid_rows(fabric, steps["guid"]), guid_rows(fabric, steps["parent_guid"])
     steps = steps.with_columns(row=child, peer_row=parent, node=names.gather(child), parent=names.gather(parent))

@@ -84,7 +84,7 @@ def _with_ring_steps(flows: pl.DataFrame, result: Result) -> tuple[pl.DataFrame,
     run = pl.struct("step", "iteration").rle_id()
     return (
         flows.with_columns(pl.col("fct_s", "bytes") / pl.col("rounds"), run=run, round=pl.int_ranges("rounds"))
-        .explode("round")
+        .explode("round", empty_as_null=False)
         .with_columns(start_s=pl.col("start_s") + pl.col("round") * pl.col("fct_s"))
         .sort("run", "round", maintain_order=True)
     ), []

@@ -22,7 +22,7 @@ from workbench.studies.rounding import Search, Tried
 from workbench.studies.sweep import seed_values
 from workbench.tables import Column, Schema
 from workbench.transport import Transport
-from workbench.units import format_seconds, number, whole_number
+from workbench.units import counted, format_seconds, number, whole_number
 from workbench.workload.background import Background
 from workbench.workload.compose import check_workload
 from workbench.workload.types import Workload
@@ -91,8 +91,9 @@ class Design:
         return self.jct_s / self.given_jct_s
 
     def _facts(self) -> str:
+        cables = counted(int(self.cables["cables"].sum()), "cable")
         return (
-            f"{self.cables['cables'].sum():,} cables for {self.cost:,.0f} at {self.frontier['prices'][0]} "
+            f"{cables} for {self.cost:,.0f} at {self.frontier['prices'][0]} "
             f"({self.cost / self.given_cost:.0%} of the given fabric's cost); "
             f"{format_seconds(self.jct_s)}, a slowdown of {self.slowdown:.3f}"
         )

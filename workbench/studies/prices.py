@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import polars as pl
 
 from workbench.errors import WorkbenchError, choose, some
-from workbench.fabric.core import Fabric
-from workbench.fabric.edits import Names, check_fabric, in_tiers
+from workbench.fabric.core import Fabric, check_fabric
+from workbench.fabric.edits import Names, in_tiers
 from workbench.fabric.schemas import UNLIMITED_GBPS
 from workbench.tables import Column, Schema
 from workbench.units import number

@@ -13,7 +13,7 @@ import polars as pl
 
 from workbench.display import progress_bar, summary_html
 from workbench.errors import WorkbenchError, some
-from workbench.fabric.core import Fabric
+from workbench.fabric.core import Fabric, check_fabric
 from workbench.fabric.grouping import DEVICE_OF_NODE, group_devices
 from workbench.routing.modes import Routing
 from workbench.scheduler.history import Moment, SchedulerHistory, as_time, check_history, time_literal
@@ -22,6 +22,7 @@ from workbench.simulation.result import Result
 from workbench.simulation.simulate import simulate
 from workbench.tables import Column, Schema
 from workbench.transport import Transport
+from workbench.units import counted
 from workbench.workload.compose import check_workload, parallel
 from workbench.workload.types import Workload
 
@@ -77,8 +78,9 @@ class Replay:
 
     def _facts(self) -> str:
         when = f" at {self.time:%Y-%m-%d %H:%M} UTC" if self.time else ""
-        counts = f"{self.shared_links.height:,} shared links, {self.unmatched_nodes.height:,} unmatched nodes"
-        return f"{self.jobs.height:,} jobs{when}, {counts}"
+        shared = counted(self.shared_links.height, "shared link")
+        unmatched = counted(self.unmatched_nodes.height, "unmatched node")
+        return f"{counted(self.jobs.height, 'job')}{when}, {shared}, {unmatched}"
 
     def __repr__(self) -> str:
         return f"<Replay of {self._facts()}>"
@@ -109,7 +111,8 @@ def replay(
         hosts: The fabric's host for each scheduler node whose name differs by more than letter case or a domain.
     """
     check_history(history)
-    if not isinstance(fabric, Fabric) or not callable(workload_for):
+    check_fabric(fabric, "the second argument")
+    if not callable(workload_for):
         raise WorkbenchError("replay takes a history, a fabric, and a function of (application, ranks).")
     time, running = _running(history, at)
     endpoints: dict[str, list[str]] = dict(
@@ -141,8 +144,8 @@ def replay(
     if unmatched_nodes.height:
         warnings.insert(0, f"The fabric has no host for {some(unmatched_nodes['node'])}. See .unmatched_nodes.")
     if left_out:
-        warnings.append(f"workload_for left out {len(left_out):,} applications: {some(left_out)}.")
-    return Replay(time, *_tables(jobs, together), unmatched_nodes, together, warnings)
+        warnings.append(f"workload_for left out {counted(len(left_out), 'application')}: {some(left_out)}.")
+    return Replay(time, *_tables(jobs, together), UNMATCHED_NODES.arrange(unmatched_nodes), together, warnings)
 
 
 def _running(history: SchedulerHistory, at: Moment | None) -> tuple[datetime | None, pl.DataFrame]:

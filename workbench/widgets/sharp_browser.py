@@ -7,8 +7,7 @@ import ipywidgets as ui
 import numpy as np
 import polars as pl
 
-from workbench.fabric.core import Fabric
-from workbench.fabric.guids import require_fabric
+from workbench.fabric.core import Fabric, check_fabric
 from workbench.sharp.contention import sharp_contention
 from workbench.sharp.jobs import SharpJobs, require_jobs
 from workbench.sharp.links import overlay_sharp, sharp_tree_links
@@ -31,7 +30,7 @@ class SharpBrowser(FabricPanel):
     def __init__(self, jobs: SharpJobs, fabric: Fabric) -> None:
         super().__init__()
         require_jobs(jobs)
-        require_fabric(fabric)
+        check_fabric(fabric)
         self.fabric, self.jobs, self.table = fabric, jobs, pl.DataFrame()
         self._all = jobs.on(fabric)
         self._contention = sharp_contention(jobs, fabric)

@@ -8,9 +8,8 @@ import ipywidgets as ui
 import polars as pl
 
 from workbench.errors import WorkbenchError
-from workbench.fabric.core import Fabric
+from workbench.fabric.core import Fabric, check_fabric
 from workbench.fabric.edits import fail_links, scale_links, set_oversubscription
-from workbench.fabric.guids import require_fabric
 from workbench.fabric.placement import PLACEMENTS, place_ranks
 from workbench.fabric.schemas import UNLIMITED_GBPS
 from workbench.plots.sensitivity import plot_sensitivity
@@ -75,7 +74,7 @@ class WhatIf(Panel):
         background: Background | None = None,
     ) -> None:
         super().__init__()
-        require_fabric(fabric, "fabric")
+        check_fabric(fabric)
         self.fabric = self._built = fabric
         self.workload = self._given = workload
         self.jct_s: float | None = None

@@ -9,7 +9,7 @@ import polars as pl
 
 from workbench.display import ROWS_SHOWN, summary_html
 from workbench.transport import Transport, as_transport
-from workbench.units import format_bytes, format_seconds, whole_number
+from workbench.units import counted, format_bytes, format_seconds, whole_number
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -50,7 +50,7 @@ class Workload:
     def _repr_html_(self) -> str:
         lines = [line for _, line in zip(range(ROWS_SHOWN), self.outline(), strict=False)]
         table = pl.DataFrame({"outline": lines}) if self.parts else None
-        return summary_html("Workload", f"{self.step_count:,} steps" if self.parts else lines[0], table)
+        return summary_html("Workload", counted(self.step_count, "step") if self.parts else lines[0], table)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -74,7 +74,7 @@ class Flows(Traffic):
     table: pl.DataFrame
 
     def describe(self) -> str:
-        return f"{self.table.height:,} flows, {format_bytes(float(self.table['bytes'].sum()))} in all"
+        return f"{counted(self.table.height, 'flow')}, {format_bytes(float(self.table['bytes'].sum()))} in all"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -96,7 +96,7 @@ class Collective(Traffic):
         return len(self.ranks) // self.groups
 
     def describe(self) -> str:
-        ranks = f"{self.groups:,} groups of " * (self.groups > 1) + f"{self.group_size:,} ranks"
+        ranks = f"{self.groups:,} groups of " * (self.groups > 1) + counted(self.group_size, "rank")
         return f"{self.kind} ({self.algorithm}) of {format_bytes(self.size_bytes)} on {ranks}"
 
 
@@ -135,4 +135,4 @@ class Repeat(Workload):
         return (self.body,)
 
     def describe(self) -> str:
-        return f"repeat {self.times:,} times"
+        return f"repeat {counted(self.times, 'time')}"

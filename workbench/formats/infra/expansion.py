@@ -9,6 +9,7 @@ import polars as pl
 from workbench.formats.infra.blueprint import Blueprint, Device, Edge, LinkType, Part, Reference
 from workbench.formats.validation import FaultReport, KeyPath, format_path
 from workbench.limits import check_limit
+from workbench.units import counted
 
 
 @dataclass
@@ -103,7 +104,10 @@ class Expansion:
             first = list(dict.fromkeys(first + second))
             second = first[1:] + first[:1]
         elif len(first) != len(second):
-            self._warn(edge.at, f"joins {len(first)} ends to {len(second)} one to one, so the extra ones are left out")
+            self._warn(
+                edge.at,
+                f"joins {counted(len(first), 'end')} to {len(second)} one to one, so the extra ones are left out",
+            )
         elif first == second:
             self._warn(edge.at, "joins each end to itself, which makes no link")
         for source, target in zip(first, second, strict=False):

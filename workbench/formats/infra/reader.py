@@ -16,7 +16,7 @@ from workbench.formats.infra.expansion import Expansion
 from workbench.formats.infra.graph import graph_blueprint
 from workbench.formats.infra.proto import proto_blueprint
 from workbench.formats.validation import FaultReport, StrictModel
-from workbench.units import number, whole_number
+from workbench.units import counted, number, whole_number
 
 _SUPERSEDED_KEYS = {"customfabric", "closfabric"}
 _PROTO_KEYS = {"inventory", "deviceinstances", "connections"}
@@ -83,7 +83,7 @@ def parse_infra(
 
     warnings = [*meaning.cabling_warnings(nodes, links), *expansion.warnings[:_EDGE_WARNINGS_SHOWN]]
     if (unshown := len(expansion.warnings) - _EDGE_WARNINGS_SHOWN) > 0:
-        warnings.append(f"{unshown:,} more edges or slices are cut short.")
+        warnings.append(f"Edges or slices are cut short in {counted(unshown, 'more place')}.")
     links = links.with_columns(source=nodes["node"][links["source"]], target=nodes["node"][links["target"]])
     return Fabric(
         _in_rank_order(nodes).drop("in_host", "template"),
