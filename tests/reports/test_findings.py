@@ -34,7 +34,7 @@ def test_a_run_names_its_time_its_limit_and_what_an_upgrade_gains():
     report = wb.report_run(small_clos(oversubscription=4), ALL_TO_ALL, "spray", seed=7)
     assert values(report) == {
         "Job time": "40 ms",
-        "Bus bandwidth": "21.9 GB/s",
+        "Bus bandwidth": "21.88 GB/s",
         "Limiting tier": "leaf-spine",
         "Busiest link": "100%",
     }
@@ -184,6 +184,8 @@ def test_two_queue_configs_are_compared_alone(tmp_path):
     [
         (lambda: wb.report_run(small_clos(), {"colective": "all_reduce"}), "Did you mean 'collective'"),
         (lambda: wb.report_run(small_clos(), {"ranks": 10**9}), "only 8 endpoints"),
+        (lambda: wb.report_run(wb.clos(hosts=1)), "no endpoint that can reach another"),
+        (lambda: wb.report_run(sample("onex/v0.0.48/sdk-qos-wred.json")), "wred.json has no fabric and no hosts"),
         (lambda: wb.report_run(small_clos(), "all_reduce"), "Expected a workload"),
         (lambda: wb.report_run(small_clos(), link_gbps=100), "only be set for a file"),
         (lambda: wb.report_oversubscription(small_clos(), ratios=[2, "2:1"]), "two different ratios"),

@@ -55,7 +55,10 @@ def read_job(
     background = None
     if not isinstance(config, Fabric) and is_onex_file(config):
         experiment = Experiment(config, transport=transport, **options)
-        config, background = experiment.fabric, experiment.background
+        try:
+            config, background = experiment.fabric, experiment.background
+        except WorkbenchError:  # Its advice is for scripts that send a config in parts.
+            raise WorkbenchError(f"{config} has no fabric and no hosts. Give a whole config.") from None
         if workload is None and experiment.has_workload:
             return Job(config, experiment.workload, background, "the config's own", experiment.warnings)
         options = {}
@@ -97,8 +100,8 @@ def _collective(fabric: Fabric, choice: dict[str, Any], unusable: set[str]) -> W
     kind = choose(str(choice["collective"]).replace("-", "_"), collectives.ALGORITHMS, "collective")
     algorithms = collectives.ALGORITHMS[kind]
     algorithm = choose(choice.get("algorithm", algorithms[0]), algorithms, f"{kind} algorithm")
-    if len(fabric.endpoints) == len(unusable):
-        raise WorkbenchError(f"{fabric.name} has no endpoint that can send. Add hosts to it.")
+    if len(fabric.endpoints) - len(unusable) < 2:
+        raise WorkbenchError(f"{fabric.name} has no endpoint that can reach another. Add hosts or cables to it.")
     order = place_ranks(
         fabric, len(fabric.endpoints), choose(choice.get("placement", "packed"), PLACEMENTS, "placement")
     )

@@ -109,7 +109,7 @@ def report_oversubscription(
     report.add_assumptions(
         f"A ratio is set by changing the rate of the {resized} links, not their number. Higher tiers keep their ratios."
     )
-    return report.add_assumptions(runs["warnings"].drop_nulls().str.split("\n").explode())
+    return report.add_assumptions("\n".join(runs["warnings"].drop_nulls()).splitlines())
 
 
 def _resized_tier(lowest: Fabric, highest: Fabric) -> str:

@@ -4,6 +4,7 @@ from typing import Any
 
 import polars as pl
 
+from workbench.display import format_cell
 from workbench.fabric.core import Fabric
 from workbench.fabric.edits import scale_links
 from workbench.fabric.lint import lint_fabric
@@ -100,8 +101,10 @@ def _find_longest_step(report: Report, result: Result, limits: pl.DataFrame) -> 
             share = percent(step["total_s"] / result.jct_s)
             finding += f" Its longest network step, {step['label']}, runs for {share} of that time."
         if busbw := step["busbw_gbytes_per_s"]:
-            report.add_headline("Bus bandwidth", f"{busbw:,.1f} GB/s", step["name"])
-            finding += f" It reaches a bus bandwidth of {busbw:,.1f} GB/s."
+            report.add_headline("Bus bandwidth", f"{format_cell(busbw)} GB/s", step["name"])
+            finding += (
+                f" {'That step' if steps.height > 1 else 'It'} reaches a bus bandwidth of {format_cell(busbw)} GB/s."
+            )
     report.add_finding(finding)
 
 

@@ -53,13 +53,12 @@ def report_scheduler(
         report.add_settings(split=f"{sides[1].start:%Y-%m-%d %H:%M:%S} UTC")
     elif split is None:
         sides = (whole, read_history(after, timezone))
-        report = Report(f"Scheduler comparison: {whole.name} and {sides[1].name}")
+        report = Report("Scheduler comparison")
         report.add_input(before, "before").add_input(after, "after")
     else:
         raise WorkbenchError("split divides one history in two. Give either two histories or split.")
-    report.subtitle = " ".join(
-        f"{side.capitalize()}: {_period(history)}." for side, history in zip(_SIDES, sides, strict=True)
-    )
+    labels = [_label(history, named=after is not None) for history in sides]
+    report.subtitle = f"Before: {labels[0]}. After: {labels[1]}."
 
     slowed: list[str] = []
     if any(history.applications.height for history in sides):
@@ -83,14 +82,14 @@ def _halves(history: SchedulerHistory, split: Moment | None) -> Sides:
     middle = (history.start + (history.end - history.start) / 2).replace(microsecond=0)
     moment = middle if split is None else as_time(split)
     if not history.start < moment < history.end:
-        raise WorkbenchError(
-            f"split is {split}, but {history.name} covers {_period(history)}. Give a time within that."
-        )
+        raise WorkbenchError(f"split is {split}, but {history.name} covers {_label(history)}. Give a time within that.")
     return history.filter(end=moment), history.filter(start=moment)
 
 
-def _period(history: SchedulerHistory) -> str:
-    return f"{history.start:%Y-%m-%d %H:%M} to {history.end:%Y-%m-%d %H:%M} UTC" if history.start else history.name
+def _label(history: SchedulerHistory, *, named: bool = False) -> str:
+    if not history.start:
+        return history.name
+    return f"{history.name}, " * named + f"{history.start:%Y-%m-%d %H:%M} to {history.end:%Y-%m-%d %H:%M} UTC"
 
 
 def _find_load(report: Report, sides: Sides) -> None:
@@ -190,9 +189,6 @@ def _add_reasons(report: Report, sides: Sides) -> None:
 
 def _add_config_changes(report: Report, changes: pl.DataFrame, slowed: list[str]) -> None:
     """The settings of the `slowed` queues come first, as the likeliest cause."""
-    if not report.headlines:
-        queues = counted(changes["queue"].n_unique(), "queue")
-        report.add_headline("Settings that differ", f"{changes.height:,}", f"in {queues}")
     if changes.is_empty():
         report.add_finding("The queue settings are the same on both sides.")
         return
