@@ -4,7 +4,9 @@ import argparse
 import importlib
 import os
 
-AREAS = ("engine", "infiniband", "scheduler", "studies", "widgets")
+from benchmarks.figures import print_figures
+
+AREAS = ("engine", "infiniband", "infra", "scheduler", "studies", "validation", "widgets")
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("areas", nargs="*", default=AREAS, help=f"any of {', '.join(AREAS)}; all by default")
@@ -14,7 +16,5 @@ os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)  # First calls must really com
 
 for area in arguments.areas:
     options = {"device": arguments.device} if area == "engine" else {}
-    rows = importlib.import_module(f"benchmarks.{area}").measure(**options)
-    print(f"\n### {area}\n\n| Figure | Measured | Target | Met |\n|---|---|---|---|")
-    for figure, measured, target, met in rows:
-        print(f"| {figure} | {measured} | {target} | {('yes' if met else 'NO') if target else ''} |", flush=True)
+    print(f"\n### {area}\n")
+    print_figures(importlib.import_module(f"benchmarks.{area}").measure(**options))

@@ -1,11 +1,6 @@
 """The flow engine beside SimGrid, its gradients, its first answer and its scale."""
 
-import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import jax
@@ -15,41 +10,14 @@ import numpy as np
 import workbench as wb
 from benchmarks import simgrid
 from benchmarks.cases import CASES
+from benchmarks.figures import print_figures
+from benchmarks.timing import in_new_process, timed
 
 TARGETS = {"all-to-all": (50, None), "permutation": (50, None), "uneven all-to-all": (2, 10), "random pairs": (5, 10)}
 REPEATS = 3
 RING_RANKS = (328, 3277, 32_768, 131_072)
 PAIR_RANKS = (102, 324, 1024)
-
-_IN_NEW_PROCESS = """
-import json, time
-started = time.perf_counter()
-import workbench as wb
-imported = time.perf_counter()
-wb.simulate, wb.clos
-loaded = time.perf_counter()
-{code}
-done = time.perf_counter()
-peak_kb = int(next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1])
-print(json.dumps([imported - started, done - loaded, peak_kb / 1e6]))
-"""
-
-
-def timed(call, repeats=1):
-    """The shortest of some runs in seconds, and the last one's value."""
-    times_s = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        value = jax.block_until_ready(call())
-        times_s.append(time.perf_counter() - started)
-    return min(times_s), value
-
-
-def in_new_process(code):
-    """Seconds to import the package, seconds in `code` once the libraries are loaded, and peak memory in GB."""
-    environment = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
-    command = [sys.executable, "-c", _IN_NEW_PROCESS.format(code=code)]
-    return json.loads(subprocess.run(command, env=environment, capture_output=True, check=True).stdout)
+LOAD_LIBRARIES = "wb.simulate, wb.clos"
 
 
 def beside_simgrid(name, peer, device):
@@ -91,7 +59,9 @@ def gradient_cost(name, device):
             return model.mean_fct_s(**values)
 
         forward, gradient = jax.jit(mean_fct_s), jax.jit(jax.grad(mean_fct_s))
-        forward_s, gradient_s = (timed(lambda f=f: f(values), REPEATS)[0] for f in (forward, gradient))
+        forward_s, gradient_s = (
+            timed(lambda f=f: jax.block_until_ready(f(values)), REPEATS)[0] for f in (forward, gradient)
+        )
     ratio = gradient_s / forward_s
     return f"{name}, gradient", f"{ratio:.1f} forward runs ({gradient_s * 1e3:.0f} ms)", "10", ratio <= 10
 
@@ -100,7 +70,7 @@ def first_answer(device):
     small = f"wb.simulate(wb.clos(16, 4, 2, 2), wb.all_to_all(16, '1GB'), device={device!r}).jct_s"
     with tempfile.TemporaryDirectory() as folder:
         cached = f"wb.enable_compilation_cache({folder!r}); {small}"
-        (import_s, cold_s, _), (_, warm_s, _) = in_new_process(cached), in_new_process(cached)
+        (import_s, cold_s, _), (_, warm_s, _) = (in_new_process(LOAD_LIBRARIES, cached) for _ in range(2))
     yield "import workbench", f"{import_s:.2f} s", "1 s", import_s < 1
     yield "small case, first call", f"{cold_s:.2f} s", "3 s", cold_s < 3
     yield "small case, first call with the persistent cache", f"{warm_s:.2f} s", "1 s", warm_s < 1
@@ -118,7 +88,8 @@ def scale(device):
         ),
     ]
     for figure, code, target_s in cases:
-        _, seconds, peak_gb = in_new_process(code)
+        _, seconds, peak_bytes = in_new_process(LOAD_LIBRARIES, code)
+        peak_gb = peak_bytes / 1e9
         met = not target_s or (seconds <= target_s and peak_gb <= 4)
         yield figure, f"{seconds:.2f} s, {peak_gb:.2f} GB", f"{target_s} s, 4 GB" if target_s else "", met
 
@@ -134,3 +105,7 @@ def measure(device=None):
         peer = simgrid.build(Path(folder))
         rows = [row for name in CASES for row in beside_simgrid(name, peer, device)]
     return [*rows, *(gradient_cost(name, device) for name in CASES), *first_answer(device), *scale(device)]
+
+
+if __name__ == "__main__":
+    print_figures(measure())

@@ -1,30 +1,19 @@
 """Selene's compute fabric (666 switches, 3,675 HCAs): loading, drawing, and a ring all-reduce with its sensitivity."""
 
-import os
-import time
-from collections.abc import Callable
-from pathlib import Path
-from typing import TypeVar
-
 import workbench as wb
+from benchmarks.figures import Figure, print_figures
+from benchmarks.timing import timed
+from tests.support import SAMPLES
 
-Answer = TypeVar("Answer")
-
-SAMPLES = Path(os.environ.get("WORKBENCH_SAMPLES", Path(__file__).parents[2] / "shared" / "samples"))
 SELENE = SAMPLES / "infiniband" / "ibnetdiscover" / "selene-compute.txt.gz"
 LOAD_TARGET_S, STUDY_TARGET_S, MOST_BOXES = 2, 20, 150
 
 
-def timed(work: Callable[[], Answer]) -> tuple[Answer, float]:
-    started_s = time.perf_counter()
-    return work(), time.perf_counter() - started_s
-
-
-def measure() -> list[tuple[str, str, str, bool]]:
+def measure() -> list[Figure]:
     """First calls, so compilation counts. The libraries are imported before the clock starts."""
     read_fabric = wb.read_fabric
-    fabric, load_s = timed(lambda: read_fabric(SELENE))
-    figure, draw_s = timed(lambda: wb.plot_fabric(fabric))
+    load_s, fabric = timed(lambda: read_fabric(SELENE))
+    draw_s, figure = timed(lambda: wb.plot_fabric(fabric))
     boxes = len(next(figure.select_traces({"name": "boxes"})).x)
     rows = [
         ("Selene: load", f"{load_s:.2f} s", f"at most {LOAD_TARGET_S} s", load_s <= LOAD_TARGET_S),
@@ -32,7 +21,7 @@ def measure() -> list[tuple[str, str, str, bool]]:
     ]
     ring = wb.all_reduce(fabric.endpoints, "1GiB")
     for routing in ("ecmp", "spray"):
-        (_, table), study_s = timed(
+        study_s, (_, table) = timed(
             lambda routing=routing: (
                 wb.simulate(fabric, ring, routing, progress=False),
                 wb.sensitivity(fabric, ring, routing=routing),
@@ -48,5 +37,4 @@ def measure() -> list[tuple[str, str, str, bool]]:
 
 
 if __name__ == "__main__":
-    for row in measure():
-        print(*row, sep=" | ")
+    print_figures(measure())

@@ -2,12 +2,13 @@
 
 import json
 import tempfile
-import time
 from pathlib import Path
 
 import networkx as nx
 
 import workbench as wb
+from benchmarks.figures import Figure, print_figures
+from benchmarks.timing import timed
 from tests.infra.documents import device, edge
 
 HOSTS, GPUS, HALF_RADIX = 1024, 8, 16
@@ -47,17 +48,14 @@ def _document() -> dict:
     }
 
 
-def measure() -> list[tuple[str, str, str, bool]]:
+def measure() -> list[Figure]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "fat-tree.json"
         path.write_text(json.dumps(_document(), indent=2))
         read_fabric = wb.read_fabric  # Imports are not timed.
-        started_s = time.perf_counter()
-        fabric = read_fabric(path)
-        read_s = time.perf_counter() - started_s
-    started_s = time.perf_counter()
-    graph = fabric.to_networkx()
-    ratio = read_s / (time.perf_counter() - started_s)
+        read_s, fabric = timed(lambda: read_fabric(path))
+    copy_s, graph = timed(fabric.to_networkx)
+    ratio = read_s / copy_s
     if not nx.is_connected(graph):
         raise AssertionError("The fat tree was read wrongly.")
     name = f"Reading InfraGraph of {HOSTS:,} servers ({fabric.nodes.height:,} nodes, {fabric.links.height:,} links)"
@@ -65,5 +63,4 @@ def measure() -> list[tuple[str, str, str, bool]]:
 
 
 if __name__ == "__main__":
-    for row in measure():
-        print(*row, sep=" | ")
+    print_figures(measure())

@@ -1,25 +1,16 @@
 """Time and memory to read a synthetic state dump, and how they grow with the number of applications."""
 
 import json
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
+
+from benchmarks.figures import Figure, print_figures
+from benchmarks.timing import in_new_process
 
 APPLICATIONS = 100_000
 START_NS = 1_740_960_000 * 10**9
 NODES = 2000
 POD = {"memory": 64 * 10**9, "vcore": 8000, "nvidia.com/gpu": 1, "pods": 1}
-
-# A process of its own, so that the peak is the reader's alone. Linux counts ru_maxrss in KiB.
-READ = """
-import resource, sys, time
-from workbench import read_yunikorn
-started_s = time.perf_counter()
-history = read_yunikorn(sys.argv[1])
-peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-print(history.applications.height, time.perf_counter() - started_s, peak_bytes)
-"""
 
 
 def application(number: int) -> dict:
@@ -59,14 +50,12 @@ def load(count: int, folder: Path) -> tuple[float, float, float]:
         file.write(f'{{"timestamp": {START_NS + 10**15}, "nodes": {json.dumps(nodes)}, "applications": [')
         file.writelines("," * bool(number) + json.dumps(application(number)) for number in range(count))
         file.write("]}")
-    output = subprocess.run([sys.executable, "-c", READ, path], capture_output=True, text=True, check=True).stdout
-    read, seconds, peak_bytes = map(float, output.split())
-    if read != count:
-        raise RuntimeError(f"Read {read:.0f} of {count} applications.")
-    return seconds, peak_bytes, path.stat().st_size
+    # A process of its own, so that the peak is the reader's alone.
+    cost = in_new_process("wb.read_yunikorn", f"assert wb.read_yunikorn({str(path)!r}).applications.height == {count}")
+    return cost.code_s, cost.peak_bytes, path.stat().st_size
 
 
-def measure() -> list[tuple[str, str, str, bool]]:
+def measure() -> list[Figure]:
     with tempfile.TemporaryDirectory() as folder:
         quarter_s, quarter_bytes, _ = load(APPLICATIONS // 4, Path(folder))
         seconds, peak_bytes, file_bytes = load(APPLICATIONS, Path(folder))
@@ -83,5 +72,4 @@ def measure() -> list[tuple[str, str, str, bool]]:
 
 
 if __name__ == "__main__":
-    for row in measure():
-        print(*row, sep=" | ")
+    print_figures(measure())

@@ -1,31 +1,30 @@
 """A batched sweep against separate calls, and the optimiser against the best uniform taper."""
 
-import time
-
 import numpy as np
 
 import workbench as wb
+from benchmarks.figures import Figure, print_figures
+from benchmarks.timing import timed
 
 POINTS = RANKS = 256
 LEAVES, HOSTS_PER_LEAF, FLOWS = 104, 8, 2000
 
 
-def measure() -> list[tuple[str, str, str, bool]]:
+def measure() -> list[Figure]:
     return [*_sweep(), *_optimize()]
 
 
-def _sweep() -> list[tuple[str, str, str, bool]]:
+def _sweep() -> list[Figure]:
     def scenario(oversubscription: float) -> tuple[wb.Fabric, wb.Workload]:
         return wb.clos(RANKS, 16, 8, oversubscription), wb.all_to_all(RANKS, "1GiB")
 
     ratios = np.linspace(1, 8, POINTS)
     sweep, simulate = wb.sweep, wb.simulate  # Imports are not timed; compilation is, on both sides.
-    started_s = time.perf_counter()
-    swept_s = sweep(scenario, {"oversubscription": ratios}, routing="spray", progress=False)["jct_s"]
-    sweep_s = time.perf_counter() - started_s
-    single_s = [simulate(*scenario(ratio), routing="spray", progress=False).jct_s for ratio in ratios]
-    separate_s = time.perf_counter() - started_s - sweep_s
-    np.testing.assert_allclose(swept_s, single_s, rtol=1e-9)
+    sweep_s, swept = timed(lambda: sweep(scenario, {"oversubscription": ratios}, routing="spray", progress=False))
+    separate_s, single_s = timed(
+        lambda: [simulate(*scenario(ratio), "spray", progress=False).jct_s for ratio in ratios]
+    )
+    np.testing.assert_allclose(swept["jct_s"], single_s, rtol=1e-9)
     name = f"Sweep of {POINTS} capacity points, {RANKS}-rank sprayed all-to-all"
     return [
         (name, f"{sweep_s:.1f} s", "under 10 s", sweep_s < 10),
@@ -38,7 +37,7 @@ def _sweep() -> list[tuple[str, str, str, bool]]:
     ]
 
 
-def _optimize() -> list[tuple[str, str, str, bool]]:
+def _optimize() -> list[Figure]:
     """Synthetic traffic between random hosts, in two phases that each favour other leaves."""
     fabric = wb.clos(LEAVES * HOSTS_PER_LEAF, HOSTS_PER_LEAF, spines=2)
     hosts, random = np.array(fabric.endpoints), np.random.default_rng(0)
@@ -56,9 +55,7 @@ def _optimize() -> list[tuple[str, str, str, bool]]:
         wb.fabric_cost(taper, prices)["cost"].sum(),
         wb.simulate(taper, workload, "spray", progress=False).jct_s,
     )
-    started_s = time.perf_counter()
-    design = wb.optimize(fabric, workload, "spray", budget=budget, prices=prices, progress=False)
-    took_s = time.perf_counter() - started_s
+    took_s, design = timed(lambda: wb.optimize(fabric, workload, "spray", budget=budget, prices=prices, progress=False))
     return [
         (
             f"Job time of the optimised fabric ({LEAVES} free capacities) over the best uniform taper's, at equal cost",
@@ -70,5 +67,4 @@ def _optimize() -> list[tuple[str, str, str, bool]]:
 
 
 if __name__ == "__main__":
-    for figure in measure():
-        print(*figure, sep=" | ")
+    print_figures(measure())

@@ -4,10 +4,11 @@ A time runs from setting the control to having the new figures and tables serial
 painting. Each control visits its values on one panel to compile what they need, and is timed on a fresh one.
 """
 
-import time
-from collections.abc import Callable
+from functools import partial
 
 import workbench as wb
+from benchmarks.figures import Figure, print_figures
+from benchmarks.timing import timed
 
 CONTROL_TARGET_S = 0.3
 FIRST_VIEW_TARGET_S = 2.0
@@ -22,17 +23,11 @@ MOVES = {
 }
 
 
-def _seconds(work: Callable[..., object], *arguments: object) -> float:
-    start = time.perf_counter()
-    work(*arguments)
-    return time.perf_counter() - start
-
-
 def _slowest_move_s(widget: object, moves: dict[str, list]) -> float:
     times = []
     for control, values in moves.items():
         for value in values:
-            times.append(_seconds(setattr, getattr(widget, control), "value", value))
+            times.append(timed(partial(setattr, getattr(widget, control), "value", value))[0])
             if widget.error:
                 raise RuntimeError(widget.error)
     return max(times)
@@ -44,7 +39,7 @@ def _what_if(fabric: wb.Fabric, collective: str, ranks: int) -> wb.WhatIf:
     return panel
 
 
-def measure() -> list[tuple[str, str, str, bool]]:
+def measure() -> list[Figure]:
     fabric = wb.clos(1024, 32, 16)
     result = wb.simulate(fabric, wb.all_reduce(1024, "1GiB"))
     explorer_moves = {
@@ -64,7 +59,8 @@ def measure() -> list[tuple[str, str, str, bool]]:
         _slowest_move_s(build(), moves)
         times.append((f"{name}: slowest control, 1,024 endpoints", _slowest_move_s(build(), moves), CONTROL_TARGET_S))
     large = wb.clos(2048, 32, gpus_per_host=8, nics_per_host=8, rail_optimized=True, leaves_per_pod=32)
-    times.append(("Explorer: first view, 16,384 endpoints", _seconds(wb.FabricExplorer, large), FIRST_VIEW_TARGET_S))
+    first_view_s, _ = timed(partial(wb.FabricExplorer, large))
+    times.append(("Explorer: first view, 16,384 endpoints", first_view_s, FIRST_VIEW_TARGET_S))
     return [
         (name, f"{seconds * 1e3:.0f} ms", f"{target_s * 1e3:.0f} ms", seconds <= target_s)
         for name, seconds, target_s in times
@@ -72,5 +68,4 @@ def measure() -> list[tuple[str, str, str, bool]]:
 
 
 if __name__ == "__main__":
-    for row in measure():
-        print(*row, sep=" | ")
+    print_figures(measure())
