@@ -16,8 +16,8 @@ PATIENCE_S = 240
 
 
 @contextmanager
-def served(command, folder):
-    """Run `command` in `folder`; yield a client of its server, and the address that a browser would be sent to."""
+def served(command, folder, **variables):
+    """Run `command` in `folder` with more environment variables, and yield a client of its server."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -29,6 +29,7 @@ def served(command, folder):
             "JUPYTER_TOKEN": token,
             "JUPYTER_RUNTIME_DIR": private,
             "JUPYTER_CONFIG_DIR": private,
+            **variables,
         }
         server = subprocess.Popen([*command, *options], cwd=folder, env=environment, stdout=log, stderr=log)
         try:

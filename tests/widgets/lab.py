@@ -1,18 +1,13 @@
 """A real JupyterLab on loopback, and a notebook in it that Chromium drives."""
 
 import json
-import os
-import secrets
-import socket
-import subprocess
 import sys
-import time
 from contextlib import contextmanager
 
-import httpx
 import nbformat
 
 from tests.browser import browser_page
+from tests.cli.served import served
 from tests.support import ROOT
 
 PATIENCE_S = 120
@@ -21,47 +16,20 @@ PATIENCE_S = 120
 @contextmanager
 def lab_server(folder):
     """Yield the address of a new notebook in `folder`, served with settings of its own."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
     config = folder / "config"
     (config / "labconfig").mkdir(parents=True)
     no_news = {"disabledExtensions": {"@jupyterlab/apputils-extension:announcements": True}}
     (config / "labconfig" / "page_config.json").write_text(json.dumps(no_news))
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
     nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell()], metadata=kernel), folder / "a.ipynb")
-    token = secrets.token_hex()
     command = [
-        *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--expose-app-in-browser"),
-        *("--ip=127.0.0.1", f"--port={port}", "--ServerApp.port_retries=0", f"--ServerApp.root_dir={folder}"),
+        *(sys.executable, "-m", "jupyterlab", "--allow-root", "--expose-app-in-browser"),
         *("--LabApp.news_url=None", "--LabApp.extension_manager=readonly"),
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     ]
-    environment = os.environ | {
-        "JUPYTER_TOKEN": token,
-        "JUPYTER_CONFIG_DIR": str(config),
-        "JUPYTER_RUNTIME_DIR": str(folder / "runtime"),
-        "PYTHONPATH": str(ROOT),
-    }
-    with (folder / "server.log").open("w") as log:
-        server = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
-    try:
-        deadline = time.monotonic() + PATIENCE_S
-        while not _answers(f"http://127.0.0.1:{port}/api"):
-            assert server.poll() is None, (folder / "server.log").read_text()
-            assert time.monotonic() < deadline, "JupyterLab did not start"
-            time.sleep(0.3)
-        yield f"http://127.0.0.1:{port}/lab/tree/a.ipynb?token={token}"
-    finally:
-        server.terminate()
-        server.wait(PATIENCE_S)
-
-
-def _answers(url):
-    try:
-        return httpx.get(url, trust_env=False).is_success
-    except httpx.TransportError:
-        return False
+    with served(command, folder, JUPYTER_CONFIG_DIR=str(config), PYTHONPATH=str(ROOT)) as lab:
+        token = lab.headers["Authorization"].removeprefix("token ")
+        yield str(lab.base_url.join(f"/lab/tree/a.ipynb?token={token}"))
 
 
 class Notebook:
