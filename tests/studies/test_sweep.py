@@ -63,6 +63,18 @@ def test_points_that_share_a_model_equal_separate_runs_under_a_real_transport(al
     np.testing.assert_allclose(table["jct_s"], alone, rtol=1e-12)
 
 
+def test_a_batch_lists_its_numbers_in_the_order_of_the_model():
+    fabric = wb.clos(4, 2, 2, gpus_per_host=2, scale_up_gbps=3600)
+    flows = wb.flows({"source": fabric.endpoints[:2], "target": fabric.endpoints[2:4], "bytes": [1e3, 2e3]})
+    collectives = wb.parallel(wb.all_reduce(8, 1e6, "tree"), wb.all_reduce(4, 3e6, "butterfly"), wb.all_to_all(3, 5e6))
+    workload = wb.sequence(wb.compute(1), wb.repeat(wb.sequence(flows, collectives), 3), wb.compute(2), flows)
+    model = wb.FlowModel(fabric, workload, transport="roce")
+    _, numbers = batches._split(fabric, workload, wb.transport_preset("roce"))
+    assert list(numbers) == ["capacity_gbps", "latency_us", "size_bytes", "compute_s"]
+    for name, values in numbers.items():
+        np.testing.assert_array_equal(values, getattr(model, name), name)
+
+
 def test_more_queue_pairs_bring_hashing_closer_to_spraying():
     pairs = wb.flows({"source": ["host0", "host1"], "target": ["host4", "host5"], "bytes": 1e9})
     table = wb.sweep(lambda: (wb.clos(8, 4, 4, 8, latency_us=0), pairs), {"queue_pairs": [1, 256]}, seeds=4)

@@ -183,7 +183,10 @@ def _unpack_solver(packed: bytes) -> Solver:
 
 
 def _split(fabric: Fabric, workload: Workload, transport: Transport) -> tuple[str, Numbers]:
-    """A fingerprint of all that decides routes and transfers, and the numbers that a model can vary without them."""
+    """A fingerprint of all that decides routes and transfers, and the numbers that a model can vary without them.
+
+    The numbers are in `FlowModel`'s order, but found without a `Plan`, since routing each point is what a batch saves.
+    """
     links, gbps = fabric.links, pl.col("capacity_gbps")
     sizes_bytes, compute_s, tuned = [np.zeros(0)], [], []
 
