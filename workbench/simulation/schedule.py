@@ -151,7 +151,7 @@ def _slots(node: Step | Loop | Beside, after: int, before: int, barriers: Iterat
             yield from _slots(part, after, before, barriers)
         return
     if isinstance(node, Step):
-        members = list(range(len(node.expansion.stages)))
+        members: list = list(range(len(node.expansion.stages)))
     else:
         members = [part for part in node.parts if _size(part, beside=True)[0]]
         members *= node.times if members else 0

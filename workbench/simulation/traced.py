@@ -58,7 +58,7 @@ class TracedPlan:
             Quantities(capacity[batch.constraint], *(values[batch.instance] for values in others))
             for batch in self._batches
         ]
-        return padded, *(values.astype(dtype) for values in (whole.delay, unhindered_s(whole), whole.latency))
+        return padded, whole.delay.astype(dtype), unhindered_s(whole).astype(dtype), whole.latency.astype(dtype)
 
     def _answer(self, of: str, solved: list, start: Array, drained: Array, latency: Array, skew: Array) -> Array:
         for batch, (starts, drains) in zip(self._batches, solved, strict=True):

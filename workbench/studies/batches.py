@@ -69,7 +69,7 @@ class _Batch:
     def add(self, numbers: Numbers, outcome: Outcome) -> int:
         """Returns the bytes that this point adds: what equals the first point's is stored once."""
         first = self.numbers[0] if self.numbers else {}
-        own = {name: values for name, values in numbers.items() if not np.array_equal(values, first.get(name))}
+        own = {name: values for name, values in numbers.items() if not (first and np.array_equal(values, first[name]))}
         self.numbers.append(first | own)
         self.outcomes.append(outcome)
         return sum(values.nbytes for values in own.values()) + (0 if first else int(self.fabric.links.estimated_size()))
@@ -162,7 +162,8 @@ def _times_s(model: FlowModel, points: list[Numbers]) -> Iterator[list]:
     for start in range(0, len(points), POINTS_PER_CALL):
         part = points[start : start + POINTS_PER_CALL]
         if len(part) == POINTS_PER_CALL:
-            times_s = model.evaluate(**{name: np.stack([point[name] for point in part]) for name in varied})
+            stacked: dict[str, Any] = {name: np.stack([point[name] for point in part]) for name in varied}
+            times_s = model.evaluate(**stacked)
             if np.isfinite(times_s).all():
                 yield list(times_s)
                 continue

@@ -34,7 +34,7 @@ def read_kept(folder: PathLike) -> dict[str, KeptRun]:
         Path(folder).mkdir(parents=True, exist_ok=True)
     except (OSError, TypeError, ValueError) as error:
         raise WorkbenchError(f"Cannot keep runs in {folder!r}: {error}. Give the path of a folder.") from None
-    kept = {}
+    kept: dict[str, KeptRun] = {}
     for path in sorted(Path(folder).glob("runs-*.json")):
         try:
             kept |= _File.model_validate_json(read_text(path)).runs

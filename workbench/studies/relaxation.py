@@ -40,10 +40,13 @@ def relax(
     def at_cost(shape: np.ndarray, cost: float) -> np.ndarray:
         return _least_scaled(space, shape, lambda counts: counts @ space.price >= cost, halvings=40)
 
+    def at_time(shape: np.ndarray, time_s: float) -> np.ndarray:
+        return _least_scaled(space, shape, lambda counts: time_and_slope(counts)[0] <= time_s, halvings=12)
+
     for learning_rate in LEARNING_RATES:
         most = at_cost(shape, np.inf if budget is None else budget)
         enough_s = max(limit_s or 0, time_and_slope(most)[0] * (1 + 1e-9))
-        counts = _least_scaled(space, shape, lambda counts, s=enough_s: time_and_slope(counts)[0] <= s, halvings=12)
+        counts = at_time(shape, enough_s)
         cost = SQUEEZE * counts @ space.price
         counts, best_s = at_cost(counts, cost), np.inf
         state = _ADAM.init(counts.astype(np.float32))

@@ -32,9 +32,13 @@ def run_all(
     outcomes: list[Outcome] = []
     with progress_bar(len(runs), label, "run", show=progress) as bar:
         for finished in solver.batches(runs) if executor is None else _remote(solver, runs, _as_executor(executor)):
-            fresh = [outcome for outcome in finished if outcome.fingerprint]
+            fresh = {
+                new.fingerprint: KeptRun(jct_s=new.jct_s, warnings=list(new.warnings))
+                for new in finished
+                if new.fingerprint and new.jct_s is not None
+            }
             if folder is not None and fresh:
-                keep(folder, {new.fingerprint: KeptRun(jct_s=new.jct_s, warnings=new.warnings) for new in fresh})
+                keep(folder, fresh)
             outcomes += finished
             bar.update(len(finished))
     return sorted(outcomes, key=lambda outcome: outcome.index)
@@ -45,7 +49,8 @@ def _as_executor(executor: Any) -> Executor:
         return executor.get_executor(pure=False)
     if not hasattr(executor, "submit"):
         raise WorkbenchError(f"executor must be a concurrent.futures executor or a Dask client, not {executor!r}.")
-    if isinstance(executor, ProcessPoolExecutor) and executor._mp_context.get_start_method() == "fork":
+    context = executor._mp_context if isinstance(executor, ProcessPoolExecutor) else None
+    if context and context.get_start_method() == "fork":
         raise WorkbenchError(
             "JAX and polars hang in forked processes. "
             'Make the pool with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")).'
