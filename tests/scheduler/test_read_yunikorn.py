@@ -169,6 +169,25 @@ def test_fault_names_its_line(tmp_path):
         read(tmp_path, good, bad)
 
 
+def test_entry_without_its_name_is_refused(tmp_path):
+    for section, key in {"partitions": "name", "applications": "applicationID", "queues": "queuename"}.items():
+        state = cluster(False)
+        state[section].append({name: value for name, value in state[section][0].items() if name != key})
+        with pytest.raises(wb.WorkbenchError, match=f"at {section}/1"):
+            read(tmp_path, state)
+
+
+@pytest.mark.parametrize("other", [{}, {"hosts": []}, [1], {"a": {"b": None}}])
+def test_other_json_is_refused(tmp_path, other):
+    with pytest.raises(wb.WorkbenchError, match="no YuniKorn response has this shape"):
+        read(tmp_path, other)
+
+
+def test_largest_time_is_null(tmp_path):
+    history = read(tmp_path, dump(60, app("a", 0, finishedTime=2**63 - 1)))
+    assert history.filter(at(1)).applications["finish_time"].to_list() == [None]
+
+
 def test_folder_warns_of_files_that_it_cannot_read(tmp_path):
     (tmp_path / "notes.txt").write_text("Remember the milk")
     with pytest.raises(wb.WorkbenchError, match="holds no YuniKorn response"):

@@ -58,8 +58,10 @@ class YuniKorn(HttpClient):
 
     def queue(self, queue: str, partition: str = "default") -> pl.DataFrame:
         """One queue's row."""
-        paths = (f"queue/{segment(queue)}", "queues")
-        queues = self._each_partition("queues", partition, lambda at: [self._first(*(f"{at}/{p}" for p in paths))])
+        path = f"queue/{segment(queue)}"
+        queues = self._each_partition(
+            "queues", partition, lambda at: [self._first(f"{at}/{path}", f"{at}/queues", "queues")]
+        )
         return self._one(queues, "queue", queue)
 
     def nodes(self, partition: str | None = None) -> pl.DataFrame:
@@ -67,8 +69,8 @@ class YuniKorn(HttpClient):
 
     def node(self, node: str, partition: str = "default") -> pl.DataFrame:
         """One node's row."""
-        paths = (f"node/{segment(node)}", "nodes")
-        nodes = self._each_partition("nodes", partition, lambda at: [self._first(*(f"{at}/{p}" for p in paths))])
+        path = f"node/{segment(node)}"
+        nodes = self._each_partition("nodes", partition, lambda at: [self._first(f"{at}/{path}", f"{at}/nodes")])
         return self._one(nodes, "node", node)
 
     def applications(self, partition: str | None = None, queue: str | None = None) -> pl.DataFrame:

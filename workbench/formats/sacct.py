@@ -165,7 +165,7 @@ def _tables(rows: list[Row], warnings: list[str]) -> Tables:
     placed = applications.with_columns(host_names).filter(pl.col("allocations") > 0)
     if (placed["allocations"] > 1).any():
         warnings.append("sacct gives each job's total, so its resources were split evenly over its nodes.")
-    allocations = placed.explode("node").with_columns(
+    allocations = placed.explode("node", empty_as_null=False).with_columns(
         pl.col(RESOURCES) / pl.col("allocations"),
         allocation=pl.format("{}@{}", "application", "node"),
         placeholder=False,

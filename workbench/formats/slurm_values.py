@@ -79,8 +79,8 @@ def parse_time(cell: str, zone: tzinfo) -> datetime:
             time = datetime.fromisoformat(cell.upper().replace("/", "-").replace(" UTC", "Z"))
         except ValueError:
             raise ValueError("is not a year-first time such as 2025-03-04T14:30:00") from None
-    if not 1970 <= time.year < 2262:
-        raise ValueError("is outside the years 1970 to 2261")
+    if not 1970 <= time.year < 2200:
+        raise ValueError("is outside the years 1970 to 2199")
     return (time if time.tzinfo else time.replace(tzinfo=zone)).astimezone(UTC)
 
 

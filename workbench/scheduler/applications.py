@@ -157,7 +157,7 @@ def _split(spans: pl.DataFrame, every: str) -> pl.DataFrame:
         spans.with_columns(
             time=pl.datetime_ranges(pl.col("start_time").dt.truncate(every), "end_time", every, closed="left")
         )
-        .explode("time")
+        .explode("time", empty_as_null=False)
         .with_columns(
             start_time=pl.max_horizontal("start_time", "time"),
             end_time=pl.min_horizontal("end_time", pl.col("time").dt.offset_by(every)),

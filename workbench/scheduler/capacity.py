@@ -3,7 +3,7 @@
 import polars as pl
 
 from workbench.errors import choose
-from workbench.scheduler.history import SchedulerHistory, check_history
+from workbench.scheduler.history import SchedulerHistory, check_history, lineage
 from workbench.scheduler.schemas import NODE, PARTITION, QUEUE, RESOURCES
 from workbench.tables import UTC_TIME, Column, Schema
 from workbench.units import number, parse_size
@@ -117,14 +117,8 @@ def last_poll(table: pl.DataFrame) -> pl.DataFrame:
 
 def with_ancestors(table: pl.DataFrame) -> pl.DataFrame:
     """A row for each queue on the path from the root down to `queue`, as `ancestor`."""
-    path = pl.col("queue").str.split(".")
-    return (
-        table.with_columns(steps=pl.int_ranges(1, path.list.len() + 1))
-        .explode("steps")
-        .drop_nulls("steps")
-        .with_columns(ancestor=path.list.head(pl.col("steps")).list.join("."))
-        .drop("steps")
-    )
+    lines = [(queue, ancestor) for queue in table["queue"].drop_nulls().unique() for ancestor in lineage(queue)]
+    return table.join(pl.DataFrame(lines, {"queue": pl.String, "ancestor": pl.String}, orient="row"), on="queue")
 
 
 def _resource(history: SchedulerHistory, resource: str | None) -> str:
@@ -140,8 +134,7 @@ def _quotas(queues: pl.DataFrame, resource: str) -> pl.DataFrame:
     key = ("time", "partition", "queue")
     limits = queues.select("time", "partition", ancestor="queue", maximum=f"max_{resource}")
     inherited = (
-        queues.select(key)
-        .join(with_ancestors(queues.select("queue").unique()), on="queue")
+        with_ancestors(queues.select(key))
         .join(limits, on=("time", "partition", "ancestor"), nulls_equal=True)
         .group_by(key)
         .agg(pl.min("maximum"))

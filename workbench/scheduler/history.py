@@ -8,6 +8,7 @@ import polars as pl
 
 from workbench.display import summary_html
 from workbench.errors import WorkbenchError, suggest
+from workbench.limits import check_limit
 from workbench.scheduler.schemas import RUN, TABLES, Tables
 from workbench.tables import UTC_TIME
 
@@ -111,7 +112,7 @@ class SchedulerHistory:
     def _chosen(self, column: str, names: list[str], warnings: list[str]) -> pl.Expr:
         known = self._names(column)
         if column == "queue":
-            known |= {name.rsplit(".", up)[0] for name in known for up in range(name.count(".") + 1)}
+            known = {ancestor for name in known for ancestor in lineage(name)}
         for name in (name for name in names if name not in known):
             # One period or cluster may lack a name that another has, so only a near miss is an error.
             spelt = str(name).strip().casefold()
@@ -155,6 +156,12 @@ def time_literal(moment: datetime | None) -> pl.Expr:
 def seconds_between(start: str | pl.Expr, end: str | pl.Expr) -> pl.Expr:
     start, end = (pl.col(bound) if isinstance(bound, str) else bound for bound in (start, end))
     return (end - start).dt.total_nanoseconds() / 1e9
+
+
+def lineage(queue: str) -> list[str]:
+    """The paths of a queue and of every queue above it."""
+    check_limit("nesting", queue.count("."), f"The depth of queue {queue:.60}")
+    return [queue.rsplit(".", up)[0] for up in range(queue.count(".") + 1)]
 
 
 def check_history(history: object) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from workbench.formats.yunikorn.values import INT64_END, Record, nanoseconds
+from workbench.formats.yunikorn.values import Record, nanoseconds
 from workbench.scheduler.completion import complete
 from workbench.scheduler.history import SchedulerHistory
 from workbench.scheduler.merging import SNAPSHOT_KEYS, merge
@@ -14,6 +14,7 @@ from workbench.tables import UTC_TIME
 
 _ROWS_HELD = 50_000  # As dicts, rows take many times the memory that they take in a table.
 _PARTS_HELD = 32
+_YEAR_2262_NS = 9_214_646_400 * 10**9  # Just short of what 64 bits hold.
 
 
 class Observations:
@@ -42,9 +43,9 @@ class Observations:
     def instant(self, value: Any) -> int | None:
         """A time in nanoseconds; None if it is unset or out of range."""
         time = value if type(value) is int else nanoseconds(value)
-        if time >= INT64_END:
-            self.warn("some times are past the year 2262, and were left null.")
-        return time if 0 < time < INT64_END else None
+        if time >= _YEAR_2262_NS:
+            self.warn("some times are in the year 2262 or later, and were left null.")
+        return time if 0 < time < _YEAR_2262_NS else None
 
     def add(self, table: str, row: Record) -> None:
         self._rows[table].append(row)

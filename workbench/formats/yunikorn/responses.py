@@ -113,7 +113,9 @@ def _json_values(seen: Observations, content: str, start: int) -> Iterator[tuple
         except json.JSONDecodeError as error:
             # A scheduler that died while it wrote a dump appends the next one after its restart.
             resumed = _DUMP_START.search(content, start + 1)
-            if resumed or (start > first and "\n" not in content[error.pos :].rstrip()):
+            rest = content[error.pos :].rstrip()
+            ends_early = "\n" not in rest and ("}" not in rest or error.msg.startswith("Unterminated"))
+            if resumed or (start > first and ends_early):
                 line = content.count("\n", 0, start) + 1
                 seen.warn(f"the value that starts on line {line} is cut off or damaged, and was skipped.")
                 start = resumed.start() if resumed else len(content)
@@ -134,7 +136,11 @@ def _read(seen: Observations, value: Any, *path: str | int) -> bool:
     with inside(*path):
         if isinstance(value, list):
             return _read_list(seen, value)
-        return value is None or (isinstance(value, dict) and _read_object(seen, value))
+        if not isinstance(value, dict):
+            return value is None
+        # In a list, an object without a known key is a damaged entry, unless it is a dump.
+        listed = bool(path) and isinstance(path[-1], int)
+        return _read_object(seen, value) or ((not listed or "timestamp" in folded(value)) and _read_bundle(seen, value))
 
 
 def _read_list(seen: Observations, values: list[Any]) -> bool:
@@ -153,7 +159,7 @@ def _read_object(seen: Observations, value: Record) -> bool:
         if key in value:
             reader(seen, value)
             return True
-    if "name" in value and value.keys() & {"capacity", "state"}:
+    if value.keys() >= {"name", "capacity"} or value.keys() & {"lastStateTransitionTime", "nodeSortingPolicy"}:
         cluster.read_partition(seen, value)
     elif "totalContainers" in value:
         cluster.read_count(seen, value)
@@ -170,7 +176,7 @@ def _read_object(seen: Observations, value: Record) -> bool:
         finally:
             seen.partition = outer
     else:
-        return _read_bundle(seen, value)
+        return False
     return True
 
 
@@ -181,7 +187,7 @@ def _read_bundle(seen: Observations, bundle: Record) -> bool:
     sections = [key for key in bundle if str(key).lower() not in _UNTABULATED]
     unknown = [key for key in sections if not _read(seen, bundle[key], key)]
     seen.time = outer
-    if all(key in unknown or bundle[key] is None for key in sections):
+    if len(unknown) == len(sections) or not (stamp or any(bundle[key] for key in sections if key not in unknown)):
         return False
     if stamp:
         seen.add("polls", {"time": stamp})

@@ -10,7 +10,7 @@ from typing import Any
 
 Record = dict[str, Any]
 
-INT64_END = 1 << 63
+_INT64_END = 1 << 63
 BYTES_PER_MB = 1_000_000
 MILLICORES_PER_CORE = 1000
 
@@ -58,13 +58,13 @@ def name(record: Record, key: str) -> str:
 
 def integer(value: Any) -> int | None:
     """A whole number, also when quoted."""
-    if type(value) is int and -INT64_END <= value < INT64_END:
+    if type(value) is int and -_INT64_END <= value < _INT64_END:
         return value
     if value is None or value in ("", "<nil>", "N/A"):
         return None
     quoted = isinstance(value, str) and re.fullmatch(r"\s*-?[0-9]{1,19}\s*", value)
     whole = quoted or type(value) is int or (type(value) is float and value.is_integer())
-    if not whole or not -INT64_END <= int(value) < INT64_END:
+    if not whole or not -_INT64_END <= int(value) < _INT64_END:
         raise _unexpected("a whole number that fits 64 bits", value)
     return int(value)
 
