@@ -21,7 +21,8 @@ class Fault:
     fix: str = ""
 
     def __str__(self) -> str:
-        return f"{self.place}: {self.problem.rstrip('.')}. {self.fix}".strip()
+        stop = "" if self.problem.endswith((".", "?")) else "."
+        return f"{self.place}: {self.problem}{stop} {self.fix}".strip()
 
 
 class ValidationError(WorkbenchError):

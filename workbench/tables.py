@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from workbench.errors import Fault, ValidationError, WorkbenchError, suggest
-from workbench.units import counted
+from workbench.units import counted, plain_number
 
 TableLike = Any
 """A polars or pandas frame, a dict of columns, or a list of row dicts."""
@@ -76,13 +76,22 @@ def as_polars(table: TableLike, what: str) -> pl.DataFrame:
             return table
         if isinstance(table, pl.LazyFrame):
             return table.collect()
-        if type(table).__module__.startswith("pandas"):
+        if type(table).__module__.startswith("pandas") and hasattr(table, "columns"):
             return pl.from_pandas(table)
         if isinstance(table, dict | list | tuple):
-            return pl.DataFrame(table, strict=False, infer_schema_length=None)
-    except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError) as error:
+            return pl.DataFrame(_plain(table, 2), strict=False, infer_schema_length=None)
+    except (TypeError, ValueError, OverflowError, RuntimeError, pl.exceptions.PolarsError) as error:
         raise WorkbenchError(f"Cannot read {what} as a table: {error}") from None
     raise WorkbenchError(f"{what} must be a polars or pandas table, not {type(table).__name__}.")
+
+
+def _plain(cells: Any, depth: int) -> Any:
+    """Columns or rows with `plain_number` in each cell."""
+    if depth and isinstance(cells, dict):
+        return {name: _plain(cell, depth - 1) for name, cell in cells.items()}
+    if depth and isinstance(cells, list | tuple):
+        return [_plain(cell, depth - 1) for cell in cells]
+    return plain_number(cells)
 
 
 def row_faults(table: pl.DataFrame, bad: pl.Expr | pl.Series, column: str, problem: str, fix: str) -> list[Fault]:
@@ -107,12 +116,15 @@ def _column_faults(frame: pl.DataFrame, column: Column, filled: pl.Series) -> li
     cells = frame[column.name]
     if cells.dtype == column.dtype and not (column.required and cells.has_nulls()):
         return []
+    wrong_type = [Fault(f"column {column.name}", f"holds {cells.dtype}", f"Give {column.dtype}: {column.meaning}.")]
+    if column.dtype.is_numeric() and (cells.dtype.is_temporal() or cells.dtype == pl.Boolean):
+        return wrong_type  # The cast would give clock ticks, or 0 and 1.
     try:
         unreadable = cells.cast(column.dtype, strict=False).is_null() & cells.is_not_null()
         if cells.dtype.is_float() and column.dtype.is_integer():  # The cast would cut 1.5 to 1.
             unreadable |= (cells != cells.floor()).fill_null(False)
     except pl.exceptions.PolarsError:
-        return [Fault(f"column {column.name}", f"holds {cells.dtype}", f"Give {column.dtype}: {column.meaning}.")]
+        return wrong_type
     faults = row_faults(frame, unreadable, column.name, f"{{}} is not {column.dtype}", f"Give {column.meaning}.")
     if column.required:
         faults += row_faults(frame, cells.is_null() & filled, column.name, "is empty", f"Give {column.meaning}.")

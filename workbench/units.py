@@ -5,6 +5,8 @@ import re
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 from workbench.errors import WorkbenchError
 
 BYTES_PER_S_PER_GBPS = 1e9 / 8
@@ -14,10 +16,22 @@ TIMES = "\N{MULTIPLICATION SIGN}"
 _SIZE = re.compile(r"(\d+(?:\.\d*)?(?:e\+?\d+)?|\.\d+)\s*(?:([kmgtp])(i?)(b?)|b|bytes?)?", re.IGNORECASE)
 
 
+def plain_number(value: Any) -> Any:
+    """A numpy scalar as Python's own; polars would cut the floats in a list that starts with a numpy integer."""
+    return value.item() if isinstance(value, Real) and hasattr(value, "item") else value
+
+
+def float_array(values: Any, what: str) -> np.ndarray:
+    try:
+        return np.asarray(values, np.float64)
+    except (TypeError, ValueError):
+        raise WorkbenchError(f"{what} must be one array of numbers, with rows of equal length.") from None
+
+
 def number(value: Any, what: str, *, positive: bool = False) -> float:
     """`value` as a finite float that is at least zero, or above zero if `positive`."""
     real = isinstance(value, Real) and not isinstance(value, bool)
-    if not real or not 0 <= value < 1e300 or (positive and value == 0):
+    if not real or not 0 <= plain_number(value) < 1e300 or (positive and value == 0):
         raise WorkbenchError(
             f"{what} must be a finite number {'above' if positive else 'of at least'} 0, not {value!r}."
         )

@@ -74,3 +74,12 @@ def test_bad_clos_arguments_are_refused(options):
 def test_one_of_a_thing_is_singular():
     assert repr(wb.clos(1, 1, 0)).endswith(": 1 endpoint on 1 host, 1 switch, 1 link>")
     assert wb.repeat(wb.compute(1), 1).describe() == "repeat 1 time"
+
+
+def test_guids_become_canonical_and_a_misspelt_latency_is_pointed_out():
+    fabric = fabric_of("a-S", guid={"a": "AB"})
+    assert fabric.nodes["guid"].to_list() == ["0x00000000000000ab", None]
+    misspelt = fabric.replace(links=fabric.links.rename({"latency_us": "latency"}))
+    assert misspelt.warnings == [
+        "latency_us is missing for 1 link: assumed 0. The column 'latency' is kept but not read."
+    ]

@@ -1,5 +1,7 @@
 """`FlowModel` and `sensitivity`."""
 
+import pickle
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -94,3 +96,24 @@ def test_bad_parameters_are_refused(model):
         model.jct_s(0 * model.capacity_gbps)
     with pytest.raises(wb.WorkbenchError, match="Did you mean 'latency_us'"):
         model.jct_s(latency=model.latency_us)
+    for bad in ("abc", jnp.asarray(model.capacity_gbps).at[0].set(jnp.nan)):
+        with pytest.raises(wb.WorkbenchError, match="numbers"):
+            model.jct_s(bad)
+
+
+@pytest.mark.parametrize("bad", [0, -1, np.nan])
+def test_a_bad_traced_capacity_passes_for_neither_a_time_nor_a_zero_gradient(bad):
+    model = wb.FlowModel(fabric_of("a-S b-S c-S"), flows_of("a>c b>c"))
+    time_s, gradient = jax.value_and_grad(model.jct_s)(jnp.array([400.0, 400.0, bad]))
+    assert np.isnan(time_s)
+    assert np.isnan(gradient).all()
+
+
+def test_late_flows_show_no_false_tie():
+    late = flows_of("host0>host2 host1>host2", [1e6, 2e6], start_s=[1e4, 1e4])
+    tiers = wb.sensitivity(wb.clos(4, 4, 0, latency_us=0), late, "mean_fct", "tier")
+    assert tiers.select("tied", "upgrade_elasticity").row(0) == (False, approx(-1, abs=1e-4))
+
+
+def test_a_model_can_be_copied_to_another_process(model):
+    assert pickle.loads(pickle.dumps(model)).jct_s() == model.jct_s()

@@ -171,3 +171,24 @@ def test_float32_stays_near_float64_from_bytes_to_terabytes(scale):
 def test_bad_input_says_what_to_do(call, message):
     with pytest.raises(wb.WorkbenchError, match=message):
         call()
+
+
+@pytest.mark.parametrize("epoch_s", [0, 1e5, 1.7e9])
+def test_flow_times_do_not_depend_on_how_late_they_start(epoch_s):
+    late = flows_of("a>c b>c", 5e7, start_s=[epoch_s, epoch_s + 5e-4])
+    assert wb.simulate(fabric_of("a-S b-S c-S"), late).flows["fct_s"].to_list() == approx([1.5e-3] * 2, abs=1e-6)
+
+
+def test_cells_keep_their_values_or_are_refused():
+    assert flows_of("a>b a>b", start_s=[np.int64(0), 0.5]).table["start_s"].to_list() == [0, 0.5]
+    assert wb.compute(np.float32(2)).seconds == 2
+    timed = pd.DataFrame({"source": ["a"], "target": ["b"], "bytes": [1], "start_s": pd.to_timedelta([1], unit="s")})
+    for table in (timed, timed.assign(start_s=True), timed.assign(start_s=1j), timed["bytes"]):
+        with pytest.raises(wb.WorkbenchError):
+            wb.flows(table)
+
+
+def test_own_columns_that_clash_are_kept_apart_or_refused():
+    assert wb.simulate(STAR, flows_of("host0>host1", step=[7])).flows.select("step", "step_given").row(0) == (0, 7)
+    with pytest.raises(wb.WorkbenchError, match="own columns"):
+        _ = wb.simulate(STAR, flows_of("host0>host1", step=[7], step_given=[8])).flows

@@ -98,7 +98,7 @@ def test_a_step_keeps_its_own_transport():
     slow = flows(ACROSS).using(wb.Transport(nic_efficiency=0.5, queue_pairs=2))
     result = wb.simulate(FABRIC, wb.sequence(slow, flows(ACROSS)), "ecmp", wb.Transport(nic_efficiency=0.8))
     assert result.steps["duration_s"].to_list() == pytest.approx([2e9 / RATE + 4e-6, 1.25e9 / RATE + 4e-6])
-    assert any("transport of their own" in warning for warning in result.warnings)
+    assert any("own transport takes the place" in warning for warning in result.warnings)
 
 
 @pytest.mark.parametrize("preset", ["roce", "infiniband", "tcp", "eqds"])

@@ -13,7 +13,7 @@ import pytest
 import workbench as wb
 from tests.reports.cases import AFTER, BEFORE, DATA, SHARP_JOBS, sacct, small_clos
 from tests.support import sample
-from workbench.reports.wording import TIMES
+from workbench.units import TIMES
 
 ALL_TO_ALL = {"collective": "all_to_all", "size": "1GB"}
 

@@ -227,7 +227,7 @@ def test_limits(tmp_path):
 
 def test_display_is_short_and_escaped(tmp_path):
     history = read(tmp_path, cluster(False) | {"<script>": 1})
-    assert "1 applications, 3 queues, 2 nodes" in repr(history)
+    assert "1 application, 3 queues, 2 nodes" in repr(history)
     assert "&lt;script&gt;" in history._repr_html_()
 
 

@@ -64,18 +64,24 @@ def test_single_failures_are_ranked_with_partitions_first():
 
 def test_random_trials_follow_the_seed_and_the_closed_form():
     fabric, job = wb.clos(8, 4, 4, 4, latency_us=0), wb.all_to_all(8, 1e9)
-    table = wb.failure_impact(fabric, job, "spray", tier="leaf-spine", k=[2, 5], trials=6)
+    table = wb.failure_impact(fabric, job, "spray", tier="leaf-spine", failures=[2, 5], trials=6)
     assert table["failures"].value_counts()["count"].to_list() == [6, 6]
     for failed, slowdown in table["failed", "slowdown"].rows():
         spines_left = 4 - len({link.split("--")[1] for link in failed.split("; ")})
         assert slowdown == pytest.approx(4 / spines_left if spines_left else np.inf)
-    again, other = (wb.failure_impact(fabric, job, "spray", seed=s, tier="leaf-spine", k=2, trials=6) for s in (0, 1))
+    again, other = (
+        wb.failure_impact(fabric, job, "spray", seed=s, tier="leaf-spine", failures=2, trials=6) for s in (0, 1)
+    )
     assert set(again["failed"]) == set(table.filter(failures=2)["failed"]) != set(other["failed"])
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"k": 99}, "only 16 can fail"), ({"k": 2, "trials": 10**9}, "limit"), ({"tier": "spin"}, "'spine'")],
+    [
+        ({"failures": 99}, "only 16 can fail"),
+        ({"failures": 2, "trials": 10**9}, "limit"),
+        ({"tier": "spin"}, "'spine'"),
+    ],
 )
 def test_bad_failure_studies_say_what_to_do(options, message):
     with pytest.raises(wb.WorkbenchError, match=message):

@@ -41,10 +41,10 @@ def test_bottleneck_bars_split_at_the_floor():
 
 
 def test_failures_that_are_alike_share_a_bar_and_trials_count_their_partitions():
-    figure = wb.plot_failures(wb.failure_impact(*all_to_all(4), "spray", of="switches"))
+    figure = wb.plot_failures(wb.failure_impact(*all_to_all(4), "spray", kind="switch"))
     assert figure.layout.yaxis.ticktext == ("leaf0 and 1 alike", "spine0 and 1 alike")
     assert traces(figure, name="spine switch")[0].x[0] == pytest.approx(2)
-    trials = wb.plot_failures(wb.failure_impact(*all_to_all(4), "spray", tier="spine", k=[1, 2], trials=2))
+    trials = wb.plot_failures(wb.failure_impact(*all_to_all(4), "spray", tier="spine", failures=[1, 2], trials=2))
     assert trials.layout.xaxis.ticktext == ("1<br>0 of 2 partitioned", "2<br>2 of 2 partitioned")
 
 

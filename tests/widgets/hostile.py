@@ -35,7 +35,7 @@ def sharp_browser():
     jobs = wb.read_sharp_jobs(ROOT / "data/infiniband/sharp-jobs.json")
     tables = {name: table for name, table in vars(jobs).items() if isinstance(table, pl.DataFrame)}
     renamed = replace(jobs, **{name: table.with_columns(pl.col("job") + MARKUP) for name, table in tables.items()})
-    return wb.SharpBrowser(renamed, wb.read_fabric(ROOT / "data/infiniband/before.ibnetdiscover.txt"))
+    return wb.SharpBrowser(wb.read_fabric(ROOT / "data/infiniband/before.ibnetdiscover.txt"), renamed)
 
 
 def scheduler_browser():

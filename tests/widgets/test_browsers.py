@@ -102,7 +102,7 @@ def test_ufm_reports_and_missing_files_in_the_diff_viewer():
 def test_a_tree_and_its_row_find_each_other():
     fabric = wb.read_fabric(INFINIBAND / "before.ibnetdiscover.txt")
     jobs = wb.read_sharp_jobs(INFINIBAND / "sharp-jobs.json")
-    browser, last = wb.SharpBrowser(jobs, fabric), jobs.trees.row(-1, named=True)
+    browser, last = wb.SharpBrowser(fabric, jobs), jobs.trees.row(-1, named=True)
     click_line(browser, f"job: {last['job']}")
     assert set(browser.table["job"]) == {last["job"]}
     click_row(browser, browser.table.height - 1)

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from workbench.cli.terminal import print_lines
 from workbench.errors import WorkbenchError, choose
+from workbench.units import counted
 
 
 def report(
@@ -62,6 +63,6 @@ def report(
     )
     written = [str(made.write(output))]
     if tables:
-        written.append(f"{len(made.write_tables(tables, table_format))} tables in {tables}")
+        written.append(f"{counted(len(made.write_tables(tables, table_format)), 'table')} in {tables}")
     lines = [made.title, *(f"- {finding}" for finding in made.findings), f"Wrote {' and '.join(written)}."]
     print_lines(lines)

@@ -12,6 +12,7 @@ from workbench.engine.problem import Order, Quantities, Structure, tie_margin
 WINDOW_PER_TOLERANCE = 3.0
 # And a link's load may be off by this many.
 LOAD_PER_TOLERANCE = 0.5
+CLOCK_ULPS = 2
 
 
 class State(NamedTuple):
@@ -58,9 +59,14 @@ def advance(structure: Structure, given: Quantities, state: State, tolerance: Ar
     )
     due = jnp.where(active, state.now + state.remaining / rate, jnp.inf)
 
+    # Times tie to within the margin of a transfer's own duration, not of the clock, which may be a Unix time.
+    duration = jnp.where(active, due - state.start, 0)
+    rounding = 1 + CLOCK_ULPS * jnp.finfo(due.dtype).eps
+    slack = margin * jnp.where(duration < jnp.inf, duration, 0)
+
     # A departure matters only if it crosses the bottleneck of a transfer that outlasts it.
     last_due = combine_at("max", jnp.zeros_like(given.capacity), bottleneck, jnp.where(claim > 0, due, 0))
-    matters = per_transfer("max", incidence, last_due) > due * (1 + margin)
+    matters = per_transfer("max", incidence, last_due) > due * rounding + slack
     next_departure = jnp.where(matters, due, jnp.inf).min()
 
     release = given.delay
@@ -68,14 +74,14 @@ def advance(structure: Structure, given: Quantities, state: State, tolerance: Ar
         release += take(barrier_times(order, jnp.minimum(state.drained, due) + given.latency), order.after)
     next_start = jnp.where(waiting, release, jnp.inf).min()
 
-    window = WINDOW_PER_TOLERANCE * tolerance * jnp.where(active, due - state.start, jnp.inf).min()
-    window = jnp.where((tolerance > 0) & (next_departure < jnp.inf), window, 0)
-    horizon = jnp.minimum(next_departure + window, next_start)
-    leaving = (due < jnp.inf) & (due <= horizon * (1 + margin))
+    shortest = jnp.where(active, duration, jnp.inf).min()
+    shortest = jnp.where(shortest < jnp.inf, shortest, 0)
+    horizon = jnp.minimum(next_departure + WINDOW_PER_TOLERANCE * tolerance * shortest, next_start)
+    leaving = (due < jnp.inf) & (due <= horizon * rounding + slack)
     freeing = leaving & matters
     centre = (next_departure + jnp.where(freeing, due, 0).max()) / 2
-    now = jnp.where(next_start <= horizon * (1 + margin), next_start, centre)
-    arriving = waiting & (release < jnp.inf) & (release <= now * (1 + margin))
+    now = jnp.where(next_start <= horizon * rounding + margin * shortest, next_start, centre)
+    arriving = waiting & (release < jnp.inf) & (release <= now * rounding + margin * shortest)
     empty = given.size == 0
     staying = active & ~leaving
     following = State(

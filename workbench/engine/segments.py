@@ -25,9 +25,9 @@ def segment_sum(values: Array, group: np.ndarray, groups: int) -> Array:
 def segment_min(values: Array, group: np.ndarray, groups: int, empty: float, skew: Array = 0.0) -> Array:
     """The least of `empty` and each group's values. Values that tie to within rounding share the gradient."""
     if namespace(values) is np:
-        least = np.full(groups, empty)
-        np.minimum.at(least, group, values)
-        return least
+        plain = np.full(groups, empty)
+        np.minimum.at(plain, group, values)
+        return plain
     fixed = jax.lax.stop_gradient(values)
     least = jnp.full(groups, empty, values.dtype).at[group].min(fixed)
     tied = fixed <= least[group] + jnp.abs(least[group]) * tie_margin(values.dtype)

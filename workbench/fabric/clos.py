@@ -53,6 +53,8 @@ def clos(
         raise WorkbenchError(f"{gpus} GPUs cannot share {nics} NICs evenly. Make one count a multiple of the other.")
     ratio, core_ratio = parse_ratio(oversubscription), parse_ratio(core_oversubscription)
     link_gbps, latency_us = number(link_gbps, "link_gbps", positive=True), number(latency_us, "latency_us")
+    if sharp not in (True, False) or rail_optimized not in (True, False):
+        raise WorkbenchError(f"sharp and rail_optimized are True or False, not {sharp!r} and {rail_optimized!r}.")
     rails = nics if rail_optimized else 1
     leaves = -(-hosts // hosts_per_leaf) * rails
     leaf_ports = hosts_per_leaf * nics // rails

@@ -8,6 +8,7 @@ from workbench.errors import Fault, ValidationError, suggest
 from workbench.fabric.schemas import KINDS, LINKS, NODES, UNLIMITED_GBPS
 from workbench.limits import check_limit
 from workbench.tables import TableLike, row_faults
+from workbench.units import counted, parse_guid
 
 TIER_NAMES = {0: "host", 1: "leaf", 2: "spine", 3: "core"}
 
@@ -19,8 +20,8 @@ def positions(names: pl.Series, known: pl.Series) -> np.ndarray:
     return found["row"].cast(pl.Int64).fill_null(-1).to_numpy()
 
 
-def complete(nodes: TableLike, links: TableLike, name: str) -> tuple[pl.DataFrame, pl.DataFrame, np.ndarray]:
-    """The full node and link tables, and the node rows at each link's source and target."""
+def complete(nodes: TableLike, links: TableLike, name: str) -> tuple[pl.DataFrame, pl.DataFrame, np.ndarray, list[str]]:
+    """The full node and link tables, the node rows at each link's source and target, and what was assumed."""
     nodes, links = NODES.accept(nodes), LINKS.accept(links)
     check_limit("nodes", nodes.height, name)
     check_limit("links", links.height, name)
@@ -30,7 +31,18 @@ def complete(nodes: TableLike, links: TableLike, name: str) -> tuple[pl.DataFram
     if faults := _faults(nodes, links, ends):
         raise ValidationError(name, faults)
     nodes = _with_tiers(_with_hosts(nodes), ends)
-    return nodes, _completed_links(links, nodes, ends), ends
+    if nodes["guid"].str.contains("^0x[0-9a-f]{16}$").not_().any():
+        nodes = nodes.with_columns(guid=pl.Series([guid and parse_guid(guid) for guid in nodes["guid"]]))
+    return nodes, _completed_links(links, nodes, ends), ends, _assumed(links)
+
+
+def _assumed(links: pl.DataFrame) -> list[str]:
+    missing = links["latency_us"].null_count()
+    unread = [column for column in LINKS.unknown_columns(links) if column.lower().startswith(("lat", "delay"))]
+    if missing and (unread or missing < links.height):
+        hint = f" The column {unread[0]!r} is kept but not read." if unread else ""
+        return [f"latency_us is missing for {counted(missing, 'link')}: assumed 0.{hint}"]
+    return []
 
 
 def _faults(nodes: pl.DataFrame, links: pl.DataFrame, ends: np.ndarray) -> list[Fault]:

@@ -13,7 +13,7 @@ from workbench.errors import WorkbenchError, some, suggest
 from workbench.fabric.completion import complete, positions
 from workbench.fabric.schemas import SUMMARY, UNLIMITED_GBPS
 from workbench.tables import TableLike
-from workbench.units import counted
+from workbench.units import counted, float_array
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -29,10 +29,10 @@ class Fabric:
     def __init__(
         self, nodes: TableLike, links: TableLike, *, name: str = "fabric", warnings: Iterable[str] = ()
     ) -> None:
-        self._nodes, self._links, self._link_ends = complete(nodes, links, name)
+        self._nodes, self._links, self._link_ends, assumed = complete(nodes, links, name)
         self._link_ends.flags.writeable = False
         self._name = name
-        self._warnings = tuple(dict.fromkeys(warnings))
+        self._warnings = tuple(dict.fromkeys([*warnings, *assumed]))
 
     @property
     def name(self) -> str:
@@ -95,7 +95,7 @@ class Fabric:
 
     def with_capacity(self, capacity_gbps: ArrayLike) -> "Fabric":
         """A new fabric with a new capacity for each row of `links`. It is much quicker than `replace`."""
-        gbps = np.asarray(capacity_gbps, np.float64)
+        gbps = float_array(capacity_gbps, "capacity_gbps")
         if gbps.shape != (self._links.height,) or not (gbps >= 0).all():
             raise WorkbenchError(
                 f"Give {counted(self._links.height, 'capacity')}, one for each link, all of at least 0."

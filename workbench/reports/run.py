@@ -16,13 +16,13 @@ from workbench.plots.studies import plot_bottlenecks
 from workbench.reports.common import fabric_size, faults_in_words, record_job
 from workbench.reports.job import WorkloadChoice, read_job
 from workbench.reports.report import Report
-from workbench.reports.wording import NOTICEABLE, TIMES, change, percent
+from workbench.reports.wording import NOTICEABLE, change, percent
 from workbench.routing.modes import Routing
 from workbench.simulation.result import Result
 from workbench.simulation.simulate import simulate
 from workbench.studies.bottlenecks import bottlenecks
 from workbench.transport import Transport
-from workbench.units import counted, format_seconds
+from workbench.units import TIMES, counted, format_seconds
 
 _SLOWEST_FLOWS_KEPT = 1000
 _UNEVEN = 1.2

@@ -12,13 +12,13 @@ from workbench.plots.studies import plot_comparison
 from workbench.reports.job import as_fabric
 from workbench.reports.provenance import is_path
 from workbench.reports.report import Report
-from workbench.reports.wording import TIMES, listed, percent
+from workbench.reports.wording import listed, percent
 from workbench.sharp.contention import sharp_contention
-from workbench.sharp.jobs import RESERVATIONS, SharpJobs, require_jobs
+from workbench.sharp.jobs import RESERVATIONS, SharpJobs, check_jobs
 from workbench.sharp.links import sharp_tree_links
 from workbench.simulation.simulate import simulate
 from workbench.tables import TableLike
-from workbench.units import counted, format_bytes, format_seconds, parse_size
+from workbench.units import TIMES, counted, format_bytes, format_seconds, parse_size
 from workbench.workload.collectives import all_reduce
 
 _MOST_TREES_TIMED = 12
@@ -41,7 +41,7 @@ def report_sharp(
         size: The buffer of the all-reduce that is timed.
     """
     active = read_sharp_jobs(jobs) if isinstance(jobs, str | os.PathLike) else jobs
-    require_jobs(active)
+    check_jobs(active)
     cabling, size_bytes = None if fabric is None else as_fabric(fabric), parse_size(size)
     contention = sharp_contention(active, cabling, generation=generation)
     active = active.on(cabling) if cabling else active

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-TIMES = "\N{MULTIPLICATION SIGN}"
+from workbench.units import TIMES
+
 NOTICEABLE = 0.005
 """A relative difference below this is called no difference."""
 _NAMED = 3

@@ -39,7 +39,9 @@ def node_modes(fabric: Fabric, routing: str | Mapping[str, str]) -> int | np.nda
     nodes = fabric.nodes
     if isinstance(routing, Mapping):
         tiers = nodes["tier"].unique(maintain_order=True)
-        by_tier = {choose(tier, tiers, "node tier"): mode for tier, mode in routing.items()}
+        by_tier = {
+            choose(tier, tiers, "node tier"): choose(mode, MODES, "routing mode") for tier, mode in routing.items()
+        }
         columns = [nodes["tier"].replace_strict(by_tier, default=None, return_dtype=pl.String)] * 2
     elif (mode := choose(routing, (*MODES, "configured"), "routing")) != "configured":
         return MODES.index(mode)

@@ -107,11 +107,11 @@ def _legs(
 ) -> tuple[HopGraph, np.ndarray, Legs]:
     """The shortest ways between the nearest exits of each pair; failing that, between any of their exits."""
     exits = topology.exits
-    ends = np.zeros(len(exits.count), bool)
+    ends = np.zeros(len(exits.total_count), bool)
     ends[source[pairs]] = ends[target[pairs]] = True
-    core, core_column = topology.core_towards(exits.core_node[np.repeat(ends, exits.count)])
+    core, core_column = topology.core_towards(exits.core_node[np.repeat(ends, exits.total_count)])
     found = []
-    for counts in (exits.nearest_count, exits.count):
+    for counts in (exits.nearest_count, exits.total_count):
         ways_in = counts[target[pairs]]
         ways = counts[source[pairs]] * ways_in
         check_limit("route_entries", ways.sum(), "Routing this traffic")
@@ -140,7 +140,7 @@ def _walk(
     graph: HopGraph, chooser: Chooser, pair: np.ndarray, row: np.ndarray, column: np.ndarray, share: np.ndarray
 ) -> Entries:
     """Move all traffic one hop closer at a time, until it has arrived."""
-    crossed = []
+    crossed: list[Entries] = []
     walker, hops_left = np.arange(len(pair)), graph.distance(row, column)
     while len(moving := np.flatnonzero(hops_left[walker] > len(crossed))):
         walker, row, share = walker[moving], row[moving], share[moving]

@@ -25,7 +25,7 @@ class Exits(NamedTuple):
 
     first: np.ndarray  # Per node, as are the next two.
     nearest_count: np.ndarray
-    count: np.ndarray
+    total_count: np.ndarray
     link: np.ndarray  # Per exit: the gateway, directed out of the host.
     inner_node: np.ndarray
     core_node: np.ndarray

@@ -11,6 +11,7 @@ from workbench.errors import WorkbenchError, suggest
 from workbench.limits import check_limit
 from workbench.scheduler.schemas import RUN, TABLES, Tables
 from workbench.tables import UTC_TIME
+from workbench.units import counted
 
 Moment = str | date | datetime
 """ISO 8601 text, a date or a datetime; UTC unless it names a zone."""
@@ -127,7 +128,8 @@ class SchedulerHistory:
     def _facts(self) -> str:
         queues, nodes = len(self._names("queue")), len(self._names("node"))
         period = f", {self.start:%Y-%m-%d %H:%M} to {self.end:%Y-%m-%d %H:%M} UTC" if self.start else ""
-        return f"{self.applications.height:,} applications, {queues:,} queues, {nodes:,} nodes{period}"
+        applications = counted(self.applications.height, "application")
+        return f"{applications}, {counted(queues, 'queue')}, {counted(nodes, 'node')}{period}"
 
     def __repr__(self) -> str:
         return f"<SchedulerHistory {self.name!r}: {self._facts()}>"

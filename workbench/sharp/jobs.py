@@ -122,7 +122,7 @@ class SharpJobs:
         return summary_html("SHARP jobs", self._facts(), self.trees.drop("reservation_key", "job_id"), self.warnings)
 
 
-def require_jobs(jobs: object, what: str = "jobs") -> None:
+def check_jobs(jobs: object, what: str = "jobs") -> None:
     if not isinstance(jobs, SharpJobs):
         raise WorkbenchError(
             f"{what} must be SHARP jobs, not {type(jobs).__name__}. Read them with wb.read_sharp_jobs."

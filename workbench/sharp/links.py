@@ -4,7 +4,7 @@ import polars as pl
 
 from workbench.fabric.core import Fabric, check_fabric
 from workbench.fabric.guids import cable_ends, guid_rows
-from workbench.sharp.jobs import MEMBERS, TREE_KEY, SharpJobs, require_jobs
+from workbench.sharp.jobs import MEMBERS, TREE_KEY, SharpJobs, check_jobs
 from workbench.tables import Column, Schema
 
 TREE_LINKS = Schema(
@@ -49,7 +49,7 @@ def overlay_sharp(fabric: Fabric, jobs: SharpJobs) -> pl.DataFrame:
 
 def tree_steps(jobs: SharpJobs) -> pl.DataFrame:
     """Every child and its parent, members first."""
-    require_jobs(jobs)
+    check_jobs(jobs)
     tables = (jobs.members, jobs.aggregation_nodes)
     return pl.concat(table.select(*TREE_KEY, "guid", "parent_guid") for table in tables).drop_nulls("parent_guid")
 

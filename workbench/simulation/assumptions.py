@@ -4,6 +4,7 @@ from workbench.fabric.core import Fabric
 from workbench.routing.modes import Routing
 from workbench.simulation.schedule import Step
 from workbench.transport import PRESETS, Transport
+from workbench.units import counted
 from workbench.workload.background import Background
 from workbench.workload.types import Flows, Traffic
 
@@ -24,13 +25,13 @@ def assumptions(
             notes.append(f"The {used.name!r} preset holds typical values, not this cluster's. wb.calibrate fits them.")
     own = [leaf.transport for leaf in traffic if leaf.transport and leaf.transport != transport]
     if own and transport != Transport():
-        notes.append(f"{len(own):,} steps have a transport of their own, which they use instead of {transport.name!r}.")
+        notes.append(f"A step's own transport takes the place of {transport.name!r} in {counted(len(own), 'step')}.")
     modes = fabric.nodes.select("uplink_mode", "downlink_mode").unpivot()["value"].drop_nulls()
     if isinstance(routing, str) and routing.lower() != "configured" and (modes != routing.lower()).any():
         notes.append(f"Routing is {routing!r} everywhere; routing='configured' would use the config's own modes.")
     tables = [leaf.table for leaf in traffic if isinstance(leaf, Flows)]
-    if to_self := sum((table["source"] == table["target"]).sum() for table in tables):
-        notes.append(f"{to_self:,} flows go from a node to itself; they use no link.")
+    if to_self := sum(int((table["source"] == table["target"]).sum()) for table in tables):
+        notes.append(f"A flow from a node to itself uses no link, which applies to {counted(to_self, 'flow')}.")
     if any(leaf.queue for leaf in traffic) and (background is None or background.scheduler == "fifo"):
         notes.append("QoS queues have no effect without background traffic under a priority or round-robin scheduler.")
     if background is not None and not background.table.is_empty():

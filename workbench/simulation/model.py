@@ -18,6 +18,7 @@ from workbench.simulation.plan import Plan
 from workbench.simulation.simulate import run_plan
 from workbench.simulation.traced import TracedPlan
 from workbench.transport import Transport, as_transport
+from workbench.units import float_array
 from workbench.workload.background import Background
 from workbench.workload.types import Workload
 
@@ -30,8 +31,8 @@ class FlowModel:
 
     Routes and algorithms are fixed when the model is built; the arguments are those of `simulate`. Each function takes
     new values for any of the attributes below and keeps the stated values for the rest. JAX arrays in give a JAX array
-    of their dtype out. Numpy arrays are checked, and give numpy's float64; under a JAX transformation nothing can be
-    checked, so a capacity of 0 on a link in use gives no finite time.
+    of their dtype out. Numpy arrays give numpy's float64. Bad values raise an error, but under a JAX transformation
+    nothing can: there, they make the time and its gradient NaN.
 
     Attributes:
         capacity_gbps, latency_us: A value for each row of `fabric.links`.
@@ -61,6 +62,18 @@ class FlowModel:
         self.transport, self.transfer_step = stated.transport, self._plan.transfers.step.copy()
         self.fabric, self.workload, self.warnings = fabric, workload, list(self._plan.warnings)
         self._sharded: dict[str, Callable] = {}
+        self._options = {"background": background, "device": device, "precision": precision}
+
+    def __reduce__(self) -> tuple:
+        """Devices and compiled code do not pickle, so a copy is built anew."""
+        plan = self._plan
+        return partial(FlowModel, **self._options), (
+            plan.fabric,
+            plan.workload,
+            plan.routing,
+            plan.transport,
+            plan.seed,
+        )
 
     @cached_property
     def _traced(self) -> TracedPlan:
@@ -90,9 +103,8 @@ class FlowModel:
 
     def _value_and_gradient(self, capacity_gbps: Array, of: str, skew: float) -> tuple[float, np.ndarray]:
         of = choose(of, ("jct", "mean_fct"), "quantity")
-        given = self._stated.capacity_gbps if capacity_gbps is None else np.asarray(capacity_gbps)
+        given = self._stated.capacity_gbps if capacity_gbps is None else float_array(capacity_gbps, "capacity_gbps")
         changes = self._checked({"capacity_gbps": given})
-        self._check_fed(changes["capacity_gbps"])
         with self._machine.scope():
             value, pull_back = jax.vjp(partial(self._traced.inside, of, skew=skew), changes)
             gradient = pull_back(np.ones((), value.dtype))[0]["capacity_gbps"]
@@ -105,14 +117,12 @@ class FlowModel:
         """
         of = choose(of, ANSWERS, "quantity")
         given = {"capacity_gbps": capacity_gbps, **changes}
-        rows = self._checked({name: np.asarray(v) for name, v in given.items() if v is not None}, batched=True)
+        rows = self._checked({name: float_array(v, name) for name, v in given.items() if v is not None}, batched=True)
         if len({len(values) for values in rows.values()}) != 1:
             raise WorkbenchError("Give evaluate at least one array, and the same number of rows in each.")
         points, devices = len(next(iter(rows.values()))), len(self._machine.devices)
         if not points:
             return np.zeros((0, len(self.compute_s)) if of == "steps" else 0)
-        for capacities in rows.get("capacity_gbps", ()):
-            self._check_fed(capacities)
         most = max(1, min(-(-points // devices), ENTRIES_PER_CHUNK // max(self._traced.entries, 1)))
         chunk = devices << (most - 1).bit_length()
         answers = []
@@ -152,10 +162,16 @@ class FlowModel:
             if name == "transport":
                 checked[name] = as_transport(values)
                 continue
-            checked[name] = values = values if isinstance(values, jax.Array) else np.asarray(values, np.float64)
+            checked[name] = values = values if isinstance(values, jax.Array) else float_array(values, name)
             if values.shape[int(batched) :] != getattr(self._stated, name).shape:
                 rows = "a row per scenario, each with " * batched
                 raise WorkbenchError(f"{name} has shape {values.shape}. Give {rows}the shape of model.{name}.")
-            if isinstance(values, np.ndarray) and not (np.isfinite(values) & (values >= 0)).all():
+            if isinstance(values, jax.core.Tracer):
+                continue
+            known = np.asarray(values, np.float64)
+            if not (np.isfinite(known) & (known >= 0)).all():
                 raise WorkbenchError(f"{name} must hold finite numbers of at least 0.")
+            if name == "capacity_gbps":
+                for capacities in known if batched else [known]:
+                    self._check_fed(capacities)
         return checked

@@ -8,8 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from workbench.engine.problem import Order, Quantities
-from workbench.errors import WorkbenchError
-from workbench.fabric.core import Fabric
+from workbench.fabric.core import Fabric, check_fabric
 from workbench.fabric.schemas import UNLIMITED_GBPS
 from workbench.limits import check_limit
 from workbench.routing.hops import expand
@@ -98,8 +97,7 @@ class Plan:
         seed: int,
         background: Background | None,
     ) -> None:
-        if not isinstance(fabric, Fabric):
-            raise WorkbenchError(f"Expected a fabric, not {type(fabric).__name__}. Use wb.read_fabric or wb.clos.")
+        check_fabric(fabric)
         check_workload(workload)
         self.fabric, self.workload, self.routing, self.seed = fabric, workload, routing, seed
         self.transport = as_transport(transport)

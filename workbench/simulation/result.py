@@ -9,7 +9,7 @@ from workbench.display import summary_html
 from workbench.engine import driver
 from workbench.engine.devices import hardware
 from workbench.engine.problem import Quantities
-from workbench.errors import LimitError
+from workbench.errors import LimitError, WorkbenchError
 from workbench.limits import check_limit
 from workbench.routing.modes import routing_name
 from workbench.simulation import lowering, schemas
@@ -39,6 +39,10 @@ class Result:
         self.warnings = list(plan.warnings)
         if tolerance:
             self.warnings.append(f"Times are approximate: tolerance={tolerance:g} merged events that lie close.")
+            if any(problem.order is not None for problem in plan.problems):
+                self.warnings.append(
+                    "Where sequences run side by side, a tolerance can move single flows' times a lot."
+                )
         if precision != "float64":
             self.warnings.append(f"Times were computed in {precision}.")
 
@@ -142,9 +146,13 @@ class Result:
             parts.append(pl.DataFrame({"source": pl.repeat(None, hops, dtype=pl.String, eager=True)}))
             if isinstance(step.leaf, Flows):
                 own = GIVEN_FLOWS.unknown_columns(step.leaf.table)
-                taken = {name: f"{name}_given" for name in own if name in {*schemas.FLOWS.dtypes, "transfer"}}
-                parts[-1] = step.leaf.table.select("source", *own).rename(taken)
-        return pl.concat(parts, how="diagonal_relaxed").drop("source").get_columns() if parts else []
+                parts[-1] = step.leaf.table.select("source", *own)
+        try:
+            given = pl.concat(parts, how="diagonal_relaxed").drop("source") if parts else pl.DataFrame()
+            ours = {*schemas.FLOWS.dtypes, "transfer"}
+            return given.rename({name: f"{name}_given" for name in given.columns if name in ours}).get_columns()
+        except pl.exceptions.PolarsError as error:
+            raise WorkbenchError(f"Your own columns of wb.flows do not fit one table ({error}). Rename them.") from None
 
     def _link_table(self, directed: np.ndarray, unit: str, full: float) -> pl.DataFrame:
         """`full` is the load, in `unit`, that fills a link of 1 Gb/s."""

@@ -9,7 +9,7 @@ from workbench.fabric.core import Fabric
 from workbench.fabric.guids import cable_ends
 from workbench.fabric.schemas import UNLIMITED_GBPS
 from workbench.limits import check_limit
-from workbench.sharp.jobs import SharpJobs, require_jobs
+from workbench.sharp.jobs import SharpJobs, check_jobs
 from workbench.sharp.links import located_steps
 
 
@@ -35,7 +35,7 @@ def sharp_tree_edges(fabric: Fabric, rank_rows: np.ndarray, tree: SharpJobs | No
 
 def _job_tree(fabric: Fabric, ranks: np.ndarray, job: SharpJobs) -> np.ndarray:
     """For each node, the directed link to its parent, or -1."""
-    require_jobs(job, "tree")
+    check_jobs(job, "tree")
     if job.jobs.height != 1:
         raise WorkbenchError(f"tree must be one SHARP job, not {job.jobs.height}. Pick one with jobs.select(job).")
     name, steps = job.jobs["job"][0], located_steps(fabric, job)

@@ -41,7 +41,7 @@ def simulate(
         transport: A preset's name or a `Transport`. None is the ideal fluid plus link latency.
         seed: Seeds the ECMP hash.
         tolerance: 0 is exact. 0.01 merges events and rates that lie within a few percent, which is much faster for
-            uneven traffic, and keeps nearly all flow times within 2%.
+            uneven traffic, and keeps nearly all times of independent flows within 2%.
         background: Constant load from `wb.background`.
         device: `"cpu"`, `"gpu"`, `"tpu"` or a `jax.Device`; JAX's default if None.
         precision: `"float64"`, or `"float32"` for a TPU.

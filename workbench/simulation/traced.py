@@ -76,7 +76,11 @@ class TracedPlan:
         return _scoped(self, of, changes)
 
     def in_callers_dtype(self, of: str, changes: dict[str, Any]) -> Array:
-        return self.inside(of, changes).astype(jnp.result_type(*jax.tree.leaves(changes)))
+        leaves = jax.tree.leaves(changes)
+        answer = self.inside(of, changes).astype(jnp.result_type(*leaves))
+        sound = jnp.stack([jnp.isfinite(answer).all(), *((leaf >= 0).all() for leaf in leaves)]).all()
+        # Bad values must not pass for an answer, nor their gradient for convergence.
+        return answer + jnp.where(sound, 0, jnp.nan).astype(answer.dtype) * sum(leaf.sum() for leaf in leaves)
 
     def scope(self) -> Any:
         return self._machine.scope()

@@ -63,7 +63,8 @@ class CablingImpact:
         if guilty.is_empty():
             return f"{finding}, but no one cable was shown to cause it."
         cable, recovered = guilty.select("cable", "recovered").row(0)
-        verdict = f"{finding}, because of this cable: {cable}."
+        in_part = recovered is not None and recovered < 0.5
+        verdict = f"{finding}, {'partly ' * in_part}because of this cable: {cable}."
         if recovered is not None:
             gain = f"wins back {recovered:.0%} of the loss" if recovered > NOTICEABLE else "alone does not help"
             verdict += f" Undoing that {gain}."

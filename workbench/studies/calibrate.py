@@ -8,13 +8,13 @@ import polars as pl
 
 from workbench.display import progress_bar, summary_html
 from workbench.errors import ValidationError, WorkbenchError, some
-from workbench.fabric.core import Fabric
+from workbench.fabric.core import Fabric, check_fabric
 from workbench.formats.nccl import collective_named
 from workbench.routing.modes import Routing
 from workbench.studies.calibrate_fit import FITTED, Predictor
 from workbench.tables import Column, Schema, TableLike, as_polars, row_faults
 from workbench.transport import Transport, as_transport
-from workbench.units import format_bytes
+from workbench.units import counted, format_bytes
 from workbench.workload.collectives import ALGORITHMS
 
 LARGE_BYTES = 2**30
@@ -145,8 +145,7 @@ def calibrate(
 
 def _usable(runs: TableLike, fabric: Fabric) -> tuple[pl.DataFrame, list[str]]:
     """The rows that the model can run, and a warning for each kind that it cannot."""
-    if not isinstance(fabric, Fabric):
-        raise WorkbenchError(f"Expected a fabric first, not {type(fabric).__name__}. Build the one that the runs used.")
+    check_fabric(fabric, "the first argument")
     table = RUNS.accept(as_polars(runs, RUNS.name))
     faults = []
     for column in ("size_bytes", "time_us"):
@@ -169,7 +168,7 @@ def _usable(runs: TableLike, fabric: Fabric) -> tuple[pl.DataFrame, list[str]]:
     for reason, is_unusable in reasons.items():
         if (dropped := table.filter(is_unusable)).height:
             warnings.append(
-                f"Left out {dropped.height:,} rows {reason}: {some(dropped['collective'].unique().sort())}."
+                f"Left out {counted(dropped.height, 'row')} {reason}: {some(dropped['collective'].unique().sort())}."
             )
             table = table.filter(~is_unusable)
     if table.is_empty():
@@ -179,8 +178,8 @@ def _usable(runs: TableLike, fabric: Fabric) -> tuple[pl.DataFrame, list[str]]:
         for ranks, stated in table.select("ranks", "hosts").drop_nulls().unique(maintain_order=True).rows():
             if stated != (built := hosts.head(ranks).n_unique()):
                 warnings.append(
-                    f"{ranks:,} ranks ran on {stated:,} hosts, but the fabric's first {ranks:,} endpoints are on "
-                    f"{built:,}. Check gpus_per_host."
+                    f"{counted(ranks, 'rank')} ran on {counted(stated, 'host')}, "
+                    f"but the fabric's first {ranks:,} endpoints are on {built:,}. Check gpus_per_host."
                 )
     return table, warnings
 

@@ -45,31 +45,35 @@ def failure_impact(
     transport: Transport | str | None = None,
     seed: int = 0,
     *,
-    of: str = "both",
+    kind: str = "both",
     tier: Names | None = None,
-    k: int | Iterable[int] | None = None,
+    failures: int | Iterable[int] | None = None,
     trials: int = 20,
     background: Background | None = None,
     executor: Any = None,
     folder: PathLike | None = None,
     progress: bool = True,
 ) -> pl.DataFrame:
-    """Every single link or switch failure ranked by slowdown after rerouting, or random trials of `k` at once.
+    """Every single link or switch failure ranked by slowdown after rerouting, or random trials of several at once.
 
     A failure that leaves some traffic without a route is a row with `partitioned` set, and ranks first.
 
     Args:
         seed: The hash seed, which also draws the trials.
-        of: What may fail: `"links"`, `"switches"` or `"both"`. Links inside a device fail only if `tier` names them.
+        kind: What may fail: `"link"`, `"switch"` or `"both"`. Links inside a device fail only if `tier` names them.
         tier: Only links and switches of these tiers, such as `["leaf-spine", "spine"]`.
-        k: Fail this many at once, or each of these counts, in `trials` random draws.
+        failures: Fail this many at once, or each of these counts, in `trials` random draws.
         executor, folder: As in `sweep`.
     """
     intact = simulate(fabric, workload, routing, transport, seed, background=background, progress=False)
     if not intact.jct_s:
         raise WorkbenchError("The workload takes no time, so nothing can slow it. Give it some traffic.")
-    parts = _parts(fabric, choose(of, ("links", "switches", "both"), "kind of failure"), tier)
-    drawn = parts.with_row_index("case").with_columns(trial=None) if k is None else _trials(parts, k, trials, seed)
+    parts = _parts(fabric, choose(kind, ("link", "switch", "both"), "kind of failure"), tier)
+    drawn = (
+        parts.with_row_index("case").with_columns(trial=None)
+        if failures is None
+        else _trials(parts, failures, trials, seed)
+    )
     name, is_link = pl.col("name"), pl.col("kind") == "link"
     cases = drawn.group_by("case", maintain_order=True).agg(
         *(
@@ -106,31 +110,32 @@ def _damaged(fabric: Fabric, workload: Workload, links: list[str], switches: lis
     return fail_links(fabric, links) if links else fabric, workload
 
 
-def _parts(fabric: Fabric, of: str, tier: Names | None) -> pl.DataFrame:
+def _parts(fabric: Fabric, kind: str, tier: Names | None) -> pl.DataFrame:
     """The name, kind and tier of everything that may fail."""
     links = fabric.links.filter(pl.col("capacity_gbps") > 0, ~pl.col("internal") | (tier is not None))
     switches = fabric.nodes.filter(pl.col("host").is_null()).unique("device", keep="first", maintain_order=True)
     kinds = {
-        "links": links.select(name="link", kind=pl.lit("link"), tier="tier"),
-        "switches": switches.select(name="device", kind=pl.lit("switch"), tier="tier"),
+        "link": links.select(name="link", kind=pl.lit("link"), tier="tier"),
+        "switch": switches.select(name="device", kind=pl.lit("switch"), tier="tier"),
     }
-    parts = pl.concat(kinds.values()) if of == "both" else kinds[of]
+    parts = pl.concat(kinds.values()) if kind == "both" else kinds[kind]
     if tier is not None:
         known = parts["tier"].unique(maintain_order=True)
         parts = parts.filter(pl.col("tier").is_in([choose(name, known, "tier") for name in as_names(tier, "tier")]))
     if parts.is_empty():
-        raise WorkbenchError(f"{fabric.name} has nothing of that kind to fail. Widen of= or tier=.")
+        raise WorkbenchError(f"{fabric.name} has nothing of that kind to fail. Widen kind= or tier=.")
     return parts
 
 
-def _trials(parts: pl.DataFrame, k: int | Iterable[int], trials: int, seed: int) -> pl.DataFrame:
+def _trials(parts: pl.DataFrame, failures: int | Iterable[int], trials: int, seed: int) -> pl.DataFrame:
     """A row of `parts` for each failure of each trial. A count's draws do not depend on the other counts."""
     trials = whole_number(trials, "trials")
     draws: list[pl.DataFrame] = []
-    for count in (whole_number(count, "k") for count in (k if isinstance(k, Iterable) else [k])):
+    counts = failures if isinstance(failures, Iterable) else [failures]
+    for count in (whole_number(count, "failures") for count in counts):
         if count > parts.height:
             raise WorkbenchError(
-                f"k is {count:,}, but only {parts.height:,} can fail. Lower it, or widen of= or tier=."
+                f"failures is {count:,}, but only {parts.height:,} can fail. Lower it, or widen kind= or tier=."
             )
         check_limit("table_rows", (len(draws) + 1) * trials * count, "The number of failures to draw")
         random = np.random.default_rng([seed, count])
@@ -138,5 +143,5 @@ def _trials(parts: pl.DataFrame, k: int | Iterable[int], trials: int, seed: int)
         trial = np.arange(trials).repeat(count)
         draws.append(parts[rows].with_columns(trial=trial, case=trial + len(draws) * trials))
     if not draws:
-        raise WorkbenchError("k is empty. Give a count of failures, or leave it out for every single failure.")
+        raise WorkbenchError("failures is empty. Give a count of failures, or leave it out for every single failure.")
     return pl.concat(draws)

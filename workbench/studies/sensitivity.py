@@ -13,7 +13,7 @@ from workbench.workload.background import Background
 from workbench.workload.types import Workload
 
 BY_LINK = Schema(
-    "wb.sensitivity(by='link')",
+    'wb.sensitivity(by="link")',
     "a row of fabric.links, in the same order",
     Column("link", pl.String, "the link's name"),
     Column("source", pl.String, "the node at one end"),
@@ -26,7 +26,7 @@ BY_LINK = Schema(
     Column("tied", pl.Boolean, "whether it shares its elasticity with links that must be upgraded together with it"),
 )
 BY_TIER = Schema(
-    "wb.sensitivity(by='tier')",
+    'wb.sensitivity(by="tier")',
     "a tier of links, the most limiting first",
     Column("tier", pl.String, "the tier"),
     Column("links", pl.Int64, "the number of links in it"),
@@ -74,9 +74,12 @@ def tier_elasticities(model: FlowModel, of: str = "jct") -> pl.DataFrame:
     answer_s, tier_of_links = model.jct_s if of == "jct" else model.mean_fct_s, model.fabric.links["tier"]
     time_s, tiers = answer_s(), tier_of_links.unique(maintain_order=True)
 
+    # Short flows late in a job keep fewer digits, so they need a larger nudge.
+    size = float(np.clip(1e-10 * model.jct_s() / time_s, _NUDGE, 1e-2)) if of != "jct" and time_s else _NUDGE
+
     def one_sided(tier: str, nudge: float) -> float:
         nudged_s = answer_s(model.capacity_gbps * np.exp(nudge * (tier_of_links == tier).to_numpy()))
         return round(float(np.log(nudged_s / time_s)) / nudge, 5) + 0.0 if time_s else 0.0
 
-    upgrade, downgrade = (np.array([one_sided(tier, nudge) for tier in tiers]) for nudge in (_NUDGE, -_NUDGE))
+    upgrade, downgrade = (np.array([one_sided(tier, nudge) for tier in tiers]) for nudge in (size, -size))
     return tiers.to_frame().with_columns(upgrade_elasticity=upgrade, downgrade_elasticity=downgrade)

@@ -18,7 +18,7 @@ from workbench.studies.batches import Run, Scenario
 from workbench.studies.runs import run_all
 from workbench.tables import Column, Schema, TableLike, as_polars
 from workbench.transport import Transport, as_transport
-from workbench.units import whole_number
+from workbench.units import plain_number, whole_number
 from workbench.workload.background import Background
 
 SWEEP = Schema(
@@ -186,7 +186,7 @@ def _sort_names(scenario: Scenario, names: list[str]) -> tuple[list[str], list[s
 def _labels(name: str, values: list[Any]) -> pl.Series:
     """Numbers stay numbers. Anything else is shown by its name or text, numbered where unlike values share one."""
     if name not in ("routing", "transport") and all(value is None or isinstance(value, Real) for value in values):
-        return pl.Series(name, values, strict=False)
+        return pl.Series(name, [plain_number(value) for value in values], strict=False)
     alike: dict[str, dict[object, int]] = {}
     labels = {}
     for key, value in {id(value): value for value in values}.items():

@@ -9,7 +9,7 @@ import polars as pl
 
 from workbench.fabric.core import Fabric, check_fabric
 from workbench.sharp.contention import sharp_contention
-from workbench.sharp.jobs import SharpJobs, require_jobs
+from workbench.sharp.jobs import SharpJobs, check_jobs
 from workbench.sharp.links import overlay_sharp, sharp_tree_links
 from workbench.widgets.fabric_panel import FabricPanel
 from workbench.widgets.panel import call, facts_html, row
@@ -27,9 +27,9 @@ class SharpBrowser(FabricPanel):
         job, tree, view: The controls.
     """
 
-    def __init__(self, jobs: SharpJobs, fabric: Fabric) -> None:
+    def __init__(self, fabric: Fabric, jobs: SharpJobs) -> None:
         super().__init__()
-        require_jobs(jobs)
+        check_jobs(jobs)
         check_fabric(fabric)
         self.fabric, self.jobs, self.table = fabric, jobs, pl.DataFrame()
         self._all = jobs.on(fabric)

@@ -111,6 +111,7 @@ def collective(
 
 def members_of(ranks: Any) -> tuple[pl.Series, int]:
     """All the ranks, and the number of groups that they form."""
+    ranks = ranks.tolist() if isinstance(ranks, np.ndarray) else ranks
     if isinstance(ranks, Integral):
         ranks = range(whole_number(ranks, "ranks"))
     if isinstance(ranks, range):
@@ -118,7 +119,7 @@ def members_of(ranks: Any) -> tuple[pl.Series, int]:
     expected = "ranks must be a count, a list of endpoint names, or a list of positions in fabric.endpoints"
     if isinstance(ranks, str) or not isinstance(ranks, Iterable):
         raise WorkbenchError(f"{expected}, not {ranks!r}.")
-    ranks, groups = ranks.tolist() if isinstance(ranks, np.ndarray) else list(ranks), 1
+    ranks, groups = list(ranks), 1
     if ranks and all(isinstance(group, Collection) and not isinstance(group, str) for group in ranks):
         if len(sizes := sorted({len(group) for group in ranks})) > 1:
             raise WorkbenchError(f"Groups of ranks must be equally long, not {some(sizes)}. Put others in wb.parallel.")
