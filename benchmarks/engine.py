@@ -14,7 +14,7 @@ from benchmarks.figures import print_figures
 from benchmarks.timing import in_new_process, timed
 
 TARGETS = {"all-to-all": (50, None), "permutation": (50, None), "uneven all-to-all": (2, 10), "random pairs": (5, 10)}
-REPEATS = 3
+REPEATS = 5
 RING_RANKS = (328, 3277, 32_768, 131_072)
 PAIR_RANKS = (102, 324, 1024)
 LOAD_LIBRARIES = "wb.simulate, wb.clos"
@@ -23,7 +23,8 @@ LOAD_LIBRARIES = "wb.simulate, wb.clos"
 def beside_simgrid(name, peer, device):
     fabric, table = CASES[name]()
     workload, (exact_target, rough_target) = wb.flows(table), TARGETS[name]
-    runs = [simgrid.run(peer, fabric, table, optim) for optim in ("Lazy", "Full") for _ in range(REPEATS)]
+    faster = min(("Lazy", "Full"), key=lambda optim: simgrid.run(peer, fabric, table, optim)[0])
+    runs = [simgrid.run(peer, fabric, table, faster) for _ in range(REPEATS)]
     peer_s, expected_s = min(runs, key=lambda run: run[0])
 
     def simulate(on=fabric, tolerance=0.0):

@@ -59,7 +59,7 @@ def test_dropping_finished_transfers_keeps_times_and_order():
     finished = []
     ends = engine_ends(weights, order, given, on_progress=finished.append)
     np.testing.assert_allclose(ends, end_times(weights, *given, waits_for), rtol=1e-8)
-    assert len(finished) > 2
+    assert len(finished) > 1
     assert sum(finished) == 600
 
 

@@ -9,13 +9,13 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from workbench.engine.events import State, advance, first_state
-from workbench.engine.incidence import Array, shape_for
+from workbench.engine.incidence import Array, link_bucket, shape_for
 from workbench.engine.levels import share
 from workbench.engine.problem import Order, Quantities, Structure, padded_quantities, padded_structure, tie_margin
 
-# Each halving compiles once, so it must be worth it: not for small arrays, nor for a handful of events.
-SMALLEST_TO_HALVE = 512
-EVENTS_BEFORE_HALVING = 24
+# Each smaller size compiles once, so it must be worth it: not for small arrays, nor for a handful of events.
+SMALLEST_SIZE = 512
+EVENTS_BEFORE_SHRINKING = 24
 # A slice ends after about this many events times entries: a fraction of a second.
 WORK_PER_SLICE = 50_000_000
 
@@ -29,7 +29,7 @@ def run_slice(
     def goes_on(carry: tuple[State, Array]) -> Array:
         state, count = carry
         unfinished = (state.drained == jnp.inf).sum(dtype=jnp.int32)
-        enough = jnp.where(count < EVENTS_BEFORE_HALVING, 0, few_left)
+        enough = jnp.where(count < EVENTS_BEFORE_SHRINKING, 0, few_left)
         return (state.now < jnp.inf) & (unfinished > enough) & (count < events)
 
     def step(carry: tuple[State, Array]) -> tuple[State, Array]:
@@ -51,7 +51,7 @@ def run(
     `weights` is (transfers, links). `on_progress` hears how many more transfers have finished.
     """
     start, drained = np.full((2, weights.shape[0]), np.inf)
-    remaining, now, level = given.size, 0.0, np.inf
+    remaining, now, level = given.size, 0.0, np.full(weights.shape[1], np.inf)
     kept = np.arange(weights.shape[0])
     shape = shape_for(weights)
     while True:
@@ -59,9 +59,9 @@ def run(
         padded = padded_quantities(given._replace(size=remaining), shape, dtype)
         state = first_state(structure, padded)
         state = state._replace(now=np.asarray(now, dtype), start=state.start.copy())
-        state.start[: len(kept)], state.level[:] = start[kept], level
+        state.start[: len(kept)], state.level[: len(level)] = start[kept], level
         structure, padded = jax.device_put((structure, padded))
-        few_left = shape.transfers // 2 if shape.transfers >= SMALLEST_TO_HALVE else 0
+        few_left = _next_size(shape.transfers)
         events = max(2, WORK_PER_SLICE // (shape.transfers * shape.slots + shape.spill))
         unfinished = len(kept)
         while True:
@@ -79,9 +79,27 @@ def run(
             floor = order.floor.copy()
             np.maximum.at(floor, order.before[~left], (drained[kept] + given.latency)[~left])
             order = Order(order.after[left], order.before[left], floor)
-        remaining, level = state.remaining[: len(kept)][left], state.level
+        remaining, kept = state.remaining[: len(kept)][left], kept[left]
         given = Quantities(given.capacity, *(values[left] for values in given[1:]))
-        weights, kept, shape = weights[left], kept[left], shape._replace(transfers=few_left)
+        weights, given, shared = _shared_only(weights[left], given)
+        level = state.level[shared]
+        shape = shape._replace(transfers=few_left, links=link_bucket(len(shared)))
+
+
+def _next_size(transfers: int) -> int:
+    """Down through 4096, 3072, 2048, 1536, 1024 and 512, and then to none."""
+    if transfers <= 2 * SMALLEST_SIZE:
+        return SMALLEST_SIZE if transfers > SMALLEST_SIZE else 0
+    return transfers * 2 // 3 if transfers % 3 == 0 else transfers * 3 // 4
+
+
+def _shared_only(weights: csr_array, given: Quantities) -> tuple[csr_array, Quantities, np.ndarray]:
+    """The problem on the links that several transfers still use, and those links. The others become rate caps."""
+    is_shared = np.bincount(weights.indices, minlength=weights.shape[1]) > 1
+    entries, rate_cap, shared = weights.tocoo(), given.rate_cap.copy(), np.flatnonzero(is_shared)
+    own = ~is_shared[entries.col]
+    np.minimum.at(rate_cap, entries.row[own], given.capacity[entries.col[own]] / entries.data[own])
+    return weights[:, shared], given._replace(capacity=given.capacity[shared], rate_cap=rate_cap), shared
 
 
 @jax.jit
