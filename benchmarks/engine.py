@@ -24,8 +24,6 @@ def beside_simgrid(name, peer, device):
     fabric, table = CASES[name]()
     workload, (exact_target, rough_target) = wb.flows(table), TARGETS[name]
     faster = min(("Lazy", "Full"), key=lambda optim: simgrid.run(peer, fabric, table, optim)[0])
-    runs = [simgrid.run(peer, fabric, table, faster) for _ in range(REPEATS)]
-    peer_s, expected_s = min(runs, key=lambda run: run[0])
 
     def simulate(on=fabric, tolerance=0.0):
         return wb.simulate(on, workload, tolerance=tolerance, device=device, progress=False)
@@ -35,7 +33,9 @@ def beside_simgrid(name, peer, device):
 
     jax.clear_caches()
     first_s, _ = timed(simulate)
-    second_s, result = timed(simulate, REPEATS)
+    # Taking turns, so that a machine whose speed drifts slows both alike.
+    turns = [(simgrid.run(peer, fabric, table, faster), timed(simulate)) for _ in range(REPEATS)]
+    (peer_s, expected_s), (second_s, result) = (min(runs, key=lambda run: run[0]) for runs in zip(*turns, strict=True))
     ratio, error = peer_s / second_s, errors(result).max()
     measured = f"{ratio:.1f}x ({second_s * 1e3:.0f} ms against {peer_s:.2f} s; error {error:.0e})"
     yield f"{name}, exact", measured, f"{exact_target}x", ratio >= exact_target and error < 1e-6

@@ -81,7 +81,7 @@ def lay_out(weights: csr_array, shape: Shape, dtype: Any) -> Incidence:
     weight = np.zeros(link.shape, dtype)
     link.ravel()[place], weight.ravel()[place] = weights.indices, weights.data
     crowded = shape.transfers * shape.slots + shape.spill >= CROWDED * shape.links
-    return Incidence(
+    incidence = Incidence(
         link[:-1],
         weight[:-1],
         pad(transfer[spilt], shape.spill, 0, np.int32),
@@ -89,6 +89,10 @@ def lay_out(weights: csr_array, shape: Shape, dtype: Any) -> Incidence:
         pad(weights.data[spilt], shape.spill, 0, dtype),
         _chunks(weights, shape, dtype) if crowded else None,
     )
+    if max(shape.transfers, shape.links) > 1 << 16:
+        return incidence
+    # Short indices keep more of the inner loop in the cache.
+    return jax.tree.map(lambda values: values.astype(np.uint16) if values.dtype == np.int32 else values, incidence)
 
 
 def _chunks(weights: csr_array, shape: Shape, dtype: Any) -> Chunks:
@@ -164,7 +168,7 @@ def lowest_link(incidence: Incidence, of_links: Array) -> tuple[Array, Array, Ar
     spilt = take(of_links, incidence.spill_link)
     least = combine_at("min", found[0], incidence.spill_transfer, spilt)
     entries = jnp.where(spilt == take(least, incidence.spill_transfer), jnp.arange(len(spilt), dtype=jnp.int32), 0)
-    entry = combine_at("max", jnp.zeros_like(found[1]), incidence.spill_transfer, entries)
+    entry = combine_at("max", jnp.zeros(len(least), jnp.int32), incidence.spill_transfer, entries)
     other = least, take(incidence.spill_link, entry), take(incidence.spill_weight, entry)
     return jax.tree.map(partial(jax.lax.select, least < found[0]), other, found)
 
