@@ -94,6 +94,10 @@ def test_bad_parameters_are_refused(model):
         model.jct_s([1.0])
     with pytest.raises(wb.WorkbenchError, match="starved"):
         model.jct_s(0 * model.capacity_gbps)
+    dark = 0 * model.capacity_gbps
+    for call, given in [(model.jct_s, jnp.asarray(dark)), (model.value_and_gradient, dark), (model.evaluate, [dark])]:
+        with pytest.raises(wb.WorkbenchError, match="starved"):
+            call(given)
     with pytest.raises(wb.WorkbenchError, match="Did you mean 'latency_us'"):
         model.jct_s(latency=model.latency_us)
     for bad in ("abc", jnp.asarray(model.capacity_gbps).at[0].set(jnp.nan)):

@@ -51,12 +51,12 @@ def run(
     `weights` is (transfers, links). `on_progress` hears how many more transfers have finished.
     """
     start, drained = np.full((2, weights.shape[0]), np.inf)
-    remaining, now, level = given.size, 0.0, np.full(weights.shape[1], np.inf)
+    now, level = 0.0, np.full(weights.shape[1], np.inf)
     kept = np.arange(weights.shape[0])
     shape = shape_for(weights)
     while True:
         structure = padded_structure(weights, order, shape, dtype)
-        padded = padded_quantities(given._replace(size=remaining), shape, dtype)
+        padded = padded_quantities(given, shape, dtype)
         state = first_state(structure, padded)
         state = state._replace(now=np.asarray(now, dtype), start=state.start.copy())
         state.start[: len(kept)], state.level[: len(level)] = start[kept], level
@@ -79,7 +79,7 @@ def run(
             floor = order.floor.copy()
             np.maximum.at(floor, order.before[~left], (drained[kept] + given.latency)[~left])
             order = Order(order.after[left], order.before[left], floor)
-        remaining, kept = state.remaining[: len(kept)][left], kept[left]
+        given, kept = given._replace(size=state.remaining[: len(kept)]), kept[left]
         given = Quantities(given.capacity, *(values[left] for values in given[1:]))
         weights, given, shared = _shared_only(weights[left], given)
         level = state.level[shared]

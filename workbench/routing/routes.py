@@ -42,7 +42,7 @@ class Routes:
         """The sum along each row's path; for a sprayed row, the mean over its paths."""
         return self.uses @ (self.spread @ per_link)
 
-    def grouped_loads(self, per_row: np.ndarray, group: np.ndarray, groups: int) -> csr_array:
-        """`link_loads` for each group of rows."""
-        members = as_matrix(Entries(group, np.arange(len(group)), per_row), groups, len(group))
-        return members @ self.uses @ self.spread
+    def grouped(self, weight: np.ndarray, group: np.ndarray, groups: int) -> "Routes":
+        """A row per group: the weighted sum of its rows."""
+        members = as_matrix(Entries(group, np.arange(len(group)), weight), groups, len(group))
+        return Routes(members @ self.uses, self.spread)

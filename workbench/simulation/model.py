@@ -95,9 +95,13 @@ class FlowModel:
         """`"jct"` or `"mean_fct"` in seconds, and its derivative by each link's capacity, in full precision."""
         return self._value_and_gradient(capacity_gbps, of, skew=0.0)
 
-    def tied(self, capacity_gbps: Array = None, of: str = "jct") -> np.ndarray:
-        """For each link, whether its derivative is a share of one that it ties for with other links."""
-        even, skewed = (self._value_and_gradient(capacity_gbps, of, skew)[1] for skew in (0.0, 1.0))
+    def tied(self, capacity_gbps: Array = None, of: str = "jct", *, gradient: np.ndarray | None = None) -> np.ndarray:
+        """For each link, whether its derivative is a share of one that it ties for with other links.
+
+        Passing the `gradient` from `value_and_gradient` for the same arguments saves a run.
+        """
+        even = self.value_and_gradient(capacity_gbps, of)[1] if gradient is None else gradient
+        skewed = self._value_and_gradient(capacity_gbps, of, skew=1.0)[1]
         rounding = 1e4 * np.finfo(self._machine.dtype).eps
         return np.abs(even - skewed) > rounding * (np.abs(even) + np.abs(even).max(initial=0))
 
@@ -105,6 +109,7 @@ class FlowModel:
         of = choose(of, ("jct", "mean_fct"), "quantity")
         given = self._stated.capacity_gbps if capacity_gbps is None else float_array(capacity_gbps, "capacity_gbps")
         changes = self._checked({"capacity_gbps": given})
+        self._check_fed(changes)
         with self._machine.scope():
             value, pull_back = jax.vjp(partial(self._traced.inside, of, skew=skew), changes)
             gradient = pull_back(np.ones((), value.dtype))[0]["capacity_gbps"]
@@ -118,6 +123,7 @@ class FlowModel:
         of = choose(of, ANSWERS, "quantity")
         given = {"capacity_gbps": capacity_gbps, **changes}
         rows = self._checked({name: float_array(v, name) for name, v in given.items() if v is not None}, batched=True)
+        self._check_fed(rows)
         if len({len(values) for values in rows.values()}) != 1:
             raise WorkbenchError("Give evaluate at least one array, and the same number of rows in each.")
         points, devices = len(next(iter(rows.values()))), len(self._machine.devices)
@@ -146,14 +152,20 @@ class FlowModel:
     def _answer(self, of: str, **given: Any) -> Array:
         changes = self._checked({name: values for name, values in given.items() if values is not None})
         if namespace(*jax.tree.leaves(changes)) is not np:
+            self._check_fed(changes)
             return self._traced(of, changes)
         _, timing = run_plan(self._plan, self._stated._replace(**changes), self._machine)
         return ANSWERS[of](self._plan, timing)
 
-    def _check_fed(self, capacity_gbps: np.ndarray) -> None:
-        if self._plan.background.has_load or not capacity_gbps[self._stated.capacity_gbps > 0].all():
-            quantities = lower(self._plan, self._stated._replace(capacity_gbps=capacity_gbps))
-            check_not_starved(self._plan, capacity_gbps, quantities)
+    def _check_fed(self, changes: dict[str, Any]) -> None:
+        """Name a starved flow before a compiled run, which cannot. A run from the host checks for itself."""
+        given = changes.get("capacity_gbps")
+        if given is None or isinstance(given, jax.core.Tracer):
+            return
+        for capacity_gbps in np.atleast_2d(np.asarray(given, np.float64)):
+            if self._plan.background.has_load or not capacity_gbps[self._stated.capacity_gbps > 0].all():
+                quantities = lower(self._plan, self._stated._replace(capacity_gbps=capacity_gbps))
+                check_not_starved(self._plan, capacity_gbps, quantities)
 
     def _checked(self, changes: dict[str, Any], *, batched: bool = False) -> dict[str, Any]:
         checked: dict[str, Any] = {}
@@ -171,7 +183,4 @@ class FlowModel:
             known = np.asarray(values, np.float64)
             if not (np.isfinite(known) & (known >= 0)).all():
                 raise WorkbenchError(f"{name} must hold finite numbers of at least 0.")
-            if name == "capacity_gbps":
-                for capacities in known if batched else [known]:
-                    self._check_fed(capacities)
         return checked

@@ -147,8 +147,7 @@ class Plan:
         self.hop_routes = self._route_queue_pairs(port, joined(pins))
         self.routes = self.hop_routes
         if not (np.array_equal(transfer, np.arange(total)) and (self.hops.weight == 1).all()):
-            hops = csr_array((self.hops.weight, (transfer, np.arange(len(transfer)))), shape=(total, len(transfer)))
-            self.routes = Routes(hops @ self.hop_routes.uses, self.hop_routes.spread)
+            self.routes = self.hop_routes.grouped(self.hops.weight, transfer, total)
 
     def _route_queue_pairs(self, port: np.ndarray, pinned: Entries) -> Routes:
         """A row per hop. Each of its queue pairs is routed by itself and carries an equal part."""
@@ -162,8 +161,7 @@ class Plan:
         hop, pair = expand(np.zeros_like(counts), counts)
         pinned = pinned._replace(row=(np.cumsum(counts) - counts)[pinned.row])
         each = route(self.fabric, source[hop], target[hop], port[hop] ^ (pair << 16), self.routing, self.seed, pinned)
-        mean = csr_array((1 / counts[hop], (hop, np.arange(len(hop)))), shape=(len(source), len(hop)))
-        return Routes(mean @ each.uses, each.spread)
+        return each.grouped(1 / counts[hop], hop, len(source))
 
     def trait(self, name: str) -> np.ndarray | float:
         """A field of `Stage` for each transfer, or 0 if no stage sets it."""

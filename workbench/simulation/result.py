@@ -184,7 +184,8 @@ class Result:
         """The links that each step uses, with the bytes of one run."""
         plan = self._plan
         copies = np.bincount(plan.instances.transfer)[plan.instances.transfer]
-        loads = plan.routes.grouped_loads(self._wire_bytes(1 / copies), plan.transfers.step, len(plan.steps)).tocoo()
+        of_steps = plan.routes.grouped(self._wire_bytes(1 / copies), plan.transfers.step, len(plan.steps))
+        loads = (of_steps.uses @ of_steps.spread).tocoo()
         table = pl.DataFrame({"step": loads.row, "row": loads.col // 2, "bytes": loads.data}).filter(
             pl.col("bytes") > 0
         )

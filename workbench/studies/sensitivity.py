@@ -62,7 +62,7 @@ def sensitivity(
         elasticity=gradient * model.capacity_gbps / (time_s or 1) + 0.0
     )
     if by == "link":
-        return BY_LINK.arrange(links.with_columns(tied=model.tied(of=of)))
+        return BY_LINK.arrange(links.with_columns(tied=model.tied(of=of, gradient=gradient)))
     tiers = links.group_by("tier", maintain_order=True).agg(links=pl.len(), elasticity=pl.col("elasticity").sum())
     tiers = tiers.join(tier_elasticities(model, of), on="tier", maintain_order="left")
     tiers = tiers.with_columns(tied=(pl.col("upgrade_elasticity") - pl.col("downgrade_elasticity")).abs() > 1e-4)
