@@ -15,12 +15,14 @@ dependencies:
   - jupyterlab>=4.2
   - lazy-loader>=0.4
   - networkx>=3.4
+  - numba>=0.63
   - numpy>=2
   - optax>=0.2.4
   - pandas>=2.2
   - plotly>=7
   - polars>=1.44
   - prometheus_client>=0.20
+  - protobuf>=5.29
   - pyarrow>=17
   - pydantic>=2.8
   - pyyaml>=6

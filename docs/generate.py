@@ -27,7 +27,7 @@ TOPICS = {
     "Workloads": r"^workload|onex\.scenario|^formats.*training",
     "Calibration": r"calibrat|nccl",
     "Fabrics": r"^fabric|^formats",
-    "Simulation": r"^simulation|^routing|^transport",
+    "Simulation": r"^simulation|^onex|^routing|^transport",
     "Studies": r"^studies",
     "Figures": r"^plots",
     "Errors and settings": r"",

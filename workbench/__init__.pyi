@@ -34,6 +34,8 @@ from .formats.sacct import read_sacct as read_sacct
 from .formats.training import read_training_step as read_training_step
 from .formats.yunikorn.reader import read_yunikorn as read_yunikorn
 from .limits import set_limits as set_limits
+from .onex.experiment import Experiment as Experiment
+from .onex.experiment import run_config as run_config
 from .plots.cabling import plot_cabling_impact as plot_cabling_impact
 from .plots.cabling import plot_diff as plot_diff
 from .plots.calibration import plot_calibration as plot_calibration
@@ -90,8 +92,6 @@ from .sharp.jobs import SharpJobs as SharpJobs
 from .sharp.links import overlay_sharp as overlay_sharp
 from .sharp.links import sharp_tree_links as sharp_tree_links
 from .sharp.snapshots import diff_sharp as diff_sharp
-from .simulation.experiment import Experiment as Experiment
-from .simulation.experiment import run_config as run_config
 from .simulation.model import FlowModel as FlowModel
 from .simulation.result import Result as Result
 from .simulation.simulate import simulate as simulate

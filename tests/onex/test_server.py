@@ -10,7 +10,7 @@ from fastapi.testclient import TestClient
 
 import workbench as wb
 from tests.onex.configs import dataflow, saved, send, two_racks
-from workbench.server.app import create_app, run_server
+from workbench.onex.server.app import create_app, run_server
 
 DATAFLOW, FABRIC = "/onex/api/v1/dataflow", "/onex/api/v1/fabric"
 GOOD = two_racks() | dataflow(send("a", "c"))

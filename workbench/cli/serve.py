@@ -25,8 +25,8 @@ def serve(
     """Answer ONEx clients of both generations from the flow model."""
     if not (find_spec("fastapi") and find_spec("uvicorn")):
         raise WorkbenchError("The server needs an extra. Install it with: pip install 'fabric-workbench[server]'")
-    from workbench.server.app import create_app, run_server
-    from workbench.simulation.experiment import Experiment
+    from workbench.onex.experiment import Experiment
+    from workbench.onex.server.app import create_app, run_server
 
     experiment = Experiment(
         config,

@@ -10,8 +10,8 @@ from workbench.fabric.lint import lint_fabric
 from workbench.fabric.placement import PLACEMENTS, place_ranks
 from workbench.files import PathLike
 from workbench.formats.fabrics import is_onex_file, read_fabric
+from workbench.onex.experiment import Experiment
 from workbench.reports.wording import listed
-from workbench.simulation.experiment import Experiment
 from workbench.transport import Transport
 from workbench.units import counted
 from workbench.workload import collectives

@@ -20,6 +20,7 @@ from workbench.fabric.grouping import DEVICE_OF_NODE, find_nodes, group_devices
 from workbench.fabric.schemas import UNLIMITED_GBPS
 from workbench.files import PathLike, read_text, replacing
 from workbench.formats.fabrics import read_fabric
+from workbench.onex.experiment import Experiment
 from workbench.plots.fabric_view import Focus
 from workbench.plots.results import check_result
 from workbench.plots.style import time_unit
@@ -27,7 +28,6 @@ from workbench.routing.modes import MODES
 from workbench.routing.paths import paths
 from workbench.sharp.jobs import SharpJobs
 from workbench.sharp.links import overlay_sharp
-from workbench.simulation.experiment import Experiment
 from workbench.simulation.result import Result
 from workbench.studies.sensitivity import sensitivity
 from workbench.tables import TableLike

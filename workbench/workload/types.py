@@ -14,9 +14,13 @@ from workbench.units import counted, format_bytes, format_seconds, whole_number
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Workload:
-    """Base of all workloads. `name` labels a step in results; on a group, it is the `group` of the steps inside."""
+    """Base of all workloads. `name` labels a step in results; on a group, it is the `group` of the steps inside.
+
+    `warnings` is what its maker assumed or inferred. Every result of running it repeats them.
+    """
 
     name: str | None = None
+    warnings: tuple[str, ...] = ()
 
     @property
     def parts(self) -> tuple["Workload", ...]:

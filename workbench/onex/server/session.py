@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from workbench.errors import WorkbenchError
-from workbench.simulation.experiment import Experiment
+from workbench.onex.experiment import Experiment
 
 Answer = TypeVar("Answer")
 

@@ -7,8 +7,8 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
 from workbench.errors import WorkbenchError
-from workbench.server.messages import error_entries, read_body, warnings_reply
-from workbench.server.session import Session
+from workbench.onex.server.messages import error_entries, read_body, warnings_reply
+from workbench.onex.server.session import Session
 
 # Each 0.0.48 client refuses or drops the sections that are not its own.
 _DATAFLOW_SECTIONS = ("hosts", "dataflow")

@@ -8,10 +8,10 @@ from fastapi import Depends, FastAPI, Request
 from starlette.exceptions import HTTPException
 
 from workbench.errors import WorkbenchError
-from workbench.server.messages import NEWER_PREFIX, error_reply
-from workbench.server.routes import dataflow_api, fabric_api, first_generation
-from workbench.server.session import Session
-from workbench.simulation.experiment import Experiment
+from workbench.onex.experiment import Experiment
+from workbench.onex.server.messages import NEWER_PREFIX, error_reply
+from workbench.onex.server.routes import dataflow_api, fabric_api, first_generation
+from workbench.onex.server.session import Session
 
 
 def create_app(experiment: Experiment, max_body_bytes: int) -> FastAPI:

@@ -14,8 +14,8 @@ from workbench.formats.onex.config import sections_of
 from workbench.formats.onex.findings import Findings
 from workbench.formats.onex.scenario import Options, Scenario, build_scenario, read_sections
 from workbench.formats.onex.state import Stopped, changed_state, state_document
+from workbench.onex.metrics import VERSIONS, onex_metrics
 from workbench.routing.modes import MODES, Routing
-from workbench.simulation.onex_metrics import VERSIONS, onex_metrics
 from workbench.simulation.result import Result
 from workbench.simulation.simulate import simulate
 from workbench.transport import Transport, as_transport

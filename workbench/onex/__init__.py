@@ -1,0 +1,1 @@
+"""ONEx experiments: a config as a run, its metrics, and the server that answers the ONEx API."""
