@@ -37,7 +37,8 @@ class Figure(go.Figure):
     """A plotly figure that shows and saves itself without the cloud-upload button."""
 
     def show(self, *args: Any, **kwargs: Any) -> Any:
-        return super().show(*args, **_configured(kwargs))
+        # A responsive figure is as high as its container, which in a notebook has no height of its own.
+        return super().show(*args, **_configured(kwargs, responsive=False))
 
     def to_html(self, *args: Any, **kwargs: Any) -> str:
         return super().to_html(*args, **_configured(kwargs))
@@ -49,8 +50,8 @@ class Figure(go.Figure):
         self.show()
 
 
-def _configured(options: dict[str, Any]) -> dict[str, Any]:
-    return {**options, "config": {**CONFIG, **(options.get("config") or {})}}
+def _configured(options: dict[str, Any], **defaults: Any) -> dict[str, Any]:
+    return {**options, "config": {**CONFIG, **defaults, **(options.get("config") or {})}}
 
 
 def new_figure(title: str, x_title: str = "", y_title: str = "", height: int = 420) -> Figure:
