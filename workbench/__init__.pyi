@@ -64,7 +64,6 @@ from .plots.studies import plot_frontier as plot_frontier
 from .plots.sweep import plot_sweep as plot_sweep
 from .plots.training import plot_exposed_communication as plot_exposed_communication
 from .reports.cabling import report_cabling as report_cabling
-from .reports.cabling import report_topo_diff as report_topo_diff
 from .reports.choice import make_report as make_report
 from .reports.export import write_table as write_table
 from .reports.oversubscription import report_oversubscription as report_oversubscription
@@ -72,6 +71,7 @@ from .reports.report import Report as Report
 from .reports.run import report_run as report_run
 from .reports.scheduler import report_scheduler as report_scheduler
 from .reports.sharp import report_sharp as report_sharp
+from .reports.topo_diff import report_topo_diff as report_topo_diff
 from .routing.forwarding import Forwarding as Forwarding
 from .routing.forwarding import ForwardingHoleError as ForwardingHoleError
 from .routing.forwarding import ForwardingLoopError as ForwardingLoopError

@@ -13,7 +13,7 @@ from workbench.units import counted
 def report(
     inputs: Annotated[list[Path], Argument(help="Fabrics, UFM's answers, scheduler histories, or one study file.")],
     output: Annotated[Path, Option("--output", "-o", help="An .html, .pdf or .png file.")] = Path("report.html"),
-    kind: Annotated[str | None, Option("--report", help="run, oversubscription, cabling, sharp or scheduler.")] = None,
+    kind: Annotated[str | None, Option("--report", help="Which report, where several fit the inputs.")] = None,
     title: Annotated[str | None, Option(help="The title of the page.")] = None,
     tables: Annotated[Path | None, Option(help="Also write every table into this folder.")] = None,
     table_format: Annotated[str, Option(help="csv or parquet.")] = "csv",

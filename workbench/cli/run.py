@@ -40,8 +40,8 @@ def run(
 
     enable_compilation_cache()
     from workbench.formats.fabrics import read_fabric
-    from workbench.reports.job import read_job
     from workbench.simulation.simulate import simulate
+    from workbench.studies.job import read_job
 
     choice = {"collective": collective, "size": size, "ranks": ranks, "algorithm": algorithm}
     workload = {key: value for key, value in choice.items() if value is not None} or None

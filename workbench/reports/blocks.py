@@ -11,8 +11,8 @@ import polars as pl
 from workbench.display import format_cell
 from workbench.fabric.schemas import UNLIMITED_GBPS
 from workbench.reports.export import csv_text
-from workbench.reports.wording import ratio_text
 from workbench.units import format_bytes, format_gbps, format_seconds
+from workbench.wording import ratio_text
 
 MOST_ROWS_EMBEDDED = 20_000
 

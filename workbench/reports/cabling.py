@@ -1,35 +1,28 @@
 """The report of a cabling change."""
 
 import math
+from typing import Annotated
 
 import polars as pl
+import pydantic
 
 from workbench.fabric.core import Fabric
-from workbench.fabric.diff import CHANGES, accept_diff, diff_fabrics, match_nodes
+from workbench.fabric.diff import diff_fabrics, match_nodes
 from workbench.fabric.lint import lint_fabric
 from workbench.files import PathLike
-from workbench.formats.infiniband.topo_diff import read_topo_diff
-from workbench.plots.cabling import plot_cabling_impact, plot_diff
+from workbench.formats.validation import Integer
+from workbench.plots.cabling import plot_cabling_impact
+from workbench.reports.changed_cables import cable_table, draw_changes, find_changes
 from workbench.reports.common import fabric_size, faults_in_words, record_job
-from workbench.reports.job import MOST_DEFAULT_ALL_TO_ALL_RANKS, WorkloadChoice, as_fabric, read_job
-from workbench.reports.provenance import is_path
+from workbench.reports.inputs import FABRIC
+from workbench.reports.recipe import Recipe, Slot
 from workbench.reports.report import Report
-from workbench.reports.wording import NOTICEABLE, change, listed
 from workbench.routing.modes import Routing
 from workbench.studies.cabling_impact import CablingImpact, cabling_impact
-from workbench.tables import TableLike
+from workbench.studies.job import MOST_DEFAULT_ALL_TO_ALL_RANKS, WorkloadChoice, as_fabric, read_job
 from workbench.transport import Transport
 from workbench.units import counted, format_gbps, format_seconds
-
-_MOST_ENDPOINTS_DRAWN_APART = 128
-_KINDS = {
-    "added": "added",
-    "removed": "removed",
-    "recabled": "moved to another port",
-    "replaced_hca": "on a replaced HCA",
-    "rate": "at another rate",
-    "changed": "changed",
-}
+from workbench.wording import NOTICEABLE, change, listed
 
 
 def report_cabling(
@@ -70,7 +63,7 @@ def report_cabling(
     verdict = after_time if math.isinf(impact.after_s) else change(impact.before_s, impact.after_s)
     report.add_headline("Job time", verdict, f"{format_seconds(impact.before_s)} before, {after_time} after")
     report.add_finding(impact.verdict)
-    _find_changes(report, impact.changes)
+    find_changes(report, impact.changes)
     report.add_headline("New faults", f"{faults.height:,}", f"{old_faults.height:,} before the change")
     if lost:
         report.add_finding(f"The change leaves {counted(len(lost), 'endpoint')} gone or cut off: {listed(lost)}.")
@@ -100,22 +93,6 @@ def report_cabling(
     return report.add_assumptions(impact.warnings)
 
 
-def report_topo_diff(diff: TableLike | PathLike, fabric: Fabric | PathLike | None = None) -> Report:
-    """A report of UFM's topology diff, drawn on the fabric before or after it if that is given."""
-    changes = read_topo_diff(diff) if is_path(diff) else accept_diff(diff)
-    drawn = None if fabric is None else as_fabric(fabric)
-    report = Report(f"Cabling change on {drawn.name}" if drawn else "Cabling change", "From a topology diff.")
-    for kind in CHANGES:
-        report.add_headline(f"Cables {kind}", f"{changes.filter(change=kind).height:,}")
-    _find_changes(report, changes)
-    report.add_section("What changed").add_input(diff, "diff")
-    if drawn:
-        _draw_changes(report, drawn, changes)
-        report.add_input(fabric, "fabric").add_assumptions(drawn.warnings)
-    report.add_table(_cables(changes), "Changed cables", rows=50)
-    return report.add_assumptions("No job was timed. For the cost of the change, give the cabling before and after it.")
-
-
 def _lost_endpoints(old: Fabric, new: Fabric, faults: pl.DataFrame) -> list[str]:
     """Endpoints of `old` that `new` lacks or cannot reach. One whose HCA was replaced is not lost."""
     diff, cut_off = diff_fabrics(old, new), faults.filter(check="cut_off")["node"]
@@ -125,56 +102,17 @@ def _lost_endpoints(old: Fabric, new: Fabric, faults: pl.DataFrame) -> list[str]
     return [endpoint for endpoint in old.endpoints if endpoint not in kept]
 
 
-def _find_changes(report: Report, changes: pl.DataFrame) -> None:
-    kinds = changes.group_by(kind=pl.coalesce("reason", "change"), maintain_order=True).len().rows()
-    parts = [f"{count:,} {_KINDS.get(kind, kind)}" for kind, count in kinds]
-    report.add_headline("Cables that differ", f"{changes.height:,}")
-    if not parts:
-        report.add_finding("No cable differs.")
-        return
-    report.add_finding(
-        f"{counted(changes.height, 'cable')} {'differs' if changes.height == 1 else 'differ'}: {', '.join(parts)}."
-    )
-    devices = changes.group_by(device=pl.coalesce("source", "source_guid"), maintain_order=True).len()
-    device, count = devices.sort("len", descending=True, maintain_order=True).row(0)
-    if count > 1:
-        report.add_finding(f"{device} is the most affected, with {count:,} of these cables.")
-
-
 def _add_body(report: Report, new: Fabric, impact: CablingImpact) -> None:
     if impact.changes.is_empty():
         return
-    _draw_changes(report.add_section("What changed"), new, impact.changes)
-    report.add_table(_cables(impact.changes), "Changed cables", rows=20)
+    draw_changes(report.add_section("What changed"), new, impact.changes)
+    report.add_table(cable_table(impact.changes), "Changed cables", rows=20)
     if (impact.changes["alone_slowdown"] - 1).abs().gt(NOTICEABLE).any() or abs(impact.slowdown - 1) > NOTICEABLE:
         report.add_section("What it costs").add_figure(plot_cabling_impact(impact))
         costs = impact.changes.select(
             "cable", time_with_only_this_s="alone_s", time_with_this_undone_s="repaired_s", recovered_share="recovered"
         )
         report.add_table(costs, "Job time by cable", rows=10)
-
-
-def _draw_changes(report: Report, fabric: Fabric, changes: pl.DataFrame) -> None:
-    """A large fabric is drawn by rack, so the device of the first change also gets a picture of its own."""
-    report.add_figure(plot_diff(fabric, changes, title="Cables that differ"))
-    devices = changes.join(fabric.nodes, left_on="source", right_on="node", maintain_order="left")["device"]
-    if len(fabric.endpoints) > _MOST_ENDPOINTS_DRAWN_APART and len(devices):
-        report.add_figure(plot_diff(fabric, changes, focus=devices[0], title=f"Close up: {devices[0]}"))
-
-
-def _cables(changes: pl.DataFrame) -> pl.DataFrame:
-    def end(role: str) -> pl.Expr:
-        name = pl.coalesce(role, f"{role}_guid")
-        return pl.coalesce(pl.format("{} port {}", name, f"{role}_port"), name)
-
-    return changes.select(
-        pl.coalesce("reason", "change").str.replace("_hca", " HCA").alias("change"),
-        at=end("source"),
-        peer_before=end("old_target"),
-        peer_after=end("new_target"),
-        before_gbps="old_gbps",
-        after_gbps="new_gbps",
-    )
 
 
 def _tiers(old: Fabric, new: Fabric) -> pl.DataFrame:
@@ -189,3 +127,12 @@ def _tiers(old: Fabric, new: Fabric) -> pl.DataFrame:
     ]
     tiers = sides[0].join(sides[1], on="tier", how="full", coalesce=True, maintain_order="left_right")
     return tiers.select("tier", "^live_links_.*$", "^capacity_.*$", "^worst_ratio_.*$")
+
+
+RECIPE = Recipe(
+    "cabling",
+    report_cabling,
+    (Slot("before", (FABRIC,)), Slot("after", (FABRIC,))),
+    "two fabrics, the earlier first",
+    keys={"max_changes": Annotated[Integer, pydantic.Field(ge=0)]},
+)

@@ -2,39 +2,22 @@
 
 import inspect
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from workbench.errors import WorkbenchError, some
-from workbench.fabric.clos import clos
-from workbench.files import PathLike
+from workbench.errors import LimitError, WorkbenchError, some
+from workbench.files import PathLike, read_text
 from workbench.formats.validation import FaultReport
-from workbench.reports.cabling import report_cabling, report_topo_diff
-from workbench.reports.inputs import role_of
-from workbench.reports.oversubscription import report_oversubscription
+from workbench.reports.inputs import FABRIC
 from workbench.reports.provenance import is_path
+from workbench.reports.recipe import Candidate, Recipe, marked
+from workbench.reports.registry import RECIPES, ROLES
 from workbench.reports.report import Report
-from workbench.reports.run import report_run
-from workbench.reports.scheduler import report_scheduler
-from workbench.reports.sharp import report_sharp
-from workbench.reports.study import VERSION, Study, checked_study, read_study
-from workbench.reports.wording import listed
+from workbench.reports.study import VERSION, StudyHead, checked_study, read_study
 from workbench.units import counted
+from workbench.wording import listed
 
-# Each report's kind, its function, and the role of each input that it takes, of which the first so many are needed.
-_REPORTS: list[tuple[str, Callable[..., Report], tuple[str, ...], int]] = [
-    ("run", report_run, ("fabric",), 1),
-    ("oversubscription", report_oversubscription, ("fabric",), 1),
-    ("cabling", report_cabling, ("fabric", "fabric"), 2),
-    ("cabling", report_topo_diff, ("topology diff", "fabric"), 1),
-    ("sharp", report_sharp, ("SHARP jobs", "fabric", "SHARP reservations"), 1),
-    ("scheduler", report_scheduler, ("scheduler history", "scheduler history"), 1),
-]
-_EXPECTED = (
-    "Give one fabric (run or oversubscription); two fabrics, or a topology diff (cabling); SHARP jobs, with their "
-    "fabric and reservations if you have them (sharp); one or two scheduler histories (scheduler); or one study file."
-)
+_STUDY = marked("study", r"^[ \t{]{0,9}[\"']?study[\"']? *:")
 
 
 def make_report(*inputs: PathLike, **options: Any) -> Report:
@@ -48,7 +31,7 @@ def make_report(*inputs: PathLike, **options: Any) -> Report:
     tree: dict[str, Any] = {"study": VERSION}
     paths = [Path(path).expanduser() for path in inputs]
     roles = [role_of(path) for path in paths]
-    study_file = paths[0] if roles == ["study"] else None
+    study_file = paths[0] if roles == [_STUDY.name] else None
     if study_file:
         tree = read_study(study_file).model_dump(exclude_defaults=True)
         paths = [study_file.parent / Path(name).expanduser() for name in tree.get("inputs", [])]
@@ -58,51 +41,66 @@ def make_report(*inputs: PathLike, **options: Any) -> Report:
         given["workload"] = tree.get("workload", {}) | given["workload"]
     study = checked_study(tree | given | {"inputs": _short_names(paths)}, FaultReport("The choice of options"))
     sources: list[tuple[str, Any]] = list(zip(roles, paths, strict=True))
-    if study.clos is not None:
-        sources.append(("fabric", clos(**study.clos)))
+    sources += [(FABRIC.name, fabric) for fabric in study.built_fabrics()]
     report = _build(study, sources)
     return report.add_input(study_file, "study file") if study_file else report
 
 
-def _build(study: Study, sources: list[tuple[str, Any]]) -> Report:
-    options = study.model_dump(exclude_defaults=True, exclude={"study", "report", "inputs", "clos", "title"})
-    if len(options.get("routing", ())) == 1:
-        options["routing"] = options["routing"][0]
+def role_of(path: PathLike) -> str:
+    """The name of the first role that recognises a file or folder."""
+    candidate = Candidate(Path(path).expanduser())
+    if not candidate.path.exists():
+        read_text(path)  # It raises, and says what is wrong with the path.
+    if candidate.path.is_file() and (not candidate.path.stat().st_size or candidate.text.strip() in ("{}", "[]")):
+        raise WorkbenchError(f"{path} is empty, so there is nothing to report. Check how it was saved.")
+    refusals = []
+    for role in sorted([_STUDY, *ROLES.values()], key=lambda role: role.unmarked):
+        try:
+            if role.recognises(candidate):
+                return role.name
+        except LimitError:
+            raise
+        except WorkbenchError as error:
+            refusals.append(f"\nAs a {role.name}: {error}")
+    raise WorkbenchError(
+        f"{path} is nothing that a report is made from. A study file starts with 'study: 1'.{''.join(refusals)}"
+    )
+
+
+def _build(study: StudyHead, sources: list[tuple[str, Any]]) -> Report:
+    options = study.options()
     fitting = [
-        (kind, build, arguments)
-        for kind, build, roles, needed in _REPORTS
-        if study.report in (kind, None) and (arguments := _arranged(sources, roles, needed))
+        (recipe, arguments)
+        for recipe in RECIPES
+        if study.report in (recipe.kind, None) and (arguments := recipe.arguments(sources)) is not None
     ]
     if not fitting:
-        roles = [role for role, _ in sources]
-        found = listed(f"{roles.count(role)} of kind '{role}'" for role in dict.fromkeys(roles))
-        wanted = f"{study.report} report" if study.report else "report"
+        raise WorkbenchError(_nothing_fits(study.report, [role for role, _ in sources]))
+    # One fabric fits several reports, and the options tell which is meant.
+    recipe, arguments = min(fitting, key=lambda fit: len(_foreign(options, *fit)))
+    if foreign := _foreign(options, recipe, arguments):
         raise WorkbenchError(
-            f"No {wanted} is made from {counted(len(roles), 'input')}{f', {found}' * bool(roles)}. {_EXPECTED}"
+            f"{some(foreign)} does not apply to the {recipe.kind} report on these inputs. Leave it out."
         )
-    # One fabric fits two reports, and the options tell which is meant.
-    kind, build, arguments = min(fitting, key=lambda fit: len(_foreign(options, fit[1])))
-    if foreign := _foreign(options, build):
-        raise WorkbenchError(f"{some(foreign)} does not apply to the {kind} report on these inputs. Leave it out.")
-    if kind == "run" and isinstance(options.get("routing"), list):
-        raise WorkbenchError("A run has one routing. To compare several, choose the oversubscription report.")
-    report = build(*arguments, **options)
+    report = recipe.build(**arguments, **options)
     report.title = study.title or report.title
-    report.study = study.model_copy(update={"report": kind}).to_yaml()
+    report.study = study.model_copy(update={"report": recipe.kind}).to_yaml()
     return report
 
 
-def _arranged(sources: list[tuple[str, Any]], roles: tuple[str, ...], needed: int) -> list[Any]:
-    """The sources in the order of `roles`, with None for those absent; empty if they do not fit."""
-    left, arguments = list(sources), []
-    for role in roles:
-        position = next((position for position, source in enumerate(left) if source[0] == role), None)
-        arguments.append(None if position is None else left.pop(position)[1])
-    return [] if left or None in arguments[:needed] else arguments
+def _nothing_fits(kind: str | None, roles: list[str]) -> str:
+    wanted = f"{kind} report" if kind else "report"
+    found = counted(len(roles), "input")
+    if roles:
+        found += ", " + listed(f"{roles.count(role)} of kind '{role}'" for role in dict.fromkeys(roles))
+    choices = "".join(f"\n- {recipe.kind}: {recipe.wants}" for recipe in RECIPES if kind in (recipe.kind, None))
+    return f"No {wanted} is made from {found}. Give one study file, or for{choices}"
 
 
-def _foreign(options: dict[str, Any], build: Callable[..., Report]) -> list[str]:
-    return [name for name in options if name not in inspect.signature(build).parameters]
+def _foreign(options: dict[str, Any], recipe: Recipe, arguments: dict[str, Any]) -> list[str]:
+    """The options that the recipe's function does not take, or that an input has filled."""
+    taken = inspect.signature(recipe.build).parameters
+    return [name for name in options if name not in taken or name in arguments]
 
 
 def _short_names(paths: list[Path]) -> list[str]:

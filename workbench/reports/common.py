@@ -5,12 +5,12 @@ from collections.abc import Iterable
 import polars as pl
 
 from workbench.fabric.core import Fabric
-from workbench.reports.job import Job
 from workbench.reports.report import Report
-from workbench.reports.wording import listed
 from workbench.routing.modes import Routing, routing_name
+from workbench.studies.job import Job
 from workbench.transport import Transport, as_transport
 from workbench.units import counted
+from workbench.wording import listed
 from workbench.workload.types import Workload
 
 _FAULTS = {

@@ -1,7 +1,7 @@
 """The report of an oversubscription study."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import polars as pl
 
@@ -12,13 +12,16 @@ from workbench.files import PathLike
 from workbench.plots.fabric import plot_fabric
 from workbench.plots.sweep import plot_sweep
 from workbench.reports.common import fabric_size, record_job
-from workbench.reports.job import WorkloadChoice, read_job
+from workbench.reports.inputs import FABRIC
+from workbench.reports.recipe import Recipe, Slot
 from workbench.reports.report import Report
-from workbench.reports.wording import NOTICEABLE, change, listed, percent, ratio_text
+from workbench.reports.study_keys import checked
 from workbench.routing.modes import Routing
+from workbench.studies.job import WorkloadChoice, read_job
 from workbench.studies.sweep import seed_values, summarize_seeds, sweep
 from workbench.transport import Transport
 from workbench.units import format_seconds, number, parse_ratio
+from workbench.wording import NOTICEABLE, change, listed, percent, ratio_text
 
 
 def report_oversubscription(
@@ -167,3 +170,12 @@ def _find_seed_spread(report: Report, points: pl.DataFrame) -> None:
             f"The hash seed alone moves the time: with {point['routing']} at {ratio_text(point['oversubscription'])}, "
             f"{point['seeds']} seeds gave {format_seconds(point['min_s'])} to {format_seconds(point['max_s'])}."
         )
+
+
+RECIPE = Recipe(
+    "oversubscription",
+    report_oversubscription,
+    (Slot("fabric", (FABRIC,)),),
+    "one fabric",
+    keys={"ratios": list[Annotated[Any, checked(parse_ratio)]], "tier": str},
+)

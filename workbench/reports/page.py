@@ -2,9 +2,9 @@
 
 import base64
 import hashlib
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cache
-from typing import TYPE_CHECKING
 
 import jinja2
 from plotly.colors import hex_to_rgb
@@ -13,15 +13,30 @@ from plotly.offline import get_plotlyjs
 
 from workbench.plots.style import CONFIG, INK
 from workbench.reports.blocks import Block, Plot, Section, Table, Text
-from workbench.reports.provenance import versions, without_paths
+from workbench.reports.provenance import Input, versions, without_paths
 from workbench.units import format_bytes
 
-if TYPE_CHECKING:
-    from workbench.reports.report import Report
+
+@dataclass(eq=False, repr=False)
+class Contents:
+    """Everything on a page. `Report` fills it."""
+
+    title: str
+    subtitle: str = ""
+    headlines: dict[str, tuple[str, str]] = field(default_factory=dict)
+    findings: list[str] = field(default_factory=list)
+    lead: str | None = None
+    terms: dict[str, str] = field(default_factory=dict)
+    blocks: list[Block] = field(default_factory=list)
+    inputs: list[Input] = field(default_factory=list)
+    settings: dict[str, str] = field(default_factory=dict)
+    assumptions: list[str] = field(default_factory=list)
+    study: str | None = None
 
 
-def render_page(report: "Report", blocks: list[Block]) -> str:
+def render_page(report: Contents) -> str:
     """The page lets only its own scripts run, and lets nothing load from elsewhere."""
+    blocks = report.blocks
     figures = [block.figure.to_dict() | {"config": CONFIG} for block in blocks if isinstance(block, Plot)]
     templates = _templates()
     scripts = [get_plotlyjs(), templates.get_template("page.js").render()] if figures else []

@@ -15,14 +15,14 @@ from workbench.errors import WorkbenchError, choose
 from workbench.files import PathLike, write_text
 from workbench.reports.blocks import Block, Plot, Section, Table, Text
 from workbench.reports.export import PAGE_FORMATS, TABLE_FORMATS, format_of, write_table
-from workbench.reports.page import render_page
+from workbench.reports.page import Contents, render_page
 from workbench.reports.printing import print_page
-from workbench.reports.provenance import Input, describe_input
+from workbench.reports.provenance import describe_input
 from workbench.tables import TableLike, as_polars
 from workbench.units import counted, whole_number
 
 
-class Report:
+class Report(Contents):
     """Findings, text, tables and figures, composed into one HTML file that needs no network.
 
     Headlines and findings open the page, the body follows in the order added, and inputs, settings, versions and
@@ -30,23 +30,28 @@ class Report:
     """
 
     def __init__(self, title: str, subtitle: str = "") -> None:
-        self.title, self.subtitle = str(title), str(subtitle)
-        self.headlines: dict[str, tuple[str, str]] = {}
-        self.findings: list[str] = []
-        self.inputs: list[Input] = []
-        self.settings: dict[str, str] = {}
-        self.assumptions: list[str] = []
-        self.study: str | None = None
-        self._blocks: list[Block] = []
+        super().__init__(str(title), str(subtitle))
 
     def add_headline(self, label: str, value: object, note: str = "") -> Self:
         """A figure in large type at the top of the page."""
         self.headlines[str(label)] = (str(value), str(note))
         return self
 
-    def add_finding(self, text: str) -> Self:
-        """A conclusion, for the list that opens the page."""
-        self.findings.append(str(text))
+    def add_finding(self, text: str, *, lead: bool = False) -> Self:
+        """A conclusion, for the list that opens the page.
+
+        The `lead` finding is the decision. It comes first, in large type, and takes the place of an earlier one.
+        """
+        if lead:
+            self.findings[:] = [str(text), *(finding for finding in self.findings if finding != self.lead)]
+            self.lead = str(text)
+        elif str(text) not in self.findings:
+            self.findings.append(str(text))
+        return self
+
+    def add_term(self, term: str, meaning: str) -> Self:
+        """Explain a word that the findings use, once, just below them."""
+        self.terms[str(term)] = str(meaning)
         return self
 
     def add_section(self, title: str) -> Self:
@@ -90,16 +95,16 @@ class Report:
     @property
     def tables(self) -> dict[str, pl.DataFrame]:
         """The whole tables, by the file names that `write_tables` gives them."""
-        return {block.name: block.frame for block in self._blocks if isinstance(block, Table)}
+        return {block.name: block.frame for block in self.blocks if isinstance(block, Table)}
 
     @property
     def figures(self) -> list[go.Figure]:
         """The figures, in order. Changes to them show in the page."""
-        return [block.figure for block in self._blocks if isinstance(block, Plot)]
+        return [block.figure for block in self.blocks if isinstance(block, Plot)]
 
     def to_html(self) -> str:
         """The whole page."""
-        return render_page(self, self._blocks)
+        return render_page(self)
 
     def write(self, path: PathLike) -> Path:
         """Write the page as `.html`, or as `.pdf` or `.png` with the `export` extra and Chrome or Chromium."""
@@ -118,7 +123,7 @@ class Report:
         return [write_table(table, target / f"{name}.{format}") for name, table in self.tables.items()]
 
     def _add(self, block: Block) -> Self:
-        self._blocks.append(block)
+        self.blocks.append(block)
         return self
 
     def _facts(self) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 import polars as pl
 
 from workbench.display import format_cell
+from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
 from workbench.fabric.edits import scale_links
 from workbench.fabric.lint import lint_fabric
@@ -14,15 +15,17 @@ from workbench.plots.fabric import plot_fabric
 from workbench.plots.results import plot_flow_times, plot_links, plot_timeline
 from workbench.plots.studies import plot_bottlenecks
 from workbench.reports.common import fabric_size, faults_in_words, record_job
-from workbench.reports.job import WorkloadChoice, read_job
+from workbench.reports.inputs import FABRIC
+from workbench.reports.recipe import Recipe, Slot
 from workbench.reports.report import Report
-from workbench.reports.wording import NOTICEABLE, change, percent
 from workbench.routing.modes import Routing
 from workbench.simulation.result import Result
 from workbench.simulation.simulate import simulate
 from workbench.studies.bottlenecks import bottlenecks
+from workbench.studies.job import WorkloadChoice, read_job
 from workbench.transport import Transport
 from workbench.units import TIMES, counted, format_seconds
+from workbench.wording import NOTICEABLE, change, percent
 
 _SLOWEST_FLOWS_KEPT = 1000
 _UNEVEN = 1.2
@@ -46,6 +49,8 @@ def report_run(
             `compute_s`. By default the config's own, or else a ring all-reduce of 1 GiB on all endpoints.
         link_gbps, latency_us: For a file, as in `read_fabric`.
     """
+    if isinstance(routing, list | tuple):
+        raise WorkbenchError("A run has one routing. To compare several, choose the oversubscription report.")
     job = read_job(fabric, workload, transport, link_gbps=link_gbps, latency_us=latency_us)
     settings: dict[str, Any] = {"transport": transport, "seed": seed, "background": job.background}
     result = simulate(job.fabric, job.workload, routing, **settings)
@@ -174,3 +179,6 @@ def _add_body(report: Report, result: Result, limits: pl.DataFrame, used: pl.Dat
             used.select("link", "tier", "capacity_gbps", "bytes", "utilization"), "Links in use, busiest first", rows=5
         )
     report.add_table(result.fabric.summary(), "Tiers")
+
+
+RECIPE = Recipe("run", report_run, (Slot("fabric", (FABRIC,)),), "one fabric")

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any
+from typing import Annotated, Any
 
 import polars as pl
 
@@ -12,14 +12,16 @@ from workbench.plots.scheduler_applications import plot_pending_reasons
 from workbench.plots.scheduler_capacity import plot_queue_use
 from workbench.plots.scheduler_comparison import plot_history_comparison
 from workbench.plots.style import INK
-from workbench.reports.inputs import read_history
+from workbench.reports.inputs import HISTORY, read_history
+from workbench.reports.recipe import Recipe, Slot
 from workbench.reports.report import Report
-from workbench.reports.wording import change, listed, percent
+from workbench.reports.study_keys import checked
 from workbench.scheduler.capacity import queue_use, stranded_gpus
 from workbench.scheduler.comparison import compare_histories, compare_queue_configs
 from workbench.scheduler.history import Moment, SchedulerHistory, as_time
 from workbench.scheduler.pending import pending_reasons
 from workbench.units import counted, format_seconds
+from workbench.wording import change, listed, percent
 
 Sides = tuple[SchedulerHistory, SchedulerHistory]
 
@@ -230,3 +232,12 @@ def _add_capacity(report: Report, sides: Sides, wholes: list[SchedulerHistory]) 
             f"The record has {counted(gaps.height, 'gap')}, counting restarts, so some applications may be missing."
         )
         report.add_section("Gaps in the record").add_table(gaps, "Gaps and restarts", rows=10)
+
+
+RECIPE = Recipe(
+    "scheduler",
+    report_scheduler,
+    (Slot("before", (HISTORY,)), Slot("after", (HISTORY,), needed=False)),
+    "one or two scheduler histories, or two queue configs",
+    keys={"split": Annotated[str, checked(as_time)], "by": str},
+)

@@ -9,16 +9,19 @@ from workbench.files import PathLike
 from workbench.formats.infiniband.sharp import read_sharp_jobs, read_sharp_reservations
 from workbench.plots.sharp import plot_sharp_trees
 from workbench.plots.studies import plot_comparison
-from workbench.reports.job import as_fabric
+from workbench.reports.inputs import FABRIC, SHARP_JOBS
 from workbench.reports.provenance import is_path
+from workbench.reports.recipe import Recipe, Slot, marked
 from workbench.reports.report import Report
-from workbench.reports.wording import listed, percent
+from workbench.reports.study_keys import Size
 from workbench.sharp.contention import sharp_contention
 from workbench.sharp.jobs import RESERVATIONS, SharpJobs, check_jobs
 from workbench.sharp.links import sharp_tree_links
 from workbench.simulation.simulate import simulate
+from workbench.studies.job import as_fabric
 from workbench.tables import TableLike
 from workbench.units import TIMES, counted, format_bytes, format_seconds, parse_size
+from workbench.wording import listed, percent
 from workbench.workload.collectives import all_reduce
 
 _MOST_TREES_TIMED = 12
@@ -171,3 +174,16 @@ def _add_reservations(report: Report, jobs: SharpJobs, source: TableLike | PathL
     report.add_section("Reservations").add_table(table, "Reserved ports and active jobs").add_input(
         source, "reservations"
     )
+
+
+RECIPE = Recipe(
+    "sharp",
+    report_sharp,
+    (
+        Slot("jobs", (SHARP_JOBS,)),
+        Slot("fabric", (FABRIC,), needed=False),
+        Slot("reservations", (marked("SHARP reservations", r"\Wguids\W\s*:"),), needed=False),
+    ),
+    "SHARP jobs, with their fabric and reservations if you have them",
+    keys={"generation": str, "size": Size},
+)

@@ -11,9 +11,9 @@ from workbench.fabric.placement import PLACEMENTS, place_ranks
 from workbench.files import PathLike
 from workbench.formats.fabrics import is_onex_file, read_fabric
 from workbench.onex.experiment import Experiment
-from workbench.reports.wording import listed
 from workbench.transport import Transport
 from workbench.units import counted
+from workbench.wording import listed
 from workbench.workload import collectives
 from workbench.workload.background import Background
 from workbench.workload.compose import compute, sequence

@@ -1,0 +1,19 @@
+"""Every ready-made report. A new one is a module that ends with its `Recipe`, and a line here."""
+
+from importlib import import_module
+
+from workbench.reports.recipe import Recipe, Role
+
+# Of several that fit the same inputs and options, the first is made.
+_MODULES = (
+    "run",
+    "oversubscription",
+    "cabling",
+    "topo_diff",
+    "sharp",
+    "scheduler",
+)
+
+RECIPES: list[Recipe] = [import_module(f"workbench.reports.{name}").RECIPE for name in _MODULES]
+KINDS = tuple(dict.fromkeys(recipe.kind for recipe in RECIPES))
+ROLES: dict[str, Role] = {role.name: role for recipe in RECIPES for slot in recipe.slots for role in slot.roles}
