@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import workbench as wb
 from tests.scheduler.shapes import assert_same_tables
-from workbench.formats.slurm_values import expand_hosts
+from workbench.fabric.host_lists import expand_hosts
 
 DAY = "2025-03-04T"
 EXPORT = f"""JobID|JobName|User|Partition|State|Submit|Start|End|Elapsed|NodeList|AllocTRES|ReqTRES|Reason

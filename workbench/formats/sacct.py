@@ -19,9 +19,9 @@ from zoneinfo import ZoneInfo
 import polars as pl
 
 from workbench.errors import WorkbenchError, some
+from workbench.fabric.host_lists import expand_hosts
 from workbench.files import PathLike, read_text
 from workbench.formats.slurm_values import (
-    expand_hosts,
     is_unset,
     parse_amount,
     parse_duration_s,

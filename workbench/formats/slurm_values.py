@@ -1,45 +1,18 @@
-"""Slurm's notations for host lists, resources, times and durations. Each raises ValueError for anything else."""
+"""Slurm's notations for resources, times and durations. Each raises ValueError for anything else."""
 
 import json
 import math
 import re
 from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
-from itertools import product
 from typing import Any
 
-from workbench.limits import check_limit
-
 _UNSET = ("", "unknown", "none", "none assigned", "n/a", "(null)", "invalid")
-_HOST = r"(?:[^\s,\[\]]|\[[0-9]{1,18}(?:-[0-9]{1,18})?(?:,[0-9]{1,18}(?:-[0-9]{1,18})?)*\])+"
 _LARGEST = 2**62
 
 
 def is_unset(cell: str) -> bool:
     return cell.lower() in _UNSET
-
-
-def expand_hosts(host_list: str) -> list[str]:
-    """The names in a list such as `gpu[01-03,07],login1`."""
-    if not re.fullmatch(rf"{_HOST}(?:, ?{_HOST})*", host_list):
-        raise ValueError("is not a host list such as node[01-04,07]")
-    patterns = [re.split(r"\[(.*?)\]", host) for host in re.findall(_HOST, host_list)]
-    bounds = {
-        group: [(span.split("-")[0], span.split("-")[-1]) for span in group.split(",")]
-        for pattern in patterns
-        for group in pattern[1::2]
-    }
-    if any(int(low) > int(high) for spans in bounds.values() for low, high in spans):
-        raise ValueError("has a range that runs backwards")
-    sizes = {group: sum(int(high) - int(low) + 1 for low, high in spans) for group, spans in bounds.items()}
-    total = sum(math.prod(sizes[group] for group in pattern[1::2]) for pattern in patterns)
-    check_limit("nodes", total, f"The host list {host_list:.60}")
-    numbers = {
-        group: [str(n).zfill(len(low)) for low, high in spans for n in range(int(low), int(high) + 1)]
-        for group, spans in bounds.items()
-    }
-    choices = ([numbers[part] if index % 2 else [part] for index, part in enumerate(pattern)] for pattern in patterns)
-    return list(dict.fromkeys("".join(parts) for choice in choices for parts in product(*choice)))
 
 
 def parse_amount(cell: str, bare_unit: str = "") -> float:

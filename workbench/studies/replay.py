@@ -14,7 +14,8 @@ import polars as pl
 from workbench.display import progress_bar, summary_html
 from workbench.errors import WorkbenchError, some
 from workbench.fabric.core import Fabric, check_fabric
-from workbench.fabric.grouping import DEVICE_OF_NODE, group_devices
+from workbench.fabric.grouping import group_devices
+from workbench.fabric.ranks import host_endpoints, match_hosts
 from workbench.routing.modes import Routing
 from workbench.scheduler.history import Moment, SchedulerHistory, as_time, check_history, time_literal
 from workbench.scheduler.schemas import APPLICATION, QUEUE, RUN, USER
@@ -115,9 +116,7 @@ def replay(
     if not callable(workload_for):
         raise WorkbenchError("replay takes a history, a fabric, and a function of (application, ranks).")
     time, running = _running(history, at)
-    endpoints: dict[str, list[str]] = dict(
-        fabric.nodes.filter(kind="endpoint").group_by(DEVICE_OF_NODE, maintain_order=True).agg("node").rows()
-    )
+    endpoints = host_endpoints(fabric)
     matched = _match(running["node"].unique().to_list(), endpoints, hosts or {})
     running = running.with_columns(host=pl.col("node").replace_strict(matched, default=None, return_dtype=pl.String))
     unmatched = running.filter(pl.col("host").is_null()).group_by("node")
@@ -182,17 +181,10 @@ def _running(history: SchedulerHistory, at: Moment | None) -> tuple[datetime | N
 
 
 def _match(nodes: list[str], endpoints: dict[str, list[str]], given: Mapping[str, str]) -> dict[str, str]:
-    def short(name: str) -> str:
-        """Without a domain or a port; an IPv4 address is kept whole."""
-        name = name.partition(":")[0].casefold()
-        return name if name.replace(".", "").isdecimal() else name.partition(".")[0]
-
     if unknown := [host for host in given.values() if host not in endpoints]:
         raise WorkbenchError(f"hosts names {some(unknown)}, but the fabric's hosts are {some(endpoints)}.")
-    shared = Counter(map(short, endpoints)) + Counter(short(node) for node in nodes if node not in given)
-    by_short = {short(host): host for host in endpoints if shared[short(host)] == 2}  # One host and one node.
-    found = {node: given.get(node, node if node in endpoints else by_short.get(short(node))) for node in nodes}
-    return {node: host for node, host in found.items() if host}
+    named = match_hosts([node for node in nodes if node not in given], endpoints)
+    return named | {node: given[node] for node in nodes if node in given}
 
 
 def _jobs(
