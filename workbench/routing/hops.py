@@ -14,7 +14,7 @@ _CANDIDATES_PER_PASS = 4_000_000
 def expand(first: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For the ranges `first[i] : first[i] + counts[i]` laid end to end: each element's i, and the element."""
     owner = np.repeat(np.arange(len(counts)), counts)
-    return owner, np.arange(len(owner)) + (first - (np.cumsum(counts) - counts))[owner]
+    return owner, np.arange(len(owner)) + np.repeat(first - (np.cumsum(counts) - counts), counts)
 
 
 class HopGraph:
@@ -26,7 +26,7 @@ class HopGraph:
     def __init__(
         self, tail: np.ndarray, head: np.ndarray, link: np.ndarray, targets: np.ndarray, columns: np.ndarray
     ) -> None:
-        nodes = self._nodes = np.unique(np.concatenate([tail, targets]))
+        nodes = self._nodes = np.flatnonzero(np.bincount(np.concatenate([tail, targets])))
         self._row = np.full(nodes.max(initial=0) + 1, -1)
         self._row[nodes] = np.arange(len(nodes))
         by_tail = np.argsort(tail, kind="stable")
@@ -38,8 +38,20 @@ class HopGraph:
         self._distance = self._search(self._row[targets], columns)
         # The forwarding table, filled as it is asked for: a range of `_choices` per node and column.
         self._first_choice, self._choice_count = np.zeros((2, self._distance.size), np.int32)
-        self._choices = np.zeros(0, np.int32)
+        self._choices = self._last_hops(self._row[tail[by_tail]], self._row[targets], columns)
         self._lock = threading.Lock()
+
+    def _last_hops(self, tail: np.ndarray, targets: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Enter the edges that end at a target. That spares a spine a search of all its ports for each leaf."""
+        column = np.full(len(self._degree), -1)
+        column[targets] = columns
+        edges = np.flatnonzero(column[self._head] >= 0)
+        keys = tail[edges] * self._columns + column[self._head[edges]]
+        by_key = np.argsort(keys, kind="stable")
+        keys = keys[by_key]
+        first = np.flatnonzero(np.diff(keys, prepend=-1))
+        self._first_choice[keys[first]], self._choice_count[keys[first]] = first, np.diff(first, append=len(keys))
+        return edges[by_key].astype(np.int32)
 
     def _search(self, targets: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Breadth-first from all targets, 64 to a machine word."""
@@ -75,7 +87,8 @@ class HopGraph:
         with self._lock:
             unknown = self._choice_count[keys] == 0
             if unknown.any():
-                new = np.unique(keys[unknown])
+                new = np.sort(keys[unknown])
+                new = new[np.diff(new, prepend=-1) != 0]
                 passes = self._degree[new // self._columns].sum() // _CANDIDATES_PER_PASS + 1
                 found = [self._closer_edges(part) for part in np.array_split(new, passes)]
                 counts = np.concatenate([count for count, _ in found])
@@ -87,8 +100,8 @@ class HopGraph:
     def _closer_edges(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rows, columns = np.divmod(keys, self._columns)
         owner, edge = expand(self._first_edge[rows], self._degree[rows])
-        table = self._distance.ravel()
-        closer = table[self._head[edge] * self._columns + columns[owner]] < table[keys][owner]
+        table, degrees = self._distance.ravel(), self._degree[rows]
+        closer = table[self._head[edge] * self._columns + columns.repeat(degrees)] < table[keys].repeat(degrees)
         return np.bincount(owner[closer], minlength=len(keys)), edge[closer].astype(np.int32)
 
     def follow(self, choice: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,15 +1,14 @@
 """From pairs of nodes to their routes, whichever way those are chosen."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import polars as pl
+from scipy.sparse import eye_array, vstack
 
-from workbench.errors import RoutingError, WorkbenchError
+from workbench.errors import RoutingError
 from workbench.fabric.core import Fabric
-from workbench.routing.modes import RouteTable, Routing, node_modes
+from workbench.routing.modes import Routing
+from workbench.routing.routers import Pairs, router_for
 from workbench.routing.routes import Entries, Routes, as_matrix, joined
-from workbench.routing.shortest import shortest_routes
 from workbench.routing.topology import directed_ends
 from workbench.tables import Column, Schema
 from workbench.units import whole_number
@@ -32,27 +31,27 @@ def route(
     routing: Routing,
     seed: int,
     pinned: Entries | None = None,
+    *,
+    stage: np.ndarray | int = 0,
+    demand: np.ndarray | float = 1.0,
 ) -> Routes:
-    """Routes for pairs of node rows. Pairs with `pinned` entries take those links instead."""
+    """Routes for the fields of `Pairs`. Pairs with `pinned` entries take those links instead."""
     seed = whole_number(seed, "seed", least=0)
+    pairs = Pairs(*np.broadcast_arrays(source, target, port, stage, demand))
     pinned = joined([]) if pinned is None else pinned
     is_free = source != target
     is_free[pinned.row] = False
-    free = np.flatnonzero(is_free)
-    if isinstance(routing, str | Mapping):
-        modes = node_modes(fabric, routing)
-        uses, bundles, bundle_count = shortest_routes(fabric, source[free], target[free], port[free], modes, seed)
-    elif isinstance(routing, RouteTable):
-        pair, link = routing.walk(fabric, source[free], target[free])
-        uses, bundles, bundle_count = Entries(pair, link, np.ones(len(pair))), joined([]), 0
+    if is_free.all():
+        uses, bundles, bundle_count = router_for(routing).shares(fabric, pairs, seed)
     else:
-        raise WorkbenchError(f"routing must be 'ecmp', 'spray', modes by tier or forwarding tables, not {routing!r}.")
+        free = np.flatnonzero(is_free)
+        uses, bundles, bundle_count = router_for(routing).shares(fabric, Pairs(*(each[free] for each in pairs)), seed)
+        uses = joined([uses._replace(row=free[uses.row]), pinned])
     links = 2 * fabric.links.height
-    themselves = Entries(np.arange(links), np.arange(links), np.ones(links))
-    return Routes(
-        as_matrix(joined([uses._replace(row=free[uses.row]), pinned]), len(source), links + bundle_count),
-        as_matrix(joined([themselves, bundles._replace(row=bundles.row + links)]), links + bundle_count, links),
-    )
+    spread = eye_array(links, format="csr")
+    if bundle_count:
+        spread = vstack([spread, as_matrix(bundles, bundle_count, links)], format="csr")
+    return Routes(as_matrix(uses, len(source), links + bundle_count), spread)
 
 
 def pinned_entries(fabric: Fabric, table: pl.DataFrame) -> Entries:

@@ -62,15 +62,14 @@ class Topology:
     def __init__(self, fabric: Fabric) -> None:
         nodes, links = fabric.nodes, fabric.links
         tail, head = directed_ends(fabric)
-        host = (nodes["host"].rank("dense").cast(pl.Int64) - 1).fill_null(-1).to_numpy()
+        in_host = nodes["host"].is_not_null().to_numpy()
         live = np.repeat(links["capacity_gbps"].to_numpy() > 0, 2)
-        between_hosts = (host[tail] >= 0) & (host[head] >= 0) & (host[tail] != host[head])
-        self.in_core = (host < 0) | np.isin(host, host[tail[between_hosts]])
+        self.in_core = ~in_host | _in_forwarding_host(nodes["host"], fabric.link_ends[in_host[fabric.link_ends].all(1)])
         self.rising = nodes["level"].to_numpy()[head] > nodes["level"].to_numpy()[tail]
 
         # A switch drawn as ports around a chip is one hop, like any other.
         free = links["internal"] & (links["capacity_gbps"] >= UNLIMITED_GBPS) & (links["latency_us"] == 0)
-        merged = np.repeat(free.to_numpy(), 2) & (host[tail] < 0) & (host[head] < 0)
+        merged = np.repeat(free.to_numpy(), 2) & ~in_host[tail] & ~in_host[head]
         core_node = _components(tail[merged], head[merged], nodes.height)
 
         inner = np.flatnonzero(live & ~self.in_core[tail] & ~self.in_core[head] & (tail != head))
@@ -124,15 +123,27 @@ class Topology:
         return Exits(first, nearest_count, count, *(column[order] for column in columns))
 
 
+def _in_forwarding_host(host: pl.Series, ends: np.ndarray) -> np.ndarray:
+    """For each node, whether its host is cabled straight to another. `ends` are of the links with both in hosts."""
+    between = ends[(host[ends[:, 0]] != host[ends[:, 1]]).to_numpy()]
+    if not len(between):
+        return np.zeros(len(host), bool)
+    return host.is_in(host[between.ravel()].implode()).fill_null(False).to_numpy()
+
+
 def _components(tail: np.ndarray, head: np.ndarray, nodes: int) -> np.ndarray:
     """For each node, the first node of its connected component."""
+    if not len(tail):
+        return np.arange(nodes)
     graph = coo_array((np.ones(len(tail), bool), (tail, head)), shape=(nodes, nodes))
     _, label = csgraph.connected_components(graph, directed=False)
     return np.unique(label, return_index=True)[1][label]
 
 
 def _rank_within(groups: np.ndarray) -> np.ndarray:
-    return pl.DataFrame({"group": groups}).select(pl.int_range(pl.len()).over("group")).to_series().to_numpy()
+    sizes, ranks = np.bincount(groups), np.empty(len(groups), np.int64)
+    ranks[np.argsort(groups, kind="stable")] = expand(np.zeros_like(sizes), sizes)[1]
+    return ranks
 
 
 _TOPOLOGIES: WeakKeyDictionary[Fabric, Topology] = WeakKeyDictionary()
