@@ -11,14 +11,17 @@ from .fabric.clos import clos as clos
 from .fabric.core import Fabric as Fabric
 from .fabric.diff import diff_fabrics as diff_fabrics
 from .fabric.diff_overlay import overlay_diff as overlay_diff
+from .fabric.dragonfly import dragonfly as dragonfly
 from .fabric.edits import fail_links as fail_links
 from .fabric.edits import fail_switch as fail_switch
 from .fabric.edits import scale_links as scale_links
 from .fabric.edits import set_oversubscription as set_oversubscription
+from .fabric.fat_tree import fat_tree as fat_tree
 from .fabric.grouping import group_devices as group_devices
 from .fabric.guids import locate_guids as locate_guids
 from .fabric.lint import lint_fabric as lint_fabric
 from .fabric.placement import place_ranks as place_ranks
+from .fabric.storage import mark_storage as mark_storage
 from .formats.fabrics import read_fabric as read_fabric
 from .formats.fabrics import write_fabric as write_fabric
 from .formats.infiniband.forwarding_dump import read_forwarding as read_forwarding

@@ -73,6 +73,18 @@ def parse_ratio(ratio: float | str) -> float:
         ) from None
 
 
+def ratio_warnings(ratio: object) -> list[str]:
+    """A warning for text such as `"1:7"`, which some operators write for 7:1."""
+    if not isinstance(ratio, str) or ":" not in ratio or parse_ratio(ratio) >= 1:
+        return []
+    down, _, up = (part.strip() for part in ratio.partition(":"))
+    return [
+        f"The ratio '{down}:{up}' is read as down:up, so the uplinks get {1 / parse_ratio(ratio):.3g} times the "
+        f"capacity of the downlinks. Some operators, Meta among them, write '{down}:{up}' for the opposite, a taper. "
+        f"For that, write '{up}:{down}'."
+    ]
+
+
 def parse_guid(guid: str | int) -> str:
     """The canonical spelling, `0x` and 16 lower-case digits. Text is always read as hexadecimal."""
     text = f"{guid:x}" if isinstance(guid, Integral) and not isinstance(guid, bool) else str(guid).strip()
@@ -103,6 +115,11 @@ def format_seconds(seconds: float) -> str:
 def format_bytes(size_bytes: float) -> str:
     """A size to four digits in decimal units, such as `1.074 GB`."""
     return _scaled(size_bytes, {"PB": 1e15, "TB": 1e12, "GB": 1e9, "MB": 1e6, "kB": 1e3, "B": 1})
+
+
+def format_ratio(ratio: float) -> str:
+    """Downlink over uplink capacity to three digits, such as `2.91:1`."""
+    return f"{float(f'{ratio:.3g}'):g}:1"
 
 
 def format_gbps(rate_gbps: float) -> str:

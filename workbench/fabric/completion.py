@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 from scipy.sparse import coo_array, csgraph
 
-from workbench.errors import Fault, ValidationError, suggest
-from workbench.fabric.schemas import KINDS, LINKS, NODES, UNLIMITED_GBPS
+from workbench.errors import Fault, ValidationError, some, suggest
+from workbench.fabric.schemas import KINDS, LINKS, NODES, TERMINALS, UNLIMITED_GBPS
 from workbench.limits import check_limit
 from workbench.tables import TableLike, row_faults
 from workbench.units import counted, parse_guid
@@ -45,6 +45,17 @@ def _assumed(links: pl.DataFrame) -> list[str]:
     return []
 
 
+def island_warnings(nodes: pl.DataFrame, ends: np.ndarray) -> list[str]:
+    """A warning if no cables, live or not, join some endpoints to the others."""
+    graph = coo_array((np.ones(len(ends), bool), tuple(ends.T)), shape=(nodes.height,) * 2)
+    is_terminal = nodes["kind"].is_in(TERMINALS).to_numpy()
+    _, first = np.unique(csgraph.connected_components(graph, directed=False)[1][is_terminal], return_index=True)
+    if len(first) < 2:
+        return []
+    examples = some(nodes["node"].filter(is_terminal)[np.sort(first)])
+    return [f"The endpoints form {len(first):,} islands with no path between them, those of {examples}."]
+
+
 def _faults(nodes: pl.DataFrame, links: pl.DataFrame, ends: np.ndarray) -> list[Fault]:
     capacity, latency = pl.col("capacity_gbps"), pl.col("latency_us")
     repeated_link = ~pl.col("link").is_first_distinct() & pl.col("link").is_not_null()
@@ -65,7 +76,7 @@ def _faults(nodes: pl.DataFrame, links: pl.DataFrame, ends: np.ndarray) -> list[
 
 def _with_hosts(nodes: pl.DataFrame) -> pl.DataFrame:
     """A device that holds an endpoint is a host, and so all its nodes are in that host."""
-    own_host = pl.when(pl.col("kind") == "endpoint").then(pl.coalesce("host", "device"))
+    own_host = pl.when(pl.col("kind").is_in(TERMINALS)).then(pl.coalesce("host", "device"))
     return nodes.with_columns(device=pl.coalesce("device", "host", "node")).with_columns(
         host=pl.coalesce("host", own_host.drop_nulls().first().over("device")),
         sharp=pl.col("sharp").fill_null(False),

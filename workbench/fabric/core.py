@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from workbench.display import summary_html
 from workbench.errors import WorkbenchError, some, suggest
-from workbench.fabric.completion import complete, positions
-from workbench.fabric.schemas import SUMMARY, UNLIMITED_GBPS
+from workbench.fabric.completion import complete, island_warnings, positions
+from workbench.fabric.schemas import SCALE_UP, SUMMARY, UNLIMITED_GBPS
 from workbench.tables import TableLike
 from workbench.units import counted, float_array
 
@@ -33,6 +33,8 @@ class Fabric:
         self._link_ends.flags.writeable = False
         self._name = name
         self._warnings = tuple(dict.fromkeys([*warnings, *assumed]))
+        # Kept apart, since `replace` may join the islands.
+        self._island_warnings = island_warnings(self._nodes, self._link_ends)
 
     @property
     def name(self) -> str:
@@ -57,9 +59,14 @@ class Fabric:
         return self._nodes.filter(kind="endpoint")["node"].to_list()
 
     @property
+    def storage(self) -> list[str]:
+        """The names of the storage nodes, which flows can reach but ranks never use."""
+        return self._nodes.filter(kind="storage")["node"].to_list()
+
+    @property
     def warnings(self) -> list[str]:
         """Everything assumed or skipped while the fabric was read or built."""
-        return list(self._warnings)
+        return [*self._island_warnings, *self._warnings]
 
     def node_rows(self, names: Iterable[str] | pl.Series) -> np.ndarray:
         """The row of `nodes` for each name."""
@@ -93,7 +100,7 @@ class Fabric:
             warnings=(*self._warnings, *warnings),
         )
 
-    def with_capacity(self, capacity_gbps: ArrayLike) -> "Fabric":
+    def with_capacity(self, capacity_gbps: ArrayLike, *, warnings: Iterable[str] = ()) -> "Fabric":
         """A new fabric with a new capacity for each row of `links`. It is much quicker than `replace`."""
         gbps = float_array(capacity_gbps, "capacity_gbps")
         if gbps.shape != (self._links.height,) or not (gbps >= 0).all():
@@ -102,6 +109,7 @@ class Fabric:
             )
         changed = copy.copy(self)
         changed._links = self._links.with_columns(capacity_gbps=np.minimum(gbps, UNLIMITED_GBPS))
+        changed._warnings = tuple(dict.fromkeys([*self._warnings, *warnings]))
         return changed
 
     def oriented_links(self) -> pl.DataFrame:
@@ -152,15 +160,17 @@ class Fabric:
 
     def _facts(self) -> str:
         endpoints = counted(self._nodes.filter(kind="endpoint").height, "endpoint")
-        hosts = counted(self._nodes["host"].drop_nulls().n_unique(), "host")
-        switches = counted(self._nodes.filter(pl.col("host").is_null())["device"].n_unique(), "switch")
-        return f"{endpoints} on {hosts}, {switches}, {counted(self._links.height, 'link')}"
+        hosts = counted(self._nodes.filter(pl.col("kind") != "storage")["host"].drop_nulls().n_unique(), "host")
+        storage = f", {counted(len(self.storage), 'storage node')}" if self.storage else ""
+        outside = self._nodes.filter(pl.col("host").is_null(), pl.col("tier") != SCALE_UP)
+        switches = counted(outside["device"].n_unique(), "switch")
+        return f"{endpoints} on {hosts}{storage}, {switches}, {counted(self._links.height, 'link')}"
 
     def __repr__(self) -> str:
         return f"<Fabric {self._name!r}: {self._facts()}>"
 
     def _repr_html_(self) -> str:
-        return summary_html(self._name, self._facts(), self.summary(), self._warnings)
+        return summary_html(self._name, self._facts(), self.summary(), self.warnings)
 
 
 def check_fabric(fabric: object, role: str = "") -> None:

@@ -8,7 +8,7 @@ import polars as pl
 from workbench.errors import WorkbenchError, choose, suggest
 from workbench.fabric.core import Fabric, check_fabric
 from workbench.fabric.schemas import UNLIMITED_GBPS
-from workbench.units import number, parse_ratio
+from workbench.units import number, parse_ratio, ratio_warnings
 
 Names = str | Iterable[str]
 """One name, or several."""
@@ -28,7 +28,7 @@ def set_oversubscription(
             as in `clos` and ONEx, so a half-empty rack is less oversubscribed.
     """
     check_fabric(fabric)
-    ratio = parse_ratio(ratio)
+    warnings, ratio = ratio_warnings(ratio), parse_ratio(ratio)
     gbps, live = pl.col("capacity_gbps"), pl.col("capacity_gbps") > 0
     links = fabric.oriented_links().with_columns(rising=pl.col("lower_level") < pl.col("upper_level"))
     links = links.with_columns(chosen=_uplinks(fabric, links, tier))
@@ -53,7 +53,7 @@ def set_oversubscription(
         follows = pl.col("rising") & (gbps < UNLIMITED_GBPS)
         growth = pl.col("lower_device").replace_strict(change, default=1.0, return_dtype=pl.Float64)
         links = links.with_columns(after=pl.col("after") * pl.when(follows).then(growth).otherwise(1.0))
-    return fabric.with_capacity(links["after"])
+    return fabric.with_capacity(links["after"], warnings=warnings)
 
 
 def scale_links(fabric: Fabric, factor: float, *, tier: Names | None = None, links: Names | None = None) -> Fabric:

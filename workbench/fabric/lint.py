@@ -6,26 +6,44 @@ from scipy.sparse import coo_array, csgraph
 
 from workbench.fabric.core import Fabric, check_fabric
 from workbench.fabric.guids import INFINIBAND_LINKS, cable_ends
+from workbench.fabric.ports import port_use
+from workbench.fabric.schemas import TERMINALS
 from workbench.tables import Column, Schema
 
 LINT = Schema(
     "wb.lint_fabric()",
     "a finding",
-    Column("check", pl.String, "port_used_twice, cut_off, one_sided, link_down, slow_link, few_uplinks or self_loop"),
+    Column(
+        "check",
+        pl.String,
+        "port_used_twice, too_many_cables, cut_off, one_sided, link_down, slow_link, few_uplinks or self_loop",
+    ),
     Column("severity", pl.String, "error if the cabling cannot be right or cannot carry traffic, and else warning"),
     Column("node", pl.String, "the node concerned; for a cable, its source"),
     Column("port", pl.Int64, "that node's port, where one is concerned"),
     Column("link", pl.String, "the link concerned, if any"),
     Column("problem", pl.String, "what is wrong, in words"),
+    Column("lost_share", pl.Float64, "the share of the usual capacity that is missing, where that is known"),
 )
-_ERRORS = ("port_used_twice", "cut_off")
+_ERRORS = ("port_used_twice", "too_many_cables", "cut_off")
 
 
-def lint_fabric(fabric: Fabric) -> pl.DataFrame:
-    """A row for each one-sided, slow, down or looped cable, port used twice, cut-off host and leaf short of uplinks.
+def lint_fabric(fabric: Fabric, switch_ports: int | None = None) -> pl.DataFrame:
+    """A row for each one-sided, slow, down or looped cable, overfull switch, cut-off host and leaf short of uplinks.
 
     A link is slow if its ends disagree on the rate, or if it is below the commonest rate among the links of its tier
     at its upper switch. A leaf is short of uplinks if it has fewer than is commonest among leaves.
+
+    Args:
+        fabric: Any fabric.
+        switch_ports: The ports of every switch, at the usual rate of the hosts' cables; a faster cable takes several.
+            By default, each switch's own `ports`, as `fat_tree` and `dragonfly` record them.
+
+    Returns:
+        The findings, errors first and then the worst first. A sound fabric has none.
+
+    >>> wb.lint_fabric(wb.clos(hosts=128, hosts_per_leaf=16), switch_ports=24)["problem"][0]
+    'its cables need 32 ports, and it has 24'
     """
     check_fabric(fabric)
     cables = INFINIBAND_LINKS.arrange(fabric.oriented_links()).filter(
@@ -33,23 +51,26 @@ def lint_fabric(fabric: Fabric) -> pl.DataFrame:
     )
     checks = {
         "port_used_twice": _ports_used_twice(fabric),
+        "too_many_cables": _overfull(fabric, switch_ports),
         "cut_off": _cut_off(fabric),
         "one_sided": _at_cables(cables.filter("one_sided"), pl.lit("only one end lists this cable")),
-        "link_down": _at_cables(cables.filter(capacity_gbps=0), pl.lit("the cable is down or disabled")),
+        "link_down": _at_cables(cables.filter(capacity_gbps=0), pl.lit("the cable is down or disabled"), pl.lit(1.0)),
         "slow_link": _slow_links(cables),
         "few_uplinks": _few_uplinks(fabric, cables),
         "self_loop": _at_cables(cables.filter(source=pl.col("target")), pl.lit("the cable joins a node to itself")),
     }
-    return pl.concat(
+    findings = pl.concat(
         LINT.arrange(
             found.with_columns(check=pl.lit(check), severity=pl.lit("error" if check in _ERRORS else "warning"))
         )
         for check, found in checks.items()
     )
+    return findings.sort("severity", "lost_share", descending=[False, True], nulls_last=True, maintain_order=True)
 
 
-def _at_cables(cables: pl.DataFrame, problem: pl.Expr) -> pl.DataFrame:
-    return cables.with_columns(problem=problem).select("link", "problem", node="source", port="source_port")
+def _at_cables(cables: pl.DataFrame, problem: pl.Expr, lost_share: pl.Expr | None = None) -> pl.DataFrame:
+    found = cables.with_columns(problem=problem, lost_share=lost_share)
+    return found.select("link", "problem", "lost_share", node="source", port="source_port")
 
 
 def _commonest(values: pl.Expr) -> pl.Expr:
@@ -64,16 +85,22 @@ def _ports_used_twice(fabric: Fabric) -> pl.DataFrame:
     return ends.select("port", "link", node=fabric.nodes["node"].gather(ends["row"]), problem=problem)
 
 
+def _overfull(fabric: Fabric, switch_ports: int | None) -> pl.DataFrame:
+    switches = port_use(fabric, switch_ports).filter(pl.col("ports_used") > pl.col("ports"))
+    return switches.select(
+        node="switch", problem=pl.format("its cables need {} ports, and it has {}", "ports_used", "ports")
+    )
+
+
 def _cut_off(fabric: Fabric) -> pl.DataFrame:
     nodes, live = fabric.nodes, fabric.link_ends[fabric.links["capacity_gbps"].to_numpy() > 0]
     graph = coo_array((np.ones(len(live)), tuple(live.T)), shape=(nodes.height,) * 2)
     endpoints = nodes.with_columns(island=csgraph.connected_components(graph, directed=False)[1]).filter(
-        kind="endpoint"
+        pl.col("kind").is_in(TERMINALS)
     )
     stranded = endpoints.filter(pl.col("island") != pl.col("island").mode().min())
-    return stranded.with_columns(problem=pl.lit("no live path to the largest group of endpoints")).select(
-        "node", "problem"
-    )
+    problem = pl.lit("no live path to the largest group of endpoints")
+    return stranded.with_columns(problem=problem, lost_share=1.0).select("node", "problem", "lost_share")
 
 
 def _slow_links(cables: pl.DataFrame) -> pl.DataFrame:
@@ -86,7 +113,9 @@ def _slow_links(cables: pl.DataFrame) -> pl.DataFrame:
         pl.format("runs at {} Gb/s, where {} is usual on {}", "capacity_gbps_text", "usual_text", "upper_device"),
     )
     slow = cables.filter((gbps < pl.col("usual")) | pl.col("disputed_rate").is_not_null())
-    return _at_cables(slow.with_columns(shown), problem)
+    return _at_cables(
+        slow.with_columns(shown), problem, pl.when(gbps < pl.col("usual")).then(1 - gbps / pl.col("usual"))
+    )
 
 
 def _few_uplinks(fabric: Fabric, cables: pl.DataFrame) -> pl.DataFrame:
@@ -97,4 +126,6 @@ def _few_uplinks(fabric: Fabric, cables: pl.DataFrame) -> pl.DataFrame:
     )
     counts = counts.fill_null(0).with_columns(usual=_commonest(pl.col("uplinks")))
     problem = pl.format("live uplinks: {}, where most leaves have {}", "uplinks", "usual")
-    return counts.filter(pl.col("uplinks") < pl.col("usual")).select("node", problem=problem)
+    return counts.filter(pl.col("uplinks") < pl.col("usual")).select(
+        "node", problem=problem, lost_share=1 - pl.col("uplinks") / pl.col("usual")
+    )

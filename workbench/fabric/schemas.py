@@ -4,7 +4,9 @@ import polars as pl
 
 from workbench.tables import Column, Schema
 
-KINDS = ("endpoint", "switch", "component")
+KINDS = ("endpoint", "switch", "component", "storage")
+TERMINALS = ("endpoint", "storage")
+"""The kinds of node that traffic starts and ends at. Only an endpoint can be a rank."""
 SCALE_UP = "scale-up"
 """The tier of the accelerators' own links, such as NVLink."""
 UNLIMITED_GBPS = 1e9
@@ -14,7 +16,9 @@ NODES = Schema(
     "fabric.nodes",
     "an endpoint, a switch, or a component of either",
     Column("node", pl.String, "a unique name", required=True),
-    Column("kind", pl.String, "endpoint, switch or component", required=True),
+    Column(
+        "kind", pl.String, "endpoint, switch, component, or storage (an endpoint that is never a rank)", required=True
+    ),
     Column("device", pl.String, "the box that holds the node; its host, or else the node itself, by default"),
     Column("host", pl.String, "the host that holds the node; null outside hosts"),
     Column("tier", pl.String, "host, leaf, spine, core, or the source format's own word"),
@@ -25,6 +29,15 @@ NODES = Schema(
     Column("sharp", pl.Boolean, "whether the switch can reduce in the network"),
     Column("uplink_mode", pl.String, "how a switch picks among uplinks when routing is 'configured'"),
     Column("downlink_mode", pl.String, "how a switch picks among other links when routing is 'configured'"),
+)
+
+BUILT_NODES = Schema(
+    "fabric.nodes (fat_tree, dragonfly)",
+    "a node, with these columns beside the usual ones for each switch",
+    Column("ports", pl.Int64, "how many ports it has"),
+    Column("port_gbps", pl.Float64, "the rate of one port; a faster cable takes several"),
+    Column("plane", pl.Int64, "the plane of a fat tree that it is in"),
+    Column("rail", pl.Int64, "its rail, if it serves only one"),
 )
 
 LINKS = Schema(

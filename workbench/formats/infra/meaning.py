@@ -5,13 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from scipy.sparse import coo_array, csgraph
 
 from workbench.errors import choose, some
 from workbench.fabric.schemas import SCALE_UP, UNLIMITED_GBPS
 from workbench.formats.infra.blueprint import Blueprint, Edge, LinkType
 from workbench.formats.validation import format_path
 
+STORAGE_COMPONENT = "storage_server"
+"""The formats have no word for storage, so a custom component of this name stands for it."""
+RACK_SCALE_UP_LINK = "rack_scale_up"
+"""A link between devices whose name starts so is a scale-up link, as in an NVL72."""
 _PORTS = ["nic", "port"]
 _PLACES_SHOWN = 3
 _DEFAULT_GBPS = 100.0
@@ -37,15 +40,19 @@ def with_kinds(nodes: pl.DataFrame, blueprint: Blueprint, endpoints: Mapping[str
         chosen = pl.col("part") == choose(component, leaves, f"component of {device.name!r} in endpoints:")
         is_endpoint = pl.when(pl.col("template") == device.name).then(chosen).otherwise(is_endpoint)
     nodes = nodes.with_columns(is_endpoint=is_endpoint, is_chip=pl.col("role").is_in(["switch", "cpu"]))
-    in_host, has_chip = pl.col("is_endpoint").any().over("device"), pl.col("is_chip").any().over("device")
+    nodes = nodes.with_columns(is_storage=(pl.col("part") == STORAGE_COMPONENT) & (pl.col("role") == "custom"))
+    in_host = (pl.col("is_endpoint") | pl.col("is_storage")).any().over("device")
+    has_chip = pl.col("is_chip").any().over("device")
     kind = (
         pl.when("is_endpoint")
         .then(pl.lit("endpoint"))
+        .when("is_storage")
+        .then(pl.lit("storage"))
         .when(~in_host & (pl.col("is_chip") | ~has_chip))
         .then(pl.lit("switch"))
         .otherwise(pl.lit("component"))
     )
-    return nodes.with_columns(kind=kind, in_host=in_host).drop("is_endpoint", "is_chip", "part")
+    return nodes.with_columns(kind=kind, in_host=in_host).drop("is_endpoint", "is_storage", "is_chip", "part")
 
 
 def without_repeats(
@@ -83,7 +90,9 @@ def with_rates(
         orient="row",
     ).with_row_index("type")
     links = links.hstack(types[type_of_edge[links["edge"].to_numpy()]]).drop("edge")
-    links = links.with_columns(scale_up=_is_scale_up(nodes, links))
+    links = links.with_columns(
+        scale_up=_is_scale_up(nodes, links) | pl.col("link_type").str.starts_with(RACK_SCALE_UP_LINK)
+    )
 
     unrated, outer = pl.col("gbps").is_null() & pl.col("gts").is_null(), pl.col("outer")
     notes = [
@@ -120,6 +129,7 @@ def with_rates(
         capacity_gbps=pl.coalesce("gbps", pl.col("gts") * assumed.lanes, fallback_gbps),
         latency_us=pl.coalesce("us", pl.when(outer).then(assumed.latency_us or 0.0).otherwise(0.0)),
         tier=pl.when("scale_up").then(pl.lit(SCALE_UP)),
+        internal=pl.when("scale_up").then(True),
     ), warnings
 
 
@@ -139,6 +149,17 @@ def _is_scale_up(nodes: pl.DataFrame, links: pl.DataFrame) -> pl.Series:
             & ~pl.col("link_type").str.contains("(?i)pci")
         )
         .to_series()
+    )
+
+
+def with_rack_switches(nodes: pl.DataFrame, links: pl.DataFrame) -> pl.DataFrame:
+    """A switch outside the hosts that has scale-up links is their shared scale-up switch, and not a leaf."""
+    ends = links.filter(tier=SCALE_UP).select("source", "target").to_numpy()
+    shared = pl.when(pl.Series(np.isin(np.arange(nodes.height), ends)), ~pl.col("in_host"))
+    return nodes.with_columns(
+        kind=shared.then(pl.lit("component")).otherwise("kind"),
+        tier=shared.then(pl.lit(SCALE_UP)),
+        level=shared.then(0),
     )
 
 
@@ -166,16 +187,11 @@ def with_crossbars(nodes: pl.DataFrame, links: pl.DataFrame) -> tuple[pl.DataFra
 
 
 def cabling_warnings(nodes: pl.DataFrame, links: pl.DataFrame) -> list[str]:
-    """What is legal but seldom meant: no endpoint, endpoints that cannot reach each other, a port with two cables."""
+    """What is legal but seldom meant: no endpoint, or a port with two cables."""
     warnings = []
     ends, is_endpoint = links.select("source", "target").to_numpy(), (nodes["kind"] == "endpoint").to_numpy()
-    graph = coo_array((np.ones(len(ends)), tuple(ends.T)), shape=(nodes.height,) * 2)
-    _, first = np.unique(csgraph.connected_components(graph, directed=False)[1][is_endpoint], return_index=True)
-    if len(first) == 0:
+    if not is_endpoint.any():
         warnings.append("No device has an npu or xpu, so there is no endpoint. Give endpoints={device: component}.")
-    elif len(first) > 1:
-        names = some(nodes["node"].filter(is_endpoint)[np.sort(first)])
-        warnings.append(f"The endpoints form {len(first):,} islands with no path between them, those of {names}.")
     between = (nodes["device"][links["source"]] != nodes["device"][links["target"]]).to_numpy()
     cables = pl.Series(np.bincount(ends[between].ravel(), minlength=nodes.height))
     if not (shared := nodes.filter(cables > 1, pl.col("role").is_in(_PORTS))["node"]).is_empty():

@@ -80,6 +80,7 @@ def parse_infra(
     nodes, links, annotated = annotations.applied(nodes, links)
     report.raise_any()
     nodes, links, crossbars = meaning.with_crossbars(nodes, links)
+    nodes = meaning.with_rack_switches(nodes, links)
 
     warnings = [*meaning.cabling_warnings(nodes, links), *expansion.warnings[:_EDGE_WARNINGS_SHOWN]]
     if (unshown := len(expansion.warnings) - _EDGE_WARNINGS_SHOWN) > 0:

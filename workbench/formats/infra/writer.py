@@ -14,7 +14,8 @@ import polars as pl
 
 from workbench.errors import Fault, ValidationError, some
 from workbench.fabric.core import Fabric
-from workbench.fabric.schemas import SCALE_UP, UNLIMITED_GBPS
+from workbench.fabric.schemas import SCALE_UP, TERMINALS, UNLIMITED_GBPS
+from workbench.formats.infra.meaning import RACK_SCALE_UP_LINK, STORAGE_COMPONENT
 
 _ROUNDING = 1e-12  # A rate this close to a whole number is that number, but for floating-point error.
 _KIND_DETAILS = {"switch": "custom", "nic": "ethernet"}
@@ -56,7 +57,7 @@ def _faults(nodes: pl.DataFrame, links: pl.DataFrame) -> list[Fault]:
         (
             links.filter((gbps - gbps.round()).abs() > _ROUNDING * gbps)["link"],
             "a rate must be a whole number of Gb/s",
-            "Round capacity_gbps, or choose a number of cables that divides the uplink evenly.",
+            "Round capacity_gbps, or build the fabric from whole cables with wb.fat_tree.",
         ),
         (links.filter(pl.col("source") == pl.col("target"))["link"], "a link cannot end where it starts", "Remove it."),
         (
@@ -65,7 +66,7 @@ def _faults(nodes: pl.DataFrame, links: pl.DataFrame) -> list[Fault]:
             "Sort the endpoints by host, and give collectives the order as their ranks.",
         ),
         (
-            nodes.filter(pl.col("host").is_not_null(), ~is_endpoint.any().over(box))["box"],
+            nodes.filter(pl.col("host").is_not_null(), ~pl.col("kind").is_in(TERMINALS).any().over(box))["box"],
             "a host with no endpoint would read back as a switch",
             "Give it an endpoint, or remove it.",
         ),
@@ -90,7 +91,9 @@ def _faults(nodes: pl.DataFrame, links: pl.DataFrame) -> list[Fault]:
 def _with_link_types(links: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, dict[str, Any]]]:
     """A type for each rate and latency. Readers tell scale-up links from a host's others by the name `pcie`."""
     family = (
-        pl.when(~pl.col("inner"))
+        pl.when(~pl.col("inner"), pl.col("tier") == SCALE_UP)
+        .then(pl.lit(RACK_SCALE_UP_LINK))
+        .when(~pl.col("inner"))
         .then(pl.lit("cable"))
         .when(~pl.col("in_host"))
         .then(pl.lit("inner"))
@@ -102,10 +105,11 @@ def _with_link_types(links: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, dict[
     types = links.select("family", "gbps", "latency_us").unique(maintain_order=True)
     entries: dict[str, dict[str, Any]] = {}
     for family_name, gbps, latency_us in types.rows():
-        rated = gbps < UNLIMITED_GBPS or family_name == "cable"
+        between_devices = family_name in ("cable", RACK_SCALE_UP_LINK)
+        rated = gbps < UNLIMITED_GBPS or between_devices
         name = _unused(f"{family_name}_{gbps}_gbps" if rated else family_name, entries)
         entries[name] = {"name": name}
-        if latency_us or family_name == "cable":
+        if latency_us or between_devices:
             entries[name]["description"] = f"latency_us={latency_us!r}"
         if rated:
             entries[name]["bandwidth"] = {"gbps": gbps}
@@ -123,7 +127,9 @@ def _with_components(nodes: pl.DataFrame, links: pl.DataFrame) -> pl.DataFrame:
 
     is_endpoint = pl.col("kind") == "endpoint"
     default = pl.col("kind").replace({"endpoint": "npu", "switch": "asic"})
-    nodes = nodes.with_columns(stem=_stem(pl.col("node").str.strip_prefix(pl.col("box")), default))
+    is_storage = pl.col("kind") == "storage"
+    stem = _stem(pl.col("node").str.strip_prefix(pl.col("box")), default)
+    nodes = nodes.with_columns(stem=pl.when(is_storage).then(pl.lit(STORAGE_COMPONENT)).otherwise(stem))
     # A host's endpoints are all one component, which keeps them in rank order.
     nodes = nodes.with_columns(
         stem=pl.when(is_endpoint).then(pl.col("stem").first().over("box", "kind")).otherwise("stem")
@@ -134,7 +140,9 @@ def _with_components(nodes: pl.DataFrame, links: pl.DataFrame) -> pl.DataFrame:
         .otherwise("stem"),
         component_kind=pl.when(is_endpoint)
         .then(pl.lit("npu"))
-        .when((pl.col("kind") == "switch") | ends_a_link("scale_up"))
+        .when(is_storage)
+        .then(pl.lit("custom"))
+        .when((pl.col("kind") == "switch") | ends_a_link("scale_up") | ends_a_link(RACK_SCALE_UP_LINK))
         .then(pl.lit("switch"))
         .when(ends_a_link("cable") | (pl.col("stem") == "port"))
         .then(pl.lit("nic"))

@@ -61,6 +61,7 @@ def _check_parts(fabric: Fabric) -> None:
     nodes = fabric.nodes
     for what, odd in {
         "hosts or switches with several parts, such as": (kind == "component") | pl.col("device").is_duplicated(),
+        "storage, such as": kind == "storage",
         "more than three tiers of switches, or hosts above a switch:": ((kind == "switch") != (level > 0))
         | ~level.is_between(0, 3),
         "SHARP, which is set on": pl.col("sharp"),
