@@ -40,7 +40,7 @@ def lint_fabric(fabric: Fabric, switch_ports: int | None = None) -> pl.DataFrame
             By default, each switch's own `ports`, as `fat_tree` and `dragonfly` record them.
 
     Returns:
-        The findings, errors first and then the worst first. A sound fabric has none.
+        The findings, errors first, and within each check the worst first. A sound fabric has none.
 
     >>> wb.lint_fabric(wb.clos(hosts=128, hosts_per_leaf=16), switch_ports=24)["problem"][0]
     'its cables need 32 ports, and it has 24'
@@ -59,13 +59,12 @@ def lint_fabric(fabric: Fabric, switch_ports: int | None = None) -> pl.DataFrame
         "few_uplinks": _few_uplinks(fabric, cables),
         "self_loop": _at_cables(cables.filter(source=pl.col("target")), pl.lit("the cable joins a node to itself")),
     }
-    findings = pl.concat(
+    return pl.concat(
         LINT.arrange(
             found.with_columns(check=pl.lit(check), severity=pl.lit("error" if check in _ERRORS else "warning"))
-        )
+        ).sort("lost_share", descending=True, nulls_last=True, maintain_order=True)
         for check, found in checks.items()
     )
-    return findings.sort("severity", "lost_share", descending=[False, True], nulls_last=True, maintain_order=True)
 
 
 def _at_cables(cables: pl.DataFrame, problem: pl.Expr, lost_share: pl.Expr | None = None) -> pl.DataFrame:

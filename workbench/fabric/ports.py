@@ -13,7 +13,8 @@ def cable_table(fabric: Fabric) -> pl.DataFrame:
 
     For `source` and `target`, the columns `..._device`, `..._in_host` and `..._row` (of `fabric.nodes`) are added.
     """
-    nodes, columns = fabric.nodes, {}
+    nodes = fabric.nodes
+    columns: dict[str, pl.Series] = {}
     for end, rows in zip(("source", "target"), fabric.link_ends.T, strict=True):
         columns |= {
             f"{end}_device": nodes["device"][rows],
