@@ -1,12 +1,31 @@
-"""Numbers and names as the findings word them."""
+"""Numbers, names and warnings as a reader of findings should meet them."""
 
+import re
 from collections.abc import Iterable
+from datetime import datetime
 
-from workbench.units import TIMES
+from workbench.units import TIMES, format_seconds
 
 NOTICEABLE = 0.005
 """A relative difference below this is called no difference."""
 _NAMED = 3
+_SPOKEN = {
+    "all_reduce": "all-reduce",
+    "all_gather": "all-gather",
+    "all_to_all": "all-to-all",
+    "all_to_all_v": "uneven all-to-all",
+    "reduce_scatter": "reduce-scatter",
+    "send_recv": "send and receive",
+    "halving_doubling": "halving and doubling",
+    "ecmp": "ECMP",
+    "ecmp_3_tuple": "3-tuple ECMP",
+}
+_IDENTIFIER = re.compile(rf"(?<![\w.-])(?:{'|'.join(_SPOKEN)})(?![\w-]|\.\w)")
+# A name of the package, a keyword, an attribute, or an instruction about an argument.
+_CODE = re.compile(
+    r"\bwb\.\w|\b[a-z_]+=(?!\d)|\b[a-z]+_[a-z_]+=|\s\.[a-z_]{3}|"
+    r"^(?:Set|Pass|Raise|Lower|Give|Use|Try|Call|See)\b[^'\"]*\b[a-z]+_[a-z_]+\b"
+)
 
 
 def listed(names: Iterable[object]) -> str:
@@ -22,15 +41,59 @@ def percent(share: float) -> str:
     return f"{share:.0%}" if 0.0995 <= abs(share) < 0.995 else f"{share:,.1%}".replace(".0%", "%")
 
 
+def differs(before: float, after: float) -> bool:
+    return abs(after - before) > NOTICEABLE * before
+
+
 def change(before: float, after: float) -> str:
     """`+12%`, `-3.5%`, or from twice as much, a factor."""
-    if abs(after - before) <= NOTICEABLE * before:
+    if not differs(before, after):
         return "unchanged"
     if not before:
         return "up from 0"
     ratio = float(after / before)
-    return f"{ratio:,.1f}{TIMES}" if ratio >= 2 else f"{'+' * (ratio > 1)}{percent(ratio - 1)}"
+    if ratio >= 2:
+        return f"{ratio:,.1f}{TIMES}"
+    return f"+{percent(ratio - 1)}" if ratio > 1 else percent(ratio - 1)
+
+
+def longer(before_s: float, after_s: float) -> str:
+    """What follows "takes", with the figure that `change` gives: `12% longer`, `38% less time`, `no longer`."""
+    figure = change(before_s, after_s)
+    if figure == "unchanged":
+        return "the same time"
+    if figure.endswith(TIMES):
+        return f"{figure} as long"
+    return f"{figure[1:]} longer" if after_s > before_s else f"{figure[1:]} less time"
+
+
+def duration(seconds: float) -> str:
+    """`12.35 ms`, or from a minute up, two whole units such as `2 h 32 min`."""
+    if not 60 <= seconds < 1e12:
+        return format_seconds(seconds)
+    for small, small_s, large, per_large, below in (("s", 1, "min", 60, 3600), ("min", 60, "h", 60, 48 * 60)):
+        if (count := round(seconds / small_s)) < below:
+            return f"{count // per_large} {large} {count % per_large} {small}".removesuffix(f" 0 {small}")
+    days, hours = divmod(round(seconds / 3600), 24)
+    return f"{days:,} days {hours} h".removesuffix(" 0 h")
+
+
+def moment_text(moment: datetime) -> str:
+    """`Thu 6 Mar 2025, 14:30`."""
+    return f"{moment:%a} {moment.day} {moment:%b %Y, %H:%M}"
 
 
 def ratio_text(ratio: float) -> str:
     return f"{ratio:.3g}:1"
+
+
+def spoken(text: str) -> str:
+    """Text with collectives and routings as people write them: `all_reduce` is `all-reduce`."""
+    return _IDENTIFIER.sub(lambda match: _SPOKEN[match[0]], text)
+
+
+def without_code_hints(warning: str) -> str:
+    """A warning without the sentences, after its first, that tell a programmer what to pass or call."""
+    first, *others = re.split(r"(?<=[.;]) (?=\S)", warning)
+    kept = [first, *(part for part in others if not _CODE.search(part))]
+    return warning if len(kept) > len(others) else " ".join(kept).rstrip(".;") + "."

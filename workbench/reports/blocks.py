@@ -1,9 +1,12 @@
 """The parts of a report's body, each ready for the page."""
 
 import base64
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
+from html import unescape
 from typing import Any
 
 import polars as pl
@@ -11,8 +14,8 @@ import polars as pl
 from workbench.display import format_cell
 from workbench.fabric.schemas import UNLIMITED_GBPS
 from workbench.reports.export import csv_text
-from workbench.units import format_bytes, format_gbps, format_seconds
-from workbench.wording import ratio_text
+from workbench.units import TIMES, format_bytes, format_gbps
+from workbench.wording import change, duration, ratio_text, spoken
 
 MOST_ROWS_EMBEDDED = 20_000
 
@@ -22,14 +25,32 @@ _UNITS: dict[str, tuple[str, Callable[[float], str]]] = {
     "_per_s": (" per s", format_cell),
     "_gbps": ("", lambda rate: "unlimited" if rate == UNLIMITED_GBPS else format_gbps(rate)),
     "_bytes": ("", format_bytes),
-    "_us": ("", lambda time_us: format_seconds(time_us / 1e6)),
-    "_s": ("", format_seconds),
+    "_us": ("", lambda time_us: duration(time_us / 1e6)),
+    "_s": ("", lambda time_s: "cannot run" if time_s == math.inf else duration(time_s)),
     "bytes": ("bytes", format_bytes),
     "utilization": ("utilization", "{:.1%}".format),
     "oversubscription": ("oversubscription", ratio_text),
+    "slowdown": ("slowdown", lambda factor: "cannot run" if factor == math.inf else change(1, factor)),
+    "speedup": ("speed-up", lambda factor: f"{factor:.2f}{TIMES}"),
     "_share": ("", "{:.0%}".format),
 }
-_SPELT = {"gpus": "GPUs", "fct": "FCT", "jct": "JCT", "guid": "GUID", "sharp": "SHARP", "busbw": "bus bandwidth"}
+_SPELT = {
+    "gpus": "GPUs",
+    "gpu": "GPU",
+    "fct": "flow time",
+    "jct": "job time",
+    "guid": "GUID",
+    "id": "ID",
+    "sharp": "SHARP",
+    "busbw": "bus bandwidth",
+    "p95": "95th-percentile",
+    "gbps": "(Gb/s)",
+    "us": "(µs)",
+}
+_PLOTLY_TAG = re.compile(r"</?(?:a|b|br|em|i|s|span|strong|sub|sup|u)\b[^>]*>", re.IGNORECASE)
+_LONGEST_UNBROKEN = 24
+_CHARACTER_PX, _PADDING_PX = 7.6, 20
+TABLE_BREAKPOINTS_PX = (340, 440, 560, 700, 840, 1000, 9999)
 
 
 @dataclass(frozen=True)
@@ -52,6 +73,28 @@ class Plot:
     figure: Any
     caption: str
 
+    @property
+    def title(self) -> str:
+        """The figure's title as text. The page shows it above the figure, where it can wrap."""
+        title = self.figure.layout.title
+        lines = filter(None, [title.text, title.subtitle.text])
+        return unescape(" ".join(_PLOTLY_TAG.sub(" ", ": ".join(lines)).split()))
+
+
+@dataclass(frozen=True)
+class ShownColumn:
+    header: str
+    numeric: bool
+    cells: list[str]
+
+    def may_break(self, row: int) -> bool:
+        return not self.numeric and len(self.cells[row]) > _LONGEST_UNBROKEN
+
+    @property
+    def least_width_px(self) -> float:
+        lengths = [16 if self.may_break(row) else len(cell) for row, cell in enumerate(self.cells)]
+        return _PADDING_PX + _CHARACTER_PX * max([*lengths, *map(len, self.header.split())])
+
 
 @dataclass(frozen=True)
 class Table:
@@ -59,11 +102,20 @@ class Table:
     title: str
     name: str
     rows: int
+    headers: dict[str, str]
 
-    def shown(self) -> list[tuple[str, bool, list[str]]]:
-        """The header, whether it holds numbers, and the first cells of each column that has any."""
+    @cached_property
+    def shown(self) -> list[ShownColumn]:
+        """The first cells of each chosen column that has any."""
         head = self.frame.head(self.rows)
-        return [_column(column) for column in head if column.null_count() < head.height]
+        columns = [head[name] for name in self.headers or head.columns]
+        return [_shown(column, self.headers.get(column.name)) for column in columns if column.count()]
+
+    @property
+    def breakpoint_px(self) -> int:
+        """In less room than this, each row is laid out as a card."""
+        needed_px = sum(column.least_width_px for column in self.shown)
+        return next((px for px in TABLE_BREAKPOINTS_PX if px >= needed_px), TABLE_BREAKPOINTS_PX[-1])
 
     def download(self) -> str | None:
         """The whole table as a data URL, unless that would make the page heavy."""
@@ -75,16 +127,21 @@ class Table:
 Block = Section | Text | Plot | Table
 
 
-def _column(column: pl.Series) -> tuple[str, bool, list[str]]:
-    header, numeric, cells = column.name, column.dtype.is_numeric(), column.to_list()
+def in_words(name: str) -> str:
+    """The name of a column or a setting, as a heading."""
+    return " ".join(_SPELT.get(word, word) for word in name.split("_"))
+
+
+def _shown(column: pl.Series, header: str | None) -> ShownColumn:
+    name, numeric, cells = column.name, column.dtype.is_numeric(), column.to_list()
     write: Callable[[Any], str] = format_cell
-    if numeric and (ending := next((ending for ending in _UNITS if header.endswith(ending)), None)):
+    if numeric and (ending := next((ending for ending in _UNITS if name.endswith(ending)), None)):
         word, write = _UNITS[ending]
-        header, cells = header.removesuffix(ending) + word, column.cast(pl.Float64).to_list()
+        name, cells = name.removesuffix(ending) + word, column.cast(pl.Float64).to_list()
     elif column.dtype == pl.Boolean:
         write = {True: "yes", False: "no"}.__getitem__
-    return (
-        " ".join(_SPELT.get(word, word) for word in header.split("_")),
-        numeric,
-        ["" if cell is None else write(cell) for cell in cells],
-    )
+    elif column.dtype == pl.String and name in ("name", "step", "kind", "algorithm", "routing"):
+        write = spoken
+    elif column.dtype.is_integer() and not re.search(r"(?:^|_)(?:id|lid|guid|port|seed|year|rank)$", name):
+        write = "{:,}".format
+    return ShownColumn(header or in_words(name), numeric, ["" if cell is None else write(cell) for cell in cells])

@@ -5,6 +5,7 @@ import hashlib
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cache
+from typing import Any
 
 import jinja2
 from plotly.colors import hex_to_rgb
@@ -12,7 +13,7 @@ from plotly.io.json import to_json_plotly
 from plotly.offline import get_plotlyjs
 
 from workbench.plots.style import CONFIG, INK
-from workbench.reports.blocks import Block, Plot, Section, Table, Text
+from workbench.reports.blocks import TABLE_BREAKPOINTS_PX, Block, Plot, Section, Table, Text, in_words
 from workbench.reports.provenance import Input, versions, without_paths
 from workbench.units import format_bytes
 
@@ -37,7 +38,7 @@ class Contents:
 def render_page(report: Contents) -> str:
     """The page lets only its own scripts run, and lets nothing load from elsewhere."""
     blocks = report.blocks
-    figures = [block.figure.to_dict() | {"config": CONFIG} for block in blocks if isinstance(block, Plot)]
+    figures = [_untitled(block) for block in blocks if isinstance(block, Plot)]
     templates = _templates()
     scripts = [get_plotlyjs(), templates.get_template("page.js").render()] if figures else []
     digests = [base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts]
@@ -49,10 +50,17 @@ def render_page(report: Contents) -> str:
         digests=digests,
         figure_ink="rgb({}, {}, {})".format(*hex_to_rgb(INK)),
         made=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+        table_breakpoints=TABLE_BREAKPOINTS_PX,
         versions=versions(),
         without_paths=without_paths,
     )
     return page.encode(errors="replace").decode()  # A file's name need not be valid Unicode.
+
+
+def _untitled(plot: Plot) -> dict[str, Any]:
+    figure = plot.figure.to_dict()
+    figure["layout"].pop("title", None)
+    return figure | {"config": CONFIG | {"responsive": False}}  # The page's script follows the window itself.
 
 
 @cache
@@ -64,7 +72,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"bytes": format_bytes, "grouped": "{:,}".format}
+    environment.filters |= {"bytes": format_bytes, "in_words": in_words, "grouped": "{:,}".format}
     for kind in (Section, Text, Plot, Table):
         environment.tests[kind.__name__.lower()] = lambda block, kind=kind: isinstance(block, kind)
     return environment

@@ -1,7 +1,7 @@
 """`wb.Report`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from html import escape
 from pathlib import Path
 from typing import Self
@@ -20,6 +20,7 @@ from workbench.reports.printing import print_page
 from workbench.reports.provenance import describe_input
 from workbench.tables import TableLike, as_polars
 from workbench.units import counted, whole_number
+from workbench.wording import without_code_hints
 
 
 class Report(Contents):
@@ -62,13 +63,22 @@ class Report(Contents):
         """Paragraphs, with a blank line between them; or with `code`, lines in fixed width."""
         return self._add(Text(str(text), code))
 
-    def add_table(self, table: TableLike, title: str = "Table", *, rows: int = 15) -> Self:
-        """A table's first `rows`, with a link to all of it as CSV. Columns such as `fct_s` are shown with units."""
+    def add_table(
+        self, table: TableLike, title: str = "Table", *, rows: int = 15, columns: Mapping[str, str] | None = None
+    ) -> Self:
+        """A table's first `rows`, with a link to all of it as CSV. Columns such as `fct_s` are shown with units.
+
+        `columns` chooses the columns that the page shows, and their headings. The CSV has all, under their own names.
+        """
+        frame = as_polars(table, "The table")
+        if not isinstance(columns, Mapping | None):
+            raise WorkbenchError("columns takes a heading for each column to show, as in {'jct_s': 'job time'}.")
+        headers = {choose(name, frame.columns, "column"): str(header) for name, header in (columns or {}).items()}
         stem = re.sub(r"[\W_]+", "-", str(title).casefold())[:50].strip("-") or "table"
         taken, name, nth = self.tables, stem, 1
         while name in taken:
             name = f"{stem}-{(nth := nth + 1)}"
-        return self._add(Table(as_polars(table, "The table"), str(title), name, whole_number(rows, "rows")))
+        return self._add(Table(frame, str(title), name, whole_number(rows, "rows"), headers))
 
     def add_figure(self, figure: BaseFigure, caption: str = "") -> Self:
         """A plotly figure as it is now. It stays interactive."""
@@ -87,9 +97,12 @@ class Report(Contents):
         return self
 
     def add_assumptions(self, assumptions: str | Iterable[str]) -> Self:
-        """Record what was assumed or left out, such as `result.warnings`. Each is listed once."""
+        """Record what was assumed or left out, such as `result.warnings`.
+
+        Each is listed once, without any advice on what to pass or call, which a reader of the page cannot follow.
+        """
         added = [assumptions] if isinstance(assumptions, str) else map(str, assumptions)
-        self.assumptions = list(dict.fromkeys([*self.assumptions, *added]))
+        self.assumptions = list(dict.fromkeys([*self.assumptions, *map(without_code_hints, added)]))
         return self
 
     @property
@@ -134,5 +147,6 @@ class Report(Contents):
         return f"<Report {self.title!r}: {self._facts()}>"
 
     def _repr_html_(self) -> str:
-        findings = "".join(f"<li>{escape(finding)}</li>" for finding in self.findings)
-        return f"{summary_html(self.title, self._facts())}<ul>{findings}</ul>"
+        lead = f"<p><b>{escape(self.lead)}</b></p>" if self.lead in self.findings and self.lead else ""
+        findings = "".join(f"<li>{escape(finding)}</li>" for finding in self.findings if finding != self.lead)
+        return f"{summary_html(self.title, self._facts())}{lead}<ul>{findings}</ul>"
