@@ -8,6 +8,8 @@ from workbench.units import TIMES, format_seconds
 
 NOTICEABLE = 0.005
 """A relative difference below this is called no difference."""
+BARELY_NOTICEABLE = 0.0005
+"""The same, where one cable's cost is told from another's."""
 _NAMED = 3
 _SPOKEN = {
     "all_reduce": "all-reduce",
@@ -41,25 +43,26 @@ def percent(share: float) -> str:
     return f"{share:.0%}" if 0.0995 <= abs(share) < 0.995 else f"{share:,.1%}".replace(".0%", "%")
 
 
-def differs(before: float, after: float) -> bool:
-    return abs(after - before) > NOTICEABLE * before
+def differs(before: float, after: float, *, fine: bool = False) -> bool:
+    return abs(after - before) > (BARELY_NOTICEABLE if fine else NOTICEABLE) * before
 
 
-def change(before: float, after: float) -> str:
-    """`+12%`, `-3.5%`, or from twice as much, a factor."""
-    if not differs(before, after):
+def change(before: float, after: float, *, fine: bool = False) -> str:
+    """`+12%`, `-3.5%`, or from twice as much, a factor. If `fine`, to a tenth of a percent."""
+    if not differs(before, after, fine=fine):
         return "unchanged"
     if not before:
         return "up from 0"
     ratio = float(after / before)
-    if ratio >= 2:
+    if ratio >= 1.9995:
         return f"{ratio:,.1f}{TIMES}"
-    return f"+{percent(ratio - 1)}" if ratio > 1 else percent(ratio - 1)
+    size = f"{abs(ratio - 1):.1%}" if fine else percent(abs(ratio - 1))
+    return f"+{size}" if ratio > 1 else f"-{size}"
 
 
-def longer(before_s: float, after_s: float) -> str:
-    """What follows "takes", with the figure that `change` gives: `12% longer`, `38% less time`, `no longer`."""
-    figure = change(before_s, after_s)
+def longer(before_s: float, after_s: float, *, fine: bool = False) -> str:
+    """What follows "takes", with the figure that `change` gives: `12% longer`, `38% less time`, `the same time`."""
+    figure = change(before_s, after_s, fine=fine)
     if figure == "unchanged":
         return "the same time"
     if figure.endswith(TIMES):
@@ -85,6 +88,12 @@ def moment_text(moment: datetime) -> str:
 
 def ratio_text(ratio: float) -> str:
     return f"{ratio:.3g}:1"
+
+
+def routing_words(name: str) -> str:
+    """A routing's name as it follows "with"."""
+    known = {"spray": "spraying", "adaptive": "adaptive routing", "configured": "the config's own routing"}
+    return known.get(name) or _SPOKEN.get(name) or f"the routes of '{name}'"
 
 
 def spoken(text: str) -> str:

@@ -25,7 +25,8 @@ def test_the_slow_uplink_is_named_among_harmless_changes():
     assert impact.slowdown == pytest.approx((16 / 100) / (23 / 200))
     assert impact.changes["alone_slowdown"].to_list() == pytest.approx([impact.slowdown, 1, 1, 1, 1])
     assert impact.changes["recovered"].to_list() == pytest.approx([1, 0, 0, 0, 0])
-    assert "39.1% slower" in impact.verdict
+    assert impact.verdict.startswith("With spraying, this job is 39.1% slower")
+    assert impact.routing == ("spray", "spray")
     assert "because of this cable: leaf2 port 23 to spine1 port 5 runs at 100 Gb/s, not 200 Gb/s." in impact.verdict
     assert wb.plot_cabling_impact(impact).data[0].text == ("+39.1%", "+39.1%", *["+0.0%"] * 4)
 
@@ -41,8 +42,9 @@ def test_hashed_times_equal_those_of_simulate():
 def test_two_equally_slow_cables_are_both_named():
     impact = wb.cabling_impact(star("4xHDR", "4xHDR", "4xHDR"), star("4xHDR", "4xEDR", "4xEDR"), RING)
     assert impact.changes.select("alone_slowdown", "recovered").rows() == [pytest.approx((2, 0))] * 2
-    assert "h1 mlx5_0" in impact.verdict
-    assert "Undoing that alone does not help. Next comes this one: s1 port 3 to h2 mlx5_0" in impact.verdict
+    cause, repair = impact.sentences
+    assert all(words in cause for words in ("2 cables that cost the same", "h1 mlx5_0", "h2 mlx5_0"))
+    assert repair == "Undoing only one of them does not help."
 
 
 def test_a_replaced_hca_keeps_its_rank_under_a_new_name():
@@ -62,7 +64,7 @@ def test_an_unplugged_rank_stops_the_job():
 def test_no_change_and_a_change_for_the_better():
     slow, fast = star("4xHDR", "4xHDR", "4xEDR"), star("4xHDR", "4xHDR", "4xHDR")
     assert wb.cabling_impact(fast, fast, RING).verdict.startswith("The cabling is the same")
-    assert wb.cabling_impact(slow, fast, RING).verdict.startswith("This job is 100.0% faster")
+    assert wb.cabling_impact(slow, fast, RING).verdict.startswith("With ECMP, this job takes 50.0% less time")
 
 
 def test_each_state_follows_its_own_forwarding_tables():

@@ -5,6 +5,7 @@ A leaf sends 16 up at 1600 / ratio Gb/s, in 10 ms times the ratio. The longer of
 """
 
 import json
+from dataclasses import replace
 from datetime import date
 
 import polars as pl
@@ -39,8 +40,9 @@ def test_a_run_names_its_time_its_limit_and_what_an_upgrade_gains():
         "Busiest link": "100%",
     }
     assert "twice their capacity, the job would take 20 ms (-50%)" in said(report)
-    assert f"host-leaf links take over at about 2.3{TIMES}" in said(report)
-    assert "no hot spot" in said(report)
+    assert report.lead.startswith("The job takes 40 ms with spraying. The leaf-spine links limit it most")
+    assert f"up to about 2.3{TIMES} today's. Then the host-leaf links are the limit" in said(report)
+    assert "uneven" not in said(report)
     assert (report.settings["routing"], report.settings["seed"]) == ("spray", "7")
     assert any("max-min fair" in assumption for assumption in report.assumptions)
 
@@ -50,12 +52,47 @@ def test_a_run_shows_the_cost_of_routing_both_flows_over_one_spine():
     pinned = [{"source": f"host{n}", "target": f"host{n + 4}", "bytes": 1e9} for n in range(2)]
     runs = (wb.report_run(fabric, wb.flows(pinned), "ecmp", seed=seed) for seed in range(20))
     collided = next(report for report in runs if values(report)["Job time"] == "40 ms")
-    assert "sprayed over all shortest paths, the job would take 20 ms (-50%)" in said(collided)
+    assert "Change the routing before you add capacity" in collided.lead
+    assert "it would take 20 ms (-50%)" in collided.lead
+    # Apart, each flow has an uplink as fast as its host's cable to itself, so doubling the uplinks gains nothing.
+    assert values(collided)["Limiting tier"] == "varies"
+    assert "Over 5 seeds, the job takes from 20 ms to 40 ms" in said(collided)
 
 
-def test_a_run_of_compute_alone_has_no_limiting_link():
-    report = wb.report_run(small_clos(), wb.compute(2))
-    assert report.findings == ["The job takes 2 s.", "No link limits this job, so more capacity would not shorten it."]
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: wb.report_run(small_clos(), wb.compute(2)),
+        lambda: wb.report_run(small_clos(oversubscription=4), ALL_TO_ALL | {"compute_s": 100}),
+        lambda: wb.report_run(sample("onex/v0.0.1/sdk-ml-training.json")),
+    ],
+)
+def test_a_job_that_only_computes_or_nearly_is_told_that_the_network_does_not_matter(make):
+    report = make()
+    (finding,) = report.findings
+    assert finding.startswith("The network does not matter to this job.")
+    assert list(report.headlines) == ["Job time", "Time owed to the network"]
+
+
+def test_a_job_bound_by_latency_is_not_told_that_the_network_does_not_matter():
+    report = wb.report_run(wb.clos(8, 4, latency_us=100), wb.all_reduce(8, 8))
+    assert report.lead.startswith("More capacity would not shorten this job.")
+    assert values(report)["Time owed to the network"] == "100%"
+
+
+def test_tiers_that_are_equally_tight_are_not_ranked():
+    report = wb.report_run(wb.clos(2, 1, 1, latency_us=0), wb.all_reduce(2, "1GB"), "spray")
+    assert "host-leaf and leaf-spine links are equally tight" in report.lead
+    assert "With every link doubled it would take 10 ms (-50%)" in report.lead
+
+
+def test_on_selene_the_worst_leaves_come_first_and_the_hash_is_named():
+    fabric = wb.read_fabric(sample("infiniband/ibnetdiscover/selene-compute.txt.gz"))
+    report = wb.report_run(fabric)
+    uplinks = dict(fabric.oriented_links().filter(lower_level=1, upper_level=2)["lower_device"].value_counts().rows())
+    shown = [uplinks[leaf] for leaf in report.tables["cabling-faults"]["node"].head(10)]
+    assert shown == sorted(uplinks.values())[:10]
+    assert "one hash seed" in said(report)
 
 
 def test_a_stand_in_collective_leaves_out_a_cut_off_host_and_says_so():
@@ -68,20 +105,35 @@ def test_a_stand_in_collective_leaves_out_a_cut_off_host_and_says_so():
 
 def test_a_config_runs_its_own_workload_unless_another_is_chosen():
     own, chosen = (wb.report_run(DATA / "small.onex.yaml", workload) for workload in (None, {"ranks": 4}))
-    assert own.tables["steps"]["name"].to_list() == ["forward and backward", "gradient all-reduce", "expert all-to-all"]
+    assert set(own.tables["steps"]["name"]) == {"forward and backward", "gradient all-reduce", "expert all-to-all"}
+    assert own.tables["steps"]["total_s"].is_sorted(descending=True)
     assert chosen.tables["steps"].select("name", "ranks").rows() == [("all_reduce", 4)]
 
 
 def test_an_oversubscription_study_finds_the_knee():
     options = {"routing": "spray", "ratios": ["4:1", 1, "3:2", 2], "seeds": 1}
     report = wb.report_oversubscription(small_clos(oversubscription=2), ALL_TO_ALL, **options)
-    assert values(report) == {"Highest ratio with spray": "1.5:1", "As built": "2:1"}
+    assert values(report) == {
+        "Highest ratio with spray": "1.5:1",
+        "Uplink capacity saved": "33%",
+        "Job time": "unchanged",
+        "As built": "2:1",
+    }
     assert report.findings == [
-        "With spray, the job takes 17.5 ms at 1:1 and stays within 5% of that up to 1.5:1, which needs 33% less "
-        f"uplink capacity. It takes 20 ms at 2:1 (+14%) and 40 ms at 4:1 (2.3{TIMES})."
+        "Build 1.5:1 with spraying: against 1:1 it saves 33% of the leaf-spine capacity, and the job takes the same "
+        "time.",
+        "The next ratio, 2:1, is past the 5% allowed: the job would take 14% longer than at 1:1.",
+        "As built, at 2:1, the job takes 20 ms with spraying. At 1.5:1 it would take 12% less time.",
     ]
+    marks = {trace.name: trace for trace in report.figures[0].data}
+    assert list(marks["limit: 5% over 1:1"].y) == pytest.approx([17.5 * 1.05] * 2)
+    assert [*marks["build 1.5:1"].x, *marks["build 1.5:1"].y] == pytest.approx([1.5, 17.5])
+    assert list(report.terms) == ["Ratio", "Spraying"]
     lenient = wb.report_oversubscription(small_clos(), ALL_TO_ALL, max_slowdown=1.2, **options)
-    assert values(lenient)["Highest ratio with spray"] == "2:1"
+    assert lenient.lead.startswith("Build 2:1 with spraying: against 1:1 it saves 50% of the leaf-spine capacity")
+    assert lenient.lead.endswith("the job takes 14% longer.")
+    strict = wb.report_oversubscription(small_clos(), ALL_TO_ALL, "spray", ratios=[1, 4], seeds=1)
+    assert strict.lead.startswith("Build 1:1 with spraying: the next ratio, 4:1, would save 75%")
 
 
 def test_a_cabling_change_blames_the_slow_cable():
@@ -90,6 +142,19 @@ def test_a_cabling_change_blames_the_slow_cable():
     assert report.headlines["Job time"] == (f"4.0{TIMES}", "17.5 ms before, 70 ms after")
     assert "host5 runs at 100 Gb/s, not 400 Gb/s" in report.findings[0]
     assert "1 cable differs: 1 at another rate. New faults since the change: 1 slow cable." in said(report)
+
+
+def test_a_repair_has_one_figure_in_the_headline_and_the_finding():
+    after = small_clos()
+    report = wb.report_cabling(wb.scale_links(after, 0.25, links=host_link(after, "host5")), after, ALL_TO_ALL)
+    assert values(report)["Job time"] == "-75.0%"
+    assert "takes 75.0% less time" in report.lead
+
+
+def test_a_tie_is_not_ranked_and_a_switch_whose_cables_cost_nothing_is_not_named():
+    report = wb.report_cabling(BEFORE, AFTER, ALL_TO_ALL, "spray")
+    assert all(words in report.lead for words in ("2 cables that cost the same", "leaf2 port 23", "leaf3 port 28"))
+    assert "leaf1" not in said(report)
 
 
 def test_a_host_that_is_unplugged_is_named_and_the_rest_are_still_timed():
@@ -117,8 +182,8 @@ def test_selene_gets_a_close_up_of_the_switch_with_the_slow_cable():
 
 
 def test_the_same_cabling_twice_has_no_change():
-    report = wb.report_cabling(small_clos(), small_clos(), ALL_TO_ALL)
-    assert report.findings == ["The cabling is the same, and the job takes 17.5 ms.", "No cable differs."]
+    report = wb.report_cabling(small_clos(), small_clos(), ALL_TO_ALL, "spray")
+    assert report.findings == ["The cabling is the same, and the job takes 17.5 ms with spraying."]
 
 
 def test_ufms_diff_is_counted_without_a_fabric():
@@ -144,7 +209,8 @@ def test_sharp_use_names_rivals_idle_reservations_and_the_gain(tmp_path):
     reservations = {"app_id": ["a", "idle", "idle"], "guid": ["0x1", "0x2", "0x3"]}
     report = wb.report_sharp(tmp_path / "jobs.json", BEFORE, reservations, generation="Quantum", size="1GB")
     assert (values(report)["Jobs"], values(report)["Jobs that contend"]) == ("2", "2")
-    assert "one streaming tree for each switch, jobs a:1 and b:1 contend" in said(report)
+    assert report.lead.startswith("Jobs a:1 and b:1 cannot stream at the same time")
+    assert wb.report_sharp(tmp_path / "jobs.json").lead.startswith("If the switches are Quantum, jobs a:1 and b:1")
     assert "No job is running in 1 of 2 reservations, holding 2 ports: idle." in report.findings
     # A ring sends 2(N-1)/N of the buffer over each host's 200 Gb/s cable, and SHARP sends it once.
     times = report.tables["all-reduce-times"].row(0, named=True)
@@ -162,13 +228,13 @@ def test_a_scheduler_comparison_names_the_queues_whose_waits_moved(tmp_path):
     jobs = [("slow", 1, 5), ("fast", 1, 9), ("same", 1, 2), ("slow", 3, 50), ("fast", 3, 3), ("same", 3, 2)]
     report = wb.report_scheduler(sacct(tmp_path / "jobs.txt", jobs), split=date(2025, 3, 2))
     grew, fell = report.findings[:2]
-    assert grew.startswith("Waits grew most for queue slow:")
+    assert grew.startswith("Waits grew for queue slow:")
     assert grew.endswith(f"(10.0{TIMES}).")
-    assert fell.startswith("Waits fell most for queue fast:")
+    assert fell.startswith("Waits fell for queue fast:")
     assert fell.endswith("(-67%).")
     # Three one-hour jobs on 8 GPUs in the first day hold one GPU on average.
     assert "3 after, which is 3.0 and 2.8 a day. The mean number of GPUs in use went from 1.0" in said(report)
-    assert report.headlines["Median wait"][1].endswith("(-40%)")
+    assert report.headlines["Median wait"] == ("3 min", "5 min before (-40%), over all applications")
 
 
 def test_two_queue_configs_are_compared_alone(tmp_path):
@@ -176,7 +242,34 @@ def test_two_queue_configs_are_compared_alone(tmp_path):
     for most in (5, 9):
         (tmp_path / f"{most}.yaml").write_text(config % most)
     report = wb.make_report(tmp_path / "5.yaml", tmp_path / "9.yaml")
-    assert report.findings == ["1 queue setting changed: max_applications of root.a went from 5 to 9."]
+    assert report.findings == ["1 queue setting changed: the application limit of root.a went from 5 to 9."]
+
+
+def test_one_history_is_divided_where_its_quota_was_cut():
+    report = wb.make_report(DATA / "scheduler" / "week")
+    assert report.settings["split"] == "2025-03-06 00:00:00 UTC"
+    assert "root.research, after its GPU limit went from 160 to 80 on Thu 6 Mar 2025" in report.lead
+    assert report.tables["settings-that-differ"].select("queue", "setting").row(0) == ("root.research", "max_gpus")
+    assert "6 queue settings changed" in said(wb.make_report(DATA / "scheduler" / "week", split="2025-03-08"))
+
+
+@pytest.mark.parametrize("table", ["queue_configs", "queues"])
+def test_a_change_that_was_undone_is_still_found(table):
+    early = wb.read_yunikorn(DATA / "scheduler" / "week").filter(end="2025-03-06")
+    cut = (pl.col("time").dt.day() == 4) & (pl.col("queue") == "root.research")
+    edited = getattr(early, table).with_columns(max_gpus=pl.when(cut).then(8.0).otherwise("max_gpus"))
+    history = replace(early, **{"queue_configs": early.queue_configs.clear(), table: edited})
+    changes = wb.compare_queue_configs(history).select(pl.col("time").dt.day(), "before", "after")
+    assert changes.rows() == [(4, "160", "8"), (5, "8", "160")]
+    assert "2 queue settings changed at 2 times" in said(wb.report_scheduler(history))
+    assert "Within the two periods, 4 settings changed" in said(wb.report_scheduler(history, history))
+
+
+def test_an_export_that_runs_on_after_its_last_submission_has_applications_on_both_sides():
+    table = wb.report_scheduler(sample("traces/nrel-eagle-jobs.csv")).tables["by-queue"]
+    before, after = table["applications_before"].sum(), table["applications_after"].sum()
+    assert before + after == 1000
+    assert min(before, after) >= 50
 
 
 @pytest.mark.parametrize(
@@ -192,6 +285,7 @@ def test_two_queue_configs_are_compared_alone(tmp_path):
         (lambda: wb.report_oversubscription(small_clos(), max_slowdown=0.05), "give 1.05"),
         (lambda: wb.report_oversubscription(small_clos(), seeds=10**9), "too large"),
         (lambda: wb.report_oversubscription(small_clos(), wb.all_reduce(["x", "y"], 1)), "cannot run at 1:1"),
+        (lambda: wb.report_cabling(BEFORE, small_clos()), "two cablings of the same fabric"),
         (lambda: wb.report_sharp(small_clos()), "must be SHARP jobs"),
         (lambda: wb.report_scheduler(DATA / "scheduler" / "week", split="2020-01-01"), "covers 2025-03-03"),
         (lambda: wb.report_scheduler(DATA / "scheduler" / "queues-after.yaml"), "Give a second history"),

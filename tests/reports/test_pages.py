@@ -42,7 +42,7 @@ def test_a_report_opens_offline_and_names_stay_text(reports, show, kind):
     report = reports[kind]
     page, problems = show(report)
     assert page.locator(".plot .plot-container").count() == len(report.figures) > 0
-    assert page.locator(".findings li").all_text_contents() == report.findings != []
+    assert page.locator(".lead, .findings li").all_text_contents() == report.findings != []
     assert SCRIPT in page.locator("main").text_content()
     assert page.locator("main script, main img, .plot svg a").count() == 0
     assert page.locator(".modebar-btn").count() > 0

@@ -30,7 +30,7 @@ def test_tables_show_units_and_say_what_is_left_out():
     table = {"fct_s": [0.0015, 2.0, 3.0], "bytes": [10**9] * 3, "capacity_gbps": [400, 1e9, 1], "none": [None] * 3}
     text = text_of(wb.Report("T").add_table(table | {"utilization": [0.25] * 3}, "Flows", rows=2))
     assert "first 2 of 3 rows" in text
-    assert "FCT bytes capacity utilization 1.5 ms 1 GB 400 Gb/s 25.0% 2 s 1 GB unlimited 25.0% Inputs" in text
+    assert "flow time bytes capacity utilization 1.5 ms 1 GB 400 Gb/s 25.0% 2 s 1 GB unlimited 25.0% Inputs" in text
 
 
 def test_tables_are_written_whole_under_safe_and_distinct_names(tmp_path):

@@ -11,27 +11,59 @@ from workbench.plots.fabric_view import Focus
 from workbench.plots.style import COLORS, INK, Figure, new_figure, plain
 from workbench.studies.cabling_impact import CablingImpact
 from workbench.tables import TableLike
+from workbench.wording import change, routing_words
 
 CHANGES_SHOWN = 15
 
 
 def plot_diff(fabric: Fabric, diff: TableLike, *, focus: Focus = None, title: str | None = None) -> Figure:
-    """Draw a diff on the fabric before or after it, with each cable coloured by its change."""
+    """Draw a diff on the fabric before or after it, with each cable coloured by its change.
+
+    Args:
+        fabric: The cabling before or after the change.
+        diff: From `diff_fabrics` or `read_topo_diff`.
+        focus: As for `plot_fabric`.
+        title: In place of the figure's own.
+
+    Returns:
+        A plotly figure.
+
+    >>> before = wb.clos(8, 4)
+    >>> after = wb.scale_links(before, 0.5, links=before.links["link"][0])
+    >>> wb.plot_diff(before, wb.diff_fabrics(before, after), title="Changes").layout.title.text
+    'Changes'
+    """
     drawn = overlay_diff(fabric, diff)
     changed = drawn.links.select("link", "change").drop_nulls()
-    title = title or f"Cabling changes on {fabric.name}" + ": none" * changed.is_empty()
+    title = title or f"Cabling changes on {fabric.name}" + (": none" if changed.is_empty() else "")
     return plot_fabric(drawn, color="change", link_values=changed, focus=focus, title=title)
 
 
 def plot_cabling_impact(impact: CablingImpact, *, title: str | None = None) -> Figure:
-    """How much longer a job takes with each changed cable alone, against all the changes together."""
+    """How much longer a job takes with each changed cable alone, against all the changes together.
+
+    Args:
+        impact: What `cabling_impact` returns.
+        title: In place of the figure's own.
+
+    Returns:
+        A plotly figure.
+
+    >>> before = wb.clos(8, 4)
+    >>> after = wb.scale_links(before, 0.5, links=before.links["link"][0])
+    >>> impact = wb.cabling_impact(before, after, wb.all_reduce(8, "1GB"))
+    >>> wb.plot_cabling_impact(impact, title="Costs").layout.title.text
+    'Costs'
+    """
     if not isinstance(impact, CablingImpact):
         raise WorkbenchError(f"Expected the answer of wb.cabling_impact, not {type(impact).__name__}.")
     singles = impact.changes.drop_nulls("alone_slowdown").head(CHANGES_SHOWN).select("cable", slowdown="alone_slowdown")
     bars = pl.concat([pl.DataFrame({"cable": ["All changes together"], "slowdown": [impact.slowdown]}), singles])
     extra = bars["slowdown"] - 1
     figure = new_figure(
-        plain(title or "What each changed cable costs"), "Extra job time", height=150 + 34 * bars.height
+        plain(title or f"What each changed cable costs, with {routing_words(impact.routing[1])}"),
+        "Extra job time",
+        height=150 + 34 * bars.height,
     )
     figure.add_trace(
         go.Bar(
@@ -39,14 +71,20 @@ def plot_cabling_impact(impact: CablingImpact, *, title: str | None = None) -> F
             y=list(range(bars.height)),
             orientation="h",
             marker_color=[COLORS[5], *[COLORS[0]] * singles.height],
-            text=["cannot run" if share == float("inf") else f"{round(share, 4) + 0:+.1%}" for share in extra],
+            text=[_cost_text(slowdown) for slowdown in bars["slowdown"]],
             textposition="outside",
             textfont_color=INK,
             cliponaxis=False,
             hoverinfo="skip",
         )
     )
-    figure.update_xaxes(tickformat=".0%", rangemode="tozero")
+    figure.update_xaxes(tickformat=".3~%", rangemode="tozero")
     labels = [plain(cable) for cable in bars["cable"]]
     figure.update_yaxes(tickvals=list(range(bars.height)), ticktext=labels, autorange="reversed", showgrid=False)
     return figure.update_layout(margin_r=70)
+
+
+def _cost_text(slowdown: float) -> str:
+    if slowdown == float("inf"):
+        return "cannot run"
+    return change(1, slowdown, fine=True).replace("unchanged", "+0.0%")

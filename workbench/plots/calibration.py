@@ -18,6 +18,18 @@ def plot_calibration(calibration: Calibration, *, title: str | None = None) -> F
     """Measured times as points and predictions as lines, with the error of each point beside them.
 
     Where there are several scales, each is predicted by the fit that left it out. Crosses mark degraded runs.
+
+    Args:
+        calibration: What `calibrate` returns.
+        title: In place of the figure's own.
+
+    Returns:
+        A plotly figure.
+
+    >>> fabric = wb.clos(8, gpus_per_host=8, nics_per_host=8, scale_up_gbps=3600, rail_optimized=True)
+    >>> calibration = wb.calibrate(fabric, wb.read_nccl_tests("data/nccl/all_reduce.log"))
+    >>> wb.plot_calibration(calibration, title="Fit").layout.title.text
+    'Fit'
     """
     if not isinstance(calibration, Calibration):
         raise WorkbenchError(f"Expected what wb.calibrate returns, not {type(calibration).__name__}.")

@@ -1,16 +1,29 @@
 """The figure of a replay."""
 
 from workbench.plots.scheduler_parts import LEGEND_ABOVE, ROWS_DRAWN, accept, rows_height, shown_of, with_label
-from workbench.plots.style import COLORS, INK, Figure, new_figure
+from workbench.plots.style import COLORS, INK, Figure, new_figure, plain
 from workbench.studies.replay import JOBS, Replay
 from workbench.tables import TableLike
 
 
-def plot_replay(replay: Replay | TableLike) -> Figure:
-    """Each job's slowdown against running alone and against compact placement, from `replay` or its `jobs`."""
+def plot_replay(replay: Replay | TableLike, *, title: str | None = None) -> Figure:
+    """Each job's slowdown against running alone and against compact placement, from `replay` or its `jobs`.
+
+    Args:
+        replay: What `replay` returns, or its `jobs`.
+        title: In place of the figure's own.
+
+    Returns:
+        A plotly figure.
+
+    >>> week, fabric = wb.read_yunikorn("data/scheduler/week"), wb.clos(32, 8, gpus_per_host=8, scale_up_gbps=3600)
+    >>> replay = wb.replay(week, fabric, lambda _, ranks: wb.all_reduce(ranks, "1GB"), at="2025-03-04 15:00")
+    >>> wb.plot_replay(replay, title="Tuesday").layout.title.text
+    'Tuesday'
+    """
     jobs = accept(replay.jobs if isinstance(replay, Replay) else replay, JOBS)
     shown = with_label(jobs.head(ROWS_DRAWN), ["application"])
-    title = "Slowdown of jobs that ran together" + shown_of(shown.height, jobs.height, "first")
+    title = plain(title or "Slowdown of jobs that ran together") + shown_of(shown.height, jobs.height, "first")
     figure = new_figure(title, "time as a multiple of the baseline", height=rows_height(shown.height, 40))
     baselines = {"slowdown_vs_alone": "against alone", "slowdown_vs_compact": "against alone and compact"}
     for (column, name), color in zip(baselines.items(), COLORS, strict=False):

@@ -9,23 +9,36 @@ from workbench.fabric.schemas import UNLIMITED_GBPS
 from workbench.plots.style import COLORS, Figure, new_figure, plain, time_unit
 from workbench.simulation.result import Result
 from workbench.units import counted, format_seconds
+from workbench.wording import duration, spoken
 
 MOST_BARS = 2000
 MOST_LANES = 24
 POINTS_PER_CURVE = 400
 
 
-def plot_timeline(result: Result) -> Figure:
-    """When each step ran: a lane per step name, coloured by kind. Of a very long run, the first 2,000 steps."""
+def plot_timeline(result: Result, *, title: str | None = None) -> Figure:
+    """When each step ran: a lane per step name, coloured by kind. Of a very long run, the first 2,000 steps.
+
+    Args:
+        result: What `simulate` returns.
+        title: In place of the figure's own.
+
+    Returns:
+        A plotly figure.
+
+    >>> result = wb.simulate(wb.clos(8, 4), wb.all_to_all(8, "1GB"))
+    >>> wb.plot_timeline(result, title="One step").layout.title.text
+    'One step'
+    """
     every_step = check_result(result).steps
     steps = every_step.sort("start_s", maintain_order=True).head(MOST_BARS)
     lane = next((name for name in ("name", "group") if steps[name].n_unique() <= MOST_LANES), "kind")
     steps = steps.with_columns(lane=pl.coalesce(lane, "kind"))
     lanes = steps["lane"].unique(maintain_order=True).to_list()
     unit, per_s = time_unit(steps["finish_s"].to_numpy().max(initial=0))
-    part = f" (first {steps.height:,} of {every_step.height:,} steps)" * (steps.height < every_step.height)
-    title = f"The job takes {format_seconds(result.jct_s)}{part}"
-    figure = new_figure(title, f"time ({unit})", height=max(220, 130 + 32 * len(lanes)))
+    part = f" (first {steps.height:,} of {every_step.height:,} steps)" if steps.height < every_step.height else ""
+    heading = plain(title or f"The job takes {duration(result.jct_s)}") + part
+    figure = new_figure(heading, f"time ({unit})", height=max(220, 130 + 32 * len(lanes)))
     for (kind,), bars in steps.partition_by("kind", as_dict=True).items():
         facts = bars.select("name", "algorithm", "iteration", "duration_s").rows()
         figure.add_bar(
@@ -34,7 +47,7 @@ def plot_timeline(result: Result) -> Figure:
             base=bars["start_s"].to_numpy() * per_s,
             x=bars["duration_s"].to_numpy() * per_s,
             width=0.7,
-            name=plain(kind),
+            name=plain(spoken(kind)),
             # The outline keeps a very short step visible.
             marker={"color": (color := COLORS[len(figure.data) % len(COLORS)]), "line": {"color": color, "width": 0.5}},
             hovertext=[
@@ -43,20 +56,32 @@ def plot_timeline(result: Result) -> Figure:
             ],
             hoverinfo="text",
         )
-    ticks = {"tickvals": list(range(len(lanes))), "ticktext": [plain(name) for name in lanes]}
+    ticks = {"tickvals": list(range(len(lanes))), "ticktext": [plain(spoken(name)) for name in lanes]}
     return figure.update_layout(
         barmode="overlay", xaxis_showgrid=True, yaxis={**ticks, "autorange": "reversed", "showgrid": False}
     )
 
 
-def plot_flow_times(result: Result) -> Figure:
-    """The share of flows done within each completion time, for each step name. A long tail means stragglers."""
+def plot_flow_times(result: Result, *, title: str | None = None) -> Figure:
+    """The share of flows done within each completion time, for each step name. A long tail means stragglers.
+
+    Args:
+        result: What `simulate` returns.
+        title: In place of the figure's own.
+
+    Returns:
+        A plotly figure.
+
+    >>> result = wb.simulate(wb.clos(8, 4), wb.all_to_all(8, "1GB"))
+    >>> wb.plot_flow_times(result, title="Flows").layout.title.text
+    'Flows'
+    """
     flows = check_result(result).flows_once.select("name", "fct_s")
     if flows["name"].n_unique() > len(COLORS):
         flows = flows.with_columns(name=pl.lit("all steps"))
     times_s = flows["fct_s"].to_numpy()
     unit, per_s = time_unit(times_s.max(initial=0))
-    title = f"Completion times of {counted(flows.height, 'flow')}"
+    title = plain(title or f"Completion times of {counted(flows.height, 'flow')}")
     figure = new_figure(title, f"flow completion time ({unit})", "flows finished", height=360)
     for (name,), step in flows.partition_by("name", as_dict=True).items():
         ranks = _spread(step.height)
@@ -66,7 +91,7 @@ def plot_flow_times(result: Result) -> Figure:
             y=np.append(0, (ranks + 1) / step.height),
             mode="lines",
             line={"shape": "hv", "width": 2.5},
-            name=plain(name),
+            name=plain(spoken(name)),
             hovertemplate=f"%{{y:.1%}} within %{{x:.4g}} {unit}",
         )
     wide = flows.height and 0 < 100 * times_s.min() < times_s.max()
@@ -74,10 +99,24 @@ def plot_flow_times(result: Result) -> Figure:
     return figure.update_layout(xaxis=x_axis, yaxis={"tickformat": ".0%", "range": [0, 1.03]}, showlegend=True)
 
 
-def plot_links(result: Result) -> Figure:
-    """Each tier's links from busiest to idlest. A flat curve is an even load; a peak at the left is a hot spot."""
+def plot_links(result: Result, *, title: str | None = None) -> Figure:
+    """Each tier's links from busiest to idlest. A flat curve is an even load; a peak at the left is a hot spot.
+
+    Args:
+        result: What `simulate` returns.
+        title: In place of the figure's own.
+
+    Returns:
+        A plotly figure.
+
+    >>> result = wb.simulate(wb.clos(8, 4), wb.all_to_all(8, "1GB"))
+    >>> wb.plot_links(result, title="Load").layout.title.text
+    'Load'
+    """
     links = check_result(result).links.filter(pl.col("capacity_gbps").is_between(0, UNLIMITED_GBPS, closed="none"))
-    figure = new_figure("Load on each tier's links", "links, busiest first", "mean utilization", height=360)
+    figure = new_figure(
+        plain(title or "Load on each tier's links"), "links, busiest first", "mean utilization", height=360
+    )
     for (tier,), members in links.partition_by("tier", as_dict=True).items():
         ranks = _spread(members.height)
         shown = members.sort("utilization", descending=True, maintain_order=True)[np.append(ranks, ranks[-1])]

@@ -10,10 +10,22 @@ from workbench.units import whole_number
 ONE_SIDED = {"upgrade_elasticity": "upgrade", "downgrade_elasticity": "downgrade"}
 
 
-def plot_sensitivity(table: TableLike, *, top: int = 15) -> Figure:
+def plot_sensitivity(table: TableLike, *, top: int = 15, title: str | None = None) -> Figure:
     """The links or tiers of a `wb.sensitivity` table whose capacity matters most.
 
     Hatched bars are tied with others: upgrading one of them alone gains less than its bar, or nothing.
+
+    Args:
+        table: What `sensitivity` returns.
+        top: How many bars to draw.
+        title: In place of the figure's own.
+
+    Returns:
+        A plotly figure.
+
+    >>> fabric, job = wb.clos(8, 4, oversubscription=4), wb.all_to_all(8, "1GB")
+    >>> wb.plot_sensitivity(wb.sensitivity(fabric, job, by="tier"), title="Tiers").layout.title.text
+    'Tiers'
     """
     frame = as_polars(table, "The sensitivity table")
     if "elasticity" not in frame.columns and ONE_SIDED.keys() <= set(frame.columns):
@@ -30,9 +42,9 @@ def plot_sensitivity(table: TableLike, *, top: int = 15) -> Figure:
         series = [(name, shown, column) for column, name in ONE_SIDED.items()]
     else:
         series = [("elasticity", shown, "elasticity")]
-    part = f": top {shown.height} of {frame.height:,} {by}s" * (shown.height < frame.height)
+    part = f": top {shown.height} of {frame.height:,} {by}s" if shown.height < frame.height else ""
     figure = new_figure(
-        f"Where capacity matters{part}",
+        plain(title or "Where capacity matters") + part,
         f"% of time {'saved ' * (len(series) == 1 or by == 'link')}per 1% of capacity",
         height=max(220, 130 + (24 if by == "link" else 44) * shown.height),
     )

@@ -10,23 +10,36 @@ from workbench.studies.failures import FAILURES
 from workbench.studies.optimize import FRONTIER, Design
 from workbench.tables import TableLike
 from workbench.units import TIMES, counted, whole_number
+from workbench.wording import spoken
 
 ALARM = "#D55E00"
 
 
-def plot_bottlenecks(table: TableLike, *, top: int = 15) -> Figure:
+def plot_bottlenecks(table: TableLike, *, top: int = 15, title: str | None = None) -> Figure:
     """The longest steps of a `wb.bottlenecks` table. Each bar's solid part is what upgrading its tier could save.
 
     Of a table by link, it shows the links that limit a step most.
+
+    Args:
+        table: What `bottlenecks` returns.
+        top: How many rows to draw.
+        title: In place of the figure's own.
+
+    Returns:
+        A plotly figure.
+
+    >>> fabric, job = wb.clos(8, 4, oversubscription=4), wb.all_to_all(8, "1GB")
+    >>> wb.plot_bottlenecks(wb.bottlenecks(fabric, job), title="Limits").layout.title.text
+    'Limits'
     """
     steps, top = BY_TIER.accept(table), whole_number(top, "top")
     if "link" in steps.columns:
-        return _link_bottlenecks(steps, top)
-    shown = steps.sort("time_s", descending=True, maintain_order=True).head(top).sort("step").with_row_index("place")
+        return _link_bottlenecks(steps, top, title)
+    shown = steps.sort("time_s", descending=True, maintain_order=True).head(top).with_row_index("place")
     shown = shown.with_columns(floor=pl.coalesce("floor_s", "time_s"))
     unit, per_s = time_unit(shown["time_s"].to_numpy().max(initial=0))
-    part = f" (the longest {shown.height} of {steps.height:,})" * (shown.height < steps.height)
-    figure = _bar_figure(f"What limits each step{part}", f"time ({unit})", shown["name"])
+    part = f" (the longest {shown.height} of {steps.height:,})" if shown.height < steps.height else ""
+    figure = _bar_figure(plain(title or "What limits each step") + part, f"time ({unit})", shown["name"])
     _add_bars(figure, shown, shown["floor"] * per_s, "left after the upgrade", marker_color="rgba(128,128,128,0.3)")
     for color, bars in zip(COLORS * top, shown.drop_nulls("tier").partition_by("tier"), strict=False):
         advice = [_advice(*row) for row in bars.select("useful_upgrade", "next_tier").rows()]
@@ -37,20 +50,34 @@ def plot_bottlenecks(table: TableLike, *, top: int = 15) -> Figure:
     return figure.update_layout(barmode="stack", xaxis_range=[0, 1.5 * longest], legend_traceorder="normal")
 
 
-def plot_failures(table: TableLike, *, top: int = 15) -> Figure:
+def plot_failures(table: TableLike, *, top: int = 15, title: str | None = None) -> Figure:
     """A `wb.failure_impact` table: the worst single failures, or the slowdown in each trial by number of failures.
 
     Single failures of one tier with the same effect share a bar.
+
+    Args:
+        table: What `failure_impact` returns.
+        top: How many rows to draw.
+        title: In place of the figure's own.
+
+    Returns:
+        A plotly figure.
+
+    >>> fabric, job = wb.clos(8, 4, oversubscription=4), wb.all_to_all(8, "1GB")
+    >>> wb.plot_failures(wb.failure_impact(fabric, job, kind="switch"), title="Failures").layout.title.text
+    'Failures'
     """
     failures = FAILURES.accept(table)
     if failures["trial"].is_not_null().any():
-        return _failure_trials(failures)
+        return _failure_trials(failures, title)
     alike = failures.group_by("kind", "tier", "partitioned", pl.col("slowdown").round(6), maintain_order=True)
     groups = alike.agg(pl.first("failed"), count=pl.len()).sort("slowdown", descending=True, maintain_order=True)
     shown = groups.head(whole_number(top, "top")).with_row_index("place")
     labels = [name + f" and {count - 1:,} alike" * (count > 1) for name, count in shown["failed", "count"].rows()]
-    part = f" (the worst {shown['count'].sum():,} of {failures.height:,})" * (shown.height < groups.height)
-    figure = _bar_figure(f"Slowdown after a single failure{part}", "job time over the intact fabric's", labels)
+    part = f" (the worst {shown['count'].sum():,} of {failures.height:,})" if shown.height < groups.height else ""
+    figure = _bar_figure(
+        plain(title or "Slowdown after a single failure") + part, "job time over the intact fabric's", labels
+    )
     timed = pl.col("slowdown").is_finite().fill_null(False)
     edge = 1.15 * shown.filter(timed)["slowdown"].to_numpy().max(initial=1)
     for color, bars in zip(COLORS * top, shown.filter(timed).partition_by("kind", "tier"), strict=False):
@@ -65,28 +92,58 @@ def plot_failures(table: TableLike, *, top: int = 15) -> Figure:
     return figure.update_traces(width=0.7).update_layout(barmode="overlay", xaxis_range=[0, 1.15 * edge])
 
 
-def plot_comparison(table: TableLike, *, top: int = 12) -> Figure:
-    """A `wb.compare` table as bars side by side: the whole job and its longest steps."""
+def plot_comparison(table: TableLike, *, top: int = 12, title: str | None = None) -> Figure:
+    """A `wb.compare` table as bars side by side: the whole job and its longest steps.
+
+    Args:
+        table: What `compare` returns.
+        top: How many rows to draw.
+        title: In place of the figure's own.
+
+    Returns:
+        A plotly figure.
+
+    >>> result = wb.simulate(wb.clos(8, 4), wb.all_to_all(8, "1GB"))
+    >>> wb.plot_comparison(wb.compare({"today": result}), title="Steps").layout.title.text
+    'Steps'
+    """
     times = COMPARISON.accept(table)
     steps = times.group_by("step", maintain_order=True).agg(longest=pl.max("time_s")).with_row_index("order")
     kept = steps.top_k(whole_number(top, "top"), by="longest").sort("order").select("step").with_row_index("place")
     longest_s = times["time_s"].fill_null(0).to_numpy().max(initial=1e-9)
     unit, per_s = time_unit(longest_s)
     results = times.join(kept, on="step", maintain_order="left").partition_by("result")
-    part = f" (the longest {kept.height} of {steps.height:,})" * (kept.height < steps.height)
-    figure = _bar_figure(f"Time of each step{part}", f"time ({unit})", kept["step"], 12 + 18 * len(results))
+    part = f" (the longest {kept.height} of {steps.height:,})" if kept.height < steps.height else ""
+    figure = _bar_figure(
+        plain(title or "Time of each step") + part, f"time ({unit})", kept["step"], 12 + 18 * len(results)
+    )
     for bars in results:
         texts = ["" if ratio is None or abs(ratio - 1) < 5e-4 else f"{ratio - 1:+.1%}" for ratio in bars["slowdown"]]
         _add_bars(figure, bars, bars["time_s"] * per_s, plain(bars["result"][0]), texts)
     return figure.update_layout(barmode="group", xaxis_range=[0, 1.15 * longest_s * per_s])
 
 
-def plot_frontier(design: Design | TableLike) -> Figure:
-    """Cost against job time for the designs that `wb.optimize` tried, with its choice and the given fabric marked."""
+def plot_frontier(design: Design | TableLike, *, title: str | None = None) -> Figure:
+    """Cost against job time for the designs that `wb.optimize` tried, with its choice and the given fabric marked.
+
+    Args:
+        design: What `optimize` returns, or its `frontier`.
+        title: In place of the figure's own.
+
+    Returns:
+        A plotly figure.
+
+    >>> fabric, job = wb.clos(8, 4, oversubscription=4), wb.all_to_all(8, "1GB")
+    >>> design = wb.optimize(fabric, job, "spray", max_slowdown=1.1, per="tier")
+    >>> wb.plot_frontier(design, title="Designs").layout.title.text
+    'Designs'
+    """
     points = FRONTIER.accept(design.frontier if isinstance(design, Design) else design)
     unit, per_s = time_unit(points["jct_s"].to_numpy().max(initial=0))
     prices = f" ({plain(points['prices'][0])})" if points["prices"].is_not_null().any() else ""
-    figure = new_figure("Cost against job time", f"cost of the sized tiers{prices}", f"job time ({unit})")
+    figure = new_figure(
+        plain(title or "Cost against job time"), f"cost of the sized tiers{prices}", f"job time ({unit})"
+    )
     styles = {
         "uniform": {"name": "uniform taper", "line": {"color": COLORS[1], "shape": "hv", "dash": "dash"}},
         "best": {"name": "best found", "line": {"color": COLORS[0], "shape": "hv"}},
@@ -114,23 +171,27 @@ def plot_frontier(design: Design | TableLike) -> Figure:
     )
 
 
-def _link_bottlenecks(links: pl.DataFrame, top: int) -> Figure:
+def _link_bottlenecks(links: pl.DataFrame, top: int, title: str | None) -> Figure:
     saved = links.with_columns(saved_s=-pl.col("elasticity") * pl.col("time_s") / 100)
     shown = saved.sort(pl.col("saved_s").round_sig_figs(9), descending=True, maintain_order=True).head(top)
     shown = shown.with_row_index("place")
     unit, per_s = time_unit(shown["saved_s"].to_numpy().max(initial=0))
     labels = [f"{step}: {link}" for step, link in shown["name", "link"].rows()]
-    part = f" (the first {shown.height} of {links.height:,})" * (shown.height < links.height)
+    part = f" (the first {shown.height} of {links.height:,})" if shown.height < links.height else ""
     figure = _bar_figure(
-        f"Links that limit a step{part}", f"time saved by 1% more capacity, shared among ties ({unit})", labels
+        plain(title or "Links that limit a step") + part,
+        f"time saved by 1% more capacity, shared among ties ({unit})",
+        labels,
     )
     for bars in shown.partition_by("tier"):
         _add_bars(figure, bars, bars["saved_s"] * per_s, plain(bars["tier"][0]))
     return figure.update_traces(width=0.7).update_layout(barmode="overlay")
 
 
-def _failure_trials(trials: pl.DataFrame) -> Figure:
-    figure = new_figure("Slowdown in random trials", "failures at once", "job time over the intact fabric's")
+def _failure_trials(trials: pl.DataFrame, title: str | None) -> Figure:
+    figure = new_figure(
+        plain(title or "Slowdown in random trials"), "failures at once", "job time over the intact fabric's"
+    )
     ticks = []
     for place, draws in enumerate(trials.sort("failures").partition_by("failures")):
         timed = draws.filter(pl.col("slowdown").is_finite())
@@ -165,7 +226,7 @@ def _advice(factor: float, next_tier: str | None) -> str:
 def _bar_figure(title: str, x_title: str, labels: pl.Series | list[str], row_height: int = 28) -> Figure:
     """Rows for horizontal bars. Rows are numbered, as plotly would merge labels or read them as dates."""
     figure = new_figure(title, x_title, height=max(240, 150 + row_height * len(labels)))
-    ticks = {"tickvals": list(range(len(labels))), "ticktext": [plain(label) for label in labels]}
+    ticks = {"tickvals": list(range(len(labels))), "ticktext": [plain(spoken(label)) for label in labels]}
     return figure.update_layout(showlegend=True, yaxis={**ticks, "autorange": "reversed", "showgrid": False})
 
 

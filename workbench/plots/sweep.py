@@ -8,17 +8,36 @@ from workbench.errors import choose
 from workbench.plots.style import COLORS, Figure, column_title, new_figure, plain, time_unit
 from workbench.studies.sweep import SEED_SUMMARY, summarize_seeds
 from workbench.tables import TableLike
-from workbench.units import counted
+from workbench.units import counted, number
 
 DASHES = ("solid", "dash", "dot", "dashdot")
 LOG_FROM_RATIO = 50
 MOST_TICKS = 12
 
 
-def plot_sweep(table: TableLike, x: str | None = None) -> Figure:
+def plot_sweep(
+    table: TableLike,
+    x: str | None = None,
+    *,
+    title: str | None = None,
+    limit_s: float | None = None,
+    choice: tuple[float, float] | None = None,
+) -> Figure:
     """Job time against one parameter of a sweep: the mean over the seeds, in a band from the best seed to the worst.
 
-    `x` is the first parameter that varies, unless given. Each combination of the others is a line of its own.
+    Args:
+        table: What `sweep` returns.
+        x: The parameter; by default the first that varies. Each combination of the others is a line of its own.
+        title: In place of the figure's own.
+        limit_s: The longest acceptable job time, to draw as a dashed line.
+        choice: A value of `x` and its job time in seconds, to mark with a star.
+
+    Returns:
+        A plotly figure.
+
+    >>> runs = wb.sweep(lambda size: (wb.clos(8, 4), wb.all_to_all(8, size)), {"size": [1e9, 2e9]})
+    >>> [trace.name for trace in wb.plot_sweep(runs, limit_s=0.03).data]
+    ['job time', 'limit']
     """
     points = summarize_seeds(table)
     parameters = [name for name in points.columns if name not in SEED_SUMMARY.dtypes]
@@ -33,10 +52,7 @@ def plot_sweep(table: TableLike, x: str | None = None) -> Figure:
     points = points.with_columns(_place=pl.col(x) if numeric else pl.Series([values.index_of(v) for v in points[x]]))
 
     unit, per_s = time_unit(points["max_s"].fill_null(0).to_numpy().max(initial=0))
-    notes = [f"mean and range of {points['seeds'].max()!s} seeds"] * bool((points["seeds"] > 1).any())
-    notes += [f"{counted(int(points['errors'].sum()), 'run')} failed"] * bool(points["errors"].sum())
-    title = f"Job time by {column_title(x)}" + f" ({'; '.join(notes)})" * bool(notes)
-    figure = new_figure(title, column_title(x), f"job time ({unit})")
+    figure = new_figure(plain(title) if title else _title(points, x), column_title(x), f"job time ({unit})")
     lines = points.partition_by(others) if others else [points]
     for index, line in enumerate(lines):
         line, color = line.sort("_place"), COLORS[index % len(COLORS)]
@@ -59,6 +75,18 @@ def plot_sweep(table: TableLike, x: str | None = None) -> Figure:
             hovertemplate=f"%{{hovertext}}: %{{y:.4g}} {unit} (%{{customdata[0]:.4g}} to %{{customdata[1]:.4g}})",
             **style,
         )
+    if limit_s is not None:
+        ends = [points["_place"].min(), points["_place"].max()]
+        dashed = {"color": COLORS[5], "dash": "dash", "width": 1.5}
+        limit = [number(limit_s, "limit_s") * per_s] * 2
+        figure.add_scatter(x=ends, y=limit, mode="lines", line=dashed, name="limit", hoverinfo="y+name")
+    if choice is not None:
+        chosen, chosen_s = choice
+        star = {"color": COLORS[2], "size": 18, "symbol": "star"}
+        at = chosen if numeric else values.index_of(chosen)
+        figure.add_scatter(
+            x=[at], y=[number(chosen_s, "The time in choice") * per_s], mode="markers", marker=star, name="choice"
+        )
     if numeric:
         figure.update_xaxes(type=_scale(values), tickvals=values.to_list() if len(values) <= MOST_TICKS else None)
         figure.update_xaxes(tickformat=".3~s" if values.to_numpy().max(initial=0) >= 1000 else ".3~g")
@@ -68,7 +96,16 @@ def plot_sweep(table: TableLike, x: str | None = None) -> Figure:
     # From zero, a band of a few percent would vanish; without it, rounding noise would look like a trend.
     flat = points.select(pl.max("max_s") < 1.001 * pl.min("min_s")).item()
     y_axis = {"type": _scale(points["mean_s"]), "rangemode": "tozero" if flat else "normal"}
-    return figure.update_layout(yaxis=y_axis, showlegend=bool(others))
+    return figure.update_layout(yaxis=y_axis, showlegend=bool(others) or limit_s is not None or choice is not None)
+
+
+def _title(points: pl.DataFrame, x: str) -> str:
+    notes = []
+    if (points["seeds"] > 1).any():
+        notes.append(f"mean and range of {points['seeds'].max()!s} seeds")
+    if errors := int(points["errors"].sum()):
+        notes.append(f"{counted(errors, 'run')} failed")
+    return f"Job time by {column_title(x)}" + (f" ({'; '.join(notes)})" if notes else "")
 
 
 def _add_band(figure: Figure, x: np.ndarray, low: np.ndarray, high: np.ndarray, group: str, color: str) -> None:

@@ -30,6 +30,8 @@ _UNITS: dict[str, tuple[str, Callable[[float], str]]] = {
     "bytes": ("bytes", format_bytes),
     "utilization": ("utilization", "{:.1%}".format),
     "oversubscription": ("oversubscription", ratio_text),
+    "_ratio_before": (" ratio before", ratio_text),
+    "_ratio_after": (" ratio after", ratio_text),
     "slowdown": ("slowdown", lambda factor: "cannot run" if factor == math.inf else change(1, factor)),
     "speedup": ("speed-up", lambda factor: f"{factor:.2f}{TIMES}"),
     "_share": ("", "{:.0%}".format),

@@ -1,39 +1,54 @@
 """The report of a cabling change."""
 
 import math
+from statistics import fmean
 from typing import Annotated
 
 import polars as pl
 import pydantic
 
+from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
 from workbench.fabric.diff import diff_fabrics, match_nodes
 from workbench.fabric.lint import lint_fabric
+from workbench.fabric.schemas import UNLIMITED_GBPS
 from workbench.files import PathLike
 from workbench.formats.validation import Integer
 from workbench.plots.cabling import plot_cabling_impact
-from workbench.reports.changed_cables import cable_table, draw_changes, find_changes
-from workbench.reports.common import fabric_size, faults_in_words, record_job
+from workbench.reports.changed_cables import add_cables, changes_in_words, common_device, draw_changes
+from workbench.reports.common import add_faults, explain_routings, fabric_size, faults_in_words, record_job
 from workbench.reports.inputs import FABRIC
 from workbench.reports.recipe import Recipe, Slot
 from workbench.reports.report import Report
+from workbench.reports.routings import COMPARED, is_hashed
 from workbench.routing.modes import Routing
-from workbench.studies.cabling_impact import CablingImpact, cabling_impact
-from workbench.studies.job import MOST_DEFAULT_ALL_TO_ALL_RANKS, WorkloadChoice, as_fabric, read_job
+from workbench.studies.cabling_impact import COSTLY, CablingImpact, cabling_impact
+from workbench.studies.job import MOST_DEFAULT_ALL_TO_ALL_RANKS, Job, WorkloadChoice, as_fabric, read_job
+from workbench.studies.sweep import seed_values
 from workbench.transport import Transport
-from workbench.units import counted, format_gbps, format_seconds
-from workbench.wording import NOTICEABLE, change, listed
+from workbench.units import counted, format_gbps
+from workbench.wording import (
+    BARELY_NOTICEABLE,
+    change,
+    differs,
+    duration,
+    listed,
+    longer,
+    routing_words,
+    spoken,
+)
 
 
 def report_cabling(
     before: Fabric | PathLike,
     after: Fabric | PathLike,
     workload: WorkloadChoice = None,
-    routing: Routing | tuple[Routing, Routing] = "spray",
+    routing: Routing | tuple[Routing, Routing] = COMPARED[0],
     transport: Transport | str | None = None,
     seed: int = 0,
     *,
     max_changes: int = 20,
+    seeds: int = 3,
     link_gbps: float | None = None,
     latency_us: float | None = None,
 ) -> Report:
@@ -43,11 +58,28 @@ def report_cabling(
         before, after: Fabrics, or any files that `read_fabric` reads.
         workload, link_gbps, latency_us: As for `report_run`. The default collective runs on the endpoints that both
             cablings reach: an all-to-all if there are up to 256, and else a ring all-reduce.
-        routing, max_changes: As for `cabling_impact`. Spraying keeps the luck of the hash out of the comparison.
+        routing: As for `cabling_impact`. Cables are blamed under this one. Where the cost is another under adaptive
+            routing, spraying or ECMP, the report gives those too.
+        transport, seed, max_changes: As for `cabling_impact`.
+        seeds: How many hash seeds that comparison runs for ECMP, counting from `seed`.
+
+    Returns:
+        A `Report`, whose first finding gives the cost, its cause and the routing.
+
+    >>> before = wb.clos(8, 4, latency_us=0)
+    >>> after = wb.scale_links(before, 0.8, tier="host-leaf")
+    >>> wb.report_cabling(before, after, max_changes=0).headlines["Job time"][0]
+    '+25.0%'
     """
+    seed_list = seed_values(seeds, seed)
     old, new = (as_fabric(side, link_gbps=link_gbps, latency_us=latency_us) for side in (before, after))
     old_faults, faults = lint_fabric(old), lint_fabric(new)
     lost = _lost_endpoints(old, new, faults)
+    if lost and len(old.endpoints) - len(lost) < 2:
+        raise WorkbenchError(
+            f"{new.name} reaches {len(old.endpoints) - len(lost)} of the {counted(len(old.endpoints), 'endpoint')} of "
+            f"{old.name}, so no job runs on both. Give two cablings of the same fabric."
+        )
     collective = "all_to_all" if len(old.endpoints) <= MOST_DEFAULT_ALL_TO_ALL_RANKS else "all_reduce"
     job = read_job(
         before, workload, transport, collective=collective, without=lost, link_gbps=link_gbps, latency_us=latency_us
@@ -58,39 +90,115 @@ def report_cabling(
     faults = faults.join(old_faults, on=["check", "node", "port"], how="anti", nulls_equal=True, maintain_order="left")
 
     names = old.name if old.name == new.name else f"From {old.name} to {new.name}"
-    report = Report("Cabling change", f"{names}, now {fabric_size(new)}. Workload: {job.description}.")
-    after_time = "cannot run" if math.isinf(impact.after_s) else format_seconds(impact.after_s)
-    verdict = after_time if math.isinf(impact.after_s) else change(impact.before_s, impact.after_s)
-    report.add_headline("Job time", verdict, f"{format_seconds(impact.before_s)} before, {after_time} after")
-    report.add_finding(impact.verdict)
-    find_changes(report, impact.changes)
+    report = Report("Cabling change", f"{names}, now {fabric_size(new)}. Workload: {spoken(job.description)}.")
+    report.add_input(before, "before").add_input(after, "after")
+    record_job(report, job, workload, routing if isinstance(routing, tuple | list) else [routing], transport)
+    _find_cost(report, impact, lost)
+    if impact.changes.height and math.isfinite(impact.after_s):
+        _compare_routings(report, impact, _times_by_routing(old, new, job, impact, transport, seed_list))
+    _find_changes(report, impact.changes)
     report.add_headline("New faults", f"{faults.height:,}", f"{old_faults.height:,} before the change")
-    if lost:
-        report.add_finding(f"The change leaves {counted(len(lost), 'endpoint')} gone or cut off: {listed(lost)}.")
     if faults.height:
         report.add_finding(f"New faults since the change: {faults_in_words(faults)}.")
     tiers = _tiers(old, new)
-    for tier, before_gbps, after_gbps in (
-        tiers.select("tier", "capacity_before_gbps", "capacity_after_gbps").drop_nulls().rows()
-    ):
-        if abs(after_gbps - before_gbps) > NOTICEABLE * before_gbps:
-            report.add_finding(
-                f"The {tier} capacity goes from {format_gbps(before_gbps)} to {format_gbps(after_gbps)} "
-                f"({change(before_gbps, after_gbps)})."
-            )
+    _find_capacity(report, tiers)
 
     _add_body(report, new, impact)
-    report.add_section("The fabric after the change").add_table(tiers, "Tiers")
+    headers = ("tier", "live links before", "after", "capacity before", "after", "worst ratio before", "after")
+    report.add_section("The fabric after the change")
+    report.add_table(tiers, "Tiers", columns=dict(zip(tiers.columns, headers, strict=True)))
     if faults.height:
-        report.add_table(faults, "New faults")
-    report.add_input(before, "before").add_input(after, "after")
-    record_job(report, job, workload, routing if isinstance(routing, tuple | list) else [routing], transport)
+        add_faults(report, faults, "New faults")
     report.add_settings(seed=seed, max_changes=max_changes, link_gbps=link_gbps, latency_us=latency_us)
-    if routing == "spray":
-        report.add_assumptions(
-            "Spraying does not steer around a slow or missing cable further on. Adaptive routing does, and loses less."
-        )
     return report.add_assumptions(impact.warnings)
+
+
+def _find_cost(report: Report, impact: CablingImpact, lost: list[str]) -> None:
+    cost, *details = impact.sentences
+    if math.isinf(impact.after_s):
+        report.add_headline("Job time", "cannot run", f"{duration(impact.before_s)} before")
+    else:
+        times = f"{duration(impact.before_s)} before, {duration(impact.after_s)} after"
+        report.add_headline("Job time", change(impact.before_s, impact.after_s, fine=True), times)
+    if lost and math.isfinite(impact.after_s):
+        # The job was placed around them, so its time hides the worst of the change.
+        report.add_finding(f"The change leaves {_lost_in_words(lost)}.", lead=True)
+        report.add_finding(" ".join(["The job was timed on endpoints that remain.", cost, *details]))
+        return
+    report.add_finding(cost, lead=True)
+    if details:
+        report.add_finding(" ".join(details))
+    if lost:
+        report.add_finding(f"The change leaves {_lost_in_words(lost)}.")
+
+
+def _lost_in_words(lost: list[str]) -> str:
+    return f"{counted(len(lost), 'endpoint')} gone or cut off: {listed(lost)}"
+
+
+def _times_by_routing(
+    old: Fabric, new: Fabric, job: Job, impact: CablingImpact, transport: Transport | str | None, seeds: list[int]
+) -> pl.DataFrame:
+    """A row for each usual routing: its mean times over the seeds, and its least and greatest slowdown."""
+    rows = []
+    for mode in COMPARED:
+        runs = [impact]
+        if impact.routing != (mode, mode) or is_hashed(old, mode):
+            runs = [
+                cabling_impact(old, new, job.workload, mode, transport, seed, background=job.background, max_changes=0)
+                for seed in (seeds if is_hashed(old, mode) else seeds[:1])
+            ]
+        before_s, after_s = fmean(run.before_s for run in runs), fmean(run.after_s for run in runs)
+        slowdowns = [run.slowdown for run in runs]
+        rows.append((mode, before_s, after_s, after_s / before_s, min(slowdowns), max(slowdowns), len(runs)))
+    columns = ["routing", "before_s", "after_s", "slowdown", "least_slowdown", "greatest_slowdown", "seeds"]
+    return pl.DataFrame(rows, columns, orient="row").sort("slowdown", descending=True, maintain_order=True)
+
+
+def _compare_routings(report: Report, impact: CablingImpact, times: pl.DataFrame) -> None:
+    """Nothing is said if every routing gives the report's own verdict."""
+    others = [row for row in times.to_dicts() if impact.routing != (row["routing"],) * 2]
+    if not any(differs(impact.slowdown, row["slowdown"]) for row in others):
+        return
+    costs = []
+    for row in others:
+        routing, cost = routing_words(row["routing"]), change(1, row["slowdown"], fine=True)
+        note = f"{duration(row['before_s'])} before, {duration(row['after_s'])} after"
+        words = f"with {routing} the job takes {longer(1, row['slowdown'], fine=True)}"
+        if differs(row["least_slowdown"], row["greatest_slowdown"]):
+            ends = " to ".join(change(1, row[f"{end}_slowdown"], fine=True) for end in ("least", "greatest"))
+            words += f" on average ({ends} over {row['seeds']} hash seeds)"
+            note = f"mean of {row['seeds']} hash seeds"
+        report.add_headline(f"With {routing}", cost, note)
+        costs.append(words)
+    report.add_finding(f"The cost depends on the routing: {'; '.join(costs)}.")
+    explain_routings(report, COMPARED)
+    columns = {"routing": "routing, worst first", "before_s": "before", "after_s": "after", "slowdown": "change"}
+    report.add_section("What it costs").add_table(times, "Job time by routing", columns=columns)
+
+
+def _find_changes(report: Report, changes: pl.DataFrame) -> None:
+    report.add_headline("Cables that differ", f"{changes.height:,}")
+    if changes.is_empty():
+        return
+    costly = changes.filter(COSTLY)
+    finding = changes_in_words(changes)
+    harmless = changes.drop_nulls("alone_s").height - costly.height
+    if costly.height and harmless:
+        finding += f" {harmless:,} of them {'costs' if harmless == 1 else 'cost'} this job nothing."
+    report.add_finding(finding)
+    if common := common_device(costly):
+        report.add_finding(f"{common[1]:,} of the cables that cost time meet at {common[0]}.")
+
+
+def _find_capacity(report: Report, tiers: pl.DataFrame) -> None:
+    capacities = tiers.select("tier", old="capacity_before_gbps", new="capacity_after_gbps").drop_nulls()
+    for tier, old_gbps, new_gbps in capacities.sort(pl.col("new") / pl.col("old"), maintain_order=True).rows():
+        if differs(old_gbps, new_gbps) and max(old_gbps, new_gbps) < UNLIMITED_GBPS:
+            report.add_finding(
+                f"The {tier} capacity goes from {format_gbps(old_gbps)} to {format_gbps(new_gbps)} "
+                f"({change(old_gbps, new_gbps)})."
+            )
 
 
 def _lost_endpoints(old: Fabric, new: Fabric, faults: pl.DataFrame) -> list[str]:
@@ -105,14 +213,18 @@ def _lost_endpoints(old: Fabric, new: Fabric, faults: pl.DataFrame) -> list[str]
 def _add_body(report: Report, new: Fabric, impact: CablingImpact) -> None:
     if impact.changes.is_empty():
         return
-    draw_changes(report.add_section("What changed"), new, impact.changes)
-    report.add_table(cable_table(impact.changes), "Changed cables", rows=20)
-    if (impact.changes["alone_slowdown"] - 1).abs().gt(NOTICEABLE).any() or abs(impact.slowdown - 1) > NOTICEABLE:
-        report.add_section("What it costs").add_figure(plot_cabling_impact(impact))
+    moved = (impact.changes["alone_slowdown"] - 1).abs().gt(BARELY_NOTICEABLE).any()
+    if moved or differs(1, impact.slowdown, fine=True):
+        if "job-time-by-routing" not in report.tables:
+            report.add_section("What it costs")
+        report.add_figure(plot_cabling_impact(impact), "Each cable's bar is its cost if it were the only change.")
         costs = impact.changes.select(
             "cable", time_with_only_this_s="alone_s", time_with_this_undone_s="repaired_s", recovered_share="recovered"
         )
-        report.add_table(costs, "Job time by cable", rows=10)
+        headers = ("cable, costliest first", "with only this change", "with only this undone", "loss won back")
+        report.add_table(costs, "Job time by cable", rows=10, columns=dict(zip(costs.columns, headers, strict=True)))
+    draw_changes(report.add_section("What changed"), new, impact.changes)
+    add_cables(report, impact.changes, rows=20)
 
 
 def _tiers(old: Fabric, new: Fabric) -> pl.DataFrame:
@@ -120,7 +232,7 @@ def _tiers(old: Fabric, new: Fabric) -> pl.DataFrame:
         fabric.summary().select(
             "tier",
             (pl.col("links") - pl.col("links_down")).alias(f"live_links_{side}"),
-            pl.col("capacity_gbps").alias(f"capacity_{side}_gbps"),
+            pl.col("capacity_gbps").clip(upper_bound=UNLIMITED_GBPS).alias(f"capacity_{side}_gbps"),
             pl.col("worst_oversubscription").alias(f"worst_ratio_{side}"),
         )
         for side, fabric in (("before", old), ("after", new))

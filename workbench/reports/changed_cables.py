@@ -8,30 +8,39 @@ from workbench.reports.report import Report
 from workbench.units import counted
 
 _MOST_ENDPOINTS_DRAWN_APART = 128
+# Worst first.
 _KINDS = {
-    "added": "added",
     "removed": "removed",
-    "recabled": "moved to another port",
-    "replaced_hca": "on a replaced HCA",
     "rate": "at another rate",
+    "recabled": "moved to another port",
     "changed": "changed",
+    "replaced_hca": "on a replaced HCA",
+    "added": "added",
 }
+_KIND = pl.coalesce("reason", "change")
 
 
-def find_changes(report: Report, changes: pl.DataFrame) -> None:
-    kinds = changes.group_by(kind=pl.coalesce("reason", "change"), maintain_order=True).len().rows()
-    parts = [f"{count:,} {_KINDS.get(kind, kind)}" for kind, count in kinds]
-    report.add_headline("Cables that differ", f"{changes.height:,}")
-    if not parts:
-        report.add_finding("No cable differs.")
-        return
-    report.add_finding(
-        f"{counted(changes.height, 'cable')} {'differs' if changes.height == 1 else 'differ'}: {', '.join(parts)}."
+def worst_first(changes: pl.DataFrame) -> pl.DataFrame:
+    """A diff in the order of its kinds, for when no job was timed."""
+    return changes.sort(_KIND.replace_strict(list(_KINDS), range(len(_KINDS)), default=0), maintain_order=True)
+
+
+def changes_in_words(changes: pl.DataFrame) -> str:
+    if changes.is_empty():
+        return "No cable differs."
+    kinds = worst_first(changes).group_by(kind=_KIND, maintain_order=True).len().rows()
+    parts = ", ".join(f"{count:,} {_KINDS.get(kind, kind)}" for kind, count in kinds)
+    return f"{counted(changes.height, 'cable')} {'differs' if changes.height == 1 else 'differ'}: {parts}."
+
+
+def common_device(changes: pl.DataFrame) -> tuple[str, int] | None:
+    """The one device that more of the cables meet at than any other, and how many; None if there is a tie."""
+    ends = changes.with_row_index().select(
+        "index", *(pl.coalesce(role, f"{role}_guid") for role in ("source", "old_target", "new_target"))
     )
-    devices = changes.group_by(device=pl.coalesce("source", "source_guid"), maintain_order=True).len()
-    device, count = devices.sort("len", descending=True, maintain_order=True).row(0)
-    if count > 1:
-        report.add_finding(f"{device} is the most affected, with {count:,} of these cables.")
+    counts = ends.unpivot(index="index").drop_nulls().group_by("value").agg(cables=pl.n_unique("index"))
+    most = counts.filter(pl.col("cables") > 1, cables=pl.col("cables").max())
+    return most.row(0) if most.height == 1 else None
 
 
 def draw_changes(report: Report, fabric: Fabric, changes: pl.DataFrame) -> None:
@@ -42,16 +51,18 @@ def draw_changes(report: Report, fabric: Fabric, changes: pl.DataFrame) -> None:
         report.add_figure(plot_diff(fabric, changes, focus=devices[0], title=f"Close up: {devices[0]}"))
 
 
-def cable_table(changes: pl.DataFrame) -> pl.DataFrame:
+def add_cables(report: Report, changes: pl.DataFrame, rows: int) -> None:
     def end(role: str) -> pl.Expr:
         name = pl.coalesce(role, f"{role}_guid")
         return pl.coalesce(pl.format("{} port {}", name, f"{role}_port"), name)
 
-    return changes.select(
-        pl.coalesce("reason", "change").str.replace("_hca", " HCA").alias("change"),
+    table = changes.select(
+        _KIND.str.replace("_hca", " HCA").alias("change"),
         at=end("source"),
         peer_before=end("old_target"),
         peer_after=end("new_target"),
         before_gbps="old_gbps",
         after_gbps="new_gbps",
     )
+    headers = ("change, worst first", "at", "led to", "leads to", "rate before", "rate after")
+    report.add_table(table, "Changed cables", rows=rows, columns=dict(zip(table.columns, headers, strict=True)))

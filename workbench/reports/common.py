@@ -5,22 +5,25 @@ from collections.abc import Iterable
 import polars as pl
 
 from workbench.fabric.core import Fabric
+from workbench.fabric.schemas import UNLIMITED_GBPS
 from workbench.reports.report import Report
-from workbench.routing.modes import Routing, routing_name
+from workbench.reports.routings import EXPLAINED, modes_used, resolved_name
+from workbench.routing.modes import Routing
 from workbench.studies.job import Job
 from workbench.transport import Transport, as_transport
 from workbench.units import counted
-from workbench.wording import listed
+from workbench.wording import listed, spoken
 from workbench.workload.types import Workload
 
+# Worst first. Each is a noun that is counted, and the words after it.
 _FAULTS = {
-    "port_used_twice": "conflicting port claim",
-    "cut_off": "cut-off endpoint",
-    "one_sided": "one-sided cable",
-    "link_down": "down cable",
-    "slow_link": "slow cable",
-    "few_uplinks": "leaf switch",
-    "self_loop": "looped cable",
+    "cut_off": ("cut-off endpoint", ""),
+    "port_used_twice": ("conflicting port claim", ""),
+    "few_uplinks": ("leaf switch", " short of uplinks"),
+    "link_down": ("down cable", ""),
+    "slow_link": ("slow cable", ""),
+    "one_sided": ("one-sided cable", ""),
+    "self_loop": ("looped cable", ""),
 }
 
 
@@ -29,24 +32,60 @@ def fabric_size(fabric: Fabric) -> str:
     return f"{counted(len(fabric.endpoints), 'endpoint')} and {counted(switches, 'switch')}"
 
 
+def job_subtitle(job: Job) -> str:
+    return f"{fabric_size(job.fabric)}. Workload: {spoken(job.description)}."
+
+
 def record_job(
     report: Report, job: Job, workload: object, routings: Iterable[Routing], transport: Transport | str | None
 ) -> None:
-    """Note the workload, routing and transport at the end of a report. `workload` is what the caller gave."""
+    """Note the workload, routing and transport, and explain each routing. `workload` is what the caller gave."""
+    routings = list(routings)
     for role, given in {"workload": workload, "transport": transport}.items():
         if isinstance(given, Workload | Transport):
             report.add_input(given, role)
     report.add_settings(
-        workload=job.description,
-        routing=", ".join(map(routing_name, routings)),
+        workload=spoken(job.description),
+        routing=", ".join(resolved_name(job.fabric, routing) for routing in routings),
         transport="as in the workload, or else ideal" if transport is None else as_transport(transport).name,
     )
+    explain_routings(report, [mode for routing in routings for mode in modes_used(job.fabric, routing)])
     report.add_assumptions(job.warnings)
+
+
+def explain_routings(report: Report, modes: Iterable[str]) -> None:
+    for mode in modes:
+        explained = EXPLAINED[mode]
+        report.add_term(explained.term, f"{explained.does} Found in {explained.found_in}.")
+
+
+def add_tiers(report: Report, fabric: Fabric) -> None:
+    tiers = fabric.summary()
+    # The rates of unlimited links add up to a number that means nothing.
+    tiers = tiers.with_columns(pl.col("capacity_gbps").clip(upper_bound=UNLIMITED_GBPS))
+    columns = {"tier": "tier", "links": "links", "capacity_gbps": "capacity", "oversubscription": "ratio"}
+    if tiers["links_down"].sum():
+        columns["links_down"] = "links down"
+    if (tiers["worst_oversubscription"] > tiers["oversubscription"] * 1.001).any():
+        columns["worst_oversubscription"] = "ratio at the worst switch"
+    report.add_table(tiers, "Tiers", columns=columns)
 
 
 def faults_in_words(faults: pl.DataFrame) -> str:
     """The rows of a `lint_fabric` table, counted by kind."""
-    counts = faults.group_by("check", maintain_order=True).len().rows()
-    return listed(
-        counted(count, _FAULTS[check]) + " short of uplinks" * (check == "few_uplinks") for check, count in counts
-    )
+    kinds = []
+    for check, count in faults.group_by("check", maintain_order=True).len().rows():
+        noun, after = _FAULTS.get(check, ("fault", f" of the kind '{check.replace('_', ' ')}'"))
+        kinds.append(counted(count, noun) + after)
+    return listed(kinds)
+
+
+def worst_fault(faults: pl.DataFrame) -> str:
+    """The first row of a `lint_fabric` table, which is the worst, as a sentence."""
+    node, port, problem = faults.select("node", "port", "problem").row(0)
+    place = node if port is None else f"{node} port {port}"
+    return f"None is worse than {place} ({problem})." if faults.height > 1 else f"It is at {place} ({problem})."
+
+
+def add_faults(report: Report, faults: pl.DataFrame, title: str) -> None:
+    report.add_table(faults, title, rows=10, columns={"node": "at", "port": "port", "problem": "fault, worst first"})

@@ -1,6 +1,8 @@
 """The report of an oversubscription study."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
 from typing import Annotated, Any
 
 import polars as pl
@@ -10,18 +12,29 @@ from workbench.fabric.core import Fabric
 from workbench.fabric.edits import set_oversubscription
 from workbench.files import PathLike
 from workbench.plots.fabric import plot_fabric
+from workbench.plots.style import Figure
 from workbench.plots.sweep import plot_sweep
-from workbench.reports.common import fabric_size, record_job
+from workbench.reports.common import add_tiers, job_subtitle, record_job
 from workbench.reports.inputs import FABRIC
 from workbench.reports.recipe import Recipe, Slot
 from workbench.reports.report import Report
 from workbench.reports.study_keys import checked
 from workbench.routing.modes import Routing
+from workbench.simulation.simulate import simulate
 from workbench.studies.job import WorkloadChoice, read_job
 from workbench.studies.sweep import seed_values, summarize_seeds, sweep
 from workbench.transport import Transport
-from workbench.units import format_seconds, number, parse_ratio
-from workbench.wording import NOTICEABLE, change, listed, percent, ratio_text
+from workbench.units import format_gbps, number, parse_ratio
+from workbench.wording import (
+    change,
+    differs,
+    duration,
+    longer,
+    percent,
+    ratio_text,
+    routing_words,
+    spoken,
+)
 
 
 def report_oversubscription(
@@ -47,7 +60,15 @@ def report_oversubscription(
         ratios: Downlink over uplink capacity, as `3` or `"3:1"`.
         tier: The uplinks to resize, as in `set_oversubscription`; the lowest by default.
         seeds: How many hash seeds to run, counting from `seed`.
-        max_slowdown: The job time that is acceptable, over the time at the lowest ratio.
+        max_slowdown: The job time that is acceptable, over the same routing's time at the lowest ratio.
+        transport, seed: As for `simulate`.
+
+    Returns:
+        A `Report`, whose first finding says what to build under the first routing.
+
+    >>> report = wb.report_oversubscription(wb.clos(8, 4), {"compute_s": 1}, "spray", ratios=[1, 4, 8], seeds=1)
+    >>> report.headlines["Highest ratio with spray"][0]
+    '4:1'
     """
     listing = isinstance(ratios, Iterable) and not isinstance(ratios, str)
     values = sorted({parse_ratio(ratio) for ratio in ratios}) if listing else []
@@ -83,31 +104,46 @@ def report_oversubscription(
         uplink_capacity_gbps=pl.col("oversubscription").replace_strict(uplink_gbps, return_dtype=pl.Float64),
     )
 
-    report = Report(
-        f"Oversubscription of {job.fabric.name}", f"{fabric_size(job.fabric)}. Workload: {job.description}."
-    )
-    curves = points.partition_by("routing")
-    for curve in curves:
-        _find_highest_ratio(report, curve, max_slowdown)
+    report = Report(f"Oversubscription of {job.fabric.name}", job_subtitle(job))
+    curves = [_Curve.within(curve, max_slowdown) for curve in points.partition_by("routing")]
+    _find_decision(report, curves[0], resized)
     for curve in curves[1:]:
-        _find_routing_gap(report, curves[0], curve)
-    _find_seed_spread(report, points)
+        _find_other_routing(report, curves[0], curve)
+    for curve in curves:
+        _find_bad_luck(report, curve)
     if built := job.fabric.summary().filter(tier=resized)["oversubscription"][0]:
         report.add_headline("As built", ratio_text(built), resized)
-
-    figure = plot_sweep(runs, "oversubscription").update_xaxes(ticksuffix=":1")
-    report.add_section("Job time at each ratio").add_figure(figure)
-    columns = ("uplink_capacity_gbps", "mean_s", "slowdown", "min_s", "max_s")
-    table = points.sort(
-        pl.col("routing").cast(pl.Enum(points["routing"].unique(maintain_order=True))), maintain_order=True
+        built_s = simulate(job.fabric, job.workload, routings[0], transport, seed, background=job.background).jct_s
+        _find_as_built(report, curves[0], built, built_s)
+    if workload is None and "stand-in" in job.description:
+        report.add_finding(
+            "No workload was given, so this is for an all-to-all with no compute, about the hardest case for uplinks. "
+            "A real job usually allows a higher ratio."
+        )
+    report.add_term(
+        "Ratio",
+        "A switch's capacity towards its hosts over its capacity upwards. 1:1 is a full fabric, and 2:1 has half the "
+        "uplinks.",
     )
-    report.add_table(table.select("routing", "oversubscription", *columns), "Job time", rows=40)
-    report.add_section("The fabric as built").add_figure(
-        plot_fabric(job.fabric, title="Switches and cables")
-    ).add_table(job.fabric.summary(), "Tiers")
+
+    report.add_section("Job time at each ratio").add_figure(_marked_figure(runs, curves), _caption(curves))
+    columns = {
+        "routing": "routing",
+        "oversubscription": "ratio",
+        "uplink_capacity_gbps": "uplink capacity",
+        "mean_s": "job time",
+        "slowdown": f"against {ratio_text(values[0])}",
+    }
+    table = pl.concat(points.partition_by("routing")).select(*columns, "min_s", "max_s")
+    if (points["max_s"] > points["min_s"]).any():
+        columns |= {"min_s": "best seed", "max_s": "worst seed"}
+    report.add_table(table, "Job time", rows=40, columns=columns)
+    report.add_section("The fabric as built").add_figure(plot_fabric(job.fabric, title="Switches and cables"))
+    add_tiers(report, job.fabric)
     report.add_input(fabric, "fabric")
     record_job(report, job, workload, routings, transport)
-    report.add_settings(seeds=", ".join(map(str, seed_values(seeds, seed))), tier=resized, max_slowdown=max_slowdown)
+    report.add_settings(seeds=", ".join(map(str, seed_values(seeds, seed))), tier=resized)
+    report.add_settings(allowed_slowdown=percent(max_slowdown - 1))
     report.add_settings(link_gbps=link_gbps, latency_us=latency_us)
     report.add_assumptions(
         f"A ratio is set by changing the rate of the {resized} links, not their number. Higher tiers keep their ratios."
@@ -121,55 +157,159 @@ def _resized_tier(lowest: Fabric, highest: Fabric) -> str:
     return tiers.filter(tiers["capacity_gbps"] != highest.summary()["capacity_gbps"])["tier"][0]
 
 
-def _find_highest_ratio(report: Report, curve: pl.DataFrame, max_slowdown: float) -> None:
-    points = curve.to_dicts()
-    first, routing, allowed = points[0], points[0]["routing"], percent(max_slowdown - 1)
-    # Only ratios up to the first that is too slow count: a lucky hash beyond it proves nothing.
-    past = next((nth for nth, point in enumerate(points) if point["slowdown"] > max_slowdown * (1 + 1e-9)), len(points))
-    best, lowest = points[past - 1], ratio_text(first["oversubscription"])
-    ratio = ratio_text(best["oversubscription"])
-    note = f"within {allowed} of the time at {lowest}"
-    if past == 1:
-        note = f"{change(1, points[1]['slowdown'])} job time at {ratio_text(points[1]['oversubscription'])}"
-    report.add_headline(f"Highest ratio with {routing}", ratio, note)
-    finding = f"With {routing}, the job takes {format_seconds(first['mean_s'])} at {lowest}"
-    if past > 1:
-        saved = percent(1 - best["uplink_capacity_gbps"] / first["uplink_capacity_gbps"])
-        finding += f" and stays within {allowed} of that up to {ratio}, which needs {saved} less uplink capacity."
-    else:
-        finding += f", and the next ratio already slows it by more than {allowed}."
-    slower = [points[nth] for nth in sorted({past, len(points) - 1}) if past <= nth < len(points)]
-    times = [
-        f"{format_seconds(point['mean_s'])} at {ratio_text(point['oversubscription'])} "
-        f"({change(first['mean_s'], point['mean_s'])})"
-        for point in slower
-    ]
-    report.add_finding(finding + (f" It takes {listed(times)}." if times else " That is the highest ratio tried."))
+@dataclass(frozen=True)
+class _Point:
+    ratio: float
+    uplink_gbps: float
+    mean_s: float
+    min_s: float
+    max_s: float
+    seeds: int
+
+    @property
+    def name(self) -> str:
+        return ratio_text(self.ratio)
 
 
-def _find_routing_gap(report: Report, one: pl.DataFrame, other: pl.DataFrame) -> None:
-    fast, slow = sorted([one, other], key=lambda curve: curve["mean_s"].sum())
-    gaps = (slow["mean_s"] / fast["mean_s"]).to_numpy()
-    names, widest = (slow["routing"][0], fast["routing"][0]), int(gaps.round(6).argmax())
-    if abs(gaps - 1).max() <= NOTICEABLE:
-        report.add_finding(f"Routing makes no difference here: {listed(names)} give the same time at every ratio.")
-        return
-    ratio, gap = ratio_text(slow["oversubscription"][widest]), change(1, gaps[widest])
-    report.add_headline(f"{names[0]} against {names[1]}", gap, f"job time at {ratio}, the widest gap")
-    report.add_finding(
-        f"Routing matters most at {ratio}, where the job takes {format_seconds(fast['mean_s'][widest])} with "
-        f"{names[1]} and {format_seconds(slow['mean_s'][widest])} with {names[0]} ({gap})."
-    )
+@dataclass(frozen=True)
+class _Curve:
+    """One routing's times, from the lowest ratio up: the highest ratio within the limit, and the first past it."""
+
+    routing: str
+    points: list[_Point]
+    max_slowdown: float
+    choice: _Point
+    too_slow: _Point | None
+
+    @classmethod
+    def within(cls, table: pl.DataFrame, max_slowdown: float) -> "_Curve":
+        columns = ("oversubscription", "uplink_capacity_gbps", "mean_s", "min_s", "max_s", "seeds")
+        points = [_Point(*row) for row in table.select(columns).rows()]
+        # Only ratios up to the first that is too slow count: a lucky hash beyond it proves nothing.
+        allowed = list(takewhile(lambda point: point.mean_s <= points[0].mean_s * max_slowdown * (1 + 1e-9), points))
+        too_slow = points[len(allowed)] if len(allowed) < len(points) else None
+        return cls(table["routing"][0], points, max_slowdown, allowed[-1], too_slow)
+
+    @property
+    def full(self) -> _Point:
+        return self.points[0]
+
+    @property
+    def limit_s(self) -> float:
+        return self.full.mean_s * self.max_slowdown
+
+    @property
+    def allowed(self) -> str:
+        return percent(self.max_slowdown - 1)
+
+    def saves(self, point: _Point) -> str:
+        return percent(1 - point.uplink_gbps / self.full.uplink_gbps)
+
+    def costs(self, point: _Point) -> str:
+        return longer(self.full.mean_s, point.mean_s)
 
 
-def _find_seed_spread(report: Report, points: pl.DataFrame) -> None:
-    spread = (pl.col("max_s") / pl.col("min_s")).round(6)
-    point = points.sort(spread, descending=True, maintain_order=True).row(0, named=True)
-    if point["max_s"] > point["min_s"] * (1 + NOTICEABLE):
+def _add_highest_ratio(report: Report, curve: _Curve) -> None:
+    note = f"within {curve.allowed} of the time at {curve.full.name}"
+    if curve.too_slow and curve.choice is curve.full:
+        note = f"{change(curve.full.mean_s, curve.too_slow.mean_s)} job time at {curve.too_slow.name}"
+    report.add_headline(f"Highest ratio with {spoken(curve.routing)}", curve.choice.name, note)
+
+
+def _find_decision(report: Report, curve: _Curve, tier: str) -> None:
+    full, choice, too_slow, routing = curve.full, curve.choice, curve.too_slow, routing_words(curve.routing)
+    _add_highest_ratio(report, curve)
+    if too_slow and choice is full:
         report.add_finding(
-            f"The hash seed alone moves the time: with {point['routing']} at {ratio_text(point['oversubscription'])}, "
-            f"{point['seeds']} seeds gave {format_seconds(point['min_s'])} to {format_seconds(point['max_s'])}."
+            f"Build {full.name} with {routing}: the next ratio, {too_slow.name}, would save {curve.saves(too_slow)} of "
+            f"the {tier} capacity, but the job would take {curve.costs(too_slow)}, past the {curve.allowed} allowed.",
+            lead=True,
         )
+        report.add_finding(
+            f"The job takes {duration(full.mean_s)} at {full.name} and {duration(too_slow.mean_s)} at {too_slow.name}."
+        )
+        return
+    report.add_finding(
+        f"Build {choice.name} with {routing}: against {full.name} it saves {curve.saves(choice)} of the {tier} "
+        f"capacity, and the job takes {curve.costs(choice)}.",
+        lead=True,
+    )
+    report.add_headline(
+        "Uplink capacity saved",
+        curve.saves(choice),
+        f"{format_gbps(choice.uplink_gbps)} in place of {format_gbps(full.uplink_gbps)}",
+    )
+    report.add_headline(
+        "Job time",
+        change(full.mean_s, choice.mean_s),
+        f"{duration(choice.mean_s)}, against {duration(full.mean_s)} at {full.name}",
+    )
+    if too_slow:
+        report.add_finding(
+            f"The next ratio, {too_slow.name}, is past the {curve.allowed} allowed: the job would take "
+            f"{curve.costs(too_slow)} than at {full.name}.".replace("as long than", "as long as")
+        )
+    else:
+        report.add_finding(f"{choice.name} is the highest ratio tried, so a higher one may also do.")
+
+
+def _find_other_routing(report: Report, first: _Curve, other: _Curve) -> None:
+    routing, first_routing = routing_words(other.routing), routing_words(first.routing)
+    pairs = list(zip(first.points, other.points, strict=True))
+    if other.choice.ratio == first.choice.ratio and not any(differs(one.mean_s, two.mean_s) for one, two in pairs):
+        report.add_finding(f"The same holds with {routing}, which gives the same time at every ratio.")
+        return
+    _add_highest_ratio(report, other)
+    there = next(two for one, two in pairs if one is first.choice)
+    advice = "the answer is the same" if there is other.choice else f"build {other.choice.name} instead"
+    finding = f"With {routing}, {advice}. At {there.name} the job then takes {duration(there.mean_s)}"
+    if differs(first.choice.mean_s, there.mean_s):
+        finding += f", against {duration(first.choice.mean_s)} with {first_routing}"
+        finding += f" ({change(first.choice.mean_s, there.mean_s)})"
+    if other.full.mean_s > first.limit_s and there is not other.full:
+        finding += f". Even at {other.full.name} it takes {longer(first.full.mean_s, other.full.mean_s)} that way"
+    report.add_finding(f"{finding}.")
+
+
+def _find_bad_luck(report: Report, curve: _Curve) -> None:
+    choice = curve.choice
+    if differs(choice.min_s, choice.max_s):
+        risk = ", so an unlucky hash is past the limit" if choice.max_s > curve.limit_s else ""
+        report.add_finding(
+            f"With {routing_words(curve.routing)} at {choice.name}, {choice.seeds} hash seeds gave "
+            f"{duration(choice.min_s)} to {duration(choice.max_s)}{risk}."
+        )
+
+
+def _find_as_built(report: Report, curve: _Curve, ratio: float, built_s: float) -> None:
+    if ratio_text(ratio) not in (curve.full.name, curve.choice.name):
+        report.add_finding(
+            f"As built, at {ratio_text(ratio)}, the job takes {duration(built_s)} with {routing_words(curve.routing)}. "
+            f"At {curve.choice.name} it would take {longer(built_s, curve.choice.mean_s)}."
+        )
+
+
+def _marked_figure(runs: pl.DataFrame, curves: list[_Curve]) -> Figure:
+    curve = curves[0]
+    figure = plot_sweep(
+        runs,
+        "oversubscription",
+        title="Job time against oversubscription",
+        limit_s=curve.limit_s,
+        choice=(curve.choice.ratio, curve.choice.mean_s),
+    )
+    figure.update_traces(name=f"limit: {curve.allowed} over {curve.full.name}", selector={"name": "limit"})
+    figure.update_traces(name=f"build {curve.choice.name}", selector={"name": "choice"})
+    return figure.update_xaxes(ticksuffix=":1", title="ratio")
+
+
+def _caption(curves: list[_Curve]) -> str:
+    sentences = [f"The limit and the choice are those for {routing_words(curves[0].routing)}."]
+    if len(curves) > 1:
+        sentences.append(f"Each routing is judged against its own time at {curves[0].full.name}.")
+    if any(point.max_s > point.min_s for curve in curves for point in curve.points):
+        sentences.append(f"A line is the mean of {curves[0].full.seeds} hash seeds, and its band spans them.")
+    return " ".join(sentences)
 
 
 RECIPE = Recipe(

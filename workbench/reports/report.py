@@ -44,7 +44,7 @@ class Report(Contents):
         The `lead` finding is the decision. It comes first, in large type, and takes the place of an earlier one.
         """
         if lead:
-            self.findings[:] = [str(text), *(finding for finding in self.findings if finding != self.lead)]
+            self.findings[:] = [str(text), *(finding for finding in self.findings if finding not in (self.lead, text))]
             self.lead = str(text)
         elif str(text) not in self.findings:
             self.findings.append(str(text))

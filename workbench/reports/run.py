@@ -7,28 +7,38 @@ import polars as pl
 from workbench.display import format_cell
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
-from workbench.fabric.edits import scale_links
 from workbench.fabric.lint import lint_fabric
-from workbench.fabric.schemas import UNLIMITED_GBPS
 from workbench.files import PathLike
 from workbench.plots.fabric import plot_fabric
 from workbench.plots.results import plot_flow_times, plot_links, plot_timeline
 from workbench.plots.studies import plot_bottlenecks
-from workbench.reports.common import fabric_size, faults_in_words, record_job
+from workbench.reports.common import (
+    add_faults,
+    add_tiers,
+    explain_routings,
+    faults_in_words,
+    job_subtitle,
+    record_job,
+    worst_fault,
+)
 from workbench.reports.inputs import FABRIC
 from workbench.reports.recipe import Recipe, Slot
 from workbench.reports.report import Report
+from workbench.reports.routings import COMPARED, is_hashed, resolved_name
+from workbench.reports.upgrades import Upgrades, free_network, loaded_links, try_upgrades
 from workbench.routing.modes import Routing
 from workbench.simulation.result import Result
 from workbench.simulation.simulate import simulate
 from workbench.studies.bottlenecks import bottlenecks
 from workbench.studies.job import WorkloadChoice, read_job
+from workbench.studies.sweep import seed_values
 from workbench.transport import Transport
-from workbench.units import TIMES, counted, format_seconds
-from workbench.wording import NOTICEABLE, change, percent
+from workbench.units import TIMES, counted
+from workbench.wording import NOTICEABLE, change, differs, duration, listed, percent, routing_words, spoken
 
 _SLOWEST_FLOWS_KEPT = 1000
 _UNEVEN = 1.2
+_SMALL_SHARE = 0.02
 
 
 def report_run(
@@ -38,147 +48,243 @@ def report_run(
     transport: Transport | str | None = None,
     seed: int = 0,
     *,
+    seeds: int = 5,
     link_gbps: float | None = None,
     latency_us: float | None = None,
 ) -> Report:
-    """A report of one run: where the time goes, which tier limits it, and what more capacity or spraying would gain.
+    """A report of one run: how long it takes, and whether more capacity or other routing would shorten it.
 
     Args:
         fabric: A fabric, or any file that `read_fabric` reads.
         workload: A workload, or a dict with any of `collective`, `size`, `ranks`, `algorithm`, `placement` and
             `compute_s`. By default the config's own, or else a ring all-reduce of 1 GiB on all endpoints.
+        routing, transport, seed: As for `simulate`.
+        seeds: Under hashed routing, how many seeds the findings are checked against, counting from `seed`.
         link_gbps, latency_us: For a file, as in `read_fabric`.
+
+    Returns:
+        A `Report`, whose first finding is the decision.
+
+    >>> report = wb.report_run(wb.clos(8, 4, oversubscription=4), {"collective": "all_to_all"}, "spray")
+    >>> report.headlines["Limiting tier"]
+    ('leaf-spine', 'doubling it: -50%')
     """
     if isinstance(routing, list | tuple):
         raise WorkbenchError("A run has one routing. To compare several, choose the oversubscription report.")
+    seed_list = seed_values(seeds, seed)
     job = read_job(fabric, workload, transport, link_gbps=link_gbps, latency_us=latency_us)
-    settings: dict[str, Any] = {"transport": transport, "seed": seed, "background": job.background}
-    result = simulate(job.fabric, job.workload, routing, **settings)
-    limits = bottlenecks(job.fabric, job.workload, routing, **settings)
-    used = result.links.filter(pl.col("bytes") > 0, pl.col("capacity_gbps") < UNLIMITED_GBPS)
-    used = used.sort(pl.col("utilization").round(9), descending=True, maintain_order=True)
-    faults = lint_fabric(job.fabric)
+    settings: dict[str, Any] = {"transport": transport, "background": job.background}
 
-    report = Report(f"Job time on {job.fabric.name}", f"{fabric_size(job.fabric)}. Workload: {job.description}.")
-    report.add_headline("Job time", format_seconds(result.jct_s), "simulated")
-    _find_longest_step(report, result, limits)
-    if tier := _limiting_tier(limits):
-        doubled_s = simulate(scale_links(job.fabric, 2, tier=tier), job.workload, routing, **settings).jct_s
-        _find_limit(report, limits.filter(tier=tier), result.jct_s, doubled_s)
+    def rerun(changed: Fabric, seed: int, routing: Routing = routing) -> float:
+        return simulate(changed, job.workload, routing, seed=seed, **settings).jct_s
+
+    result = simulate(job.fabric, job.workload, routing, seed=seed_list[0], **settings)
+    upgrades = try_upgrades(result, rerun, seed_list if is_hashed(job.fabric, routing) else seed_list[:1])
+    faults, name = lint_fabric(job.fabric), resolved_name(job.fabric, routing)
+
+    report = Report(f"Job time on {job.fabric.name}", job_subtitle(job))
+    report.add_headline("Job time", duration(result.jct_s), f"simulated, with {routing_words(name)}")
+    record_job(report, job, workload, [routing], transport)
+    limits = None
+    if upgrades.capacity_matters:
+        limits = bottlenecks(job.fabric, job.workload, routing, seed=seed_list[0], **settings)
+        others_s = {mode: rerun(job.fabric, seed_list[0], mode) for mode in COMPARED if mode != name}
+        _find_decision(report, upgrades, limits, name, others_s)
+        _find_longest_step(report, result)
+        _find_hot_link(report, loaded_links(result))
     else:
-        report.add_finding("No link limits this job, so more capacity would not shorten it.")
-    if used.height:
-        _find_hot_link(report, used)
-    if used.height and routing != "spray":
-        sprayed_s = simulate(job.fabric, job.workload, "spray", **settings).jct_s
-        if sprayed_s < result.jct_s * (1 - NOTICEABLE):
-            report.add_finding(
-                f"Uneven routing costs time: with packets sprayed over all shortest paths, the job would take "
-                f"{format_seconds(sprayed_s)} ({change(result.jct_s, sprayed_s)})."
-            )
+        free_s = simulate(free_network(job.fabric), job.workload, "ecmp", "ideal").jct_s
+        _find_no_limit(report, result.jct_s, free_s)
     if faults.height:
-        report.add_finding(f"The cabling has {faults_in_words(faults)}.")
+        report.add_finding(f"The cabling has {faults_in_words(faults)}. {worst_fault(faults)}")
 
-    _add_body(report, result, limits, used)
+    _add_steps(report, result, limits)
+    if limits is not None:
+        _add_upgrades(report, upgrades)
+        _add_load(report, result)
+    else:
+        report.add_section("The fabric").add_figure(plot_fabric(job.fabric, title="Switches and cables"))
+    add_tiers(report, job.fabric)
     if faults.height:
-        report.add_table(faults, "Cabling faults", rows=10)
+        add_faults(report, faults, "Cabling faults")
     if routing == "configured" and job.fabric.nodes["uplink_mode"].is_null().all():
         report.add_assumptions("The fabric names no routing, so each flow is hashed onto one shortest path (ECMP).")
     report.add_input(fabric, "fabric")
-    record_job(report, job, workload, [routing], transport)
     return report.add_settings(seed=seed, link_gbps=link_gbps, latency_us=latency_us).add_assumptions(result.warnings)
 
 
-def _limiting_tier(limits: pl.DataFrame) -> str | None:
-    """The tier that sets the most time, over all steps."""
-    weight = (pl.col("elasticity") * pl.col("time_s")).sum()
-    tiers = limits.drop_nulls("tier").group_by("tier", maintain_order=True).agg(weight=weight)
-    return tiers.sort("weight", maintain_order=True)["tier"][0] if tiers.height else None
+def _find_no_limit(report: Report, jct_s: float, free_s: float) -> None:
+    share = 1 - free_s / jct_s if jct_s else 0.0
+    amount = percent(share) if share >= 0.001 else "under 0.1%"
+    report.add_headline("Time owed to the network", amount, "against one that takes no time")
+    if share < _SMALL_SHARE:
+        lead = (
+            f"The network does not matter to this job. It takes {duration(jct_s)}, and a network that took no time "
+            f"at all would save {amount} of that."
+        )
+    else:
+        lead = (
+            f"More capacity would not shorten this job. It takes {duration(jct_s)}, and the {amount} of that which is "
+            "owed to the network goes to delays and the transport, not to full links."
+        )
+    report.add_finding(lead, lead=True)
 
 
-def _find_longest_step(report: Report, result: Result, limits: pl.DataFrame) -> None:
-    steps = result.step_totals.with_columns(label=limits["name"])
-    traffic = steps.filter(pl.col("kind") != "compute", pl.col("total_s") > 0)
-    finding = f"The job takes {format_seconds(result.jct_s)}."
-    if traffic.height:
-        step = traffic.sort("total_s", descending=True, maintain_order=True).row(0, named=True)
-        if steps.height > 1:
-            share = percent(step["total_s"] / result.jct_s)
-            finding += f" Its longest network step, {step['label']}, runs for {share} of that time."
-        if busbw := step["busbw_gbytes_per_s"]:
-            report.add_headline("Bus bandwidth", f"{format_cell(busbw)} GB/s", step["name"])
-            finding += (
-                f" {'That step' if steps.height > 1 else 'It'} reaches a bus bandwidth of {format_cell(busbw)} GB/s."
-            )
-    report.add_finding(finding)
-
-
-def _find_limit(report: Report, limited: pl.DataFrame, jct_s: float, doubled_s: float) -> None:
-    step = limited.sort("time_s", descending=True, maintain_order=True).row(0, named=True)
-    tier, factor, next_tier = step["tier"], step["useful_upgrade"], step["next_tier"]
-    tied = next_tier is not None and factor == 1
-    report.add_headline(
-        "Limiting tier", tier, f"tied with {next_tier}" if tied else f"doubling it: {change(jct_s, doubled_s)}"
+def _find_decision(
+    report: Report, upgrades: Upgrades, limits: pl.DataFrame, routing: str, others_s: dict[str, float]
+) -> None:
+    """Lead with whichever gains more: other routing, or twice the capacity in one tier."""
+    jct_s = upgrades.times_s[0]
+    opening = f"The job takes {duration(jct_s)} with {routing_words(routing)}."
+    capacity = _capacity_in_words(report, upgrades, limits)
+    best_doubled_s = min(times_s[0] for times_s in upgrades.doubled_s.values())
+    # A hash may win by luck, so it is never the advice. Of routings that tie, the first is named.
+    best = min(
+        [mode for mode in others_s if mode != "ecmp"] or ["ecmp"], key=lambda mode: round(others_s[mode] / jct_s, 3)
     )
-    finding = f"The {tier} links limit it most. With twice their capacity, the job would take "
-    finding += f"{format_seconds(doubled_s)} ({change(jct_s, doubled_s)})."
-    if tied:
-        finding += f" In {step['name']} the {next_tier} links are just as tight, so upgrade both together."
-    elif next_tier is not None and factor < float("inf"):
-        finding += f" In {step['name']}, the {next_tier} links take over at about {factor:.2g}{TIMES}."
-    report.add_finding(finding)
+    if best != "ecmp" and differs(jct_s, others_s[best]) and others_s[best] <= best_doubled_s * (1 + 1e-6):
+        gain = f"with {routing_words(best)} it would take {duration(others_s[best])} ({change(jct_s, others_s[best])})"
+        report.add_finding(f"{opening} Change the routing before you add capacity: {gain}.", lead=True)
+        report.add_headline(f"With {routing_words(best)}", change(jct_s, others_s[best]), duration(others_s[best]))
+        report.add_finding(capacity)
+        explain_routings(report, [best])
+        others_s = {mode: time_s for mode, time_s in others_s.items() if differs(others_s[best], time_s)}
+    else:
+        report.add_finding(f"{opening} {capacity}", lead=True)
+    if len(upgrades.seeds) > 1 and differs(upgrades.times_s.min(), upgrades.times_s.max()):
+        report.add_finding(
+            f"That time and the figures below are those of one hash seed. Over {len(upgrades.seeds)} seeds, the job "
+            f"takes from {duration(upgrades.times_s.min())} to {duration(upgrades.times_s.max())}."
+        )
+    if moved := {mode: time_s for mode, time_s in others_s.items() if differs(jct_s, time_s)}:
+        times = [
+            f"{duration(time_s)} with {routing_words(mode)} ({change(jct_s, time_s)})"
+            for mode, time_s in sorted(moved.items(), key=lambda item: -item[1])
+        ]
+        report.add_finding(f"The time depends on the routing: it would be {listed(times)}.")
+        explain_routings(report, moved)
+    _find_next_limit(report, upgrades, limits)
+
+
+def _capacity_in_words(report: Report, upgrades: Upgrades, limits: pl.DataFrame) -> str:
+    """Which tier to upgrade. It also goes into the headline."""
+    jct_s, votes, tiers = upgrades.times_s[0], upgrades.votes, upgrades.best_tiers(0)
+    if len(votes) > 1:
+        tally = [
+            f"{' or '.join(best) or 'several tiers at once'} under {counted(count, 'seed')}"
+            for best, count in votes.most_common()
+        ]
+        report.add_headline("Limiting tier", "varies", "with the hash seed")
+        tier, mean_slowdown = upgrades.table().select("tier", "mean_slowdown").row(0)
+        return (
+            f"Which tier limits it depends on the hash: {listed(tally)}. On average, "
+            f"doubling the {tier} links gains most ({change(1, mean_slowdown)})."
+        )
+    if not tiers:
+        tied = limits.filter(useful_upgrade=1).select("tier", "next_tier").unpivot()["value"].drop_nulls().unique()
+        together = f"{duration(upgrades.all_doubled_s)} ({change(jct_s, upgrades.all_doubled_s)})"
+        report.add_headline("Limiting tier", "several", f"doubling all: {change(jct_s, upgrades.all_doubled_s)}")
+        which = f"The {listed(tied.sort())} links are equally tight" if len(tied) > 1 else "Several tiers limit it"
+        return f"{which}, so doubling one tier gains nothing. With every link doubled it would take {together}."
+    doubled_s = upgrades.doubled_s[tiers[0]][0]
+    report.add_headline("Limiting tier", " or ".join(tiers), f"doubling it: {change(jct_s, doubled_s)}")
+    whose = "their capacity" if len(tiers) == 1 else "the capacity in either"
+    return (
+        f"The {listed(tiers)} links limit it most: with twice {whose}, the job would take {duration(doubled_s)} "
+        f"({change(jct_s, doubled_s)})."
+    )
+
+
+def _find_next_limit(report: Report, upgrades: Upgrades, limits: pl.DataFrame) -> None:
+    """How far the upgrade goes. Under a hash that matters, this would be one seed's luck."""
+    tiers = upgrades.best_tiers(0)
+    if len(upgrades.seeds) > 1 or len(tiers) != 1:
+        return
+    limited = limits.filter(pl.col("useful_upgrade").is_between(1, 100, closed="none"), tier=tiers[0])
+    if (limited := limited.drop_nulls("next_tier")).height:
+        step = limited.sort("time_s", descending=True, maintain_order=True).row(0, named=True)
+        where = f" in {spoken(step['name'])}" if limits.height > 1 else ""
+        report.add_finding(
+            f"More {tiers[0]} capacity helps{where} up to about {step['useful_upgrade']:.2g}{TIMES} today's. "
+            f"Then the {step['next_tier']} links are the limit."
+        )
+
+
+def _find_longest_step(report: Report, result: Result) -> None:
+    steps = result.step_totals
+    traffic = steps.filter(pl.col("kind") != "compute", pl.col("total_s") > 0)
+    step = traffic.sort("total_s", descending=True, maintain_order=True).row(0, named=True)
+    if busbw := step["busbw_gbytes_per_s"]:
+        report.add_headline("Bus bandwidth", f"{format_cell(busbw)} GB/s", spoken(step["name"]))
+    if steps.height > 1:
+        share = percent(step["total_s"] / result.jct_s)
+        report.add_finding(f"The longest network step, {spoken(step['name'])}, runs for {share} of the job's time.")
 
 
 def _find_hot_link(report: Report, used: pl.DataFrame) -> None:
     link, tier, utilization = used.select("link", "tier", "utilization").row(0)
     peers = used.filter(tier=tier)["utilization"].to_numpy()
     report.add_headline("Busiest link", percent(utilization), f"mean utilization, {tier}")
-    if utilization > _UNEVEN * peers.mean():
+    if utilization > max(_UNEVEN * peers.mean(), peers.mean() + _SMALL_SHARE):
         report.add_finding(
             f"The {tier} load is uneven: {link} averages {percent(utilization)} of its capacity, against "
             f"{percent(peers.mean())} over that tier's {counted(len(peers), 'link')} in use."
         )
-    elif len(peers) > 1:
-        report.add_finding(
-            f"The busiest tier, {tier}, has no hot spot: its {len(peers):,} links in use average "
-            f"{percent(peers.mean())} of their capacity, and the busiest {percent(utilization)}."
-        )
 
 
-def _add_body(report: Report, result: Result, limits: pl.DataFrame, used: pl.DataFrame) -> None:
-    steps, flows = result.step_totals, result.flows_once
+def _add_steps(report: Report, result: Result, limits: pl.DataFrame | None) -> None:
+    steps = result.step_totals
     report.add_section("Where the time goes")
-    if steps.height > 1:
-        # A timeline needs every run of every step.
-        if steps["runs"].sum() <= 100_000:
-            report.add_figure(plot_timeline(result))
+    # A timeline needs every run of every step.
+    if steps.height > 1 and steps["runs"].sum() <= 100_000:
+        report.add_figure(plot_timeline(result, title="When each step runs"))
+    if steps.height > 1 and limits is not None:
         report.add_figure(plot_bottlenecks(limits), "The coloured part of a bar would go if that tier were unlimited.")
     columns = ("name", "algorithm", "ranks", "bytes", "runs", "mean_s", "total_s", "busbw_gbytes_per_s")
-    report.add_table(steps.select(*columns, limited_by=limits["tier"]), "Steps")
-    times_s = flows["fct_s"].to_numpy()
-    if flows.height and times_s.max() > times_s.min() * (1 + NOTICEABLE):
+    table = steps.select(*columns, limited_by=pl.lit(None, pl.String) if limits is None else limits["tier"])
+    headers = ("step, longest first", "algorithm", "ranks", "size", "runs", "each", "in all", "bus bandwidth")
+    report.add_table(
+        table.sort("total_s", descending=True, maintain_order=True),
+        "Steps",
+        columns=dict(zip(columns, headers, strict=True)) | {"limited_by": "limited by"},
+    )
+
+
+def _add_upgrades(report: Report, upgrades: Upgrades) -> None:
+    columns = {"tier": "tier, best first", "doubled_s": "job time", "slowdown": "change"}
+    if len(upgrades.seeds) > 1:
+        columns["mean_slowdown"] = f"mean change over {len(upgrades.seeds)} hash seeds"
+    report.add_table(upgrades.table(), "With twice the capacity in one tier", columns=columns)
+
+
+def _add_load(report: Report, result: Result) -> None:
+    flows = result.flows_once
+    spread = flows.group_by("step").agg(uneven=pl.max("fct_s") > pl.min("fct_s") * (1 + NOTICEABLE))
+    if spread["uneven"].any():
         report.add_figure(
             plot_flow_times(result), "A curve with a long tail means that a few flows hold up their step."
         )
         slowest = flows.sort("fct_s", descending=True, maintain_order=True).head(_SLOWEST_FLOWS_KEPT)
-        title = (
-            f"The slowest {slowest.height:,} of {flows.height:,} flows"
-            if slowest.height < flows.height
-            else "Flows, slowest first"
-        )
-        report.add_table(slowest.select("name", "source", "target", "bytes", "start_s", "fct_s"), title, rows=5)
+        whole = slowest.height == flows.height
+        title = "Flows, slowest first" if whole else f"The slowest {slowest.height:,} of {flows.height:,} flows"
+        columns = {"name": "step", "source": "from", "target": "to", "bytes": "size", "start_s": "starts at"}
+        columns |= {"fct_s": "takes"}
+        report.add_table(slowest.select(*columns), title, rows=5, columns=columns)
 
     report.add_section("Load on the fabric")
     report.add_figure(
         plot_fabric(result.fabric, result, title="Utilization of each link"),
         "Mean utilization over the job. A line that stands for several cables shows the busiest.",
     )
-    if used.height:
-        report.add_figure(plot_links(result))
-        report.add_table(
-            used.select("link", "tier", "capacity_gbps", "bytes", "utilization"), "Links in use, busiest first", rows=5
-        )
-    report.add_table(result.fabric.summary(), "Tiers")
+    report.add_figure(plot_links(result), "A flat curve is an even load. A peak at the left is a hot spot.")
+    columns = {
+        "link": "link",
+        "tier": "tier",
+        "capacity_gbps": "rate",
+        "bytes": "carried",
+        "utilization": "utilization",
+    }
+    report.add_table(loaded_links(result).select(*columns), "Links in use, busiest first", rows=5, columns=columns)
 
 
 RECIPE = Recipe("run", report_run, (Slot("fabric", (FABRIC,)),), "one fabric")

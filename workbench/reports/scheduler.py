@@ -13,17 +13,18 @@ from workbench.plots.scheduler_capacity import plot_queue_use
 from workbench.plots.scheduler_comparison import plot_history_comparison
 from workbench.plots.style import INK
 from workbench.reports.inputs import HISTORY, read_history
+from workbench.reports.periods import Sides, divide, period_text
+from workbench.reports.queue_settings import add_settings_table, change_in_words, worst_first
 from workbench.reports.recipe import Recipe, Slot
 from workbench.reports.report import Report
 from workbench.reports.study_keys import checked
 from workbench.scheduler.capacity import queue_use, stranded_gpus
-from workbench.scheduler.comparison import compare_histories, compare_queue_configs
-from workbench.scheduler.history import Moment, SchedulerHistory, as_time
+from workbench.scheduler.comparison import CONFIG_COMPARISON, compare_histories, compare_queue_configs
+from workbench.scheduler.history import Moment, SchedulerHistory, as_time, seconds_between
 from workbench.scheduler.pending import pending_reasons
-from workbench.units import counted, format_seconds
-from workbench.wording import change, listed, percent
-
-Sides = tuple[SchedulerHistory, SchedulerHistory]
+from workbench.tables import UTC_TIME
+from workbench.units import counted
+from workbench.wording import NOTICEABLE, change, differs, duration, listed, moment_text, percent
 
 _SIDES = ("before", "after")
 _CHANGES_IN_WORDS = 3
@@ -43,59 +44,87 @@ def report_scheduler(
 
     Args:
         before, after: Histories, or what `read_yunikorn` or `read_sacct` reads.
-        split: With one history, the moment between its two periods; its middle by default.
+        split: With one history, the moment between its two periods; by default where its queue settings
+            changed, and else its middle.
         by: `"queue"`, `"user"` or `"partition"`.
         timezone: For Slurm's accounting, as in `read_sacct`.
+
+    Returns:
+        A `Report`, whose first finding says whose waits moved, and after which change.
+
+    >>> wb.report_scheduler("data/scheduler/week").settings["split"]
+    '2025-03-06 00:00:00 UTC'
     """
     by = choose(by, ("queue", "user", "partition"), "grouping")
-    whole = read_history(before, timezone)
-    if after is None:
-        sides = _halves(whole, split)
-        report = Report(f"Scheduler comparison: {whole.name}").add_input(before, "history")
-        report.add_settings(split=f"{sides[1].start:%Y-%m-%d %H:%M:%S} UTC")
-    elif split is None:
-        sides = (whole, read_history(after, timezone))
-        report = Report("Scheduler comparison")
-        report.add_input(before, "before").add_input(after, "after")
-    else:
+    if after is not None and split is not None:
         raise WorkbenchError("split divides one history in two. Give either two histories or split.")
-    labels = [_label(history, named=after is not None) for history in sides]
-    report.subtitle = f"Before: {labels[0]}. After: {labels[1]}."
+    wholes = [read_history(source, timezone) for source in (before, after) if source is not None]
+    within = pl.concat(map(_changes_within, wholes))
+    if after is None:
+        division = divide(wholes[0], split, within)
+        sides, changes = division.sides, within
+        report = Report(f"Scheduler comparison: {wholes[0].name}").add_input(before, "history")
+        report.subtitle = f"Before: {period_text(sides[0])}. After: {period_text(sides[1])}. Divided {division.why}."
+        report.add_settings(split=f"{division.moment:%Y-%m-%d %H:%M:%S} UTC")
+    else:
+        sides = (wholes[0], wholes[1])
+        changes = compare_queue_configs(*sides) if all(map(_has_queues, sides)) else within.drop("time").clear()
+        labels = [", ".join(filter(None, [history.name, period_text(history)])) for history in sides]
+        report = Report("Scheduler comparison", f"Before: {labels[0]}. After: {labels[1]}.")
+        report.add_input(before, "before").add_input(after, "after")
 
-    slowed: list[str] = []
-    if any(history.applications.height for history in sides):
-        comparison = compare_histories(*sides, by)
-        slowed = _find_waits(report, comparison.filter(figure="p95_wait_s").drop_nulls("difference"), by)
-        _find_load(report, sides)
+    has_applications = any(history.applications.height for history in sides)
+    if not has_applications and not all(map(_has_queues, sides)):
+        raise WorkbenchError("There is nothing to compare. Give two histories with applications, or two queue configs.")
+    comparison = compare_histories(*sides, by)
+    waits = comparison.filter(figure="p95_wait_s").drop_nulls("difference")
+    grown = _moved(waits, 1)
+    slowed = grown["queue"].drop_nulls().to_list() if by == "queue" else []
+    changes = worst_first(changes, slowed)
+    if has_applications:
+        _find_waits(report, waits, by, _cause(changes, slowed, sides[1]))
         _add_comparison(report, comparison, by)
         _add_reasons(report, sides)
-    if all(history.queues.height or history.queue_configs.height for history in sides):
-        _add_config_changes(report, compare_queue_configs(*sides), slowed)
-    if not report.findings:
-        raise WorkbenchError("There is nothing to compare. Give two histories with applications, or two queue configs.")
-    _add_capacity(report, sides, [whole] if after is None else list(sides))
-    report.add_settings(by=by, timezone=timezone)
+    _add_config_changes(report, changes, sides, worst_first(within, slowed) if after is not None else None)
+    if has_applications:
+        _find_load(report, sides)
+    _add_capacity(report, sides, wholes)
+    report.add_finding(report.findings[0], lead=True)
+    report.add_settings(grouped_by=by, timezone=timezone)
     return report.add_assumptions(warning for history in sides for warning in history.warnings)
 
 
-def _halves(history: SchedulerHistory, split: Moment | None) -> Sides:
-    if not history.start or not history.end or history.end - history.start < timedelta(seconds=2):
-        raise WorkbenchError(f"{history.name} covers no period to divide. Give a second history to compare it with.")
-    middle = (history.start + (history.end - history.start) / 2).replace(microsecond=0)
-    moment = middle if split is None else as_time(split)
-    if not history.start < moment < history.end:
-        raise WorkbenchError(f"split is {split}, but {history.name} covers {_label(history)}. Give a time within that.")
-    return history.filter(end=moment), history.filter(start=moment)
+def _has_queues(history: SchedulerHistory) -> bool:
+    return bool(history.queues.height or history.queue_configs.height)
 
 
-def _label(history: SchedulerHistory, *, named: bool = False) -> str:
-    if not history.start:
-        return history.name
-    return f"{history.name}, " * named + f"{history.start:%Y-%m-%d %H:%M} to {history.end:%Y-%m-%d %H:%M} UTC"
+def _changes_within(history: SchedulerHistory) -> pl.DataFrame:
+    if _has_queues(history):
+        return compare_queue_configs(history)
+    return pl.DataFrame(schema={"time": UTC_TIME, **CONFIG_COMPARISON.dtypes})
+
+
+def _cause(changes: pl.DataFrame, slowed: list[str], after: SchedulerHistory) -> str:
+    """A clause on the cut that bears on the worst queue, if the history has one. It claims order, not proof."""
+    cuts = changes.filter(pl.col("explains").is_in(slowed[:1]))
+    if "time" in cuts.columns and after.start and after.end:
+        # A cut counts only if it came near the division.
+        reach = (after.end - after.start) / 2
+        cuts = cuts.filter(pl.col("time").is_between(after.start - reach, after.start + reach))
+    if cuts.is_empty():
+        return ""
+    cut = cuts.row(0, named=True)
+    when = f" on {moment_text(cut['time'])} UTC" if "time" in cut else ""
+    return f", after {change_in_words(cut, its=cut['queue'] == slowed[0])}{when}"
 
 
 def _find_load(report: Report, sides: Sides) -> None:
     totals = _totals(sides)
+    for label, figure in {"95th-percentile wait": "p95_wait_s", "Median wait": "median_wait_s"}.items():
+        if None not in totals[figure]:
+            old, new = totals[figure]
+            moved = f" ({change(old, new)})" if abs(new - old) > _WAIT_NOISE_S else ""
+            report.add_headline(label, duration(new), f"{duration(old)} before{moved}, over all applications")
     old, new = totals["applications"]
     load = f"{counted(int(old), 'application')} came in before and {new:,.0f} after."
     days = [
@@ -107,14 +136,11 @@ def _find_load(report: Report, sides: Sides) -> None:
         load = f"{load[:-1]}, which is {old:,.1f} and {new:,.1f} a day."
     else:
         report.add_headline("Applications", f"{new:,.0f}", f"{old:,.0f} before")
-    if any(totals["mean_gpus"]):
+    if max(totals["mean_gpus"]) >= 0.05:
         old, new = totals["mean_gpus"]
         report.add_headline("GPUs in use, mean", f"{new:,.1f}", f"{old:,.1f} before ({change(old, new)})")
-        load += f" The mean number of GPUs in use went from {old:,.1f} to {new:,.1f} ({change(old, new)})."
-    for label, figure in {"Median wait": "median_wait_s", "95th-percentile wait": "p95_wait_s"}.items():
-        if None not in totals[figure]:
-            old, new = totals[figure]
-            report.add_headline(label, format_seconds(new), f"{format_seconds(old)} before ({change(old, new)})")
+        if differs(old, new):
+            load += f" The mean number of GPUs in use went from {old:,.1f} to {new:,.1f} ({change(old, new)})."
     report.add_finding(load)
 
 
@@ -123,11 +149,13 @@ def _add_comparison(report: Report, comparison: pl.DataFrame, by: str) -> None:
     wide = comparison.pivot("figure", index=by, values=list(_SIDES))
     shown = {"applications": "", "mean_gpus": "", "median_wait": "_s", "p95_wait": "_s"}
     columns = {f"{name}_{side}{unit}": f"{side}_{name}{unit}" for name, unit in shown.items() for side in _SIDES}
-    report.add_section("Load and waits").add_figure(plot_history_comparison(comparison), caption)
-    table = wide.select(by, **columns).sort(
-        pl.col("applications_before") + pl.col("applications_after"), descending=True, maintain_order=True
-    )
-    report.add_table(table, f"By {by}")
+    figure = plot_history_comparison(comparison).update_layout(title=f"Each {by}, before and after")
+    report.add_section("Load and waits").add_figure(figure, caption)
+    growth = pl.col("p95_wait_after_s") - pl.col("p95_wait_before_s")
+    table = wide.select(by, **columns).sort(growth, descending=True, nulls_last=True, maintain_order=True)
+    names = ("applications", "mean GPUs", "median wait", "95th-percentile wait")
+    headers = [f"{by}, worst first", *(header for name in names for header in (f"{name} before", "after"))]
+    report.add_table(table, f"By {by}", columns=dict(zip(table.columns, headers, strict=True)))
     report.add_assumptions("Waits are those of applications submitted in a period that were seen to start.")
 
 
@@ -148,25 +176,37 @@ def _totals(sides: Sides) -> dict[str, tuple[Any, Any]]:
     }
 
 
-def _find_waits(report: Report, waits: pl.DataFrame, by: str) -> list[str]:
-    """Returns the groups whose waits grew."""
-    moved = waits.filter(
-        pl.col("difference").abs() > pl.max_horizontal(pl.col("before") * _WAIT_NOISE_SHARE, _WAIT_NOISE_S)
-    )
+def _moved(waits: pl.DataFrame, sign: int) -> pl.DataFrame:
+    """The groups whose waits grew, or for a sign of -1 fell, by more than noise; the most first."""
+    shift = pl.col("difference") * sign
+    moved = waits.filter(shift > pl.max_horizontal(pl.col("before") * _WAIT_NOISE_SHARE, _WAIT_NOISE_S))
+    return moved.sort(shift, descending=True, maintain_order=True)
+
+
+def _find_waits(report: Report, waits: pl.DataFrame, by: str, cause: str) -> None:
+    if waits.is_empty():
+        report.add_finding(f"Waits cannot be compared: no {by} has applications that were seen to start on both sides.")
+    elif _moved(waits, 1).is_empty() and _moved(waits, -1).is_empty():
+        report.add_finding(f"Waits held steady: no {by}'s moved by more than both a minute and a tenth.")
     for sign, verb in ((1, "grew"), (-1, "fell")):
-        found = moved.filter(pl.col("difference") * sign > 0).sort(
-            pl.col("difference").abs(), descending=True, maintain_order=True
+        if (found := _moved(waits, sign)).is_empty():
+            continue
+        names = found[by].fill_null("(unknown)")
+        old, new, shift = found.select(*_SIDES, "difference").row(0)
+        alone_in_front = found.filter(difference=shift).height == 1
+        most = " most" if found.height > 1 and alone_in_front else ""
+        report.add_finding(
+            f"Waits {verb}{most} for {by} {names[0]}{cause if sign > 0 else ''}: the 95th percentile went from "
+            f"{duration(old)} to {duration(new)} ({change(old, new)})."
         )
-        if found.height:
-            group, old, new = found.select(by, *_SIDES).row(0)
-            others = f" They also {verb} for {listed(found[by][1:])}." if found.height > 1 else ""
-            report.add_finding(
-                f"Waits {verb} most for {by} {group}: its 95th percentile went from {format_seconds(old)} to "
-                f"{format_seconds(new)} ({change(old, new)}).{others}"
-            )
-    if waits.height and moved.is_empty():
-        report.add_finding(f"No {by}'s 95th-percentile wait moved by more than both a minute and a tenth.")
-    return moved.filter(pl.col("difference") > 0)[by].to_list()
+        if found.height > 1:
+            others = [
+                f"{name} ({duration(old)} to {duration(new)})"
+                for name, (old, new) in zip(names[1:], found[1:].select(_SIDES).rows(), strict=True)
+            ]
+            report.add_finding(f"They also {verb} for {listed(others)}.")
+    if waits.height:
+        report.add_term("95th-percentile wait", "One application in twenty waited longer than this before it started.")
 
 
 def _add_reasons(report: Report, sides: Sides) -> None:
@@ -183,31 +223,45 @@ def _add_reasons(report: Report, sides: Sides) -> None:
     report.add_section("Why applications waited").add_figure(figure)
     if new.height:
         reason, count = new.group_by("reason").len().sort("len", "reason", descending=[True, False]).row(0)
+        tied = new.group_by("reason").len().filter(len=count).height > 1
         report.add_finding(
-            f'The commonest obstacle after was "{reason}". It held up {counted(count, "application")}, '
+            f"{'One of the commonest obstacles' if tied else 'The commonest obstacle'} in the later period was "
+            f'"{reason}". It held up {counted(count, "application")}, '
             f"against {old.filter(reason=reason).height:,} before."
         )
 
 
-def _add_config_changes(report: Report, changes: pl.DataFrame, slowed: list[str]) -> None:
-    """The settings of the `slowed` queues come first, as the likeliest cause."""
-    if changes.is_empty():
-        report.add_finding("The queue settings are the same on both sides.")
-        return
-    changes = changes.sort(~pl.col("queue").is_in(slowed), maintain_order=True)
-    words = [
-        _setting_in_words(*row) for row in changes.select("queue", "setting", *_SIDES).head(_CHANGES_IN_WORDS).rows()
-    ]
-    more = f"; and {changes.height - len(words):,} more" * (changes.height > len(words))
-    report.add_finding(f"{counted(changes.height, 'queue setting')} changed: {'; '.join(words)}{more}.")
-    report.add_section("Queue settings").add_table(changes, "Settings that differ", rows=30)
+def _add_config_changes(report: Report, changes: pl.DataFrame, sides: Sides, within: pl.DataFrame | None) -> None:
+    """`within` has the changes inside each of two histories, which their last configs do not show."""
+    changed_within = within is not None and not within.is_empty()
+    if changes.height or changed_within:
+        report.add_section("Queue settings")
+    if changes.height:
+        report.add_finding(f"{counted(changes.height, 'queue setting')} changed{_when(changes)}: {_some(changes)}.")
+        add_settings_table(report, changes, "Settings that differ")
+    elif all(map(_has_queues, sides)):
+        ends = "in the same state" if changed_within else "the same"
+        report.add_finding(f"The queue settings {'end' if changed_within else 'are'} {ends} on both sides.")
+    if within is not None and changed_within:
+        count = counted(within.height, "setting")
+        report.add_finding(f"Within the two periods, {count} changed{_when(within)}: {_some(within)}.")
+        add_settings_table(report, within, "Settings that changed within a period")
 
 
-def _setting_in_words(queue: str, setting: str, old: str | None, new: str | None) -> str:
-    if setting == "queue":
-        return f"{queue} is {'gone' if new is None else 'new' if old is None else f'now a {new}'}"
-    what = "is gone" if new is None else f"is now {new}" if old is None else f"went from {old} to {new}"
-    return f"{setting} of {queue} {what}"
+def _when(changes: pl.DataFrame) -> str:
+    if "time" not in changes.columns:
+        return ""
+    times = changes["time"].unique().sort()
+    if len(times) == 1:
+        return f" on {moment_text(times[0])} UTC"
+    return f" at {len(times):,} times from {moment_text(times[0])} to {moment_text(times[-1])} UTC"
+
+
+def _some(changes: pl.DataFrame) -> str:
+    words = [change_in_words(row) for row in changes.head(_CHANGES_IN_WORDS).to_dicts()]
+    if changes.height > len(words):
+        words.append(f"and {changes.height - len(words):,} more")
+    return "; ".join(words)
 
 
 def _add_capacity(report: Report, sides: Sides, wholes: list[SchedulerHistory]) -> None:
@@ -222,7 +276,7 @@ def _add_capacity(report: Report, sides: Sides, wholes: list[SchedulerHistory]) 
     nodes = [stranded_gpus(history) for history in sides]
     if all(table.height for table in nodes):
         old, new = (float(table["stranded_gpus"].sum()) / float(table["gpus"].sum()) for table in nodes)
-        if old or new:
+        if max(old, new) >= NOTICEABLE:
             report.add_finding(
                 f"Free GPUs that no pod could use were {percent(old)} of all GPUs before, and {percent(new)} after."
             )
@@ -231,7 +285,10 @@ def _add_capacity(report: Report, sides: Sides, wholes: list[SchedulerHistory]) 
         report.add_finding(
             f"The record has {counted(gaps.height, 'gap')}, counting restarts, so some applications may be missing."
         )
-        report.add_section("Gaps in the record").add_table(gaps, "Gaps and restarts", rows=10)
+        gaps = gaps.with_columns(length_s=seconds_between("start_time", "end_time"))
+        gaps = gaps.sort("length_s", descending=True, nulls_last=True, maintain_order=True)
+        columns = {"detail": "gap, longest first", "start_time": "from (UTC)", "length_s": "length"}
+        report.add_section("Gaps in the record").add_table(gaps, "Gaps and restarts", rows=10, columns=columns)
 
 
 RECIPE = Recipe(

@@ -5,6 +5,7 @@ import os
 import polars as pl
 
 from workbench.fabric.core import Fabric
+from workbench.fabric.guids import INFINIBAND_NODES
 from workbench.files import PathLike
 from workbench.formats.infiniband.sharp import read_sharp_jobs, read_sharp_reservations
 from workbench.plots.sharp import plot_sharp_trees
@@ -14,14 +15,14 @@ from workbench.reports.provenance import is_path
 from workbench.reports.recipe import Recipe, Slot, marked
 from workbench.reports.report import Report
 from workbench.reports.study_keys import Size
-from workbench.sharp.contention import sharp_contention
+from workbench.sharp.contention import GENERATIONS, sharp_contention
 from workbench.sharp.jobs import RESERVATIONS, SharpJobs, check_jobs
 from workbench.sharp.links import sharp_tree_links
 from workbench.simulation.simulate import simulate
 from workbench.studies.job import as_fabric
 from workbench.tables import TableLike
-from workbench.units import TIMES, counted, format_bytes, format_seconds, parse_size
-from workbench.wording import listed, percent
+from workbench.units import TIMES, counted, format_bytes, parse_size
+from workbench.wording import duration, listed, percent
 from workbench.workload.collectives import all_reduce
 
 _MOST_TREES_TIMED = 12
@@ -42,6 +43,12 @@ def report_sharp(
         fabric: The cabling. With it, the trees are drawn, checked and timed.
         generation: As for `sharp_contention`.
         size: The buffer of the all-reduce that is timed.
+
+    Returns:
+        A `Report`, whose first finding says which jobs contend, or that none does.
+
+    >>> wb.report_sharp("data/infiniband/sharp-jobs.json", generation="Quantum").headlines["Jobs that contend"][0]
+    '2'
     """
     active = read_sharp_jobs(jobs) if isinstance(jobs, str | os.PathLike) else jobs
     check_jobs(active)
@@ -51,8 +58,8 @@ def report_sharp(
 
     report = Report(f"SHARP use on {cabling.name}" if cabling else "SHARP use", "One snapshot of the active jobs.")
     report.add_input(jobs, "SHARP jobs").add_settings(generation=generation).add_assumptions(active.warnings)
+    _find_contention(report, active, contention, known=generation is not None or _states_generations(cabling))
     _find_use(report, active, cabling)
-    _find_contention(report, active, contention)
     report.add_section("Jobs and trees")
     if cabling:
         steps = sharp_tree_links(cabling, active)
@@ -64,20 +71,34 @@ def report_sharp(
         if broken.height:
             report.add_finding(
                 f"The cabling has no live cable for {broken.height:,} of the trees' {steps.height:,} steps, in "
-                f"{_jobs(broken)}. Either a cable is down, or the two snapshots are of different dates."
+                f"{_jobs(broken)}. Either a cable is down, or the two snapshots are of different dates.",
+                lead=contention.is_empty(),
             )
         report.add_input(fabric, "fabric").add_assumptions(cabling.warnings)
-    report.add_table(active.trees.drop("reservation_key", "job_id"), "Trees", rows=20)
+    trees = active.trees.drop("reservation_key", "job_id").sort("members", descending=True, maintain_order=True)
+    trees = trees.with_columns(use=pl.col("type").replace({"SAT": "streaming", "LLT": "small messages"}))
+    columns = {"job": "job", "tree_id": "tree", "use": "for", "members": "HCAs", "aggregation_nodes": "switches"}
+    report.add_table(trees, "Trees", rows=20, columns=columns | {"levels": "levels"})
     if cabling and broken.height:
-        report.add_table(
-            broken.drop("reservation_key", "job_id", "link", "cables"), "Tree steps without a cable", rows=10
-        )
+        steps = broken.drop("reservation_key", "job_id", "link", "cables")
+        report.add_table(steps, "Tree steps without a cable", rows=10)
     if contention.height:
-        report.add_section("Contention").add_table(contention.drop("guid"), "Where streaming trees outnumber the limit")
+        worst = contention.drop("guid").sort(pl.col("limit") / pl.col("trees"), maintain_order=True)
+        columns = {"switch": "switch", "peer": "port to", "job": "job", "rivals": "rivals", "trees": "streaming trees"}
+        columns |= {"limit": "limit", "generation": "limit of"}
+        report.add_section("Contention").add_table(worst, "Where streaming trees outnumber the limit", columns=columns)
     if cabling:
         _add_gain(report, active, cabling, broken, size_bytes)
     if reservations is not None:
         _add_reservations(report, active, reservations)
+    if report.lead is None:
+        report.add_finding(report.findings[0], lead=True)
+    if active.jobs.height:
+        report.add_term(
+            "Streaming tree",
+            "Switches that add up large messages as they pass, so that each host sends its data once. A job's other "
+            "trees take only small messages.",
+        )
     return report
 
 
@@ -110,14 +131,26 @@ def _find_use(report: Report, jobs: SharpJobs, fabric: Fabric | None) -> None:
         report.add_finding(f"With no streaming tree, {_jobs(without)} can reduce only small messages in the network.")
 
 
-def _find_contention(report: Report, jobs: SharpJobs, contention: pl.DataFrame) -> None:
+def _states_generations(fabric: Fabric | None) -> bool:
+    if fabric is None:
+        return False
+    switches = INFINIBAND_NODES.arrange(fabric.nodes).filter(pl.col("host").is_null())
+    return bool(switches["generation"].is_in(GENERATIONS).fill_null(False).all())
+
+
+def _find_contention(report: Report, jobs: SharpJobs, contention: pl.DataFrame, *, known: bool) -> None:
     report.add_headline("Jobs that contend", f"{contention['job'].n_unique():,}", "for a streaming tree")
-    for (generation,), found in contention.partition_by("generation", as_dict=True).items():
-        limit = "switch" if generation == "Quantum" else "port"
-        switches = found["switch"].fill_null(found["guid"]).unique(maintain_order=True)
+    generations = contention.partition_by("generation", as_dict=True)
+    for (generation,), found in generations.items():
+        limit = "at a time" if generation == "Quantum" else "on each port"
+        places = found.group_by(place=pl.coalesce("switch", "guid"), maintain_order=True).agg(pl.max("trees"))
+        switches = places.sort("trees", descending=True, maintain_order=True)["place"]
+        contend = (
+            _jobs(found).replace("job", "Job", 1) if known else f"If the switches are {generation}, {_jobs(found)}"
+        )
         report.add_finding(
-            f"Under {generation}'s limit of one streaming tree for each {limit}, {_jobs(found)} contend at "
-            f"{listed(switches)}, and cannot all stream at once."
+            f"{contend} cannot stream at the same time: they meet at {listed(switches)}, and a {generation} switch "
+            f"runs one streaming tree {limit}."
         )
     if contention.is_empty() and jobs.trees.filter(type="SAT")["job"].n_unique() > 1:
         report.add_finding("No two jobs contend for a streaming tree.")
@@ -146,13 +179,14 @@ def _add_gain(report: Report, jobs: SharpJobs, fabric: Fabric, broken: pl.DataFr
     report.add_finding(
         f"In the model, an all-reduce of {format_bytes(size_bytes)} is {span}{TIMES} as fast on a streaming tree as on "
         f"a ring. On the {largest['ranks']:,} HCAs of job {largest['job']} it takes "
-        f"{format_seconds(largest['sharp_s'])}, against {format_seconds(largest['ring_s'])}."
+        f"{duration(largest['sharp_s'])}, against {duration(largest['ring_s'])}."
     )
     bars = times.select(step=pl.format("{}, tree {}", "job", "tree_id"), ring="ring_s", SHARP="sharp_s")
-    figure = plot_comparison(bars.unpivot(index="step", variable_name="result", value_name="time_s"))
+    bars = bars.unpivot(index="step", variable_name="result", value_name="time_s")
     report.add_section("What SHARP gains")
-    report.add_figure(figure.update_layout(title=f"All-reduce of {format_bytes(size_bytes)}"))
-    report.add_table(times, "All-reduce times")
+    report.add_figure(plot_comparison(bars, title=f"All-reduce of {format_bytes(size_bytes)}"))
+    headers = ("job", "tree", "HCAs", "on a ring", "with SHARP", "speed-up")
+    report.add_table(times, "All-reduce times", columns=dict(zip(times.columns, headers, strict=True)))
     report.add_settings(size=format_bytes(size_bytes), routing="spray", transport="ideal")
     report.add_assumptions("Each tree is timed alone on the fabric, so contention is not in these times.")
     if trees.height > times.height:
@@ -166,14 +200,15 @@ def _add_reservations(report: Report, jobs: SharpJobs, source: TableLike | PathL
     table = table.join(running, on="app_id", how="left", maintain_order="left").with_columns(
         pl.col("jobs").fill_null(0)
     )
+    table = table.sort("jobs", "ports", descending=[False, True], maintain_order=True)
     if (idle := table.filter(jobs=0)).height:
         report.add_finding(
             f"No job is running in {idle.height:,} of {counted(table.height, 'reservation')}, holding "
             f"{counted(int(idle['ports'].sum()), 'port')}: {listed(idle['app_id'])}."
         )
-    report.add_section("Reservations").add_table(table, "Reserved ports and active jobs").add_input(
-        source, "reservations"
-    )
+    columns = {"app_id": "reservation, idle first", "pkey": "partition key", "ports": "ports", "jobs": "active jobs"}
+    report.add_section("Reservations").add_table(table, "Reserved ports and active jobs", columns=columns)
+    report.add_input(source, "reservations")
 
 
 RECIPE = Recipe(

@@ -1,10 +1,10 @@
 """The report of UFM's topology diff."""
 
 from workbench.fabric.core import Fabric
-from workbench.fabric.diff import CHANGES, accept_diff
+from workbench.fabric.diff import accept_diff
 from workbench.files import PathLike
 from workbench.formats.infiniband.topo_diff import read_topo_diff
-from workbench.reports.changed_cables import cable_table, draw_changes, find_changes
+from workbench.reports.changed_cables import add_cables, changes_in_words, common_device, draw_changes, worst_first
 from workbench.reports.inputs import FABRIC
 from workbench.reports.provenance import is_path
 from workbench.reports.recipe import Recipe, Slot, marked
@@ -14,18 +14,33 @@ from workbench.tables import TableLike
 
 
 def report_topo_diff(diff: TableLike | PathLike, fabric: Fabric | PathLike | None = None) -> Report:
-    """A report of UFM's topology diff, drawn on the fabric before or after it if that is given."""
-    changes = read_topo_diff(diff) if is_path(diff) else accept_diff(diff)
+    """A report of UFM's topology diff: which cables differ, and where. A diff has no rates, so nothing is timed.
+
+    Args:
+        diff: UFM's saved report, or a table from `read_topo_diff` or `diff_fabrics`.
+        fabric: The cabling before or after it, on which the changes are drawn.
+
+    Returns:
+        A `Report`.
+
+    >>> fabric = wb.clos(8, 4)
+    >>> wb.report_topo_diff(wb.diff_fabrics(fabric, wb.fail_links(fabric, fabric.links["link"][0]))).findings[0]
+    '1 cable differs: 1 removed.'
+    """
+    changes = worst_first(read_topo_diff(diff) if is_path(diff) else accept_diff(diff))
     drawn = None if fabric is None else as_fabric(fabric)
     report = Report(f"Cabling change on {drawn.name}" if drawn else "Cabling change", "From a topology diff.")
-    for kind in CHANGES:
+    for kind in ("removed", "changed", "added"):
         report.add_headline(f"Cables {kind}", f"{changes.filter(change=kind).height:,}")
-    find_changes(report, changes)
+    report.add_headline("Cables that differ", f"{changes.height:,}")
+    report.add_finding(changes_in_words(changes), lead=True)
+    if common := common_device(changes):
+        report.add_finding(f"{common[1]:,} of these cables meet at {common[0]}.")
     report.add_section("What changed").add_input(diff, "diff")
     if drawn:
         draw_changes(report, drawn, changes)
         report.add_input(fabric, "fabric").add_assumptions(drawn.warnings)
-    report.add_table(cable_table(changes), "Changed cables", rows=50)
+    add_cables(report, changes, rows=50)
     return report.add_assumptions("No job was timed. For the cost of the change, give the cabling before and after it.")
 
 

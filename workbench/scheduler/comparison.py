@@ -10,6 +10,7 @@ from workbench.scheduler.schemas import PARTITION, QUEUE
 from workbench.tables import Column, Schema
 
 _TOTALS = ("applications", "gpu_hours", "vcore_hours", "mean_gpus")
+_QUOTAS = pl.col("^(guaranteed|max)_.*$")
 FIGURES = (*_TOTALS, "median_wait_s", "p95_wait_s", "median_run_s")
 
 HISTORY_COMPARISON = Schema(
@@ -36,7 +37,19 @@ CONFIG_COMPARISON = Schema(
 
 
 def compare_histories(before: SchedulerHistory, after: SchedulerHistory, by: By = "queue") -> pl.DataFrame:
-    """Load, waits and GPU-hours of two periods or two clusters, by queue, user or both."""
+    """Load, waits and GPU-hours of two periods or two clusters, by queue, user or both.
+
+    Args:
+        before, after: The histories, such as two parts of one from its `filter`.
+        by: `"queue"`, `"user"`, `"partition"`, or a list of them.
+
+    Returns:
+        A row per group and figure, with its value before and after.
+
+    >>> week = wb.read_yunikorn("data/scheduler/week")
+    >>> wb.compare_histories(week.filter(end="2025-03-06"), week.filter(start="2025-03-06")).columns
+    ['queue', 'figure', 'before', 'after', 'difference', 'ratio']
+    """
     keys = groupings(by)
     sides = [_figures(history, keys).with_columns(side=side) for side, history in enumerate((before, after))]
     value, figure = pl.col("value"), pl.col("figure")
@@ -56,14 +69,70 @@ def compare_histories(before: SchedulerHistory, after: SchedulerHistory, by: By 
     )
 
 
-def compare_queue_configs(before: SchedulerHistory, after: SchedulerHistory) -> pl.DataFrame:
-    """Every setting that differs between the last queue configs of two histories, in the same units."""
-    for history in (before, after):
-        check_history(history)
+def compare_queue_configs(before: SchedulerHistory, after: SchedulerHistory | None = None) -> pl.DataFrame:
+    """Every queue setting that differs between two histories, or that changed within one, in the same units.
+
+    Args:
+        before: A history with queue configs or polled queues.
+        after: Another, whose last config is compared with the last of `before`. Without it, each config in `before`
+            is compared with the one before it, so a change that was later undone is found too.
+
+    Returns:
+        A row per setting. For one history, a first column `time` has the poll that first showed the change.
+
+    >>> changes = wb.compare_queue_configs(wb.read_yunikorn("data/scheduler/week"))
+    >>> changes.filter(queue="root.research", setting="max_gpus").select("before", "after").row(0)
+    ('160', '80')
+    """
+    check_history(before)
+    if after is None:
+        return _changes_within(before)
+    check_history(after)
     # Dumps before 1.4 hold no config, but their live queues show the quotas.
     configured = bool(before.queue_configs.height and after.queue_configs.height)
+    first, second = (_settings(side, last_poll(_queues(side, configured)), configured) for side in (before, after))
+    return _differences(first, second)
+
+
+def _queues(history: SchedulerHistory, configured: bool) -> pl.DataFrame:
+    queues = history.queue_configs if configured or history.queues.is_empty() else history.queues
+    if queues.is_empty():
+        raise WorkbenchError(f"{history.name} holds no queues to compare. Read a queue config or a state dump.")
+    return queues
+
+
+def _changes_within(history: SchedulerHistory) -> pl.DataFrame:
+    configured = history.queue_configs["time"].drop_nulls().n_unique() > 1
+    queues = _queues(history, configured).drop_nulls("time")
+    tables = [queues.select("time", "partition", "queue", "is_leaf", "properties", _QUOTAS)]
+    if configured:
+        tables = [queues.drop("checksum"), history.queue_limits, history.placement_rules]
+    # Nearly every poll repeats the last, so only those whose content is new are spelt out.
+    hashes = pl.concat(table.select("time", content=table.drop("time").hash_rows() // 2**24) for table in tables)
+    polls = hashes.join(queues, on="time", how="semi").group_by("time").agg(pl.sum("content")).sort("time")
+    new = polls.filter(pl.col("content").ne_missing(pl.col("content").shift()))
+    settings = [
+        _settings(history, poll, configured)
+        for poll in queues.join(new, on="time", how="semi").sort("time").partition_by("time")
+    ]
+    found = [CONFIG_COMPARISON.empty().select(new["time"].clear(), pl.all())]
+    for nth in range(1, len(settings)):
+        changes = _differences(settings[nth - 1], settings[nth]) if configured else _live_changes(settings, nth)
+        found.append(new[nth].select("time").join(changes, how="cross", maintain_order="right"))
+    return pl.concat(found)
+
+
+def _live_changes(settings: list[pl.DataFrame], nth: int) -> pl.DataFrame:
+    """Live queues come and go with their users, and the root's maximum follows the nodes. Neither is a setting."""
+    place = ["partition", "queue"]
+    old, new = (settings[at].filter(pl.col("queue") != "root") for at in (nth - 1, nth))
+    return _differences(
+        *(one.join(other, on=place, how="semi", nulls_equal=True) for one, other in ((old, new), (new, old)))
+    )
+
+
+def _differences(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
     keys = ("partition", "queue", "setting")
-    first, second = _settings(before, configured).rename({"value": "before"}), _settings(after, configured)
     change = (
         pl.when(pl.col("before").is_null())
         .then(pl.lit("added"))
@@ -72,7 +141,8 @@ def compare_queue_configs(before: SchedulerHistory, after: SchedulerHistory) -> 
         .otherwise(pl.lit("changed"))
     )
     return (
-        first.join(second.rename({"value": "after"}), on=keys, how="full", coalesce=True, nulls_equal=True)
+        first.rename({"value": "before"})
+        .join(second.rename({"value": "after"}), on=keys, how="full", coalesce=True, nulls_equal=True)
         .filter(pl.col("before").ne_missing(pl.col("after")))
         .select(*keys, change.alias("change"), "before", "after")
         .sort(keys)
@@ -88,12 +158,9 @@ def _figures(history: SchedulerHistory, keys: list[str]) -> pl.DataFrame:
     return table.select(*keys, pl.col(FIGURES).cast(pl.Float64))
 
 
-def _settings(history: SchedulerHistory, configured: bool) -> pl.DataFrame:
-    """A row for each setting that has a value."""
-    queues = last_poll(history.queue_configs if configured or history.queues.is_empty() else history.queues)
-    if queues.is_empty():
-        raise WorkbenchError(f"{history.name} holds no queues to compare. Read a queue config or a state dump.")
-    place, quotas = ["partition", "queue"], pl.col("^(guaranteed|max)_.*$")
+def _settings(history: SchedulerHistory, queues: pl.DataFrame, configured: bool) -> pl.DataFrame:
+    """A row for each setting that has a value, in one poll of the queues."""
+    place = ["partition", "queue"]
 
     def listed(table: pl.DataFrame) -> pl.DataFrame:
         spelt = table.with_columns(
@@ -105,11 +172,11 @@ def _settings(history: SchedulerHistory, configured: bool) -> pl.DataFrame:
     kind = pl.when("is_leaf").then(pl.lit("leaf")).otherwise(pl.lit("parent"))
     settings = [
         queues.select(*place, setting=pl.lit("queue"), value=kind),
-        listed(queues.select(*place, quotas, "properties")),
+        listed(queues.select(*place, _QUOTAS, "properties")),
     ]
     if configured:
         current = pl.col("time").dt.epoch("ns").eq_missing(queues["time"].dt.epoch("ns")[0])
-        limits = listed(history.queue_limits.filter(current).select(*place, "kind", "name", quotas))
+        limits = listed(history.queue_limits.filter(current).select(*place, "kind", "name", _QUOTAS))
         settings += [
             listed(queues.select(*place, "submit_acl", "admin_acl", "child_template", "partition_settings")),
             limits.select(*place, pl.format("{} of {} {}", "setting", "kind", "name").alias("setting"), "value"),

@@ -1,7 +1,7 @@
 """What a change of cabling costs a job, and which cable is to blame."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,11 +13,12 @@ from workbench.errors import RoutingError, WorkbenchError
 from workbench.fabric.core import Fabric
 from workbench.fabric.diff import DIFF, diff_fabrics
 from workbench.fabric.partial_change import PartialChange
-from workbench.routing.modes import RouteTable, Routing
+from workbench.routing.modes import RouteTable, Routing, routing_name
 from workbench.simulation.simulate import simulate
 from workbench.tables import Column, Schema
 from workbench.transport import Transport
-from workbench.units import format_gbps, format_seconds, whole_number
+from workbench.units import format_gbps, whole_number
+from workbench.wording import BARELY_NOTICEABLE, differs, duration, longer, routing_words
 from workbench.workload.background import Background
 from workbench.workload.types import Workload
 
@@ -29,18 +30,27 @@ IMPACT = Schema(
     Column("recovered", pl.Float64, "the share of the lost time that undoing only this change wins back"),
     Column("alone_s", pl.Float64, "job time with only this change; null if not simulated"),
     Column("repaired_s", pl.Float64, "job time with every change but this one; null if not simulated"),
+    Column("group", pl.Int64, "shared by cables that traded ports, which are made and undone together"),
 )
-NOTICEABLE = 5e-4
+COSTLY = (pl.col("alone_slowdown") > 1 + BARELY_NOTICEABLE) | (pl.col("recovered") > BARELY_NOTICEABLE)
+"""Whether a row of `changes` was shown to cost time."""
+_MOST_CABLES_NAMED = 3
+# Of two equally slow cables neither wins anything back, so the time alone breaks the tie.
+_COST = (pl.col("recovered").round(6).clip(0).fill_null(0), pl.col("alone_slowdown").round(6))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CablingImpact:
-    """A job's time before and after a change of cabling, and each changed cable's part in it."""
+    """A job's time before and after a change of cabling, and each changed cable's part in it.
+
+    `routing` names the routing before and after.
+    """
 
     before_s: float
     after_s: float
     changes: pl.DataFrame
     warnings: tuple[str, ...] = ()
+    routing: tuple[str, str] = ("ecmp", "ecmp")
 
     @property
     def slowdown(self) -> float:
@@ -49,34 +59,45 @@ class CablingImpact:
 
     @property
     def verdict(self) -> str:
-        """The finding, in a few sentences."""
-        times = f"{format_seconds(self.before_s)} before, {format_seconds(self.after_s)} after"
+        """The finding, in a few sentences that name the routing."""
+        return " ".join(self.sentences)
+
+    @property
+    def sentences(self) -> list[str]:
+        """The verdict: first the cost and its cause, then what a repair wins back."""
+        before, after = map(routing_words, self.routing)
+        routed = f"with {before}" if before == after else f"with {before} before and {after} after"
         if self.changes.is_empty() and self.slowdown == 1:
-            return f"The cabling is the same, and the job takes {format_seconds(self.before_s)}."
-        if self.slowdown < 1 - NOTICEABLE:
-            return f"This job is {1 / self.slowdown - 1:.1%} faster ({times})."
-        if self.slowdown <= 1 + NOTICEABLE:
-            return f"The change costs this job no time ({times})."
-        stopped = math.isinf(self.after_s)
-        finding = "This job can no longer run" if stopped else f"This job is {self.slowdown - 1:.1%} slower ({times})"
-        guilty = self.changes.filter((pl.col("alone_slowdown") > 1 + NOTICEABLE) | (pl.col("recovered") > NOTICEABLE))
+            return [f"The cabling is the same, and the job takes {duration(self.before_s)} {routed}."]
+        if not differs(self.before_s, self.after_s, fine=True):
+            return [f"The change costs this job no time {routed}: it still takes {duration(self.after_s)}."]
+        finding = "This job can no longer run"
+        if math.isfinite(self.after_s):
+            times = f"{duration(self.before_s)} before, {duration(self.after_s)} after"
+            finding = f"{routed[0].upper()}{routed[1:]}, this job {_slower(self.slowdown)} ({times})"
+        if self.slowdown < 1:
+            return [f"{finding}."]
+        guilty = self.changes.filter(COSTLY)
         if guilty.is_empty():
-            return f"{finding}, but no one cable was shown to cause it."
-        cable, recovered = guilty.select("cable", "recovered").row(0)
-        in_part = recovered is not None and recovered < 0.5
-        verdict = f"{finding}, {'partly ' * in_part}because of this cable: {cable}."
+            return [f"{finding}, but no one cable was shown to cause it."]
+        worst, *others = guilty.with_columns(cost=pl.struct(*_COST)).partition_by("cost")
+        recovered, apart = worst["recovered"][0], worst["group"].n_unique() > 1
+        in_part = recovered is not None and recovered < 0.5 and (bool(others) or not apart)
+        sentences = [f"{finding}, {'partly because' if in_part else 'because'} of {_cables_in_words(worst)}."]
         if recovered is not None:
-            gain = f"wins back {recovered:.0%} of the loss" if recovered > NOTICEABLE else "alone does not help"
-            verdict += f" Undoing that {gain}."
-        if guilty.height > 1 and (recovered is None or recovered < 1 - NOTICEABLE):
-            verdict += f" Next comes this one: {guilty['cable'][1]}."
-        return verdict
+            gain = f"wins back {recovered:.0%} of the loss" if recovered >= 0.005 else "does not help"
+            sentences.append(f"Undoing only {'one of them' if apart else 'that'} {gain}.")
+        if others and (recovered is None or recovered < 1 - BARELY_NOTICEABLE):
+            sentences.append(f"The next cause is {_cables_in_words(others[0])}.")
+        return sentences
 
     def __repr__(self) -> str:
         return f"<CablingImpact: {self.verdict}>"
 
     def _repr_html_(self) -> str:
-        return summary_html("Cabling change", self.verdict, self.changes.select(*IMPACT.dtypes), self.warnings)
+        return summary_html(
+            "Cabling change", self.verdict, self.changes.select(*IMPACT.dtypes).drop("group"), self.warnings
+        )
 
 
 def cabling_impact(
@@ -104,6 +125,7 @@ def cabling_impact(
     routings = routing if isinstance(routing, tuple | list) else (routing, routing)
     if len(routings) != 2:
         raise WorkbenchError(f"routing takes one value, or a pair for before and after, not {len(routings)}.")
+    names = (_name(routings[0]), _name(routings[1]))
     diff = diff_fabrics(before, after)
     change = PartialChange(before, after, diff)
     fixed_routes = any(isinstance(one, RouteTable) for one in routings)
@@ -126,7 +148,8 @@ def cabling_impact(
                 times_s[key] = run.jct_s
             except RoutingError as error:
                 times_s[key] = math.inf
-                warnings.extend([f"After the change: {error}"] * bool(made.all()))
+                if made.all():
+                    warnings.append(f"After the change: {error}")
         return times_s[key]
 
     after_s = time_s(np.ones(diff.height, bool), 1) or math.inf
@@ -139,9 +162,18 @@ def cabling_impact(
         warnings.append(f"Simulated {len(chosen)} of {diff.height:,} changes one by one. Raise max_changes for more.")
     if fixed_routes and len(set(change.groups[change.rewires])) > 1:
         warnings.append("No tables exist for only some of the rewired cables. Use routing='spray' to tell them apart.")
-    elif not fixed_routes and routings != ("spray", "spray") and change.rewires.any():
-        warnings.append("Hashed routes are dealt anew when a cable comes or goes. Try other seeds, or routing='spray'.")
-    return CablingImpact(first.jct_s, after_s, table, tuple(dict.fromkeys(warnings)))
+    elif not fixed_routes and not {*names} <= {"spray", "adaptive"} and change.rewires.any():
+        warnings.append(
+            "Hashed routes are dealt anew when a cable comes or goes, so part of a cable's cost is luck. "
+            "Try other seeds, or routing='adaptive'."
+        )
+    return CablingImpact(first.jct_s, after_s, table, tuple(dict.fromkeys(warnings)), names)
+
+
+def _name(routing: Routing) -> str:
+    if not isinstance(routing, str | Mapping | RouteTable):
+        raise WorkbenchError(f"Unknown routing {routing!r}. Give a mode such as 'adaptive', or forwarding tables.")
+    return routing.strip().casefold() if isinstance(routing, str) else routing_name(routing)
 
 
 def _simulated(
@@ -159,6 +191,7 @@ def _simulated(
             bar.update()
     return diff.with_columns(
         cable=pl.Series([_in_words(**row) for row in diff.iter_rows(named=True)], dtype=pl.String),
+        group=pl.Series(groups, dtype=pl.Int64),
         alone_s=pl.Series(times_s[0], nan_to_null=True),
         repaired_s=pl.Series(times_s[1], nan_to_null=True),
     )
@@ -169,14 +202,27 @@ def _ranked(changes: pl.DataFrame, before_s: float, after_s: float) -> pl.DataFr
     recovered = pl.lit(None, pl.Float64)
     if math.isinf(after_s):
         recovered = pl.when(repaired.is_finite()).then(1.0)
-    elif after_s > before_s * (1 + NOTICEABLE):
+    elif after_s > before_s * (1 + BARELY_NOTICEABLE):
         recovered = pl.when(repaired.is_finite()).then((after_s - repaired) / (after_s - before_s))
     changes = changes.with_columns(alone_slowdown=pl.col("alone_s") / before_s, recovered=recovered)
-    # Of two equally slow cables neither wins anything back, so the time alone breaks the tie.
-    order = [pl.col("recovered").round(6).clip(0).fill_null(0), pl.col("alone_slowdown").round(9)]
-    return changes.sort(order, descending=True, nulls_last=True, maintain_order=True).select(
-        *IMPACT.dtypes, *DIFF.dtypes
-    )
+    ranked = changes.sort(_COST, descending=True, nulls_last=True, maintain_order=True)
+    return ranked.select(*IMPACT.dtypes, *DIFF.dtypes)
+
+
+def _slower(slowdown: float) -> str:
+    words = longer(1, slowdown, fine=True)
+    return f"is {words.removesuffix('longer')}slower" if words.endswith("longer") else f"takes {words}"
+
+
+def _cables_in_words(tied: pl.DataFrame) -> str:
+    """Cables of equal cost, none of which is put before the others."""
+    if tied.height == 1:
+        return f"this cable: {tied['cable'][0]}"
+    names = tied["cable"].head(_MOST_CABLES_NAMED).to_list()
+    if tied.height > len(names):
+        names.append(f"{tied.height - len(names):,} more")
+    how = "cost the same" if tied["group"].n_unique() > 1 else "traded ports"
+    return f"{tied.height:,} cables that {how}: {'; '.join(names[:-1])}; and {names[-1]}"
 
 
 def _in_words(change: str, reason: str | None, **cable: Any) -> str:

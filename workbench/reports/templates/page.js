@@ -55,10 +55,11 @@
       xref: "container", x: 0, xanchor: "left", yref: "container", y: 1, yanchor: "top",
     };
     for (const key of new Set(["xaxis", "yaxis", ...axesOf(layout, "[xy]")])) {
-      layout[key] = { ...layout[key], automargin: true, ...(key[0] === "x" && { autotickangles: [0, 90] }) };
+      layout[key] = { ...layout[key], automargin: true, title: { standoff: 6, font: { size: FONT_PX }, ...layout[key]?.title }, ...(key[0] === "x" && { autotickangles: [0, 90] }) };
     }
     for (const trace of data) {
       if (trace.name) trace.name = wrapped(trace.name, widthPx - 70);
+      if (trace.textposition === "outside" && trace.text?.map) trace.text = trace.text.map((text) => text && wrapped(text, 0.27 * widthPx));
       const bar = trace.marker?.colorbar ?? trace.colorbar;
       if (bar && widthPx < NARROW_PX) {
         Object.assign(bar, { orientation: "h", yref: "container", y: 0, yanchor: "bottom", nticks: 4 });
@@ -86,7 +87,7 @@
     for (const key of axesOf(layout, "[xy]").filter((key) => drawn[key])) {
       const axis = drawn[key], middle = axis._offset + axis._length / 2, title = original.layout[key]?.title?.text;
       const roomPx = key[0] === "x" ? Math.min(2 * middle, 2 * (layout.width - middle), axis._length + 30) : axis._length + 20;
-      if (title) layout[key].title = { ...layout[key].title, text: wrapped(title, Math.max(roomPx - 8, 60), FONT_PX + 3) };
+      if (title) layout[key].title = { ...layout[key].title, text: wrapped(title, Math.max(roomPx - 8, 60), FONT_PX + 1) };
       if (key[0] === "x") continue;
       const rows = boxesOf(holder, `.${axis._id}tick text`).sort((a, b) => a.top + a.bottom - b.top - b.bottom);
       rows.slice(1).forEach((row, above) => {
@@ -94,6 +95,9 @@
         if (apart > 1) stretch = Math.max(stretch, (row.height + rows[above].height + 4) / 2 / apart);
       });
     }
+    const labelPx = Math.max(0, ...boxesOf(holder, ".bartext-outside").map((box) => box.height)) + 2;
+    const named = holder.querySelectorAll(".ytick text").length;
+    if (holder.data.some((trace) => trace.orientation === "h")) stretch = Math.max(stretch, (labelPx * named) / drawn._size.h);
     if (stretch > 1.01) layout.height += Math.ceil(drawn._size.h * (Math.min(stretch, 4) - 1));
     const rightmost = Math.max(...boxesOf(holder, ".bartext, .textpoint text, .annotation-text").map((box) => box.right));
     if (rightmost > frame.right) layout.margin.r = Math.min(drawn._size.r + 1.3 * (rightmost - frame.right) + 4, 0.4 * layout.width);
