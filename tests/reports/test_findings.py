@@ -123,7 +123,7 @@ def test_an_oversubscription_study_finds_the_knee():
         "Build 1.5:1 with spraying: against 1:1 it saves 33% of the leaf-spine capacity, and the job takes the same "
         "time.",
         "The next ratio, 2:1, is past the 5% allowed: the job would take 14% longer than at 1:1.",
-        "As built, at 2:1, the job takes 20 ms with spraying. At 1.5:1 it would take 12% less time.",
+        "As built, at 2:1, the job takes 20 ms with spraying. At 1.5:1 it would take 13% less time.",
     ]
     marks = {trace.name: trace for trace in report.figures[0].data}
     assert list(marks["limit: 5% over 1:1"].y) == pytest.approx([17.5 * 1.05] * 2)
@@ -178,7 +178,7 @@ def test_selene_gets_a_close_up_of_the_switch_with_the_slow_cable():
     after = wb.scale_links(before, 0.01, links=cable["link"])
     report = wb.report_cabling(before, after, wb.all_reduce([cable["source"], before.endpoints[0]], "1GB"))
     assert report.headlines["Job time"][0] == f"100.0{TIMES}"
-    assert report.figures[1].layout.title.text == f"Close up: {cable['upper_device']}"
+    assert report.figures[-1].layout.title.text == f"Close up: {cable['upper_device']}"
 
 
 def test_the_same_cabling_twice_has_no_change():

@@ -117,7 +117,7 @@ def test_no_text_overlaps_or_is_cut_at_any_width(browser, tmp_path, name):
 def test_a_report_leads_with_one_finding_and_has_no_words_for_programmers(name):
     report = report_of(name)
     assert report.lead == report.findings[0]
-    page = report.to_html().partition("<main")[2].partition("</main>")[0]
+    page = report.to_html().partition("<header>")[2].partition("</main>")[0]
     text = re.sub(r"<pre>.*?</pre>|<code>.*?</code>|<[^>]*>", " ", page, flags=re.DOTALL)
     assert FOR_PROGRAMMERS.findall(text) == []
 

@@ -71,7 +71,7 @@ def report_cabling(
     >>> wb.report_cabling(before, after, max_changes=0).headlines["Job time"][0]
     '+25.0%'
     """
-    seed_list = seed_values(seeds, seed)
+    seed_list = list(seed_values(seeds, seed))
     old, new = (as_fabric(side, link_gbps=link_gbps, latency_us=latency_us) for side in (before, after))
     old_faults, faults = lint_fabric(old), lint_fabric(new)
     lost = _lost_endpoints(old, new, faults)

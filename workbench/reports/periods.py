@@ -55,4 +55,6 @@ def divide(history: SchedulerHistory, split: Moment | None, changes: pl.DataFram
 
 
 def period_text(history: SchedulerHistory) -> str | None:
-    return history.start and history.end and f"{moment_text(history.start)} to {moment_text(history.end)} UTC"
+    if not history.start or not history.end:
+        return None
+    return f"{moment_text(history.start)} to {moment_text(history.end)} UTC"

@@ -8,7 +8,7 @@ from workbench.errors import choose
 from workbench.fabric.core import Fabric
 from workbench.routing.modes import MODES, Routing, routing_name
 
-COMPARED = tuple(mode for mode in ("adaptive", "spray", "ecmp") if mode in MODES)
+COMPARED: tuple[str, ...] = tuple(mode for mode in ("adaptive", "spray", "ecmp") if mode in MODES)
 """The routings under which a verdict is given, when it depends on the routing."""
 
 

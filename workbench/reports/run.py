@@ -71,7 +71,7 @@ def report_run(
     """
     if isinstance(routing, list | tuple):
         raise WorkbenchError("A run has one routing. To compare several, choose the oversubscription report.")
-    seed_list = seed_values(seeds, seed)
+    seed_list = list(seed_values(seeds, seed))
     job = read_job(fabric, workload, transport, link_gbps=link_gbps, latency_us=latency_us)
     settings: dict[str, Any] = {"transport": transport, "background": job.background}
 

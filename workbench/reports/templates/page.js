@@ -108,7 +108,9 @@
     const redraw = () => Plotly.newPlot(holder, { data, layout: structuredClone(layout), config });
     await redraw();
     let last = JSON.stringify(layout);
-    layout.height += Math.max(0, Math.round(boxesOf(holder, ".legend .bg")[0]?.height ?? 0) - 40);
+    const legendPx = Math.round(boxesOf(holder, ".legend .bg")[0]?.height ?? 0);
+    layout.margin.t += legendPx;
+    layout.height += Math.max(0, legendPx - 40);
     wrapRowNames(holder, layout);
     for (let pass = 0; pass < MOST_PASSES; pass++) {
       if (pass || JSON.stringify(layout) === last) makeRoom(holder, layout, original);
