@@ -86,10 +86,6 @@ def moment_text(moment: datetime) -> str:
     return f"{moment:%a} {moment.day} {moment:%b %Y, %H:%M}"
 
 
-def ratio_text(ratio: float) -> str:
-    return f"{ratio:.3g}:1"
-
-
 def routing_words(name: str) -> str:
     """A routing's name as it follows "with"."""
     known = {"spray": "spraying", "adaptive": "adaptive routing", "configured": "the config's own routing"}

@@ -44,7 +44,7 @@ def test_two_equally_slow_cables_are_both_named():
     assert impact.changes.select("alone_slowdown", "recovered").rows() == [pytest.approx((2, 0))] * 2
     cause, repair = impact.sentences
     assert all(words in cause for words in ("2 cables that cost the same", "h1 mlx5_0", "h2 mlx5_0"))
-    assert repair == "Undoing only one of them does not help."
+    assert repair == "Undoing only one of those cables does not help."
 
 
 def test_a_replaced_hca_keeps_its_rank_under_a_new_name():

@@ -39,8 +39,8 @@ def test_a_run_names_its_time_its_limit_and_what_an_upgrade_gains():
         "Limiting tier": "leaf-spine",
         "Busiest link": "100%",
     }
-    assert "twice their capacity, the job would take 20 ms (-50%)" in said(report)
-    assert report.lead.startswith("The job takes 40 ms with spraying. The leaf-spine links limit it most")
+    assert "twice their capacity, it would take 20 ms (-50%)" in said(report)
+    assert report.lead.startswith("The job takes 40 ms with spraying. The leaf-spine links limit the job most")
     assert f"up to about 2.3{TIMES} today's. Then the host-leaf links are the limit" in said(report)
     assert "uneven" not in said(report)
     assert (report.settings["routing"], report.settings["seed"]) == ("spray", "7")

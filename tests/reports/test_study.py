@@ -195,3 +195,17 @@ def test_the_command_writes_the_page_and_its_tables(tmp_path):
     assert sorted(file.name for file in (tmp_path / "tables").iterdir()) == ["job-time.csv", "tiers.csv"]
     refused = command("study.yaml", "-o", "out.docx")
     assert (refused.returncode, "Traceback" in refused.stderr, "'pdf'" in refused.stderr) == (1, False, True)
+
+
+@pytest.mark.parametrize(
+    ("fabric", "size"),
+    [
+        ("fat_tree: {hosts: 8, switch_ports: 8, gpus_per_host: 1}", "8 endpoints and"),
+        ("dragonfly: {groups: 3, switches_per_group: 2, hosts_per_switch: 2, global_ports: 1}", "and 6 switches"),
+    ],
+)
+def test_a_study_names_a_fabric_by_its_builder(path, fabric, size):
+    path.write_text(f"study: 1\n{fabric}\nrouting: spray\n")
+    report = wb.make_report(path)
+    assert size in report.subtitle
+    assert read(path, report.study).model_dump()[fabric.partition(":")[0]]

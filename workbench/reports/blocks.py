@@ -14,8 +14,8 @@ import polars as pl
 from workbench.display import format_cell
 from workbench.fabric.schemas import UNLIMITED_GBPS
 from workbench.reports.export import csv_text
-from workbench.units import TIMES, format_bytes, format_gbps
-from workbench.wording import change, duration, ratio_text, spoken
+from workbench.units import TIMES, format_bytes, format_gbps, format_ratio
+from workbench.wording import change, duration, spoken
 
 MOST_ROWS_EMBEDDED = 20_000
 
@@ -29,9 +29,9 @@ _UNITS: dict[str, tuple[str, Callable[[float], str]]] = {
     "_s": ("", lambda time_s: "cannot run" if time_s == math.inf else duration(time_s)),
     "bytes": ("bytes", format_bytes),
     "utilization": ("utilization", "{:.1%}".format),
-    "oversubscription": ("oversubscription", ratio_text),
-    "_ratio_before": (" ratio before", ratio_text),
-    "_ratio_after": (" ratio after", ratio_text),
+    "oversubscription": ("oversubscription", format_ratio),
+    "_ratio_before": (" ratio before", format_ratio),
+    "_ratio_after": (" ratio after", format_ratio),
     "slowdown": ("slowdown", lambda factor: "cannot run" if factor == math.inf else change(1, factor)),
     "speedup": ("speed-up", lambda factor: f"{factor:.2f}{TIMES}"),
     "_share": ("", "{:.0%}".format),
@@ -50,7 +50,7 @@ _SPELT = {
     "us": "(µs)",
 }
 _PLOTLY_TAG = re.compile(r"</?(?:a|b|br|em|i|s|span|strong|sub|sup|u)\b[^>]*>", re.IGNORECASE)
-_LONGEST_UNBROKEN = 24
+_LONGEST_UNBROKEN = 28
 _CHARACTER_PX, _PADDING_PX = 7.6, 20
 TABLE_BREAKPOINTS_PX = (340, 440, 560, 700, 840, 1000, 9999)
 

@@ -16,7 +16,7 @@ from workbench.files import PathLike
 from workbench.formats.validation import Integer
 from workbench.plots.cabling import plot_cabling_impact
 from workbench.reports.changed_cables import add_cables, changes_in_words, common_device, draw_changes
-from workbench.reports.common import add_faults, explain_routings, fabric_size, faults_in_words, record_job
+from workbench.reports.common import add_faults, explain_routings, fabric_size, faults_in_words, faults_of, record_job
 from workbench.reports.inputs import FABRIC
 from workbench.reports.recipe import Recipe, Slot
 from workbench.reports.report import Report
@@ -73,7 +73,7 @@ def report_cabling(
     """
     seed_list = list(seed_values(seeds, seed))
     old, new = (as_fabric(side, link_gbps=link_gbps, latency_us=latency_us) for side in (before, after))
-    old_faults, faults = lint_fabric(old), lint_fabric(new)
+    old_faults, faults = faults_of(old), faults_of(new)
     lost = _lost_endpoints(old, new, faults)
     if lost and len(old.endpoints) - len(lost) < 2:
         raise WorkbenchError(
@@ -104,7 +104,8 @@ def report_cabling(
     _find_capacity(report, tiers)
 
     _add_body(report, new, impact)
-    headers = ("tier", "live links before", "after", "capacity before", "after", "worst ratio before", "after")
+    figures = ("live links", "capacity", "worst ratio")
+    headers = ["tier", *(f"{name} {side}" for name in figures for side in ("before", "after"))]
     report.add_section("The fabric after the change")
     report.add_table(tiers, "Tiers", columns=dict(zip(tiers.columns, headers, strict=True)))
     if faults.height:

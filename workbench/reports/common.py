@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import polars as pl
 
 from workbench.fabric.core import Fabric
+from workbench.fabric.lint import lint_fabric
 from workbench.fabric.schemas import UNLIMITED_GBPS
 from workbench.reports.report import Report
 from workbench.reports.routings import EXPLAINED, modes_used, resolved_name
@@ -15,10 +16,11 @@ from workbench.units import counted
 from workbench.wording import listed, spoken
 from workbench.workload.types import Workload
 
-# Worst first. Each is a noun that is counted, and the words after it.
+# Each is a noun that is counted, and the words after it.
 _FAULTS = {
     "cut_off": ("cut-off endpoint", ""),
     "port_used_twice": ("conflicting port claim", ""),
+    "too_many_cables": ("switch", " with more cables than ports"),
     "few_uplinks": ("leaf switch", " short of uplinks"),
     "link_down": ("down cable", ""),
     "slow_link": ("slow cable", ""),
@@ -28,7 +30,7 @@ _FAULTS = {
 
 
 def fabric_size(fabric: Fabric) -> str:
-    switches = fabric.nodes.filter(pl.col("host").is_null())["device"].n_unique()
+    switches = fabric.nodes.filter(pl.col("host").is_null(), pl.col("tier") != "scale-up")["device"].n_unique()
     return f"{counted(len(fabric.endpoints), 'endpoint')} and {counted(switches, 'switch')}"
 
 
@@ -71,6 +73,12 @@ def add_tiers(report: Report, fabric: Fabric) -> None:
     report.add_table(tiers, "Tiers", columns=columns)
 
 
+def faults_of(fabric: Fabric) -> pl.DataFrame:
+    """The rows of `lint_fabric`: errors first, and then by the share of capacity that each takes."""
+    order = [pl.col("severity") == "error", pl.col("lost_share")]
+    return lint_fabric(fabric).sort(order, descending=True, nulls_last=True, maintain_order=True)
+
+
 def faults_in_words(faults: pl.DataFrame) -> str:
     """The rows of a `lint_fabric` table, counted by kind."""
     kinds = []
@@ -81,7 +89,7 @@ def faults_in_words(faults: pl.DataFrame) -> str:
 
 
 def worst_fault(faults: pl.DataFrame) -> str:
-    """The first row of a `lint_fabric` table, which is the worst, as a sentence."""
+    """The first row of `faults_of` as a sentence."""
     node, port, problem = faults.select("node", "port", "problem").row(0)
     place = node if port is None else f"{node} port {port}"
     return f"None is worse than {place} ({problem})." if faults.height > 1 else f"It is at {place} ({problem})."

@@ -24,14 +24,13 @@ from workbench.simulation.simulate import simulate
 from workbench.studies.job import WorkloadChoice, read_job
 from workbench.studies.sweep import seed_values, summarize_seeds, sweep
 from workbench.transport import Transport
-from workbench.units import format_gbps, number, parse_ratio
+from workbench.units import format_gbps, format_ratio, number, parse_ratio, ratio_warnings
 from workbench.wording import (
     change,
     differs,
     duration,
     longer,
     percent,
-    ratio_text,
     routing_words,
     spoken,
 )
@@ -70,8 +69,8 @@ def report_oversubscription(
     >>> report.headlines["Highest ratio with spray"][0]
     '4:1'
     """
-    listing = isinstance(ratios, Iterable) and not isinstance(ratios, str)
-    values = sorted({parse_ratio(ratio) for ratio in ratios}) if listing else []
+    ratios = list(ratios) if isinstance(ratios, Iterable) and not isinstance(ratios, str) else []
+    values = sorted({parse_ratio(ratio) for ratio in ratios})
     if len(values) < 2:
         raise WorkbenchError("A study needs at least two different ratios. Give a list such as [1, 2, 4].")
     if number(max_slowdown, "max_slowdown") < 1:
@@ -91,7 +90,7 @@ def report_oversubscription(
     # A ratio that is missing would move the answer without a trace.
     if (errors := runs.drop_nulls("error")).height:
         ratio, error = errors.select("oversubscription", "error").row(0)
-        raise WorkbenchError(f"The job cannot run at {ratio_text(ratio)}. {error}")
+        raise WorkbenchError(f"The job cannot run at {format_ratio(ratio)}. {error}")
     points = summarize_seeds(runs)
     if not points["mean_s"].to_numpy().all():
         raise WorkbenchError("The workload takes no time, so it cannot slow down. Give it traffic between endpoints.")
@@ -112,9 +111,12 @@ def report_oversubscription(
     for curve in curves:
         _find_bad_luck(report, curve)
     if built := job.fabric.summary().filter(tier=resized)["oversubscription"][0]:
-        report.add_headline("As built", ratio_text(built), resized)
+        report.add_headline("As built", format_ratio(built), resized)
         built_s = simulate(job.fabric, job.workload, routings[0], transport, seed, background=job.background).jct_s
         _find_as_built(report, curves[0], built, built_s)
+    for ratio in ratios:
+        for warning in ratio_warnings(ratio):
+            report.add_finding(warning)
     if workload is None and "stand-in" in job.description:
         report.add_finding(
             "No workload was given, so this is for an all-to-all with no compute, about the hardest case for uplinks. "
@@ -132,7 +134,7 @@ def report_oversubscription(
         "oversubscription": "ratio",
         "uplink_capacity_gbps": "uplink capacity",
         "mean_s": "job time",
-        "slowdown": f"against {ratio_text(values[0])}",
+        "slowdown": f"against {format_ratio(values[0])}",
     }
     table = pl.concat(points.partition_by("routing")).select(*columns, "min_s", "max_s")
     if (points["max_s"] > points["min_s"]).any():
@@ -168,7 +170,7 @@ class _Point:
 
     @property
     def name(self) -> str:
-        return ratio_text(self.ratio)
+        return format_ratio(self.ratio)
 
 
 @dataclass(frozen=True)
@@ -208,6 +210,10 @@ class _Curve:
     def costs(self, point: _Point) -> str:
         return longer(self.full.mean_s, point.mean_s)
 
+    def against_full(self, point: _Point) -> str:
+        cost = self.costs(point)
+        return f"would take {cost} {'than' if cost.endswith(('longer', 'less time')) else 'as'} at {self.full.name}"
+
 
 def _add_highest_ratio(report: Report, curve: _Curve) -> None:
     note = f"within {curve.allowed} of the time at {curve.full.name}"
@@ -246,8 +252,8 @@ def _find_decision(report: Report, curve: _Curve, tier: str) -> None:
     )
     if too_slow:
         report.add_finding(
-            f"The next ratio, {too_slow.name}, is past the {curve.allowed} allowed: the job would take "
-            f"{curve.costs(too_slow)} than at {full.name}.".replace("as long than", "as long as")
+            f"The next ratio, {too_slow.name}, is past the {curve.allowed} allowed: "
+            f"the job {curve.against_full(too_slow)}."
         )
     else:
         report.add_finding(f"{choice.name} is the highest ratio tried, so a higher one may also do.")
@@ -261,14 +267,22 @@ def _find_other_routing(report: Report, first: _Curve, other: _Curve) -> None:
         return
     _add_highest_ratio(report, other)
     there = next(two for one, two in pairs if one is first.choice)
-    advice = "the answer is the same" if there is other.choice else f"build {other.choice.name} instead"
-    finding = f"With {routing}, {advice}. At {there.name} the job then takes {duration(there.mean_s)}"
+    if there is other.choice:
+        finding = f"With {routing}, the answer is also {there.name}."
+    elif other.choice.ratio > there.ratio:
+        finding = (
+            f"With {routing}, {other.choice.name} is still within {other.allowed} of its own time at {other.full.name}."
+        )
+    else:
+        finding = (
+            f"With {routing}, build {other.choice.name} instead: at {there.name} the job {other.against_full(there)}."
+        )
     if differs(first.choice.mean_s, there.mean_s):
-        finding += f", against {duration(first.choice.mean_s)} with {first_routing}"
-        finding += f" ({change(first.choice.mean_s, there.mean_s)})"
-    if other.full.mean_s > first.limit_s and there is not other.full:
-        finding += f". Even at {other.full.name} it takes {longer(first.full.mean_s, other.full.mean_s)} that way"
-    report.add_finding(f"{finding}.")
+        finding += (
+            f" At {there.name}, it takes {duration(there.mean_s)} with {routing} and {duration(first.choice.mean_s)} "
+            f"with {first_routing}."
+        )
+    report.add_finding(finding)
 
 
 def _find_bad_luck(report: Report, curve: _Curve) -> None:
@@ -282,10 +296,11 @@ def _find_bad_luck(report: Report, curve: _Curve) -> None:
 
 
 def _find_as_built(report: Report, curve: _Curve, ratio: float, built_s: float) -> None:
-    if ratio_text(ratio) not in (curve.full.name, curve.choice.name):
+    if format_ratio(ratio) not in (curve.full.name, curve.choice.name):
         report.add_finding(
-            f"As built, at {ratio_text(ratio)}, the job takes {duration(built_s)} with {routing_words(curve.routing)}. "
-            f"At {curve.choice.name} it would take {longer(built_s, curve.choice.mean_s)}."
+            f"As built, at {format_ratio(ratio)}, the job takes {duration(built_s)} with "
+            f"{routing_words(curve.routing)}. At {curve.choice.name} it would take "
+            f"{longer(built_s, curve.choice.mean_s)}."
         )
 
 
@@ -300,6 +315,7 @@ def _marked_figure(runs: pl.DataFrame, curves: list[_Curve]) -> Figure:
     )
     figure.update_traces(name=f"limit: {curve.allowed} over {curve.full.name}", selector={"name": "limit"})
     figure.update_traces(name=f"build {curve.choice.name}", selector={"name": "choice"})
+    figure.for_each_trace(lambda trace: trace.update(name=trace.name and spoken(trace.name)))
     return figure.update_xaxes(ticksuffix=":1", title="ratio")
 
 

@@ -7,7 +7,6 @@ import polars as pl
 from workbench.display import format_cell
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
-from workbench.fabric.lint import lint_fabric
 from workbench.files import PathLike
 from workbench.plots.fabric import plot_fabric
 from workbench.plots.results import plot_flow_times, plot_links, plot_timeline
@@ -17,6 +16,7 @@ from workbench.reports.common import (
     add_tiers,
     explain_routings,
     faults_in_words,
+    faults_of,
     job_subtitle,
     record_job,
     worst_fault,
@@ -80,7 +80,8 @@ def report_run(
 
     result = simulate(job.fabric, job.workload, routing, seed=seed_list[0], **settings)
     upgrades = try_upgrades(result, rerun, seed_list if is_hashed(job.fabric, routing) else seed_list[:1])
-    faults, name = lint_fabric(job.fabric), resolved_name(job.fabric, routing)
+    faults, name = faults_of(job.fabric), resolved_name(job.fabric, routing)
+    assumed = routing == "configured" and job.fabric.nodes["uplink_mode"].is_null().all()
 
     report = Report(f"Job time on {job.fabric.name}", job_subtitle(job))
     report.add_headline("Job time", duration(result.jct_s), f"simulated, with {routing_words(name)}")
@@ -89,7 +90,7 @@ def report_run(
     if upgrades.capacity_matters:
         limits = bottlenecks(job.fabric, job.workload, routing, seed=seed_list[0], **settings)
         others_s = {mode: rerun(job.fabric, seed_list[0], mode) for mode in COMPARED if mode != name}
-        _find_decision(report, upgrades, limits, name, others_s)
+        _find_decision(report, upgrades, limits, name, others_s, assumed=assumed)
         _find_longest_step(report, result)
         _find_hot_link(report, loaded_links(result))
     else:
@@ -107,7 +108,7 @@ def report_run(
     add_tiers(report, job.fabric)
     if faults.height:
         add_faults(report, faults, "Cabling faults")
-    if routing == "configured" and job.fabric.nodes["uplink_mode"].is_null().all():
+    if assumed:
         report.add_assumptions("The fabric names no routing, so each flow is hashed onto one shortest path (ECMP).")
     report.add_input(fabric, "fabric")
     return report.add_settings(seed=seed, link_gbps=link_gbps, latency_us=latency_us).add_assumptions(result.warnings)
@@ -131,7 +132,7 @@ def _find_no_limit(report: Report, jct_s: float, free_s: float) -> None:
 
 
 def _find_decision(
-    report: Report, upgrades: Upgrades, limits: pl.DataFrame, routing: str, others_s: dict[str, float]
+    report: Report, upgrades: Upgrades, limits: pl.DataFrame, routing: str, others_s: dict[str, float], *, assumed: bool
 ) -> None:
     """Lead with whichever gains more: other routing, or twice the capacity in one tier."""
     jct_s = upgrades.times_s[0]
@@ -144,7 +145,8 @@ def _find_decision(
     )
     if best != "ecmp" and differs(jct_s, others_s[best]) and others_s[best] <= best_doubled_s * (1 + 1e-6):
         gain = f"with {routing_words(best)} it would take {duration(others_s[best])} ({change(jct_s, others_s[best])})"
-        report.add_finding(f"{opening} Change the routing before you add capacity: {gain}.", lead=True)
+        advice = "That routing is assumed, so check it" if assumed else "Change the routing"
+        report.add_finding(f"{opening} {advice} before you add capacity: {gain}.", lead=True)
         report.add_headline(f"With {routing_words(best)}", change(jct_s, others_s[best]), duration(others_s[best]))
         report.add_finding(capacity)
         explain_routings(report, [best])
@@ -153,7 +155,7 @@ def _find_decision(
         report.add_finding(f"{opening} {capacity}", lead=True)
     if len(upgrades.seeds) > 1 and differs(upgrades.times_s.min(), upgrades.times_s.max()):
         report.add_finding(
-            f"That time and the figures below are those of one hash seed. Over {len(upgrades.seeds)} seeds, the job "
+            f"The times here are those of one hash seed. Over {len(upgrades.seeds)} seeds, the job "
             f"takes from {duration(upgrades.times_s.min())} to {duration(upgrades.times_s.max())}."
         )
     if moved := {mode: time_s for mode, time_s in others_s.items() if differs(jct_s, time_s)}:
@@ -177,20 +179,20 @@ def _capacity_in_words(report: Report, upgrades: Upgrades, limits: pl.DataFrame)
         report.add_headline("Limiting tier", "varies", "with the hash seed")
         tier, mean_slowdown = upgrades.table().select("tier", "mean_slowdown").row(0)
         return (
-            f"Which tier limits it depends on the hash: {listed(tally)}. On average, "
+            f"Which tier limits the job depends on the hash: {listed(tally)}. On average, "
             f"doubling the {tier} links gains most ({change(1, mean_slowdown)})."
         )
     if not tiers:
         tied = limits.filter(useful_upgrade=1).select("tier", "next_tier").unpivot()["value"].drop_nulls().unique()
         together = f"{duration(upgrades.all_doubled_s)} ({change(jct_s, upgrades.all_doubled_s)})"
         report.add_headline("Limiting tier", "several", f"doubling all: {change(jct_s, upgrades.all_doubled_s)}")
-        which = f"The {listed(tied.sort())} links are equally tight" if len(tied) > 1 else "Several tiers limit it"
+        which = f"The {listed(tied.sort())} links are equally tight" if len(tied) > 1 else "Several tiers limit the job"
         return f"{which}, so doubling one tier gains nothing. With every link doubled it would take {together}."
     doubled_s = upgrades.doubled_s[tiers[0]][0]
     report.add_headline("Limiting tier", " or ".join(tiers), f"doubling it: {change(jct_s, doubled_s)}")
     whose = "their capacity" if len(tiers) == 1 else "the capacity in either"
     return (
-        f"The {listed(tiers)} links limit it most: with twice {whose}, the job would take {duration(doubled_s)} "
+        f"The {listed(tiers)} links limit the job most: with twice {whose}, it would take {duration(doubled_s)} "
         f"({change(jct_s, doubled_s)})."
     )
 
@@ -246,7 +248,7 @@ def _add_steps(report: Report, result: Result, limits: pl.DataFrame | None) -> N
     report.add_table(
         table.sort("total_s", descending=True, maintain_order=True),
         "Steps",
-        columns=dict(zip(columns, headers, strict=True)) | {"limited_by": "limited by"},
+        columns=dict(zip(columns, headers, strict=True)) | {"limited_by": "tightest tier"},
     )
 
 

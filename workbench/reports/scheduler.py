@@ -11,6 +11,7 @@ from workbench.files import PathLike
 from workbench.plots.scheduler_applications import plot_pending_reasons
 from workbench.plots.scheduler_capacity import plot_queue_use
 from workbench.plots.scheduler_comparison import plot_history_comparison
+from workbench.plots.scheduler_parts import ROWS_DRAWN, with_label
 from workbench.plots.style import INK
 from workbench.reports.inputs import HISTORY, read_history
 from workbench.reports.periods import Sides, divide, period_text
@@ -150,11 +151,13 @@ def _add_comparison(report: Report, comparison: pl.DataFrame, by: str) -> None:
     shown = {"applications": "", "mean_gpus": "", "median_wait": "_s", "p95_wait": "_s"}
     columns = {f"{name}_{side}{unit}": f"{side}_{name}{unit}" for name, unit in shown.items() for side in _SIDES}
     figure = plot_history_comparison(comparison).update_layout(title=f"Each {by}, before and after")
-    report.add_section("Load and waits").add_figure(figure, caption)
     growth = pl.col("p95_wait_after_s") - pl.col("p95_wait_before_s")
     table = wide.select(by, **columns).sort(growth, descending=True, nulls_last=True, maintain_order=True)
+    if table.height <= ROWS_DRAWN:
+        figure.update_yaxes(categoryorder="array", categoryarray=with_label(table, [by])["label"].to_list())
+    report.add_section("Load and waits").add_figure(figure, caption)
     names = ("applications", "mean GPUs", "median wait", "95th-percentile wait")
-    headers = [f"{by}, worst first", *(header for name in names for header in (f"{name} before", "after"))]
+    headers = [f"{by}, worst first", *(f"{name} {side}" for name in names for side in _SIDES)]
     report.add_table(table, f"By {by}", columns=dict(zip(table.columns, headers, strict=True)))
     report.add_assumptions("Waits are those of applications submitted in a period that were seen to start.")
 
@@ -204,7 +207,7 @@ def _find_waits(report: Report, waits: pl.DataFrame, by: str, cause: str) -> Non
                 f"{name} ({duration(old)} to {duration(new)})"
                 for name, (old, new) in zip(names[1:], found[1:].select(_SIDES).rows(), strict=True)
             ]
-            report.add_finding(f"They also {verb} for {listed(others)}.")
+            report.add_finding(f"Waits also {verb} for {listed(others)}.")
     if waits.height:
         report.add_term("95th-percentile wait", "One application in twenty waited longer than this before it started.")
 

@@ -15,6 +15,8 @@ import pydantic
 from workbench.errors import WorkbenchError
 from workbench.fabric.clos import clos
 from workbench.fabric.core import Fabric
+from workbench.fabric.dragonfly import dragonfly
+from workbench.fabric.fat_tree import fat_tree
 from workbench.files import PathLike, read_text
 from workbench.formats.documents import format_yaml, parse_document
 from workbench.formats.validation import FaultReport
@@ -22,7 +24,7 @@ from workbench.reports.registry import KINDS, RECIPES
 from workbench.reports.study_keys import LISTED, SHARED, Section, checked, one_of
 
 VERSION = 1
-BUILDERS: dict[str, Callable[..., Fabric]] = {"clos": clos}
+BUILDERS: dict[str, Callable[..., Fabric]] = {"clos": clos, "fat_tree": fat_tree, "dragonfly": dragonfly}
 """The keys that describe a fabric with no file, by the arguments of its builder."""
 
 

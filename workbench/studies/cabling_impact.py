@@ -86,7 +86,7 @@ class CablingImpact:
         sentences = [f"{finding}, {'partly because' if in_part else 'because'} of {_cables_in_words(worst)}."]
         if recovered is not None:
             gain = f"wins back {recovered:.0%} of the loss" if recovered >= 0.005 else "does not help"
-            sentences.append(f"Undoing only {'one of them' if apart else 'that'} {gain}.")
+            sentences.append(f"Undoing only {'one of those cables' if apart else 'that change'} {gain}.")
         if others and (recovered is None or recovered < 1 - BARELY_NOTICEABLE):
             sentences.append(f"The next cause is {_cables_in_words(others[0])}.")
         return sentences

@@ -92,7 +92,7 @@
       const rows = boxesOf(holder, `.${axis._id}tick text`).sort((a, b) => a.top + a.bottom - b.top - b.bottom);
       rows.slice(1).forEach((row, above) => {
         const apart = (row.top + row.bottom - rows[above].top - rows[above].bottom) / 2;
-        if (apart > 1) stretch = Math.max(stretch, (row.height + rows[above].height + 4) / 2 / apart);
+        if (apart > 1) stretch = Math.max(stretch, (row.height + rows[above].height + (row.height > 30 ? 20 : 4)) / 2 / apart);
       });
     }
     const labelPx = Math.max(0, ...boxesOf(holder, ".bartext-outside").map((box) => box.height)) + 2;
