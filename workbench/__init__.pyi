@@ -106,6 +106,7 @@ from .studies.calibrate import calibrate as calibrate
 from .studies.compare import compare as compare
 from .studies.exposed import exposed_communication as exposed_communication
 from .studies.failures import failure_impact as failure_impact
+from .studies.job import read_job as read_job
 from .studies.optimize import Design as Design
 from .studies.optimize import optimize as optimize
 from .studies.prices import Prices as Prices
