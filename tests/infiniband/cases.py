@@ -5,6 +5,8 @@ from functools import cache
 
 import workbench as wb
 from tests.support import ROOT, sample
+from workbench.formats.fabrics import parse_fabric
+from workbench.formats.format import Content
 
 DATA = ROOT / "data" / "infiniband"
 
@@ -49,9 +51,7 @@ def discovered(*cables):
 
 
 def cabled(*cables, **options):
-    from workbench.formats.infiniband.detect import parse_infiniband
-
-    return parse_infiniband(discovered(*cables), "cabling", **options)
+    return parse_fabric(Content(discovered(*cables), "cabling"), **options)
 
 
 def switch(number):

@@ -36,6 +36,24 @@ def test_the_live_fabric(ufm):
     assert ufm.fabric(latency_us=1).links["capacity_gbps"].equals(synthetic("after").links["capacity_gbps"])
 
 
+def pages_of_links(server, size):
+    links = server.answer("GET", "resources/links", {}, b"")[1]
+    return [(200, {"total_resources": len(links), "data": links[at : at + size]}) for at in range(0, len(links), size)]
+
+
+def test_pages_are_followed(server, ufm):
+    server.scripted = pages_of_links(server, 25)
+    assert wb.diff_fabrics(synthetic("after"), ufm.fabric()).is_empty()
+    asked = [query for _, path, query, _ in server.requests if path == "resources/links"]
+    assert asked == [{}, {"page_number": "2", "rpp": "25"}, {"page_number": "3", "rpp": "25"}]
+
+
+def test_a_server_that_repeats_its_first_page_is_refused(server, ufm):
+    server.scripted = pages_of_links(server, 25)[:1] * 2
+    with pytest.raises(wb.RemoteError, match="page 2 is not the next"):
+        ufm.fabric()
+
+
 def test_the_fabric_does_without_ports_that_the_account_may_not_read(server, ufm):
     server.scripted = [server.answer("GET", "resources/links", {}, b""), (403, "")]
     assert any("Went without UFM's ports" in warning for warning in ufm.fabric().warnings)

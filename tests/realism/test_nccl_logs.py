@@ -60,7 +60,7 @@ def test_a_log_as_users_have_it(read, content):
     ("content", "message"),
     [
         ("", "no rows"),
-        (LOG[: LOG.index("51.00")], "line 8: this row has 9 cells"),
+        (LOG.replace("51.00  19.61  29.41      0", ""), "line 8: this row has 9 cells"),
         (LOG.replace("50.00", "50,00"), "line 8: cannot read time"),
         (LOG.replace("250000  float", "250000  f?oat?").replace("  1000000", "x 1000000"), "line 8"),
         (LOG.replace("#    size", "#"), "line 7: no '# size"),

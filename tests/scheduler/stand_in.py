@@ -27,7 +27,7 @@ class Scheduler:
         self.release, self.config, self.requests = release, CONFIG, []
         self.instance, self.events, self.lowest = "first", [], 0
         self.down, self.healthy, self.serves_debug, self.dumping, self.delay_s = False, True, True, False, 0
-        self.clock_s = 600
+        self.clock_s, self.completed = 600, []
 
     @property
     def checksum(self):
@@ -54,6 +54,8 @@ class Scheduler:
             return 301, "Moved Permanently"
         if path.startswith("partition/") and not path.startswith("partition/default/"):
             return error(404 if self.release == "1.9" else 400, "Partition not found")
+        if self.release == "1.9" and path.startswith("partition/default/application/"):
+            return error(404, "Application not found")
         return 404, "404 page not found"
 
     def _routes(self):
@@ -83,7 +85,8 @@ class Scheduler:
             return routes | debug | {f"{at}/usage/users": [{"userName": "ana", "queues": wrapped}]}
         return routes | {
             **{f"/debug/{name}": body for name, body in debug.items() if self.serves_debug},
-            **{f"{at}/applications/{kind}": [] for kind in ("completed", "rejected")},
+            f"{at}/applications/completed": self.completed,
+            f"{at}/applications/rejected": [],
             f"{at}/applications/active": [application],
             f"{at}/application/train": application,
             f"{at}/node/n2": nodes[1],

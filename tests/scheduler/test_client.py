@@ -97,8 +97,18 @@ def test_event_stream(pair):
     server.events = [event(1, 2, "a", 1, 206)]
     assert [(row["instance"], row["detail"]) for row in client.stream_events(5)] == [("first", "APP_RUNNING")]
     server.events.append({"status_code": 200, "message": "stream closed"})
-    with pytest.raises(wb.WorkbenchError, match="stream closed"):
+    assert [row["detail"] for row in client.stream_events()] == ["APP_RUNNING"]
+    server.events[-1] = {"status_code": 500, "message": "the ring is gone"}
+    with pytest.raises(wb.WorkbenchError, match="the ring is gone"):
         list(client.stream_events())
+
+
+def test_a_finished_application_is_found_though_its_route_serves_only_active_ones(pair):
+    server, client = pair
+    server.completed = [{"applicationID": "done", "applicationState": "Completed", "submissionTime": 10**18}]
+    assert client.application("done")["state"].to_list() == ["Completed"]
+    with pytest.raises(wb.RemoteError, match="no application 'never'"):
+        client.application("never")
 
 
 @oldest

@@ -33,7 +33,7 @@ def test_jobs_steps_hosts_and_tres(tmp_path):
     assert history.applications.select("application", "state", "wait_s", "run_s", "gpus", "memory_bytes").rows() == [
         ("17", "Completed", 300, 7200, 8, 3 * 2**39),
         ("18_1", "Running", 0, None, 1, 512 * 2**20),
-        ("18_[2-9]", "Pending", None, None, None, None),
+        *((f"18_{task}", "Pending", None, None, None, None) for task in range(2, 10)),
         ("19", "Cancelled", None, None, None, None),
     ]
     assert history.allocations.select("node", "gpus", "vcores").rows() == [("n09", 4, 8), ("n10", 4, 8), ("n11", 1, 2)]
@@ -42,7 +42,9 @@ def test_jobs_steps_hosts_and_tres(tmp_path):
         ("bo", 24, 24),
         ("zoë", 16, 4),
     ]
-    assert wb.pending_reasons(history).select("application", "reason").rows() == [("18_[2-9]", "behind others")]
+    assert wb.pending_reasons(history).select("application", "reason").sort("application").rows() == [
+        (f"18_{task}", "behind others") for task in range(2, 10)
+    ]
 
 
 def test_time_zone(tmp_path):

@@ -19,7 +19,8 @@ from workbench.formats.infiniband.cabling import build_fabric
 from workbench.formats.infiniband.sharp import parse_sharp_jobs, parse_sharp_reservations
 from workbench.formats.infiniband.topo_diff import parse_topo_diff
 from workbench.formats.infiniband.topoconfig import parse_topoconfig, read_topoconfig, topoconfig_text
-from workbench.formats.infiniband.ufm_resources import ufm_sightings
+from workbench.formats.infiniband.ufm_resources import records_missing, ufm_sightings
+from workbench.limits import check_limit
 from workbench.sharp.jobs import SharpJobs
 from workbench.tables import TableLike
 from workbench.units import number, parse_guid, whole_number
@@ -97,17 +98,17 @@ class UFM(HttpClient):
 
     def fabric(self, *, link_gbps: float | None = None, latency_us: float | None = None) -> Fabric:
         """The cabling now, from UFM's links, ports and systems."""
-        links, notes, answers = self.get("resources/links"), [], []
+        (links, source), notes, answers = self._all_pages("resources/links"), [], []
         for resource in ("ports", "systems"):
             try:
-                answers.append(self.get(f"resources/{resource}").json())
+                answers.append(self._all_pages(f"resources/{resource}")[0])
             except StatusError as error:
                 if error.status not in (403, 404):
                     raise
                 answers.append(None)
                 notes.append(f"Went without UFM's {resource}: {error}")
-        sightings, assumed = ufm_sightings(links.json(), answers[0], answers[1], links.source)
-        fabric = build_fabric(sightings, links.source, notes + assumed, link_gbps=link_gbps, latency_us=latency_us)
+        sightings, assumed = ufm_sightings(links, answers[0], answers[1], source)
+        fabric = build_fabric(sightings, source, notes + assumed, link_gbps=link_gbps, latency_us=latency_us)
         return fabric.replace(name=self.url.split("/")[2])
 
     def topoconfig(self) -> pl.DataFrame:
@@ -232,6 +233,23 @@ class UFM(HttpClient):
                     bar.update(percent - bar.n)
                 time.sleep(min(pause_s, left_s))
                 pause_s = min(2 * pause_s, LONGEST_POLL_S)
+
+    def _all_pages(self, path: str) -> tuple[Any, str]:
+        """A resource with the records of all its pages, and its name for messages."""
+        first = self.get(path)
+        answer = first.json()
+        if not records_missing(answer):
+            return answer, first.source
+        check_limit("table_rows", records_missing(answer), f"The answer to {first.source}")
+        page, page_size, number = answer["data"][:], len(answer["data"]), 1
+        while page and records_missing(answer):
+            number += 1
+            following = self.get(path, {"page_number": number, "rpp": page_size}).json()
+            earlier, page = page, following.get("data") if isinstance(following, dict) else following
+            if not isinstance(page, list) or page == earlier:
+                raise RemoteError(f"{first.source} is paged, but page {number} is not the next one. Try again.")
+            answer["data"] += page
+        return answer, first.source
 
     def _finish(self, started: Reply, progress: bool) -> dict[str, Any]:
         """Only the id is taken from `Location`: the job is polled on this server, whichever that header names."""

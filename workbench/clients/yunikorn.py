@@ -81,10 +81,16 @@ class YuniKorn(HttpClient):
         return self._each_partition("applications", partition or "default", lambda at: [self._first(f"{at}/{path}")])
 
     def application(self, application: str, partition: str = "default") -> pl.DataFrame:
-        """The rows of one application ID."""
+        """The rows of one application ID: its active application, or else the finished ones."""
 
         def fetch(at: str) -> list[Reply]:
-            reply = self._optional(f"{at}/application/{segment(application)}")
+            try:
+                reply = self._optional(f"{at}/application/{segment(application)}")
+            except StatusError as error:
+                # That route serves only active applications. Up to 1.4 an unknown name is a bad request.
+                if error.status not in (httpx.codes.NOT_FOUND, httpx.codes.BAD_REQUEST):
+                    raise
+                reply = None
             return [reply] if reply else self._applications(at)
 
         return self._one(self._each_partition("applications", partition, fetch), "application", application)
@@ -139,6 +145,8 @@ class YuniKorn(HttpClient):
         timeout, instance = httpx.Timeout(self.timeout_s, read=None), None
         with self.stream("GET", f"{API}/events/stream", params=params, timeout=timeout) as response:
             for line in filter(str.strip, response.iter_lines()):
+                if _closes_stream(line):
+                    return
                 seen = Observations()
                 read_response(seen, line, f"The event stream of {self.url}")
                 instance = seen.event_instance or instance
@@ -340,6 +348,11 @@ class YuniKorn(HttpClient):
         if (rows := table.filter(pl.col(column) == name)).is_empty():
             raise RemoteError(f"{self.url} has no {column} {name!r}. List them with {column}s().")
         return rows
+
+
+def _closes_stream(line: str) -> bool:
+    """The scheduler says goodbye with an error body whose status is 200."""
+    return re.match(r'\s*\{.*(?<!\\)"status_code"\s*:\s*200\b', line) is not None
 
 
 def _route_is_missing(error: StatusError) -> bool:

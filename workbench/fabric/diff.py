@@ -1,5 +1,6 @@
 """What changed between two fabrics, a row per cable."""
 
+import numpy as np
 import polars as pl
 
 from workbench.errors import ValidationError
@@ -42,6 +43,7 @@ def diff_fabrics(before: Fabric, after: Fabric) -> pl.DataFrame:
     """
     check_fabric(before, "before")
     check_fabric(after, "after")
+    before, after = _without_same_fillings(before, after), _without_same_fillings(after, before)
     matched = match_nodes(before, after)
     by_port = not any(fabric.links["source_port"].is_null().all() for fabric in (before, after))
     new_ids = matched.fill_null(pl.int_range(len(matched), eager=True) + before.nodes.height)
@@ -69,6 +71,16 @@ def diff_fabrics(before: Fabric, after: Fabric) -> pl.DataFrame:
         old, new = (_turned(old), new) if turn_old else (old, _turned(new))
     rows += [old.with_columns(change=pl.lit("removed")), new.with_columns(change=pl.lit("added"))]
     return _as_diff(pl.concat(rows, how="diagonal"))
+
+
+def _without_same_fillings(fabric: Fabric, other: Fabric) -> Fabric:
+    """What `fill_hosts` added is no cabling. It is a change only where both fabrics have it, at different rates."""
+    if "filled" not in fabric.links.columns:
+        return fabric
+    theirs = other.links.select("link", other_gbps="capacity_gbps")
+    links = fabric.links.join(theirs, on="link", how="left", maintain_order="left")
+    ignored = links.select(pl.col("filled") & (pl.col("capacity_gbps") == pl.col("other_gbps")).fill_null(True))
+    return fabric.with_capacity(np.where(ignored.to_series().fill_null(False), 0.0, links["capacity_gbps"]))
 
 
 def match_nodes(before: Fabric, after: Fabric) -> pl.Series:

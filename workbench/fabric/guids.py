@@ -14,6 +14,7 @@ INFINIBAND_NODES = Schema(
     Column("aggregation_guid", pl.String, "GUID of the switch's SHARP aggregation node"),
     Column("aggregation_port", pl.Int64, "the switch port behind which the aggregation node sits"),
     Column("generation", pl.String, "a SHARP switch's generation, such as Quantum-2, from that port's speed"),
+    Column("peerless_ports", pl.String, "ports that are up although their peer did not answer, joined by commas"),
 )
 
 INFINIBAND_LINKS = Schema(
@@ -21,6 +22,7 @@ INFINIBAND_LINKS = Schema(
     "a cable, lower end first, with these columns beside the usual ones",
     Column("rate", pl.String, "width and speed, such as 4xHDR; the slower one if its ends disagree"),
     Column("disputed_rate", pl.String, "the faster rate, if its ends disagree"),
+    Column("possible_rate", pl.String, "the faster rate that iblinkinfo says both ends support"),
     Column("rate_assumed", pl.Boolean, "whether neither the source nor link_gbps= gave the rate"),
     Column("one_sided", pl.Boolean, "whether only one end lists a cable that both should"),
     Column("source_port_guid", pl.String, "port GUID at the source, if that is an HCA"),

@@ -1,17 +1,10 @@
-"""Slurm's accounting, as `sacct -P` prints it.
+"""Slurm's accounting. It does not say how a job's resources were spread over its nodes."""
 
-    JobID|User|Partition|State|Submit|Start|End|NodeList|AllocTRES
-    17|ana|gpu|COMPLETED|2025-03-04T09:00:00|2025-03-04T09:05:00|2025-03-04T11:05:00|n[01-02]|cpu=16,gres/gpu=8,node=2
-
-It does not say how a job's resources were spread over its nodes, nor in which zone its times are.
-"""
-
-import csv
-import io
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator
-from datetime import timedelta, tzinfo
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import tzinfo
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -21,50 +14,36 @@ import polars as pl
 from workbench.errors import WorkbenchError, some
 from workbench.fabric.host_lists import expand_hosts
 from workbench.files import PathLike, read_text
-from workbench.formats.slurm_values import (
-    is_unset,
-    parse_amount,
-    parse_duration_s,
-    parse_time,
-    parse_tres,
-)
+from workbench.formats.format import HISTORY, Format
+from workbench.formats.slurm import sacct_text, values
+from workbench.formats.slurm.jobs import JOB_COLUMNS, Row, job_row, job_tables
+from workbench.formats.slurm.sacct_json import json_records
+from workbench.formats.slurm.sacct_text import EXPORT, HEADERS, Record, text_records
 from workbench.limits import check_limit
-from workbench.scheduler.completion import with_durations
 from workbench.scheduler.history import SchedulerHistory
-from workbench.scheduler.schemas import RESOURCES, TABLES, Tables
+from workbench.units import counted
 
-Row = dict[str, Any]
-
-EXPORT = "sacct -P -o JobID,JobName,User,Account,Partition,State,Submit,Start,End,Elapsed,NodeList,AllocTRES,ReqTRES"
-# Each field's headers in order of preference, without case or underscores. The last ones are from cleaned tables.
-_HEADERS = {
-    "id": ("jobid", "jobidraw"),
-    "name": ("jobname", "name"),
-    "user": ("user", "uid"),
-    "groups": ("account",),
-    "partition": ("partition",),
-    "state": ("state",),
-    "reason": ("reason",),
-    "submit_time": ("submit", "submittime"),
-    "start_time": ("start", "starttime"),
-    "end_time": ("end", "endtime"),
-    "elapsed_s": ("elapsedraw", "elapsed", "runtime"),
-    "hosts": ("nodelist",),
-    "held": ("alloctres",),
-    "asked": ("reqtres",),
-    "nodes": ("allocnodes", "nnodes", "nodesreq"),
-    "vcores": ("alloccpus", "ncpus", "processorsreq"),
-    "gpus": ("gpusreq",),
-}
-_HEADER_LINE = re.compile(r"^(?:.*[|,;\t])?[ \"]*job[_ ]?id(?:raw)?[ \"]*(?:[|,;\t].*)?$", re.IGNORECASE | re.MULTILINE)
-_UNFINISHED = ("Pending", "Running", "Suspended", "Completing", "Configuring", "Resizing")
+_ROWS_HELD = 5_000  # Python's collector passes over every row that is held, so holding them all is worse than linear.
+_JSON = re.compile(r'^[ \t]*\{\s*"', re.MULTILINE)
 
 
-def read_sacct(*paths: PathLike, timezone: str | None = None) -> SchedulerHistory:
-    """Read Slurm's `sacct -P` output into the same application and allocation tables as `read_yunikorn`.
+def read_sacct(
+    *paths: PathLike, timezone: str | None = None, columns: str | Sequence[str] | None = None
+) -> SchedulerHistory:
+    """Read Slurm's accounting into the same application and allocation tables as `read_yunikorn`.
 
-    Exports may overlap; the last one that has a job wins. `timezone`, such as `"Europe/Zurich"`, is the zone in
-    which sacct ran: without it, times are taken as UTC, with a warning.
+    Args:
+        paths: The output of `sacct`: with `-P`, with `--json`, or in its fixed columns. Exports may overlap; the last
+            one that has a job wins. Export with `-D`, or the earlier runs of requeued jobs are lost.
+        timezone: The zone in which sacct ran, such as `"Europe/Zurich"`. Without it, times that name no zone are
+            taken as UTC, with a warning.
+        columns: For an export without a header, the fields that followed `-o`.
+
+    Returns:
+        The history. A range of array tasks is a row for each task.
+
+    >>> wb.read_sacct("data/operations/before/sacct.txt", timezone="UTC").applications["name"][0]
+    'pretrain'
     """
     if not paths:
         raise WorkbenchError(f"Give the path of a file written by: {EXPORT}")
@@ -72,147 +51,112 @@ def read_sacct(*paths: PathLike, timezone: str | None = None) -> SchedulerHistor
         zone = ZoneInfo("UTC" if timezone is None else timezone)
     except (KeyError, ValueError, TypeError, OSError):
         raise WorkbenchError(f"Unknown timezone {timezone!r}. Give a name such as 'America/Denver'.") from None
+    names = _column_names(columns)
     warnings: list[str] = []
-    records: dict[tuple, Row] = {}
-    for path in paths:
-        # Cleaned tables give all tasks of an array one ID, so only another file can repeat a job.
-        copies: Counter[tuple] = Counter()
-        for row in _rows(read_text(path), str(path), zone, warnings):
-            key = (row["id"], row.get("submit_time"))
-            copies[key] += 1
-            records[*key, copies[key]] = row
-    tables = _tables(list(records.values()), warnings)
-    if timezone is None and tables["state_changes"].height:
+    exports, has_local_times = [], False
+    for number, path in enumerate(paths):
+        text, source = read_text(path), str(path)
+        is_json = _JSON.search(text) is not None
+        records = json_records(text, source, warnings) if is_json else text_records(text, source, names, warnings)
+        export = _with_gpus_known(_table(_rows(records, source, zone, warnings)), source, warnings)
+        exports.append(export.with_columns(export=number))
+        has_local_times |= not is_json
+    tables = job_tables(_latest(pl.concat(exports), warnings), warnings)
+    if timezone is None and has_local_times and tables["state_changes"].height:
         warnings.append("Times that name no zone were taken as UTC. If sacct ran in another zone, pass timezone=.")
     return SchedulerHistory.from_tables(tables, Path(paths[0]).name, warnings)
 
 
-def _rows(content: str, source: str, zone: tzinfo, warnings: list[str]) -> Iterator[Row]:
-    """Each line's fields, parsed; those that are unset are left out."""
-    if not (header_line := _HEADER_LINE.search(content)):
-        raise WorkbenchError(f"{source}, line 1: found no header with JobID between separators. Export with: {EXPORT}")
-    lines_above = content.count("\n", 0, header_line.start())
-    if content[: header_line.start()].strip():
-        warnings.append(f"{source}: the text above the header on line {lines_above + 1} was skipped.")
-    separator = max("|,;\t", key=header_line[0].count)
-    # sacct quotes nothing, so a quote in a job's name is just a character.
-    quoting = csv.QUOTE_NONE if separator == "|" and '"' not in header_line[0] else csv.QUOTE_MINIMAL
-    lines = csv.reader(io.StringIO(content[header_line.start() :]), delimiter=separator, quoting=quoting)  # type: ignore[arg-type]
+def _column_names(columns: Any) -> list[str] | None:
+    names = re.split(r"[,|\s]+", columns.strip()) if isinstance(columns, str) else columns
+    if names is not None and not (isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)):
+        raise WorkbenchError("Give columns as the text that followed sacct -o, such as 'JobID,User,State', or a list.")
+    return None if names is None else list(names)
+
+
+def _rows(records: Iterable[Record], source: str, zone: tzinfo, warnings: list[str]) -> Iterator[Row]:
+    """A row of `JOB_COLUMNS` for each job, array task and step."""
     parsers: dict[str, Callable[[str], Any]] = {
-        **dict.fromkeys(("submit_time", "start_time", "end_time"), lambda cell: parse_time(cell, zone)),
-        **dict.fromkeys(("held", "asked"), parse_tres),
-        **dict.fromkeys(("vcores", "gpus"), parse_amount),
-        "nodes": lambda cell: round(parse_amount(cell)),
-        "elapsed_s": parse_duration_s,
+        **{field: partial(values.parse_time, zone=zone) for field in HEADERS if field.endswith("_time")},
+        **dict.fromkeys(("held", "asked"), values.parse_tres),
+        **dict.fromkeys(("vcores", "gpus"), values.parse_amount),
+        "nodes": lambda cell: round(values.parse_amount(cell)),
+        "elapsed_s": values.parse_duration_s,
         "hosts": lambda cell: (cell, expand_hosts(cell)),
         "state": lambda cell: cell.split()[0].rstrip("+").title().replace("_", ""),
     }
-    hosts = 0
-    try:
-        header = [cell.strip() for cell in next(lines)]
-        positions = _positions(header, source, warnings)
-        for raw in lines:
-            cells = [cell.strip() for cell in raw]
-            if not any(cells) or cells == header:
-                continue
-            if not len(header) - (not header[-1]) <= len(cells) <= len(header):
-                raise ValueError(
-                    f"there are {len(cells)} fields, but the header has {len(header)}. "
-                    f"If a job's name holds {separator!r}, export with --delimiter and another of | ; or a tab"
-                )
-            row = {}
-            for field, position in positions.items():
-                if (cell := cells[position]) and (field in ("id", "name", "user") or not is_unset(cell)):
-                    try:
-                        row[field] = parsers.get(field, str)(cell)
-                    except ValueError as error:
-                        raise ValueError(f"{header[position]} {cell!r:.60} {error}. Export it again") from None
-            if "id" not in row:
-                raise ValueError("the job ID is empty. Fill it in, or remove the line")
-            hosts += len(row["hosts"][1]) if "hosts" in row else 0
-            check_limit("table_rows", hosts, f"The allocation table of {source}")
-            yield row
-    except (ValueError, csv.Error) as error:
-        raise WorkbenchError(f"{source}, line {lines_above + lines.line_num}: {error}.") from None
+    size = 0
+    for place, record in records:
+        fields = {}
+        for field, cell in record.items():
+            if cell.strip() and (field in ("id", "name", "user") or not values.is_unset(cell)):
+                try:
+                    fields[field] = parsers.get(field, str)(cell)
+                except ValueError as error:
+                    raise WorkbenchError(
+                        f"{place}: {HEADERS[field][0]} {cell!r:.60} {error}. Export it again."
+                    ) from None
+        if "id" not in fields:
+            raise WorkbenchError(f"{place}: the job ID is empty. Fill it in, or remove the line.")
+        row, tasks = job_row(fields, zone), values.array_tasks(fields["id"])
+        size += max(row["allocations"], len(tasks) if tasks else 1)
+        check_limit("table_rows", size, f"The allocation table of {source}")
+        if tasks:
+            yield from (row | {"application": task, "in_range": True} for task in tasks)
+            continue
+        if "_[" in fields["id"]:
+            warnings.append(
+                f"{place}: this list of array tasks is cut short, so it counts as one job. Set SLURM_BITSTR_LEN=0."
+            )
+        yield row
 
 
-def _positions(header: list[str], source: str, warnings: list[str]) -> dict[str, int]:
-    folded = [re.sub(r"[_ ]", "", name.lower()) for name in header]
-    known = {name for names in _HEADERS.values() for name in names}
-    if unused := [name for name, key in zip(header, folded, strict=True) if name and key not in known]:
-        warnings.append(f"{source}: the columns {some(unused, 12)} are not read.")
-    present = {field: [folded.index(name) for name in names if name in folded] for field, names in _HEADERS.items()}
-    if not present["submit_time"] or not present["start_time"]:
-        warnings.append(f"{source} lacks Submit or Start, so waits are unknown. Export with: {EXPORT}")
-    return {field: found[0] for field, found in present.items() if found}
+def _table(rows: Iterator[Row]) -> pl.DataFrame:
+    parts = [pl.DataFrame(schema=JOB_COLUMNS)]
+    while some_rows := list(islice(rows, _ROWS_HELD)):
+        parts.append(pl.DataFrame({name: [row.get(name) for row in some_rows] for name in JOB_COLUMNS}, JOB_COLUMNS))
+    return pl.concat(parts, rechunk=True)
 
 
-def _tables(rows: list[Row], warnings: list[str]) -> Tables:
-    jobs = [_job(row) for row in rows if "." not in row["id"]]
-    steps = [
-        _job(row) | dict(zip(("application", "step"), row["id"].split(".", 1), strict=True))
-        for row in rows
-        if "." in row["id"]
-    ]
-    if orphans := {step["application"] for step in steps} - {job["application"] for job in jobs}:
-        warnings.append(
-            f"Some steps have no line for their job, so they are only in job_steps: {some(sorted(orphans))}."
+def _with_gpus_known(export: pl.DataFrame, source: str, warnings: list[str]) -> pl.DataFrame:
+    """A job that names no GPU has none only if the export shows that GPUs are tracked."""
+    if export["gpus"].count() or export["pending_gpus"].count():
+        is_pending = pl.col("state") == "Pending"
+        return export.with_columns(
+            pl.col("gpus").fill_null(pl.when(pl.col("start_time").is_not_null()).then(0.0)),
+            pl.col("pending_gpus").fill_null(pl.when(is_pending).then(0.0)),
         )
-    applications, notes = with_durations(TABLES["applications"].from_rows(jobs))
-    warnings += notes
-
-    host_names = pl.Series("node", [job["host_names"] for job in jobs], pl.List(pl.String))
-    placed = applications.with_columns(host_names).filter(pl.col("allocations") > 0)
-    if (placed["allocations"] > 1).any():
-        warnings.append("sacct gives each job's total, so its resources were split evenly over its nodes.")
-    allocations = placed.explode("node", empty_as_null=False).with_columns(
-        pl.col(RESOURCES) / pl.col("allocations"),
-        allocation=pl.format("{}@{}", "application", "node"),
-        placeholder=False,
-        other_resources=None,
-    )
-    entered = {"submit_time": pl.lit("Pending"), "start_time": pl.lit("Running"), "end_time": pl.col("state")}
-    changes = pl.concat(applications.with_columns(time=time, state=state) for time, state in entered.items())
-    reasons = (job | job["asked"] | {"message": job["reason"]} for job in jobs if job["state"] == "Pending")
-    return {
-        "applications": applications.sort("submit_time", maintain_order=True),
-        "allocations": _only("allocations", allocations),
-        "state_changes": _only("state_changes", changes.drop_nulls("time").sort("time", maintain_order=True)),
-        "requests": TABLES["requests"].from_rows(reasons),
-        "job_steps": TABLES["job_steps"].from_rows(steps),
-    }
+    if export.height:
+        warnings.append(
+            f"{source} names no GPU, so GPU counts and GPU-hours are null. "
+            "Export AllocTRES, and check that AccountingStorageTRES in slurm.conf has gres/gpu."
+        )
+    return export
 
 
-def _job(row: Row) -> Row:
-    """The columns of a job or a step."""
-    state, start, end = row.get("state"), row.get("start_time"), row.get("end_time")
-    host_list, hosts = row.get("hosts", (None, []))
-    # A pending job may show an expected start, and one cancelled in the queue shows its end as its start.
-    if state == "Pending" or (state == "Cancelled" and start == end and not hosts):
-        start, hosts = None, []
-    reached = start + timedelta(seconds=row["elapsed_s"]) if start and "elapsed_s" in row else None
-    end = None if state in _UNFINISHED else end or reached
-    counted = {name: row.get(name) for name in ("vcores", "gpus", "nodes")}
-    stated = row.get("held") or (row.get("asked", {}) if state != "Pending" and start else {})
-    size = counted | {name: amount for name, amount in stated.items() if amount is not None}
-    asked = row.get("asked", counted) if state == "Pending" else {}
-    return {
-        **{name: row.get(name) for name in ("name", "user", "groups", "partition", "state", "reason", "submit_time")},
-        **({} if state == "Pending" else size),
-        **{f"pending_{name}": amount for name, amount in asked.items()},
-        "application": row["id"],
-        "queue": row.get("partition"),
-        "start_time": start,
-        "end_time": end,
-        "finish_time": end,
-        "last_seen": None if end else reached,
-        "allocations": len(hosts),
-        "nodes": len(hosts) or (None if state == "Pending" else size["nodes"]),
-        "host_list": host_list,
-        "host_names": hosts,
-        "asked": asked,
-    }
+def _latest(rows: pl.DataFrame, warnings: list[str]) -> pl.DataFrame:
+    """Each job as the last export that has it gives it."""
+    # Cleaned tables give all tasks of an array one ID, so only another file can repeat a job.
+    job = ("application", "step", "submit_time")
+    rows = rows.with_columns(copy=pl.int_range(pl.len()).over(*job, "export"))
+    rows = rows.unique([*job, "copy"], keep="last", maintain_order=True)
+    array = pl.col("application").str.extract(r"^([0-9]+)_")
+    outdated = pl.col("in_range") & (pl.col("state") == "Pending") & (pl.col("export") < pl.max("export").over(array))
+    rows = rows.with_columns(outdated=outdated.fill_null(False))
+    listed_later = pl.col("application").is_in(rows.filter(~pl.col("outdated"))["application"].implode())
+    if (gone := rows.filter("outdated", ~listed_later)["application"]).len():
+        warnings.append(
+            f"Left out {counted(len(gone), 'array task')} that once waited, and that a later export of the array "
+            f"does not list: {some(gone, 3)}."
+        )
+    return rows.filter(~pl.col("outdated"))
 
 
-def _only(name: str, table: pl.DataFrame) -> pl.DataFrame:
-    return TABLES[name].arrange(table).select(list(TABLES[name].dtypes))
+FORMATS = (
+    Format(
+        "the output of sacct",
+        HISTORY,
+        rf'{sacct_text.SEPARATED_HEADER}|{sacct_text.FIXED_HEADER}|"(?:derived_exit_code|submission)"\s*:',
+        read_sacct,
+    ),
+)

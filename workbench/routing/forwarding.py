@@ -10,6 +10,7 @@ from workbench.errors import RoutingError
 from workbench.fabric.core import Fabric
 from workbench.fabric.guids import INFINIBAND_NODES, cable_ends, guid_rows
 from workbench.limits import check_limit
+from workbench.routing.inside_hosts import Hops, InsideHosts
 from workbench.tables import Column, Schema
 from workbench.units import counted
 
@@ -42,6 +43,7 @@ class Forwarding:
     """A subnet manager's forwarding tables, to pass as `routing`.
 
     An HCA sends from its lowest live port to the destination's lowest LID. Adaptive routing is not in these tables.
+    GPUs that scale-up links join use those, and a GPU without a live cable sends through its host's nearest one.
     """
 
     entries: pl.DataFrame
@@ -52,27 +54,38 @@ class Forwarding:
     def walk(self, fabric: Fabric, source_rows: np.ndarray, target_rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The pair and the directed link of every hop between rows of `fabric.nodes`; by pair, in travel order."""
         sources, targets = np.asarray(source_rows, np.int64), np.asarray(target_rows, np.int64)
+        inside = InsideHosts(fabric)
+        stays = inside.joins(sources, targets)
+        leaving = np.flatnonzero((sources != targets) & ~stays)
+        hops = [
+            *inside.across(np.flatnonzero((sources != targets) & stays), sources, targets),
+            *inside.out_of(leaving, sources),
+            *self._between_nics(fabric, leaving, inside.nic[sources], inside.nic[targets]),
+            *inside.into(leaving, targets),
+        ]
+        pairs, links = (np.concatenate(column) for column in zip(*hops, strict=True))
+        order = np.argsort(pairs, kind="stable")
+        return pairs[order], links[order]
+
+    def _between_nics(self, fabric: Fabric, pair: np.ndarray, sources: np.ndarray, targets: np.ndarray) -> list[Hops]:
         lookup = _Lookup(self, fabric, targets)
-        pair = np.flatnonzero(sources != targets)
+        pair = pair[sources[pair] != targets[pair]]
         at = checkpoint = sources[pair]
-        pairs, links, entries = [pair[:0]], [pair[:0]], 0
+        hops, entries = list[Hops](), 0
         while len(pair):
-            link = lookup.next_link(at, pair, first=len(pairs) == 1)
+            link = lookup.next_link(at, pair, first=not hops)
             entries += len(pair)
             check_limit("route_entries", entries, f"The routes of {self.name}")
-            pairs.append(pair)
-            links.append(link)
+            hops.append((pair, link))
             at = lookup.heads[link]
             if (looped := at == checkpoint).any():
                 raise lookup.loop_error(at[looped][0], pair[looped][0])
             # Brent's rule: moving the checkpoint at each power of two finds any loop, without keeping the paths.
-            if len(pairs).bit_count() == 1:
+            if (len(hops) + 1).bit_count() == 1:
                 checkpoint = at
             going = at != targets[pair]
             pair, at, checkpoint = pair[going], at[going], checkpoint[going]
-        every_pair = np.concatenate(pairs)
-        order = np.argsort(every_pair, kind="stable")
-        return every_pair[order], np.concatenate(links)[order]
+        return hops
 
     def _facts(self) -> str:
         switches, lids = (self.entries[column].n_unique() for column in ("switch_guid", "lid"))

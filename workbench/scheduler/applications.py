@@ -31,7 +31,7 @@ GPU_HOURS = Schema(
     "wb.gpu_hours()",
     "a group of applications in one interval, after the `by` columns",
     Column("time", UTC_TIME, "the start of the interval, or of the whole period"),
-    Column("gpu_hours", pl.Float64, "GPUs held, times hours"),
+    Column("gpu_hours", pl.Float64, "GPUs held, times hours; null if the source does not track GPUs"),
     Column("vcore_hours", pl.Float64, "cores held, times hours"),
     Column("node_hours", pl.Float64, "nodes used, times hours; a shared node counts for each application"),
 )
@@ -88,9 +88,9 @@ def gpu_hours(history: SchedulerHistory, by: By = "queue", every: str | None = N
     spans = within_period(_held(history), history).filter(pl.col("start_time") < pl.col("end_time"))
     spans = spans.with_columns(time=time_literal(history.start)) if every is None else _split(spans, every)
     hours = seconds_between("start_time", "end_time") / _SECONDS["h"]
-    table = spans.group_by(*keys, "time").agg(
-        (pl.col(f"{unit}s") * hours).sum().alias(f"{unit}_hours") for unit in ("gpu", "vcore", "node")
-    )
+    totals = {f"{unit}_hours": (pl.col(f"{unit}s") * hours).sum() for unit in ("gpu", "vcore", "node")}
+    totals["gpu_hours"] = pl.when(pl.col("gpus").count() > 0).then(totals["gpu_hours"])
+    table = spans.group_by(*keys, "time").agg(**totals)
     return GPU_HOURS.arrange(table).select(*keys, *GPU_HOURS.dtypes).sort(*keys, "time")
 
 
@@ -98,11 +98,11 @@ def application_timeline(history: SchedulerHistory) -> pl.DataFrame:
     """When each application waited and when it ran."""
     check_history(history)
     applications = history.applications.with_columns(end_time=known_end(history))
-    started = pl.col("start_time").is_not_null()
+    started = pl.col("wait_s").is_not_null()
     never_ran = pl.col("state").is_in((*WAITING_STATES, "Rejected", "Cancelled"))
     before = applications.with_columns(
         phase=pl.when(started | never_ran).then(pl.lit("waiting")).otherwise(pl.lit("unknown")),
-        start_time="submit_time",
+        start_time=pl.max_horizontal("submit_time", "eligible_time"),
         end_time=pl.coalesce("start_time", "end_time"),
     )
     running = applications.with_columns(phase=pl.lit("running"))

@@ -30,6 +30,8 @@ def complete(observed: Tables, name: str, warnings: Iterable[str] = ()) -> Sched
     counted = applications.drop("allocations", "nodes").join(counts, on=RUN, how="left", nulls_equal=True)
     counted = counted.with_columns(pl.col("allocations").fill_null(0))
     tables["applications"], notes = with_durations(counted.sort("submit_time", "partition", "application"))
+    tables["applications"], restarted = _unknown_across_restarts(tables["applications"], tables["clusters"])
+    notes += restarted
     tables["gaps"] = gaps = find_gaps(tables)
     if gaps.height:
         restarts = gaps.filter(kind="restart").height
@@ -42,13 +44,39 @@ def complete(observed: Tables, name: str, warnings: Iterable[str] = ()) -> Sched
 def with_durations(applications: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
     """Applications with `wait_s` and `run_s`, and a warning if any times run backwards."""
     timed = applications.with_columns(
-        wait_s=seconds_between("submit_time", "start_time"), run_s=seconds_between("start_time", "end_time")
+        held_s=seconds_between("submit_time", "eligible_time").clip(0),
+        wait_s=seconds_between(pl.max_horizontal("submit_time", "eligible_time"), "start_time"),
+        run_s=seconds_between("start_time", "end_time"),
     )
     durations = pl.col("wait_s", "run_s")
     backwards = timed.filter(pl.any_horizontal(durations < 0))["application"]
     warning = f"Times run backwards in {counted(len(backwards), 'application')}, so their wait_s or run_s is null"
     warnings = [f"{warning}; the first is {backwards[0]!r}."] if len(backwards) else []
     return timed.with_columns(pl.when(durations >= 0).then(durations)), warnings
+
+
+def _unknown_across_restarts(applications: pl.DataFrame, clusters: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
+    """From 1.7 a restarted scheduler dates an application back to its first pod, but stamps its start anew.
+
+    So unless a poll saw it before the restart, nothing says whether it waited or ran until then.
+    """
+    restarts = clusters["start_time"].drop_nulls().unique().sort()
+    if restarts.is_empty():
+        return applications, []
+
+    def restarts_before(column: str) -> pl.Expr:
+        return pl.lit(restarts).search_sorted(pl.col(column), side="right")
+
+    seen_earlier = pl.col("first_seen").is_not_null() & (restarts_before("first_seen") < restarts_before("start_time"))
+    across = restarts_before("submit_time") < restarts_before("start_time")
+    unknown = applications.select(pl.col("wait_s").is_not_null() & across & ~seen_earlier).to_series()
+    if not unknown.any():
+        return applications, []
+    warning = (
+        f"The scheduler restarted under {counted(int(unknown.sum()), 'application')}, and stamped the start anew: "
+        "wait_s and run_s are null, and GPU-hours count from the restart."
+    )
+    return applications.with_columns(pl.when(~unknown).then(pl.col("wait_s", "run_s"))), [warning]
 
 
 def tie_to_applications(

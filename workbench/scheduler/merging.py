@@ -84,7 +84,7 @@ def _applications(table: pl.DataFrame) -> pl.DataFrame:
     combined = {
         **_SEEN,
         **{name: pl.col(name).min() for name in ("submit_time", "start_time")},
-        **{name: pl.col(name).max() for name in RESOURCES},
+        **{name: pl.col(name).max() for name in (*RESOURCES, "gpu_seconds")},  # Completion clears the usage.
         **{name: pl.col(name).drop_nulls().last() for name in ("other_resources", "user", "groups")},
     }
     return (

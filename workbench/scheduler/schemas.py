@@ -62,8 +62,8 @@ _table(
     Column("start_time", UTC_TIME, "when it first ran; null if it has not, or the release does not say"),
     Column("end_time", UTC_TIME, "when its work ended, which leaves out the 30 s of Completing"),
     Column("finish_time", UTC_TIME, "when the scheduler closed it"),
-    Column("wait_s", pl.Float64, "from submit_time to start_time"),
-    Column("run_s", pl.Float64, "from start_time to end_time"),
+    Column("wait_s", pl.Float64, "from eligible_time, or else submit_time, to start_time; null across a restart"),
+    Column("run_s", pl.Float64, "from start_time to end_time; Slurm's Elapsed"),
     Column("allocations", pl.Int64, "how many of its allocations were seen"),
     Column("nodes", pl.Int64, "how many nodes it is known to have used"),
     *_resources("", "held at its peak"),
@@ -74,6 +74,8 @@ _table(
     Column("name", pl.String, "Slurm's job name"),
     Column("message", pl.String, "why it was rejected"),
     *_SEEN,
+    Column("eligible_time", UTC_TIME, "when Slurm's holds, dependencies and begin time first let it run"),
+    Column("held_s", pl.Float64, "from submit_time to eligible_time, which is not queue wait"),
 )
 _table(
     "state_changes",

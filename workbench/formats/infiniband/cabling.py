@@ -4,7 +4,9 @@ A reader gives a row per port as seen from its own node, with the `SIGHTINGS` co
 peer only declares its node. Each cable is usually seen twice, and the two sightings may disagree.
 """
 
+from collections.abc import Callable
 from pathlib import PurePath
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -14,6 +16,8 @@ from workbench.fabric.completion import positions
 from workbench.fabric.core import Fabric
 from workbench.fabric.grouping import natural_order
 from workbench.fabric.guids import INFINIBAND_LINKS, INFINIBAND_NODES, cable_ends, canonical_guid, guid_rows
+from workbench.fabric.servers import NO_INNER_LINKS
+from workbench.formats.format import FABRIC, Content, Format, checked_options
 from workbench.formats.infiniband.levels import infer_levels
 from workbench.formats.infiniband.names import AGGREGATION_NODE, tidy, with_names
 from workbench.formats.infiniband.rates import SHARP_GENERATIONS, rate_gbps
@@ -32,10 +36,27 @@ SIGHTINGS = {
     **_END,
     **{f"peer_{name}": dtype for name, dtype in _END.items()},
     "rate": pl.String,
+    "possible_rate": pl.String,  # What both ends support, where the link came up slower.
     "down": pl.Boolean,
+    "peerless": pl.Boolean,  # The port is up, but what it leads to did not answer.
     "listed_once": pl.Boolean,  # The format does not repeat this cable from its other end.
 }
 _NODE_KINDS = {"hca": "endpoint", "switch": "switch", "router": "component"}
+
+
+def cabling_format(name: str, mark: str, parse: Callable[[str, str], tuple[pl.DataFrame, list[str]]]) -> Format:
+    """The format whose `parse` gives sightings and warnings for a text and its source."""
+
+    def read(content: Content, **options: Any) -> Fabric:
+        if options.keys() & {"ports", "systems"}:
+            raise WorkbenchError(
+                f"ports= and systems= go with UFM's links, which {content.source} is not. Use details= instead."
+            )
+        options = checked_options(build_fabric, options)
+        sightings, warnings = parse(content.text, content.source)
+        return build_fabric(sightings, content.source, warnings, **options)
+
+    return Format(name, FABRIC, mark, read)
 
 
 def build_fabric(
@@ -47,7 +68,13 @@ def build_fabric(
     latency_us: float | None = None,
     details: Fabric | None = None,
 ) -> Fabric:
-    """The fabric that the sightings describe. `details` gives the names and rates that they lack."""
+    """The fabric that the sightings describe.
+
+    Args:
+        link_gbps: The rate of cables that have none. By default the commonest known rate, or else 400 Gb/s.
+        latency_us: One-way delay of every cable; 0 by default.
+        details: Another view of the fabric, which gives the names and rates that the sightings lack.
+    """
     check_limit("links", sightings.height / 2, source)
     sightings = _typed(sightings)
     if details is not None:
@@ -57,13 +84,13 @@ def build_fabric(
         raise WorkbenchError(f"{source} lists no cables. Check that it is the whole output.")
     check_limit("nodes", nodes.height, source)
     nodes, cables = _fold_aggregation_nodes(nodes, cables)
-    nodes = _ranked(with_names(nodes), cables)
+    nodes, doubts = _ranked(with_names(nodes), cables)
     links = _links(nodes, cables)
     known_gbps = links["capacity_gbps"].drop_nulls().mode().max()
     assumed_gbps = (known_gbps or DEFAULT_LINK_GBPS) if link_gbps is None else link_gbps
     assumed_gbps = number(assumed_gbps, "link_gbps", positive=True)
     links = links.with_columns(pl.col("rate_assumed") & (link_gbps is None))
-    warnings = [*warnings, *_warnings(nodes, links, assumed_gbps)]
+    warnings = [*warnings, *doubts, *_warnings(nodes, links, assumed_gbps)]
     if latency_us is None:
         warnings.append("Cabling gives no delays: assumed 0 µs a link. Pass latency_us= to set one.")
     links = links.with_columns(
@@ -95,7 +122,7 @@ def _typed(sightings: pl.DataFrame) -> pl.DataFrame:
             tidy(pl.col(f"{end}description")),
             pl.col(f"{end}lid").replace(0, None),  # No subnet manager has given one yet.
         )
-    return table.with_columns(pl.col("down", "listed_once").fill_null(False))
+    return table.with_columns(pl.col("down", "listed_once", "peerless").fill_null(False))
 
 
 def _with_details(sightings: pl.DataFrame, details: Fabric) -> pl.DataFrame:
@@ -137,8 +164,11 @@ def _mirrored(table: pl.DataFrame) -> pl.DataFrame:
 def _nodes(sightings: pl.DataFrame) -> pl.DataFrame:
     """What a node says of itself comes before what its peers say."""
     ends = pl.concat([sightings, _mirrored(sightings)]).drop_nulls("key")
+    peerless = pl.col("port").filter("peerless").unique().sort().cast(pl.String).str.join(", ").replace("", None)
     return ends.group_by("key", maintain_order=True).agg(
-        pl.col("guid", "kind", "description").drop_nulls().first(), pl.col("lid").sort_by("port").drop_nulls().first()
+        pl.col("guid", "kind", "description").drop_nulls().first(),
+        pl.col("lid").sort_by("port").drop_nulls().first(),
+        peerless_ports=peerless,
     )
 
 
@@ -154,7 +184,7 @@ def _cables(sightings: pl.DataFrame) -> pl.DataFrame:
         .sort("gbps")
         .group_by("key", "port", "peer_key", "peer_port")
         .agg(
-            pl.col("port_guid", "peer_port_guid").drop_nulls().first(),
+            pl.col("port_guid", "peer_port_guid", "possible_rate").drop_nulls().first(),
             pl.col("down").any(),
             rate=rates.first(),
             fastest=rates.last(),
@@ -187,12 +217,12 @@ def _ends(nodes: pl.DataFrame, cables: pl.DataFrame) -> np.ndarray:
     return np.stack([positions(cables[end], nodes["key"]) for end in ("key", "peer_key")], axis=1)
 
 
-def _ranked(nodes: pl.DataFrame, cables: pl.DataFrame) -> pl.DataFrame:
+def _ranked(nodes: pl.DataFrame, cables: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
     """Adds `level`, and sorts by it and by name. Nameless HCAs come last, by switch and port, so neighbours adjoin."""
-    levels = infer_levels((nodes["kind"] == "hca").to_numpy(), _ends(nodes, cables))
+    levels, doubts = infer_levels(nodes, _ends(nodes, cables))
     attached = pl.concat([cables, _mirrored(cables)]).sort("port", "peer_key", "peer_port").unique("key", keep="first")
     nameless_hca = pl.col("unnamed") & (pl.col("kind") == "hca")
-    return (
+    ranked = (
         nodes.with_columns(level=pl.Series(levels))
         .join(attached.select("key", "peer_key", "peer_port"), on="key", how="left")
         .sort(
@@ -204,6 +234,7 @@ def _ranked(nodes: pl.DataFrame, cables: pl.DataFrame) -> pl.DataFrame:
             "key",
         )
     )
+    return ranked, doubts
 
 
 def _links(nodes: pl.DataFrame, cables: pl.DataFrame) -> pl.DataFrame:
@@ -227,6 +258,7 @@ def _links(nodes: pl.DataFrame, cables: pl.DataFrame) -> pl.DataFrame:
             source_port="port",
             target_port="peer_port",
             disputed_rate=pl.when(pl.col("fastest") != pl.col("rate")).then("fastest"),
+            possible_rate="possible_rate",
             rate_assumed=pl.col("rate").is_null(),
             one_sided="one_sided",
             source_port_guid=pl.when(source["kind"] == "hca").then("port_guid"),
@@ -252,6 +284,7 @@ def _warnings(nodes: pl.DataFrame, links: pl.DataFrame, assumed_gbps: float) -> 
         (links.filter("one_sided")["link"], "Kept {} that only one end lists", "cable"),
         (links.filter("down")["link"], "Gave no capacity to {} that the source does not list as active", "cable"),
         (ports.filter(pl.col("at").is_duplicated())["at"].unique().sort(), "Kept every cable of {} used twice", "port"),
+        (nodes.drop_nulls("peerless_ports")["node"], "Left out the live ports without a peer on {}", "node"),
         (hcas.filter("unnamed")["node"], "No host name for {}: each is named by GUID, as a host of its own", "HCA"),
     ]
     warnings = [
@@ -260,5 +293,5 @@ def _warnings(nodes: pl.DataFrame, links: pl.DataFrame, assumed_gbps: float) -> 
     if hcas.is_empty():
         warnings.append("No HCA was found, so the fabric has no endpoints.")
     if hcas["host"].is_duplicated().any():
-        warnings.append("Cabling shows no links inside hosts: traffic between a host's own HCAs crosses the fabric.")
+        warnings.append(NO_INNER_LINKS)
     return warnings

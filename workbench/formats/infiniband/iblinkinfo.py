@@ -8,17 +8,18 @@ import polars as pl
 
 from workbench.errors import WorkbenchError
 from workbench.fabric.guids import GUID_DIGITS
-from workbench.formats.infiniband.cabling import PORT_GUIDS_ONLY
+from workbench.formats.infiniband.cabling import PORT_GUIDS_ONLY, cabling_format
 from workbench.formats.infiniband.lines import account_for_rest, line_list, matching, numbered_lines, under_headings
 from workbench.formats.infiniband.names import MOST_HCA_PORTS
-from workbench.formats.infiniband.rates import rate_name
+from workbench.formats.infiniband.rates import rate_gbps, rate_name
 
-_HEADING = rf"^(?:Switch:? 0x(?<switch_guid>{GUID_DIGITS})\b|CA:) (?<heading>.*):$"
+_HEADING = rf"^(?:Switch:? 0x(?<switch_guid>{GUID_DIGITS})\b|CA:|(?<router>Router:)) (?<heading>.*):$"
 _PORT = (
     rf'^(?:0x(?<guid>{GUID_DIGITS})\s (?:"(?<description>.*)")?)? (?<lid>\d{{1,5}})\s (?<port>\d{{1,3}}) \[[^\]]*\]'
     r" ==\( (?:(?<width>\d+)X (?<speed>.*?))? (?<state>[a-z]+) /[^)]*\)[^>]*==>"
-    rf" (?:(?:0x(?<peer_guid>{GUID_DIGITS})\s)? (?<peer_lid>\d{{1,5}})\s (?<peer_port>\d{{1,3}}))?"
-    r' \[[^\]]*\] "(?<peer_description>.*)"[^"]*$'
+    rf' (?:(?<unavailable>"Port not available")|'
+    rf"(?:(?:0x(?<peer_guid>{GUID_DIGITS})\s)? (?<peer_lid>\d{{1,5}})\s (?<peer_port>\d{{1,3}}))?"
+    r' \[[^\]]*\] "(?<peer_description>.*)"(?<remark>[^"]*))$'
 )
 
 
@@ -30,14 +31,18 @@ def parse_iblinkinfo(text: str, source: str) -> tuple[pl.DataFrame, list[str]]:
         lines,
         [headings, ports],
         source,
-        damaged=r"==\(|\)==>|^(?:Switch:|CA:|0x[0-9a-f]{8})|^\d+\s+\d+\[",
+        damaged=r"==\(|\)==>|^(?:Switch:|CA:|Router:|0x[0-9a-f]{8})|^\d+\s+\d+\[",
         expected='Switch: 0x<guid> name: or a port, 2 1[ ] ==( 4X 53.125 Gbps Active/ LinkUp)==> 5 1[ ] "peer"',
     )
     if ports["description"].has_nulls():
         ports = under_headings(ports, headings, source, "Switch: or CA:").with_columns(
             guid=pl.coalesce("guid", "switch_guid"),
             description=pl.coalesce("description", "heading"),
-            kind=pl.when(pl.col("guid").is_null()).then(pl.lit("switch")).otherwise(pl.lit("hca")),
+            kind=pl.when(pl.col("guid").is_null())
+            .then(pl.lit("switch"))
+            .when(pl.col("router").is_not_null())
+            .then(pl.lit("router"))
+            .otherwise(pl.lit("hca")),
         )
         if (orphans := ports.filter(pl.col("guid").is_null())).height:
             raise WorkbenchError(f"{source}, {line_list(orphans)}: a switch's port has no Switch: line above it.")
@@ -49,9 +54,19 @@ def parse_iblinkinfo(text: str, source: str) -> tuple[pl.DataFrame, list[str]]:
         peer_port_guid="peer_guid",
         peer_kind=_kind(pl.coalesce("peer_guid", "peer_key"), "peer_port"),
         rate=rate_name(pl.col("width"), pl.col("speed")),
+        possible_rate=_possible_rate(),
+        peerless=pl.col("peer_lid").is_null() & (pl.col("state").str.to_lowercase() != "down"),
         down=pl.col("state").str.to_lowercase() != "active",
     )
     return sightings, [*warnings, PORT_GUIDS_ONLY]
+
+
+def _possible_rate() -> pl.Expr:
+    """From a remark such as `(Could be 4X Could be 53.125 Gbps)`, which may name the width, the speed or both."""
+    width = pl.col("remark").str.extract(r"(?i)could\s+be\s+([0-9]+)X")
+    speed = pl.col("remark").str.extract(r"(?i)could\s+be\s+(FDR10|[0-9.]+\s*Gbps)")
+    possible = rate_name(pl.coalesce(width, "width"), pl.coalesce(speed, "speed"))
+    return pl.when(rate_gbps(possible) > rate_gbps(rate_name(pl.col("width"), pl.col("speed")))).then(possible)
 
 
 def _kind(node: pl.Expr | str, port: str) -> pl.Expr:
@@ -74,3 +89,6 @@ def _with_peers_by_lid(ports: pl.DataFrame, source: str) -> pl.DataFrame:
     return ports.join(owners, on="peer_lid", how="left", maintain_order="left").with_columns(
         peer_guid=peer_guid, peer_key=pl.when(peer_guid.is_null()).then("lid" + pl.col("peer_lid"))
     )
+
+
+FORMATS = (cabling_format("iblinkinfo", r"^[^#\n]*\][ \t]*==\(", parse_iblinkinfo),)

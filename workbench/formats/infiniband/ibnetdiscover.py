@@ -9,7 +9,7 @@ SW 2 1 0x0002c90300200000 4x EDR - CA 1 1 0x0002c90300100001 ( 'leaf0' - 'node0 
 import polars as pl
 
 from workbench.fabric.guids import GUID_DIGITS
-from workbench.formats.infiniband.cabling import PORT_GUIDS_ONLY
+from workbench.formats.infiniband.cabling import PORT_GUIDS_ONLY, cabling_format
 from workbench.formats.infiniband.lines import account_for_rest, matching, numbered_lines, under_headings
 from workbench.formats.infiniband.rates import rate_name
 
@@ -41,9 +41,9 @@ def parse_ibnetdiscover(text: str, source: str) -> tuple[pl.DataFrame, list[str]
         lines,
         [nodes, ports],
         source,
-        damaged=r'^\[\d{1,3}\]\S*\s*(?:"|$)|"[SHR]-[0-9a-f]|^(?:Switch|Ca|Rt)\s+\d',
+        damaged=r'^\[\d{1,3}\]\S*\s*(?:"|$)|"[SHR]-[0-9a-f]|^(?:Switch|Ca|Rt)\s*\d+\s*"',
         expected='a node (Switch 36 "S-<guid>" # "name" ...) or a port ([1] "H-<guid>"[1] # "name" lid 5 4xHDR)',
-        known=r"^(?:vendid|devid|\w+guid)=|^(?:Non-)?Chassis\b|^Hostname:",
+        known=r"^(?:vendid|devid|\w+guid)=|^(?:Non-)?Chassis\b|^Hostname:|^DR path ",
     )
     sightings = pl.concat([under_headings(ports, nodes, source, "Switch or Ca"), nodes], how="diagonal")
     return sightings.with_columns(_KIND_NAMES, lid=pl.coalesce("switch_lid", "lid"), rate=_RATE), warnings
@@ -68,3 +68,13 @@ def parse_port_list(text: str, source: str) -> tuple[pl.DataFrame, list[str]]:
         rate=_RATE,
     )
     return sightings, [*warnings, PORT_GUIDS_ONLY]
+
+
+FORMATS = (
+    cabling_format(
+        "ibnetdiscover",
+        r"^[^#\n]*(?:\b(?:Switch|Ca|Rt)[ \t]*\d+[ \t]*\W[SHR]-[0-9a-f]|\[\d+\]\S*[ \t]*\W[SHR]-[0-9a-f]{4})",
+        parse_ibnetdiscover,
+    ),
+    cabling_format("ibnetdiscover -p", r"^[^#\n]*(?:SW|CA|RT)[ \t]+\d+[ \t]+\d+[ \t]+0x[0-9a-f]", parse_port_list),
+)

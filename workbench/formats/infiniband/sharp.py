@@ -13,6 +13,7 @@ import pydantic
 
 from workbench.errors import WorkbenchError, some
 from workbench.files import PathLike, read_text
+from workbench.formats.format import SHARP_JOBS, SHARP_RESERVATIONS, Format
 from workbench.formats.infiniband.lines import parse_saved_json
 from workbench.formats.validation import FaultReport, Integer, KeyPath
 from workbench.sharp.jobs import AGGREGATION_NODES, JOBS, MEMBERS, RESERVATIONS, TREES, SharpJobs
@@ -196,3 +197,9 @@ def _depths(parents: dict[str, str | None]) -> dict[str, int]:
         depths |= dict.fromkeys(level, depth)
         level, depth = [child for guid in level for child in children.get(guid, [])], depth + 1
     return depths
+
+
+FORMATS = (
+    Format("UFM's SHARP jobs", SHARP_JOBS, r'["\u201c](?:ANs|num_rails|num_guids)["\u201d]\s*:', read_sharp_jobs),
+    Format("UFM's SHARP reservations", SHARP_RESERVATIONS, r'["\u201c]guids["\u201d]\s*:', read_sharp_reservations),
+)

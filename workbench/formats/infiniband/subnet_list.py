@@ -6,6 +6,7 @@
 import polars as pl
 
 from workbench.fabric.guids import GUID_DIGITS
+from workbench.formats.infiniband.cabling import cabling_format
 from workbench.formats.infiniband.lines import account_for_rest, matching, numbered_lines
 from workbench.formats.infiniband.rates import rate_name
 
@@ -14,7 +15,10 @@ _END = (
     rf"\{{ (?<@kind>SW|CA|RT)[^{{]*NodeGUID:(?<@guid>{GUID_DIGITS})\s PortGUID:(?<@port_guid>{GUID_DIGITS})\s[^{{]*"
     r"\{(?<@description>.*)\} LID:(?<@lid>[0-9a-f]{1,4}) PN:(?<@port>[0-9a-f]{1,2}) \}"
 )
-_LINK = rf"^{_END.replace('@', '')} {_END.replace('@', 'peer_')} PHY=(?<width>\S+)x LOG=(?<state>\S+) SPD=(?<speed>\S+)"
+_LINK = (
+    rf"^{_END.replace('@', '')} {_END.replace('@', 'peer_')} PHY=(?<width>\S+)x LOG=(?<state>[a-z?]{{3,}})"
+    r"(?:\s SPD=(?<speed>\S+)|$)"  # Early releases print no speed.
+)
 
 
 def parse_subnet_list(text: str, source: str) -> tuple[pl.DataFrame, list[str]]:
@@ -31,3 +35,6 @@ def parse_subnet_list(text: str, source: str) -> tuple[pl.DataFrame, list[str]]:
         listed_once=True,  # ibdiagnet's variant lists one direction.
     )
     return sightings, warnings
+
+
+FORMATS = (cabling_format("OpenSM's or ibdiagnet's .lst", r"NodeGUID:[0-9a-f]+[ \t]+PortGUID:", parse_subnet_list),)

@@ -15,6 +15,7 @@ from workbench.errors import Fault, ValidationError, WorkbenchError, some
 from workbench.fabric.core import Fabric
 from workbench.fabric.diff import DIFF, accept_diff, cable_key
 from workbench.files import PathLike, read_text
+from workbench.formats.format import TOPOLOGY_DIFF, Format
 from workbench.formats.infiniband.lines import parse_saved_json
 from workbench.formats.infiniband.names import MOST_HCA_PORTS, SWITCH_DESCRIPTION, short_name, tidy
 from workbench.formats.infiniband.topoconfig import TOPOCONFIG_ENDS, topoconfig_table
@@ -190,3 +191,7 @@ def _port(end: str) -> pl.Expr:
 
 def _ports(cables: pl.DataFrame) -> pl.Series:
     return pl.concat([cables.select(at=_port(end))["at"] for end in ("source", "target")]).drop_nulls().implode()
+
+
+_MARK = r"(?:(?:added|removed|changed) links|topoconfig link|current topology link)\W\s*:"
+FORMATS = (Format("UFM's topology diff report", TOPOLOGY_DIFF, _MARK, read_topo_diff),)

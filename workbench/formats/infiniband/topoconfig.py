@@ -17,6 +17,7 @@ from workbench.fabric.core import Fabric
 from workbench.fabric.diff import cable_key
 from workbench.fabric.guids import INFINIBAND_NODES, accept_with_guids, canonical_guid, guid_number
 from workbench.files import PathLike, read_text, write_text
+from workbench.formats.infiniband.cabling import cabling_format
 from workbench.formats.infiniband.lines import account_for_rest, line_list, matching, numbered_lines
 from workbench.tables import Column, Schema, TableLike, row_faults
 from workbench.units import counted
@@ -211,3 +212,10 @@ def _parse_lines(text: str, source: str) -> tuple[pl.DataFrame, list[str]]:
         target_guid=canonical_guid(pl.col("target_guid")),
     )
     return rows.with_columns(target_kind=_TARGET_KIND), notes
+
+
+# A GUID and a port, then the peer's GUID or the gap that stands for it.
+_MARK = (
+    r"""^[ \t"']*(?:0x[0-9a-f]{5,16}|[0-9a-f]{12,16})[ ,;|\t"']+\d{1,3}(?:\.0)?[ ,;|\t"']+(?:0x|[0-9a-f]{8}|-|any)"""
+)
+FORMATS = (cabling_format("topoconfig", _MARK, topoconfig_sightings),)

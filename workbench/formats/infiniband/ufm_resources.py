@@ -1,11 +1,17 @@
 """UFM's `resources/links`, with `resources/ports` for speeds and `resources/systems` for kinds, if at hand."""
 
+import re
 from typing import Any
 
 import polars as pl
 
 from workbench.errors import WorkbenchError
+from workbench.fabric.core import Fabric
 from workbench.fabric.guids import canonical_guid
+from workbench.files import PathLike, read_text
+from workbench.formats.format import FABRIC, Content, Format, checked_options
+from workbench.formats.infiniband.cabling import build_fabric
+from workbench.formats.infiniband.lines import parse_saved_json
 from workbench.formats.infiniband.names import HCA_DESCRIPTION, MOST_HCA_PORTS, SWITCH_DESCRIPTION, tidy
 from workbench.formats.infiniband.rates import LANE_DATA_GBPS, rate_name
 from workbench.formats.validation import FaultReport
@@ -18,6 +24,17 @@ _LINK_KEYS = (
 )
 _PORT_KEYS = ("name", "guid", "lid", "node_description", "system_name", "logical_state", "active_speed", "active_width")
 _SYSTEM_KINDS = {"switch": "switch", "host": "hca", "gateway": "router", "router": "router"}
+
+
+def read_ufm_links(
+    content: Content, *, ports: PathLike | None = None, systems: PathLike | None = None, **options: Any
+) -> Fabric:
+    """`ports` and `systems` are the saved answers that have the speeds, and that tell switches from hosts."""
+    options = checked_options(build_fabric, options)
+    saved = (None if path is None else parse_saved_json(read_text(path), str(path)) for path in (ports, systems))
+    links = parse_saved_json(content.text, content.source)
+    sightings, warnings = ufm_sightings(links, next(saved), next(saved), content.source, content.text)
+    return build_fabric(sightings, content.source, warnings, **options)
 
 
 def ufm_sightings(
@@ -55,8 +72,23 @@ def ufm_sightings(
     both = pl.concat(
         [near.hstack(far.select(pl.all().name.prefix("peer_"))), far.hstack(near.select(pl.all().name.prefix("peer_")))]
     )
-    guessed = ends.filter(pl.col("stated_kind").is_null()).height
-    return both, ["Told switches from HCAs by their names and port numbers. Pass systems= to be sure."] * bool(guessed)
+    warnings = [
+        f"This is one page of UFM's {what}: {missing:,} of {missing + len(answer['data']):,} {what} are missing. "
+        "Fetch them without page_number, or with wb.UFM(...).fabric()."
+        for what, answer in {"links": links, "ports": ports, "systems": systems}.items()
+        if (missing := records_missing(answer))
+    ]
+    if ends["stated_kind"].has_nulls():
+        warnings.append("Told switches from HCAs by their names and port numbers. Pass systems= to be sure.")
+    return both, warnings
+
+
+def records_missing(answer: Any) -> int:
+    """How many records a paged answer counts but does not hold."""
+    if not isinstance(answer, dict) or not isinstance(answer.get("data"), list):
+        return 0
+    total = str(answer.get("filtered_resources", answer.get("total_resources")))
+    return max(0, int(total) - len(answer["data"])) if re.fullmatch("[0-9]{1,18}", total) else 0
 
 
 def _described(ends: pl.DataFrame) -> pl.DataFrame:
@@ -124,3 +156,6 @@ def _records(answer: Any, keys: tuple[str, ...], source: str, what: str) -> pl.D
     check_limit("table_rows", len(records), f"The {what} for {source}")
     columns = {key: [None if record.get(key) is None else str(record[key]) for record in records] for key in keys}
     return pl.DataFrame(columns, schema=dict.fromkeys(keys, pl.String))
+
+
+FORMATS = (Format("UFM's links", FABRIC, r'(?:source|destination)_guid["\u201d]\s*:', read_ufm_links),)

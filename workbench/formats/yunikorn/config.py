@@ -1,4 +1,4 @@
-"""Queue configs: YAML, the JSON form with capitalised keys, and Kubernetes ConfigMaps."""
+"""Queue configs: YAML, the JSON form with capitalised keys, and YAML that holds one, such as a ConfigMap."""
 
 import base64
 import re
@@ -9,6 +9,7 @@ from typing import Any
 from workbench.errors import WorkbenchError, suggest
 from workbench.files import clean_text
 from workbench.formats.documents import parse_yaml
+from workbench.formats.validation import KeyPath
 from workbench.formats.yunikorn.observations import Observations
 from workbench.formats.yunikorn.values import (
     BYTES_PER_MB,
@@ -34,6 +35,7 @@ _QUEUE_KEYS = (
 )
 _SMALLEST_LIKELY_BYTES = 10**9
 _GZIP_WINDOW = 31
+_PLAIN, _PACKED = "queues.yaml", "queues.yaml.gz"
 
 
 def parse_config_yaml(content: str, source: str) -> Any:
@@ -48,6 +50,16 @@ def parse_config_yaml(content: str, source: str) -> Any:
     return parse_yaml(content, source)
 
 
+def config_document(content: str, source: str) -> Any:
+    """The config, or of a manifest's several documents the one that holds it."""
+    parts = re.split(r"^---[ \t]*(?:#.*)?$", content, flags=re.MULTILINE)
+    holder = next((number for number, part in enumerate(parts) if re.search(r"queues\.yaml(?:\.gz)?\W?:", part)), None)
+    if holder is None:
+        return parse_config_yaml(content, source)
+    lines_above = "".join(parts[:holder]).count("\n")
+    return parse_config_yaml("\n" * lines_above + parts[holder], source)
+
+
 def is_config(tree: Record) -> bool:
     """Whether `partitions` holds configured partitions, where a dump or a bundle holds live ones."""
     partitions = folded(tree).get("partitions")
@@ -56,21 +68,42 @@ def is_config(tree: Record) -> bool:
     return not folded(partitions[0]).keys() & {"capacity", "state", "clusterid"}
 
 
-def read_config_map(seen: Observations, config_map: Record) -> None:
-    if packed := text(record(config_map.get("binaryData")).get("queues.yaml.gz")):
-        try:
-            unpacker = zlib.decompressobj(_GZIP_WINDOW)
-            unpacked = unpacker.decompress(base64.b64decode(packed), LIMITS.file_bytes + 1)
-            check_limit("file_bytes", len(unpacked), f"queues.yaml.gz in {seen.source}, unpacked,")
-            if not unpacker.eof:
-                raise zlib.error("it is cut off")
-            content = unpacked.decode()
-        except (ValueError, zlib.error) as error:
-            raise ValueError(f"queues.yaml.gz is not base64 of gzipped text ({error})") from None
-    else:
-        content = name(record(config_map.get("data")), "queues.yaml")
-    with inside(*(("binaryData", "queues.yaml.gz") if packed else ("data", "queues.yaml"))):
-        read_config(seen, record(parse_config_yaml(clean_text(content), f"queues.yaml in {seen.source}")))
+def embedded_configs(tree: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    """Each `queues.yaml` inside other YAML, such as a ConfigMap, a list of them or Helm's values, with its path."""
+    children = tree.items() if isinstance(tree, dict) else enumerate(tree) if isinstance(tree, list) else ()
+    for key, child in children:
+        if key in (_PLAIN, _PACKED):
+            yield (*path, key), child
+        else:
+            yield from embedded_configs(child, (*path, key))
+
+
+def read_embedded_config(seen: Observations, tree: Record) -> None:
+    found = [(path, value) for path, value in embedded_configs(tree) if value]
+    if not found:
+        raise ValueError(f"{_PLAIN} is missing")
+    # The scheduler prefers the packed form too.
+    path, value = min(found, key=lambda entry: entry[0][-1] != _PACKED)
+    if len(found) > 1:
+        seen.warn(f"it holds {len(found)} queue configs, of which {'/'.join(map(str, path))} was read.")
+    with inside(*path):
+        if path[-1] == _PACKED:
+            value = _unpacked(str(value), seen.source)
+        if isinstance(value, str):
+            value = parse_config_yaml(clean_text(value), f"{_PLAIN} in {seen.source}")
+        read_config(seen, record(value))
+
+
+def _unpacked(packed: str, source: str) -> str:
+    try:
+        unpacker = zlib.decompressobj(_GZIP_WINDOW)
+        unpacked = unpacker.decompress(base64.b64decode(packed), LIMITS.file_bytes + 1)
+        check_limit("file_bytes", len(unpacked), f"{_PACKED} in {source}, unpacked,")
+        if not unpacker.eof:
+            raise zlib.error("it is cut off")
+        return unpacked.decode()
+    except (ValueError, zlib.error) as error:
+        raise ValueError(f"{_PACKED} is not base64 of gzipped text ({error})") from None
 
 
 def read_config(seen: Observations, config: Record) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from workbench.errors import LimitError, WorkbenchError
 from workbench.files import PathLike, read_text
+from workbench.formats.format import HISTORY, Format
 from workbench.formats.yunikorn.observations import Observations
 from workbench.formats.yunikorn.recording import MARKER, list_parts, read_part
 from workbench.formats.yunikorn.responses import read_response
@@ -74,3 +75,11 @@ def _read_recording(seen: Observations, folder: Path, period: Period) -> None:
             except OSError as error:
                 if part.exists():
                     raise WorkbenchError(f"Cannot read {part}: {error}. Check its files.") from None
+
+
+_MARK = (
+    r'"(?:applicationID|nodeID|queuename|clusterName|totalApplications|totalContainers|timestampNano|InstanceUUID'
+    r'|HealthChecks|partitionName|lastStateTransitionTime|userName|groupName|partitions)"\s*:'
+    r"|^\s*partitions:|queues\.yaml(?:\.gz)?\W?:|^(?:# TYPE )?yunikorn_\w|^goroutine \d+ \["
+)
+FORMATS = (Format("YuniKorn's responses, state dumps and queue configs", HISTORY, _MARK, read_yunikorn),)

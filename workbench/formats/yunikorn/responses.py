@@ -29,7 +29,6 @@ _READERS: dict[str, Callable[[Observations, Record], None]] = {
     "HealthChecks": cluster.read_health,
     "Healthy": cluster.read_health,
     "allowed": cluster.read_verdict,
-    "binaryData": config.read_config_map,
 }
 _WRAPPED = ("nodesInfo", "queues", "utilizations", "nodesUtil", "placementRules")
 _UNTABULATED = {"timestamp", "loglevel", "rmdiagnostics", "eventstreams"}
@@ -47,8 +46,10 @@ def read_response(seen: Observations, content: str, source: str, time: int | Non
             _read_values(seen, _json_values(seen, content, opening.end()), content)
     elif diagnostics.GOROUTINE.search(content):
         diagnostics.read_stacks(seen, content)
-    elif re.search(r"^[ \t\"']*(?:partitions|data|binaryData)[ \"']*:", content, re.MULTILINE | re.IGNORECASE):
-        _read_values(seen, iter([(0, config.parse_config_yaml(content, source))]), content)
+    elif re.search(
+        r"^[ \t\"']*(?:partitions|data|queues\.yaml(?:\.gz)?)[ \"']*:", content, re.MULTILINE | re.IGNORECASE
+    ):
+        _read_values(seen, iter([(0, config.config_document(content, source))]), content)
     elif diagnostics.METRICS.search(content):
         diagnostics.read_metrics(seen, content)
     else:
@@ -165,8 +166,8 @@ def _read_object(seen: Observations, value: Record) -> bool:
         cluster.read_count(seen, value)
     elif "utilization" in value and value.keys() & {"type", "partition"}:
         cluster.read_utilization(seen, value)
-    elif value.get("kind") == "ConfigMap":
-        config.read_config_map(seen, value)
+    elif value.get("kind") == "ConfigMap" or _holds_a_config(value):
+        config.read_embedded_config(seen, value)
     elif config.is_config(value):
         config.read_config(seen, value)
     elif "partitionName" in value or "clusterId" in value or value.keys() == {"partition", "nodesUtil"}:
@@ -178,6 +179,13 @@ def _read_object(seen: Observations, value: Record) -> bool:
     else:
         return False
     return True
+
+
+def _holds_a_config(value: Record) -> bool:
+    """A dump is not searched: it is large, and has its config in the open."""
+    return not folded(value).keys() & {"timestamp", "partitions", "applications"} and any(
+        config.embedded_configs(value)
+    )
 
 
 def _read_bundle(seen: Observations, bundle: Record) -> bool:

@@ -7,8 +7,11 @@ from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
 from typing import Any
 
+from workbench.limits import check_limit
+
 _UNSET = ("", "unknown", "none", "none assigned", "n/a", "(null)", "invalid")
 _LARGEST = 2**62
+_MIG_SLICE = re.compile(r"[0-9]g\.[0-9]+gb")
 
 
 def is_unset(cell: str) -> bool:
@@ -26,18 +29,23 @@ def parse_amount(cell: str, bare_unit: str = "") -> float:
 
 @lru_cache(maxsize=4096)
 def parse_tres(tres: str) -> dict[str, Any]:
-    """The resource columns, and `nodes`, of a list such as `cpu=8,gres/gpu=2,mem=64G,node=1`."""
+    """The resource columns, and `nodes`, of a list such as `cpu=8,gres/gpu=2,mem=64G,node=1`.
+
+    `gpus` counts whole GPUs, and is None if the list names none. MIG slices are among the other resources.
+    """
     try:
         pairs = dict(pair.strip().lower().split("=") for pair in tres.split(","))
         amounts = {name: parse_amount(amount, "M" if name == "mem" else "") for name, amount in pairs.items()}
     except ValueError:
         raise ValueError("is not a TRES list such as cpu=8,mem=64G") from None
     # A typed count, such as gres/gpu:a100, repeats part of the plain one.
-    typed_gpus = sum(amount for name, amount in amounts.items() if name.startswith("gres/gpu:"))
+    typed = {name: amount for name, amount in amounts.items() if name.startswith("gres/gpu:")}
+    slices = sum(amount for name, amount in typed.items() if _MIG_SLICE.search(name))
+    names_gpus = bool(typed) or "gres/gpu" in amounts
     return {
         "memory_bytes": round(amounts.pop("mem")) if "mem" in amounts else None,
         "vcores": amounts.pop("cpu", None),
-        "gpus": float(amounts.pop("gres/gpu", typed_gpus)),
+        "gpus": max(0.0, amounts.pop("gres/gpu", sum(typed.values())) - slices) if names_gpus else None,
         "nodes": round(amounts.pop("node")) if "node" in amounts else None,
         "other_resources": json.dumps(amounts, sort_keys=True, ensure_ascii=False) if amounts else None,
     }
@@ -64,3 +72,17 @@ def parse_duration_s(cell: str) -> float:
         raise ValueError("is not a duration such as 1-02:30:00")
     hours, minutes = ["0", "0", *match[2].split(":")[:-1]][-2:]
     return ((int(match[1] or 0) * 24 + int(hours)) * 60 + int(minutes)) * 60 + float(match[3])
+
+
+def array_tasks(job_id: str) -> list[str] | None:
+    """The tasks of a range such as `70_[1-9:2,12%4]`; None for any other ID."""
+    span = r"[0-9]{1,9}(?:-[0-9]{1,9}(?::[1-9][0-9]{0,8})?)?"
+    match = re.fullmatch(rf"([0-9]+)_\[({span}(?:,{span})*)(?:%[0-9]+)?\]", job_id) if "[" in job_id else None
+    if not match:
+        return None
+    spans = [
+        range(int(first), int(last or first) + 1, int(step or 1))
+        for first, last, step in re.findall(r"([0-9]+)(?:-([0-9]+))?(?::([0-9]+))?", match[2])
+    ]
+    check_limit("nodes", sum(map(len, spans)), f"The job array {job_id:.60}")
+    return [f"{match[1]}_{task}" for tasks in spans for task in tasks] or None

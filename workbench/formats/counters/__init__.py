@@ -1,0 +1,1 @@
+"""InfiniBand port counters, as each tool prints them."""

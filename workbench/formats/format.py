@@ -1,0 +1,106 @@
+"""What a file format tells the registry about itself."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from workbench.errors import WorkbenchError, choose
+from workbench.files import PathLike, read_text
+from workbench.formats.documents import parse_document
+
+FABRIC = "fabric"
+COUNTERS = "counters"
+FORWARDING = "forwarding tables"
+HISTORY = "scheduler history"
+HOST_TOPOLOGY = "host topology"
+NCCL_RUNS = "nccl-tests"
+SHARP_JOBS = "SHARP jobs"
+SHARP_RESERVATIONS = "SHARP reservations"
+TOPOLOGY_DIFF = "topology diff"
+
+
+@dataclass(frozen=True)
+class Content:
+    """A file's text, and the name by which messages call it."""
+
+    text: str
+    source: str
+
+    @classmethod
+    def of(cls, path: PathLike) -> "Content":
+        return cls(read_text(path), str(path))
+
+    @cached_property
+    def tree(self) -> Any:
+        """The text as JSON or YAML."""
+        return parse_document(self.text, self.source)
+
+    @cached_property
+    def _series(self) -> pl.Series:
+        return pl.Series([self.text])
+
+    def count(self, pattern: str) -> int:
+        """Matches in the whole text, in any letter case. Polars' engine takes linear time, whatever the text."""
+        return self._series.str.count_matches(f"(?im){pattern}")[0]
+
+
+@dataclass(frozen=True)
+class Format:
+    """One format. Its module lists it in `FORMATS`, and `registry.py` lists the module.
+
+    Attributes:
+        name: What users call it.
+        role: What it holds, such as `FABRIC`.
+        mark: A pattern for text that only this format has.
+        read: For a fabric or counters, a function of a `Content` and the format's options; for other roles, the
+            public reader. None for a format that is known but not read.
+        accepts: For JSON or YAML, whose keys prove little: whether a parsed document is of this format.
+        advice: What to give in place of a format that is not read.
+    """
+
+    name: str
+    role: str
+    mark: str
+    read: Callable[..., Any] | None
+    accepts: Callable[[Any], bool] | None = None
+    advice: str = ""
+
+    @property
+    def reader(self) -> Callable[..., Any]:
+        assert self.read is not None, "identify() refuses the formats that are not read."
+        return self.read
+
+
+def checked_options(parse: Callable[..., Any], options: dict[str, Any]) -> dict[str, Any]:
+    """The options, each of which must be a keyword-only argument of `parse`."""
+    known = [name for name, one in inspect.signature(parse).parameters.items() if one.kind == one.KEYWORD_ONLY]
+    return {choose(name, known, "option for this format:"): value for name, value in options.items()}
+
+
+def files_of(*paths: PathLike) -> list[PathLike]:
+    """The paths, with each folder replaced by the visible files in and below it."""
+    files: list[PathLike] = []
+    for path in paths:
+        if not is_folder(path):
+            files.append(path)
+            continue
+        folder = Path(path).expanduser()
+        below = sorted(file for file in folder.rglob("*") if file.is_file())
+        visible = [file for file in below if not any(part.startswith(".") for part in file.relative_to(folder).parts)]
+        if not visible:
+            raise WorkbenchError(f"The folder {path} holds no files. Check the path.")
+        files += visible
+    return files
+
+
+def is_folder(path: Any) -> bool:
+    """False for what is no path at all, which `read_text` explains."""
+    try:
+        return Path(path).expanduser().is_dir()
+    except (TypeError, ValueError, OSError, RuntimeError):
+        return False

@@ -1,0 +1,195 @@
+"""Slurm's `topology.conf`, `topology.yaml` and `scontrol show topology`, for the tree and the block plugin.
+
+    SwitchName=leaf1 Nodes=gpu[01-16]        BlockName=rack1 Nodes=gpu[01-18]
+    SwitchName=spine Switches=leaf[1-4]      BlockSizes=18,36
+
+They say which hosts are close, and nothing of ports, cables or rates: `LinkSpeed` has no unit and Slurm ignores it.
+"""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from pathlib import PurePath
+from typing import Any
+
+import polars as pl
+
+from workbench.errors import WorkbenchError, some, suggest
+from workbench.fabric.core import Fabric
+from workbench.fabric.host_lists import expand_hosts
+from workbench.formats.format import FABRIC, Content, Format, checked_options
+from workbench.formats.infiniband.cabling import DEFAULT_LINK_GBPS
+from workbench.formats.infiniband.lines import numbered_lines
+from workbench.limits import check_limit
+from workbench.units import counted, number, parse_ratio, whole_number
+
+_KEYS = ("switchname", "blockname", "nodes", "switches", "linkspeed", "level", "blockindex", "blocksize", "blocksizes")
+_PAIR = r'\b(\w+)\s*=\s*("[^"]*"|(?:,\s+(?!\w+\s*=)|[^\s=])*(?![^\s]))'
+_ABOVE_BLOCKS = "all blocks"
+
+
+@dataclass
+class _Switch:
+    """A switch or a block, with what lies directly below it."""
+
+    name: str
+    place: str
+    hosts: list[str]
+    children: list[str]
+    is_block: bool = False
+
+
+def _read_conf(content: Content, **options: Any) -> Fabric:
+    switches, skipped, seen = [], [], 0
+    # A backslash continues a line. The line ends that it hides come after it, so that later lines keep their numbers.
+    text = re.sub(r"(?m)^(?:.*\\\n)+.*", lambda m: m[0].replace("\\\n", "") + "\n" * m[0].count("\n"), content.text)
+    for line, statement in numbered_lines(text, content.source).rows():
+        place, statement = f"{content.source}, line {line}", statement.partition("#")[0]
+        if re.match(r"include\s", statement, re.IGNORECASE):
+            raise WorkbenchError(f"{place}: Include is not followed. Give the output of scontrol show topology.")
+        pairs = {key.lower(): value.strip('"') for key, value in re.findall(_PAIR, statement)}
+        if "aggregatedblock" in pairs:  # scontrol's unions of the blocks above.
+            continue
+        if not pairs.keys() & set(_KEYS):
+            skipped.append(line)
+            continue
+        if (unknown := next((key for key in pairs if key not in _KEYS), None)) is not None:
+            raise WorkbenchError(f"{place}: unknown key {unknown!r}. {suggest(unknown, _KEYS)}")
+        if rest := re.sub(_PAIR, "", statement).strip():
+            raise WorkbenchError(f"{place}: cannot read {rest!r:.60}. Write Key=value, with commas between names.")
+        name = pairs.get("switchname") or pairs.get("blockname")
+        if name:
+            switches.append(_switch(name, place, pairs.get("nodes"), pairs.get("switches"), "blockname" in pairs))
+            seen += len(switches[-1].hosts) + len(switches[-1].children)
+            check_limit("links", seen, content.source)
+        elif pairs.keys() != {"blocksizes"}:
+            raise WorkbenchError(f"{place}: SwitchName or BlockName is missing. Check that the line is not wrapped.")
+    warnings = [f"Skipped {counted(len(skipped), 'line')} without data: {some(skipped)}."] if skipped else []
+    return _fabric(switches, content.source, warnings, **checked_options(_fabric, options))
+
+
+def _is_topology_yaml(tree: Any) -> bool:
+    return isinstance(tree, list) and bool(tree) and all(isinstance(one, dict) and "topology" in one for one in tree)
+
+
+def _read_yaml(content: Content, **options: Any) -> Fabric:
+    shaped = [one for one in content.tree if one.keys() & {"tree", "block"}]
+    chosen: dict[str, Any] = next(
+        (one for one in shaped if one.get("cluster_default") is True), shaped[0] if shaped else {}
+    )
+    plugin, plural, key = ("tree", "switches", "switch") if "tree" in chosen else ("block", "blocks", "block")
+    entries = chosen[plugin].get(plural) if isinstance(chosen.get(plugin), dict) else None
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) and entry.get(key) for entry in entries):
+        raise WorkbenchError(f"{content.source} has no tree with named switches and no block topology with blocks.")
+    switches = [
+        _switch(
+            str(one[key]), f"{content.source}, {key} {one[key]}", one.get("nodes"), one.get("children"), key == "block"
+        )
+        for one in entries
+    ]
+    others = [one["topology"] for one in content.tree if one is not chosen]
+    warnings = [f"Read the topology {chosen['topology']!r}, and not {some(others)}."] if others else []
+    return _fabric(switches, content.source, warnings, **checked_options(_fabric, options))
+
+
+def _switch(name: str, place: str, hosts: Any, children: Any, is_block: bool) -> _Switch:
+    def names(listed: Any) -> list[str]:
+        try:
+            return [] if listed in (None, "", "(null)") else expand_hosts(re.sub(r",\s+", ",", str(listed)))
+        except ValueError as error:
+            raise WorkbenchError(f"{place}: {listed!r:.60} {error}. Check that the line is whole.") from None
+
+    # scontrol repeats, for every switch, all the hosts below it.
+    below = names(children)
+    return _Switch(name, place, [] if below else names(hosts), below, is_block)
+
+
+def _fabric(
+    switches: list[_Switch],
+    source: str,
+    warnings: list[str],
+    *,
+    link_gbps: float | None = None,
+    latency_us: float = 0.0,
+    nics_per_host: int = 1,
+    oversubscription: float | str = 1,
+) -> Fabric:
+    """Each switch's links to its parents together carry what its own downlinks do; a leaf's, that over the ratio."""
+    nic_gbps = number(DEFAULT_LINK_GBPS if link_gbps is None else link_gbps, "link_gbps", positive=True)
+    nics, ratio = whole_number(nics_per_host, "nics_per_host"), parse_ratio(oversubscription)
+    blocks = [switch.name for switch in switches if switch.is_block]
+    if len(blocks) > 1:
+        switches = [*switches, _Switch(_ABOVE_BLOCKS, source, [], blocks)]
+        warnings.append("Blocks name no switches: each is taken for one leaf, and one switch joins them all.")
+    by_name = _checked(switches, source)
+    leaves_of = Counter(host for switch in switches for host in switch.hosts)
+    parents_of = Counter(child for switch in switches for child in switch.children)
+    check_limit("links", leaves_of.total() * nics, source)
+
+    levels, uplink_gbps = dict[str, int](), dict[str, float]()
+    for name in _children_first(by_name, source):
+        switch = by_name[name]
+        levels[name] = 1 + max((levels[child] for child in switch.children), default=0)
+        from_hosts = sum(nics * nic_gbps / leaves_of[host] for host in switch.hosts) / ratio
+        uplink_gbps[name] = (from_hosts + sum(uplink_gbps[child] for child in switch.children)) / (
+            parents_of[name] or 1
+        )
+
+    endpoint = pl.format("{} nic{}", "host", "nic") if nics > 1 else pl.col("host")
+    cables = (
+        pl.DataFrame([(host, one.name) for one in switches for host in one.hosts], ["host", "target"], orient="row")
+        .join(pl.DataFrame({"nic": range(nics)}), how="cross", maintain_order="left_right")
+        .with_columns(source=endpoint, capacity_gbps=nic_gbps / pl.len().over("host", "nic"))
+    )
+    trunks = [(child, switch.name, uplink_gbps[child]) for switch in switches for child in switch.children]
+    columns = {"source": pl.String, "target": pl.String, "capacity_gbps": pl.Float64}
+    links = pl.concat([cables.select(*columns), pl.DataFrame(trunks, columns, orient="row")])
+    rack = pl.when(pl.col("target").is_in(blocks)).then("target")
+    nodes = [
+        cables.unique("source", keep="first", maintain_order=True).select(
+            "host", node="source", kind=pl.lit("endpoint"), level=pl.lit(0, pl.Int64), rack=rack
+        ),
+        pl.DataFrame({"node": list(by_name), "level": [levels[name] for name in by_name]}).with_columns(
+            kind=pl.lit("switch"), rack=pl.when(pl.col("node").is_in(blocks)).then("node")
+        ),
+    ]
+    warnings.append(
+        f"Slurm's topology has no rates: assumed {counted(nics, 'NIC')} of {nic_gbps:g} Gb/s a host, {ratio:g}:1 at "
+        "the leaves and 1:1 above them, with one link for all the cables between two switches. "
+        "Pass link_gbps=, nics_per_host= and oversubscription=."
+    )
+    if shared := [host for host, leaves in leaves_of.items() if leaves > 1]:
+        warnings.append(f"The rate of a host under several leaves is split evenly over them: {some(shared)}.")
+    links = links.with_columns(latency_us=number(latency_us or 0, "latency_us"), rate_assumed=link_gbps is None)
+    return Fabric(pl.concat(nodes, how="diagonal"), links, name=PurePath(source).name, warnings=warnings)
+
+
+def _checked(switches: list[_Switch], source: str) -> dict[str, _Switch]:
+    by_name: dict[str, _Switch] = {}
+    for switch in switches:
+        if by_name.setdefault(switch.name, switch) is not switch:
+            raise WorkbenchError(f"{switch.place}: {switch.name!r} is defined twice. Keep one of them.")
+    for switch in switches:
+        if unknown := [child for child in switch.children if child not in by_name]:
+            raise WorkbenchError(
+                f"{switch.place}: {some(unknown)} has no line of its own. {suggest(unknown[0], by_name)}"
+            )
+    if not any(switch.hosts for switch in switches):
+        raise WorkbenchError(f"{source} puts no host under a switch or in a block. Check that it is whole.")
+    return by_name
+
+
+def _children_first(switches: dict[str, _Switch], source: str) -> list[str]:
+    try:
+        return list(TopologicalSorter({name: switch.children for name, switch in switches.items()}).static_order())
+    except CycleError as error:
+        raise WorkbenchError(
+            f"{source}: the switches {some(error.args[1])} lie below themselves. Break the loop."
+        ) from None
+
+
+FORMATS = (
+    Format("Slurm's topology.conf or scontrol show topology", FABRIC, r"^[^#\n]*(?:Switch|Block)Name\s*=", _read_conf),
+    Format("Slurm's topology.yaml", FABRIC, r"^\s*-\s+topology\s*:", _read_yaml, _is_topology_yaml),
+)
