@@ -22,8 +22,10 @@ from .fabric.guids import locate_guids as locate_guids
 from .fabric.lint import lint_fabric as lint_fabric
 from .fabric.placement import place_ranks as place_ranks
 from .fabric.storage import mark_storage as mark_storage
+from .formats.counters.reader import read_counters as read_counters
 from .formats.fabrics import read_fabric as read_fabric
 from .formats.fabrics import write_fabric as write_fabric
+from .formats.hosts import fill_hosts as fill_hosts
 from .formats.infiniband.forwarding_dump import read_forwarding as read_forwarding
 from .formats.infiniband.sharp import read_sharp_jobs as read_sharp_jobs
 from .formats.infiniband.sharp import read_sharp_reservations as read_sharp_reservations
