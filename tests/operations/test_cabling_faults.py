@@ -30,7 +30,7 @@ def test_a_terminal_log_that_lost_its_tabs():
 def test_a_live_port_without_a_peer(name, cables, node, port):
     fabric = wb.read_fabric(FAULTS / name)
     assert fabric.links.height == cables
-    assert fabric.nodes.drop_nulls("peerless_ports").select("node", "peerless_ports").rows() == [(node, str(port))]
+    assert wb.lint_fabric(fabric).filter(check="no_peer").select("node", "port").rows() == [(node, port)]
 
 
 def test_net_dump_turns_panel_labels_into_port_numbers(tmp_path):
@@ -56,6 +56,11 @@ def test_a_router_is_no_endpoint():
 def test_what_a_link_could_be(tmp_path, remark, possible):
     fabric = wb.read_fabric(saved(tmp_path, fault("could-be-4x.iblinkinfo").replace(" Could be 4X", remark)))
     assert fabric.links["possible_rate"].to_list() == [possible, possible, None]
+
+
+def test_links_that_could_be_faster_are_slow_even_as_the_majority():
+    findings = wb.lint_fabric(wb.read_fabric(FAULTS / "could-be-4x.iblinkinfo"))
+    assert findings.select("check", "node", "lost_share").rows() == [("slow_link", f"elm0{n} mlx5_0", 0.5) for n in (1, 2)]
 
 
 def test_an_edge_switch_without_hosts_under_directors_is_a_leaf():

@@ -4,6 +4,7 @@ import polars as pl
 
 from workbench.errors import ValidationError, WorkbenchError, suggest
 from workbench.fabric.core import Fabric, check_fabric
+from workbench.fabric.schemas import TERMINALS
 from workbench.tables import Column, Schema, TableLike, as_polars, row_faults
 
 INFINIBAND_NODES = Schema(
@@ -88,7 +89,7 @@ def guid_rows(fabric: Fabric, guids: pl.Series, plus: pl.Series | int = 0) -> pl
     older HCAs. A GUID that the fabric states always comes before such a guess. `plus` is added to each GUID first.
     """
     nodes = INFINIBAND_NODES.arrange(fabric.nodes).with_columns(row=pl.int_range(pl.len()))
-    ends = cable_ends(fabric).join(nodes.filter(kind="endpoint").select("row", "guid"), on="row")
+    ends = cable_ends(fabric).join(nodes.filter(pl.col("kind").is_in(TERMINALS)).select("row", "guid"), on="row")
     guessed = guid_number(canonical_guid(pl.col("guid"))) + pl.col("port")
     stated = [(nodes, "guid"), (ends, "port_guid"), (nodes, "aggregation_guid")]
     known = pl.concat(

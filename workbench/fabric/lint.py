@@ -5,8 +5,9 @@ import polars as pl
 from scipy.sparse import coo_array, csgraph
 
 from workbench.fabric.core import Fabric, check_fabric
-from workbench.fabric.guids import INFINIBAND_LINKS, cable_ends
+from workbench.fabric.guids import INFINIBAND_LINKS, INFINIBAND_NODES, cable_ends
 from workbench.fabric.ports import port_use
+from workbench.fabric.rates import rate_gbps
 from workbench.fabric.schemas import TERMINALS
 from workbench.tables import Column, Schema
 
@@ -16,7 +17,8 @@ LINT = Schema(
     Column(
         "check",
         pl.String,
-        "port_used_twice, too_many_cables, cut_off, one_sided, link_down, slow_link, few_uplinks or self_loop",
+        "port_used_twice, too_many_cables, cut_off, one_sided, link_down, no_peer, slow_link, few_uplinks or "
+"self_loop",
     ),
     Column("severity", pl.String, "error if the cabling cannot be right or cannot carry traffic, and else warning"),
     Column("node", pl.String, "the node concerned; for a cable, its source"),
@@ -31,8 +33,9 @@ _ERRORS = ("port_used_twice", "too_many_cables", "cut_off")
 def lint_fabric(fabric: Fabric, switch_ports: int | None = None) -> pl.DataFrame:
     """A row for each one-sided, slow, down or looped cable, overfull switch, cut-off host and leaf short of uplinks.
 
-    A link is slow if its ends disagree on the rate, or if it is below the commonest rate among the links of its tier
-    at its upper switch. A leaf is short of uplinks if it has fewer than is commonest among leaves.
+    A link is slow if its ends disagree on the rate, if iblinkinfo says that it could be faster, or if it is below the
+    commonest rate among the links of its tier at its upper switch. A leaf is short of uplinks if it has fewer than is
+    commonest among leaves. A port that is up although its peer does not answer is a finding too.
 
     Args:
         fabric: Any fabric.
@@ -55,6 +58,7 @@ def lint_fabric(fabric: Fabric, switch_ports: int | None = None) -> pl.DataFrame
         "cut_off": _cut_off(fabric),
         "one_sided": _at_cables(cables.filter("one_sided"), pl.lit("only one end lists this cable")),
         "link_down": _at_cables(cables.filter(capacity_gbps=0), pl.lit("the cable is down or disabled"), pl.lit(1.0)),
+        "no_peer": _without_peers(fabric),
         "slow_link": _slow_links(cables),
         "few_uplinks": _few_uplinks(fabric, cables),
         "self_loop": _at_cables(cables.filter(source=pl.col("target")), pl.lit("the cable joins a node to itself")),
@@ -102,6 +106,12 @@ def _cut_off(fabric: Fabric) -> pl.DataFrame:
     return stranded.with_columns(problem=problem, lost_share=1.0).select("node", "problem", "lost_share")
 
 
+def _without_peers(fabric: Fabric) -> pl.DataFrame:
+    ports = INFINIBAND_NODES.arrange(fabric.nodes).drop_nulls("peerless_ports")
+    ports = ports.select("node", port=pl.col("peerless_ports").str.split(", ")).explode("port", empty_as_null=False)
+    return ports.with_columns(problem=pl.lit("the port is up, but its peer does not answer"))
+
+
 def _slow_links(cables: pl.DataFrame) -> pl.DataFrame:
     gbps = pl.col("capacity_gbps")
     cables = cables.filter(gbps > 0, ~pl.col("rate_assumed").fill_null(False), pl.col("source") != pl.col("target"))
@@ -109,12 +119,12 @@ def _slow_links(cables: pl.DataFrame) -> pl.DataFrame:
     shown = pl.col("capacity_gbps", "usual").round(2).cast(pl.String).str.strip_suffix(".0").name.suffix("_text")
     problem = pl.coalesce(
         pl.format("one end reports {} and the other {}", "rate", "disputed_rate"),
+        pl.format("runs at {}, where both ends support {}", "rate", "possible_rate"),
         pl.format("runs at {} Gb/s, where {} is usual on {}", "capacity_gbps_text", "usual_text", "upper_device"),
     )
-    slow = cables.filter((gbps < pl.col("usual")) | pl.col("disputed_rate").is_not_null())
-    return _at_cables(
-        slow.with_columns(shown), problem, pl.when(gbps < pl.col("usual")).then(1 - gbps / pl.col("usual"))
-    )
+    expected = pl.coalesce(rate_gbps(pl.col("possible_rate")), "usual")
+    slow = cables.filter((gbps < expected) | pl.col("disputed_rate").is_not_null())
+    return _at_cables(slow.with_columns(shown), problem, pl.when(gbps < expected).then(1 - gbps / expected))
 
 
 def _few_uplinks(fabric: Fabric, cables: pl.DataFrame) -> pl.DataFrame:

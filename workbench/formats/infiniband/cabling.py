@@ -20,7 +20,7 @@ from workbench.fabric.servers import NO_INNER_LINKS
 from workbench.formats.format import FABRIC, Content, Format, checked_options
 from workbench.formats.infiniband.levels import infer_levels
 from workbench.formats.infiniband.names import AGGREGATION_NODE, tidy, with_names
-from workbench.formats.infiniband.rates import SHARP_GENERATIONS, rate_gbps
+from workbench.fabric.rates import SHARP_GENERATIONS, rate_gbps
 from workbench.limits import check_limit
 from workbench.units import counted, number
 
@@ -144,7 +144,7 @@ def _with_details(sightings: pl.DataFrame, details: Fabric) -> pl.DataFrame:
         port = port.join(ports, on=["row", "port"], how="left", maintain_order="left")
         engine = (known["aggregation_guid"] == sightings[f"{end}guid"]).fill_null(False)
         description = pl.when(engine).then(pl.lit("Aggregation Node")).otherwise(known["description"])
-        kind = known["kind"].replace({word: kind for kind, word in _NODE_KINDS.items()})
+        kind = known["kind"].replace({word: kind for kind, word in _NODE_KINDS.items()} | {"storage": "hca"})
         sightings = sightings.with_columns(
             pl.coalesce(f"{end}description", description),
             pl.coalesce(f"{end}lid", known["lid"]),

@@ -36,8 +36,11 @@ def read_forwarding(path: PathLike, *more_paths: PathLike) -> Forwarding:
     Returns:
         The tables, to pass as `routing`.
 
-    >>> wb.read_forwarding("data/operations/before/opensm-lfts.dump").entries.columns
-    ['switch_guid', 'lid', 'port']
+    >>> import tempfile
+    >>> with tempfile.NamedTemporaryFile("w") as dump:
+    ...     print("Unicast lids [0-1] of switch Lid 2 guid 0x10 ('leaf0'):", "0x0001 017", sep="\\n", file=dump, flush=True)
+    ...     wb.read_forwarding(dump.name).entries.rows()
+    [('0x0000000000000010', 1, 17)]
     """
     tables, warnings = [], []
     files = files_of(path, *more_paths)

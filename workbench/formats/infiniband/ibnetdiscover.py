@@ -11,7 +11,7 @@ import polars as pl
 from workbench.fabric.guids import GUID_DIGITS
 from workbench.formats.infiniband.cabling import PORT_GUIDS_ONLY, cabling_format
 from workbench.formats.infiniband.lines import account_for_rest, matching, numbered_lines, under_headings
-from workbench.formats.infiniband.rates import rate_name
+from workbench.fabric.rates import rate_name
 
 _KINDS = {"s": "switch", "sw": "switch", "h": "hca", "ca": "hca", "r": "router", "rt": "router"}
 _NODE = (

@@ -1,0 +1,239 @@
+"""Writes the synthetic incident in data/operations/. Run it as `python data/generate/operations.py`.
+
+The cluster is made up: hosts with eight HDR rails, in units that have a leaf for each rail, and uplinks of half the
+hosts' capacity. A training job runs on Monday and again on Wednesday, and each day leaves the files that an operator
+would save. `write_incident` plants any of `PLANTED` in between, amid noise that is the same whatever is planted:
+timings scatter, hosts reboot, links count a few errors, other jobs come and go, and cables change far from the job.
+"""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+import workbench as wb
+from workbench.fabric.guids import cable_ends
+from workbench.fabric.host_lists import compress_hosts
+from workbench.formats.fabrics import parse_fabric
+from workbench.formats.format import Content
+
+FOLDER = Path(__file__).parent.parent / "operations"
+PLANTED = ("half-rate cable", "flapping cable", "slow host", "scattered placement", "noisy neighbour")
+RAILS, HDR_GBPS = 8, 200.0
+DAYS = {"before": datetime(2025, 3, 3, 8, tzinfo=UTC), "after": datetime(2025, 3, 5, 8, tzinfo=UTC)}
+STEPS, WINDOW_S, STALL_S = 20_000, 1800, 20.0
+
+Port = tuple[str, int]
+
+
+@dataclass
+class Day:
+    """The truth about one day, which the files show only in part."""
+
+    job_hosts: list[str]
+    neighbours: dict[str, list[str]] = field(default_factory=dict)
+    half_rate: set[Port] = field(default_factory=set)
+    flaps: dict[Port, int] = field(default_factory=dict)
+    slow_hosts: dict[str, float] = field(default_factory=dict)
+
+
+class Cluster:
+    def __init__(self, units: int, hosts_per_unit: int) -> None:
+        self.hosts = [f"gpu{number:0{len(str(units * hosts_per_unit))}}" for number in range(units * hosts_per_unit)]
+        self.units = [self.hosts[start : start + hosts_per_unit] for start in range(0, len(self.hosts), hosts_per_unit)]
+        leaves = [f"leaf{unit}-{rail}" for unit in range(units) for rail in range(RAILS)]
+        spines = [f"spine{number}" for number in range(hosts_per_unit // 2)]
+        hcas = [f"{host} mlx5_{rail}" for host in self.hosts for rail in range(RAILS)]
+        self.switches = [*leaves, *spines]
+        # These GUIDs have the locally administered bit set, so they are no maker's.
+        self.guid = {node: 0x0200000000100000 + 0x100 * number for number, node in enumerate([*self.switches, *hcas])}
+        self.lid = {node: number for number, node in enumerate(self.guid, 1)}
+        self.peer: dict[Port, Port] = {}
+        for row, leaf in enumerate(leaves):
+            hosts = self.units[row // RAILS]
+            self.peer |= {(leaf, 1 + n): (f"{host} mlx5_{row % RAILS}", 1) for n, host in enumerate(hosts)}
+            self.peer |= {(leaf, 21 + n): (spine, 1 + row) for n, spine in enumerate(spines)}
+        self.peer |= {far: near for near, far in self.peer.items()}
+
+    def ibnetdiscover(self, half_rate: set[Port]) -> str:
+        lines, current = ["# Synthetic, in the shape of ibnetdiscover's output."], None
+        for (node, port), (peer, peer_port) in sorted(self.peer.items(), key=lambda item: (self.lid[item[0][0]], item[0])):
+            if node != current:
+                head = f'{self._id(node)}\t# "{node}"'
+                lines += ["", f"Switch\t80 {head} base port 0 lid {self.lid[node]} lmc 0" if node in self.switches else f"Ca\t1 {head}"]
+                current = node
+            rate = "2xHDR" if half_rate & {(node, port), (peer, peer_port)} else "4xHDR"
+            own_lid = "" if node in self.switches else f"lid {self.lid[node]} lmc 0 "
+            lines.append(f'[{port}]\t{self._id(peer)}[{peer_port}]\t# {own_lid}"{peer}" lid {self.lid[peer]} {rate}')
+        return "\n".join(lines) + "\n"
+
+    def _id(self, node: str) -> str:
+        return f'"{"S" if node in self.switches else "H"}-{self.guid[node]:016x}"'
+
+
+def training_step(ranks: list[str]) -> wb.Workload:
+    """The job: compute, an exchange between experts, and the gradients' all-reduce."""
+    return wb.sequence(wb.compute(0.1), wb.all_to_all(ranks, "256MiB", algorithm="pxn"), wb.all_reduce(ranks, "8GiB"))
+
+
+def write_incident(
+    folder: Path, planted: tuple[str, ...], seed: int, units: int = 8, hosts_per_unit: int = 16
+) -> dict[str, object]:
+    """Write `before` and `after` under `folder`. Returns what each planted cause concerns, and the true `slowdown`."""
+    cluster, random = Cluster(units, hosts_per_unit), np.random.default_rng(seed)
+    days, truth = _days(cluster, planted, random)
+    run_s, totals = {}, {}
+    for name, day in days.items():
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        cabling = cluster.ibnetdiscover(day.half_rate)
+        fabric = wb.fill_hosts(parse_fabric(Content(cabling, "cabling")), "dgx-a100")
+        step_s, gbps = _run(fabric, day)
+        stalled = 1 - STALL_S * sum(day.flaps.get(port, 0) for port in _ports_of(cluster, day.job_hosts)) / WINDOW_S
+        run_s[name] = STEPS * step_s / stalled * random.normal(1, 0.005)
+        files = {
+            "ibnetdiscover.txt": cabling,
+            "sacct.txt": _sacct(name, day, run_s[name]),
+            "nccl-pairs.log": _pairwise_runs(cluster, day, random),
+            **_telemetry(cluster, fabric, day, DAYS[name], gbps * stalled, totals, random),
+        }
+        for file, text in files.items():
+            (folder / name / file).write_text(text)
+    return truth | {"slowdown": run_s["after"] / run_s["before"], "job_hosts": days["before"].job_hosts}
+
+
+def _ports_of(cluster: Cluster, hosts: list[str]) -> list[Port]:
+    return [cluster.peer[f"{host} mlx5_{rail}", 1] for host in hosts for rail in range(RAILS)]
+
+
+def _days(cluster: Cluster, planted: tuple[str, ...], random: np.random.Generator) -> tuple[dict[str, Day], dict]:
+    """The job has half of each of two units. The other halves stand idle unless a neighbour is planted there."""
+    units = [cluster.units[unit] for unit in random.permutation(len(cluster.units))]
+    half = len(units[0]) // 2
+    job, beside = sorted(units[0][:half] + units[1][:half]), units[0][half:] + units[1][half:]
+    elsewhere = [host for unit in units[2:] for host in unit]
+
+    def pick(items: list) -> object:
+        return items[random.integers(len(items))]
+
+    before, after = Day(job), Day(job)
+    for day, names in ((before, ("eval", "tune")), (after, ("tune", "render"))):
+        day.neighbours = {name: unit[half:] for name, unit in zip(names, units[2:], strict=False)}
+        # A reboot takes each cable of a host down once. A bad cable far from the job is not its problem.
+        day.flaps = dict.fromkeys(_ports_of(cluster, [pick(elsewhere)]), 1)
+    bystander = units[-1][-1]
+    after.half_rate = {pick(_ports_of(cluster, [bystander]))}
+    slow_port, flapping_port, slow_host = pick(_ports_of(cluster, job)), pick(_ports_of(cluster, job)), pick(job)
+    flaps, slow_share = int(random.integers(8, 20)), random.uniform(0.5, 0.75)
+
+    truth: dict[str, object] = {}
+    if "half-rate cable" in planted:
+        after.half_rate.add(slow_port)
+        truth["half-rate cable"] = cluster.peer[slow_port][0]
+    if "flapping cable" in planted:
+        after.flaps[flapping_port] = flaps
+        truth["flapping cable"] = cluster.peer[flapping_port][0]
+    if "slow host" in planted:
+        after.slow_hosts[slow_host] = slow_share
+        truth["slow host"] = slow_host
+    if "scattered placement" in planted:
+        # The scheduler numbers ranks by host name, so only a job that is spread over many units crosses the spines more.
+        spread = [host for unit in units for host in unit[: 2 * half // len(units)]]
+        after.job_hosts = sorted(spread)
+        truth["scattered placement"] = "pretrain"
+    if "noisy neighbour" in planted:
+        after.neighbours["shuffle"] = beside
+        truth["noisy neighbour"] = "shuffle"
+    return {"before": before, "after": after}, truth
+
+
+def _endpoints(hosts: list[str]) -> list[str]:
+    return [f"{host} mlx5_{rail}" for host in hosts for rail in range(RAILS)]
+
+
+def _run(fabric: wb.Fabric, day: Day) -> tuple[float, np.ndarray]:
+    """The job's step time among its neighbours, and the mean rate on each directed link."""
+    for host, share in day.slow_hosts.items():
+        cables = fabric.links.filter(pl.col("source").str.starts_with(f"{host} "), tier="host-leaf")["link"]
+        fabric = wb.scale_links(fabric, share, links=cables)
+    streams = []
+    for name, hosts in day.neighbours.items():
+        # The planted neighbour sends from each of its units to the other, as fast as the uplinks nearly allow.
+        shift, gbps = (len(hosts) // 2, 0.85 * HDR_GBPS) if name == "shuffle" else (1, 0.3 * HDR_GBPS)
+        pairs = zip(_endpoints(hosts), _endpoints(hosts[shift:] + hosts[:shift]), strict=True)
+        streams += [{"source": source, "target": target, "rate_gbps": gbps} for source, target in pairs]
+    streams_table = pl.DataFrame(streams)
+    job = wb.simulate(fabric, training_step(_endpoints(day.job_hosts)), "spray", background=wb.background(streams_table))
+    one_second = streams_table.select("source", "target", bytes=pl.col("rate_gbps") * 1e9 / 8)
+    others = wb.simulate(fabric, wb.flows(one_second), "spray")
+    job_bytes, other_bytes = (run.links.select("forward_bytes", "reverse_bytes").to_numpy().ravel() for run in (job, others))
+    return job.jct_s, (job_bytes / job.jct_s + other_bytes) * 8 / 1e9
+
+
+def _telemetry(
+    cluster: Cluster, fabric: wb.Fabric, day: Day, start: datetime, gbps: np.ndarray, totals: dict, random: np.random.Generator
+) -> dict[str, str]:
+    """Two readings of every switch port while the job runs. `totals` carries the counters from day to day."""
+    ends = cable_ends(fabric).drop_nulls("port")
+    ends = ends.with_columns(node=fabric.nodes["node"].gather(ends["row"])).filter(pl.col("node").is_in(cluster.switches))
+    ports, link = ends.select("node", "port").rows(), ends["directed_link"].to_numpy()
+    storage_gbps = random.uniform(0, 0.02 * HDR_GBPS, len(gbps))
+    words = (gbps * random.normal(1, 0.02, len(gbps)) + storage_gbps) * 1e9 / 8 * WINDOW_S / 4
+    flaps = np.array([day.flaps.get(port, 0) for port in ports])
+    rises = np.stack(
+        [
+            words[link],
+            words[link ^ 1],
+            words[link] * (gbps[link] / HDR_GBPS) ** 4 * 0.01,
+            flaps,
+            random.poisson(0.05, len(link)) * random.integers(1, 30, len(link)) + 40 * flaps,
+        ],
+        axis=1,
+    ).astype(np.int64)
+    header = "timestamp,node_guid,port_num,PortXmitDataExtended,PortRcvDataExtended,PortXmitWaitExtended,"
+    header += "LinkDownedCounterExtended,SymbolErrorCounterExtended"
+    files = {}
+    for reading in (1, 2):
+        stamp = int((start + timedelta(seconds=reading * WINDOW_S)).timestamp()) * 10**6
+        lines = []
+        for port, rise in zip(ports, rises, strict=True):
+            totals[port] = totals.get(port, 0) + rise * (reading == 2)
+            lines.append(f"{stamp},0x{cluster.guid[port[0]]:016x},{port[1]}," + ",".join(map(str, totals[port])))
+        files[f"counters-{reading}.csv"] = "\n".join([header, *sorted(lines)]) + "\n"
+    return files
+
+
+def _pairwise_runs(cluster: Cluster, day: Day, random: np.random.Generator) -> str:
+    """Each host with the next one. A ring is as fast as its slowest rail."""
+    half_rate_hosts = {cluster.peer[port][0].split()[0] for port in day.half_rate}
+    lines = ["# Synthetic, in the shape of nccl-tests' output."]
+    for pair in zip(cluster.hosts, [*cluster.hosts[1:], cluster.hosts[0]], strict=True):
+        share = min(0.5 if host in half_rate_hosts else day.slow_hosts.get(host, 1.0) for host in pair)
+        busbw = 0.93 * RAILS * HDR_GBPS / 8 * share * random.normal(1, 0.02)
+        lines.append("# Collective test starting: all_reduce_perf")
+        lines += [f"#  Rank {rank:2} Group  0 Pid {900 + rank} on {pair[rank // RAILS]} device {rank % RAILS}" for rank in range(2 * RAILS)]
+        lines.append("#  size  count  type  redop  root" + "  time  algbw  busbw #wrong" * 2)
+        for size in (2**32, 2**33):
+            algbw = busbw * random.normal(1, 0.01) / (2 - 1 / RAILS)
+            lines.append(f"{size} {size // 4} float sum -1" + f"  {size / algbw / 1e3:.0f} {algbw:.2f} {algbw * (2 - 1 / RAILS):.2f} 0" * 2)
+    return "\n".join(lines) + "\n"
+
+
+def _sacct(name: str, day: Day, run_s: float) -> str:
+    lines = ["JobID|JobName|User|Partition|State|Submit|Eligible|Start|End|ElapsedRaw|NodeList|AllocTRES"]
+    jobs = {"pretrain": day.job_hosts, **day.neighbours}
+    for number, (job, hosts) in enumerate(jobs.items(), 4100 if name == "before" else 4700):
+        start, elapsed = DAYS[name], round(run_s) if job == "pretrain" else 86_400
+        times = "|".join(f"{time:%Y-%m-%dT%H:%M:%S}Z" for time in (start, start, start, start + timedelta(seconds=elapsed)))
+        tres = f"gres/gpu={RAILS * len(hosts)},node={len(hosts)}"
+        lines.append(f"{number}|{job}|synthetic|gpu|COMPLETED|{times}|{elapsed}|{compress_hosts(hosts)}|{tres}")
+    return "\n".join(lines) + "\n"
+
+
+def write(folder: Path = FOLDER) -> dict[str, object]:
+    return write_incident(folder, ("flapping cable", "slow host", "noisy neighbour"), seed=1, units=4, hosts_per_unit=8)
+
+
+if __name__ == "__main__":
+    print(write())

@@ -1,0 +1,88 @@
+"""How much each counter of each cabled port rose between two readings."""
+
+import polars as pl
+
+from workbench.errors import WorkbenchError, some
+from workbench.fabric.core import Fabric
+from workbench.fabric.guids import INFINIBAND_NODES, cable_ends, guid_rows
+from workbench.formats.counters.table import COUNTER_COLUMNS, TRAFFIC
+from workbench.scheduler.history import seconds_between
+from workbench.units import counted
+
+_KEY = ("directed_link", "counter")
+_TRAFFIC = [counter.column for counter in TRAFFIC]
+
+
+def located(fabric: Fabric, readings: pl.DataFrame, warnings: list[str]) -> pl.DataFrame:
+    """A row per reading of a counter: `directed_link` (that leaves its port), `counter`, `time`, `value`, `stuck`.
+
+    The zeros of the ports that ibqueryerrors did not list are there too, as `implied`. They are `doubtful` if it checked
+    fewer ports than the fabric has.
+    """
+    nodes, ends = INFINIBAND_NODES.arrange(fabric.nodes), cable_ends(fabric).drop_nulls("port")
+    ends = ends.unique(["row", "port"], keep="first").select("row", "port", "directed_link")
+    if ends.is_empty():
+        raise WorkbenchError(f"{fabric.name} has no port numbers, so counters fit no link. Read it from ibnetdiscover.")
+    lids = nodes.select("lid", by_lid=pl.int_range(pl.len())).drop_nulls().unique("lid", keep="none")
+    ports = readings.drop_nulls("port").join(lids, on="lid", how="left", maintain_order="left")
+    rows = guid_rows(fabric, ports["guid"])
+    # A SHARP engine shares its switch's row, but its port 1 is not the switch's.
+    is_engine = (nodes["aggregation_guid"].gather(rows) == ports["guid"]).fill_null(False)
+    ports = ports.with_columns(row=pl.coalesce(rows, "by_lid")).filter(~is_engine)
+    if (unknown := ports.filter(pl.col("row").is_null())).height:
+        names = unknown.select(pl.coalesce("guid", pl.format("LID {}", "lid"))).to_series().unique(maintain_order=True)
+        problem = f"{fabric.name} has no node for the counters of {some(names, 3)}"
+        if unknown.height == ports.height:
+            raise WorkbenchError(f"{problem}. Give cabling of the same fabric; for perfquery, of the same day.")
+        warnings.append(f"{problem}: left out {counted(unknown.height, 'port')}.")
+    listed = ports.join(ends, on=["row", "port"]).with_columns(implied=False, doubtful=False)
+    if (uncabled := ports.drop_nulls("row").join(ends, on=["row", "port"], how="anti").filter(pl.col("link_downs") > 0)).height:
+        names = uncabled.select(pl.format("{}[{}]", nodes["node"].gather(uncabled["row"]), "port")).to_series()
+        warnings.append(f"Ports that have gone down have no cable in {fabric.name}: {some(names.unique().sort())}.")
+    rest = (
+        readings.filter(pl.col("port").is_null())
+        .join(ends.select("directed_link"), how="cross")
+        .join(listed, on=["directed_link", "file", "time"], how="anti", nulls_equal=True)
+        .with_columns(implied=True, doubtful=pl.col("ports_checked").fill_null(0) < ends.height)
+    )
+    index = ["directed_link", "time", "saturated", "implied", "doubtful"]
+    both = pl.concat(table.select(*index, pl.col(COUNTER_COLUMNS).cast(pl.Float64)) for table in (listed, rest))
+    values = both.unpivot(COUNTER_COLUMNS, index=index, variable_name="counter").drop_nulls("value")
+    return values.with_columns(stuck=pl.col("saturated").list.contains(pl.col("counter")).fill_null(False)).drop("saturated")
+
+
+def latest(values: pl.DataFrame) -> pl.DataFrame:
+    """Each counter's last reading. Of readings at one time the largest is the widest, as counters only rise."""
+    return values.sort("time", "value").unique(_KEY, keep="last")
+
+
+def first_and_last(values: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    time = pl.col("time")
+    return latest(values.filter(time == time.min().over(_KEY))), latest(values.filter(time > time.min().over(_KEY)))
+
+
+def changes(before: pl.DataFrame | None, after: pl.DataFrame, seconds: float | None) -> pl.DataFrame:
+    """Each counter's `rise` over `seconds`, and whether it was `reset` or is `stuck`. With no `before`, its total.
+
+    A counter that was reset or is stuck rose by at least what is given. For traffic, which becomes a rate, that is null.
+    """
+    if before is None:
+        before = after.with_columns(value=0.0, stuck=False, time=pl.lit(None, after["time"].dtype))
+    both = after.join(before, on=_KEY, suffix="_before").filter(~(pl.col("doubtful") & pl.col("doubtful_before")))
+    # A narrow counter in one reading says nothing about a wide one in the other.
+    reset = (pl.col("value") < pl.col("value_before")) & ~pl.col("stuck") & ~pl.col("doubtful")
+    is_traffic = pl.col("counter").is_in(_TRAFFIC)
+    both = both.with_columns(reset=reset)
+    unknown = (
+        pl.col("stuck_before") & ~pl.col("reset")
+        | (pl.col("value") < pl.col("value_before")) & ~pl.col("reset")
+        | is_traffic & (pl.col("stuck") | (is_traffic & pl.col("reset")).any().over("directed_link"))
+    )
+    rise = pl.when("reset").then("value").otherwise(pl.col("value") - pl.col("value_before"))
+    elapsed = seconds_between("time_before", "time") if seconds is None else pl.lit(seconds)
+    table = both.select(
+        *_KEY, "reset", stuck=pl.col("stuck") | pl.col("stuck_before"), rise=pl.when(~unknown).then(rise), seconds=elapsed
+    )
+    if (table["seconds"] < 0).any():
+        raise WorkbenchError("The counters of `before` were read later than those of `after`. Swap the two.")
+    return table.with_columns(pl.col("seconds").replace(0.0, None))
