@@ -59,10 +59,17 @@ class Cluster:
 
     def ibnetdiscover(self, half_rate: set[Port]) -> str:
         lines, current = ["# Synthetic, in the shape of ibnetdiscover's output."], None
-        for (node, port), (peer, peer_port) in sorted(self.peer.items(), key=lambda item: (self.lid[item[0][0]], item[0])):
+        for (node, port), (peer, peer_port) in sorted(
+            self.peer.items(), key=lambda item: (self.lid[item[0][0]], item[0])
+        ):
             if node != current:
                 head = f'{self._id(node)}\t# "{node}"'
-                lines += ["", f"Switch\t80 {head} base port 0 lid {self.lid[node]} lmc 0" if node in self.switches else f"Ca\t1 {head}"]
+                lines += [
+                    "",
+                    f"Switch\t80 {head} base port 0 lid {self.lid[node]} lmc 0"
+                    if node in self.switches
+                    else f"Ca\t1 {head}",
+                ]
                 current = node
             rate = "2xHDR" if half_rate & {(node, port), (peer, peer_port)} else "4xHDR"
             own_lid = "" if node in self.switches else f"lid {self.lid[node]} lmc 0 "
@@ -138,7 +145,7 @@ def _days(cluster: Cluster, planted: tuple[str, ...], random: np.random.Generato
         after.slow_hosts[slow_host] = slow_share
         truth["slow host"] = slow_host
     if "scattered placement" in planted:
-        # The scheduler numbers ranks by host name, so only a job that is spread over many units crosses the spines more.
+        # An equal part in every unit, so that most of its traffic crosses the spines.
         spread = [host for unit in units for host in unit[: 2 * half // len(units)]]
         after.job_hosts = sorted(spread)
         truth["scattered placement"] = "pretrain"
@@ -164,19 +171,31 @@ def _run(fabric: wb.Fabric, day: Day) -> tuple[float, np.ndarray]:
         pairs = zip(_endpoints(hosts), _endpoints(hosts[shift:] + hosts[:shift]), strict=True)
         streams += [{"source": source, "target": target, "rate_gbps": gbps} for source, target in pairs]
     streams_table = pl.DataFrame(streams)
-    job = wb.simulate(fabric, training_step(_endpoints(day.job_hosts)), "spray", background=wb.background(streams_table))
+    job = wb.simulate(
+        fabric, training_step(_endpoints(day.job_hosts)), "spray", background=wb.background(streams_table)
+    )
     one_second = streams_table.select("source", "target", bytes=pl.col("rate_gbps") * 1e9 / 8)
     others = wb.simulate(fabric, wb.flows(one_second), "spray")
-    job_bytes, other_bytes = (run.links.select("forward_bytes", "reverse_bytes").to_numpy().ravel() for run in (job, others))
+    job_bytes, other_bytes = (
+        run.links.select("forward_bytes", "reverse_bytes").to_numpy().ravel() for run in (job, others)
+    )
     return job.jct_s, (job_bytes / job.jct_s + other_bytes) * 8 / 1e9
 
 
 def _telemetry(
-    cluster: Cluster, fabric: wb.Fabric, day: Day, start: datetime, gbps: np.ndarray, totals: dict, random: np.random.Generator
+    cluster: Cluster,
+    fabric: wb.Fabric,
+    day: Day,
+    start: datetime,
+    gbps: np.ndarray,
+    totals: dict,
+    random: np.random.Generator,
 ) -> dict[str, str]:
     """Two readings of every switch port while the job runs. `totals` carries the counters from day to day."""
     ends = cable_ends(fabric).drop_nulls("port")
-    ends = ends.with_columns(node=fabric.nodes["node"].gather(ends["row"])).filter(pl.col("node").is_in(cluster.switches))
+    ends = ends.with_columns(node=fabric.nodes["node"].gather(ends["row"])).filter(
+        pl.col("node").is_in(cluster.switches)
+    )
     ports, link = ends.select("node", "port").rows(), ends["directed_link"].to_numpy()
     storage_gbps = random.uniform(0, 0.02 * HDR_GBPS, len(gbps))
     words = (gbps * random.normal(1, 0.02, len(gbps)) + storage_gbps) * 1e9 / 8 * WINDOW_S / 4
@@ -212,11 +231,17 @@ def _pairwise_runs(cluster: Cluster, day: Day, random: np.random.Generator) -> s
         share = min(0.5 if host in half_rate_hosts else day.slow_hosts.get(host, 1.0) for host in pair)
         busbw = 0.93 * RAILS * HDR_GBPS / 8 * share * random.normal(1, 0.02)
         lines.append("# Collective test starting: all_reduce_perf")
-        lines += [f"#  Rank {rank:2} Group  0 Pid {900 + rank} on {pair[rank // RAILS]} device {rank % RAILS}" for rank in range(2 * RAILS)]
+        lines += [
+            f"#  Rank {rank:2} Group  0 Pid {900 + rank} on {pair[rank // RAILS]} device {rank % RAILS}"
+            for rank in range(2 * RAILS)
+        ]
         lines.append("#  size  count  type  redop  root" + "  time  algbw  busbw #wrong" * 2)
         for size in (2**32, 2**33):
             algbw = busbw * random.normal(1, 0.01) / (2 - 1 / RAILS)
-            lines.append(f"{size} {size // 4} float sum -1" + f"  {size / algbw / 1e3:.0f} {algbw:.2f} {algbw * (2 - 1 / RAILS):.2f} 0" * 2)
+            lines.append(
+                f"{size} {size // 4} float sum -1"
+                + f"  {size / algbw / 1e3:.0f} {algbw:.2f} {algbw * (2 - 1 / RAILS):.2f} 0" * 2
+            )
     return "\n".join(lines) + "\n"
 
 
@@ -225,7 +250,9 @@ def _sacct(name: str, day: Day, run_s: float) -> str:
     jobs = {"pretrain": day.job_hosts, **day.neighbours}
     for number, (job, hosts) in enumerate(jobs.items(), 4100 if name == "before" else 4700):
         start, elapsed = DAYS[name], round(run_s) if job == "pretrain" else 86_400
-        times = "|".join(f"{time:%Y-%m-%dT%H:%M:%S}Z" for time in (start, start, start, start + timedelta(seconds=elapsed)))
+        times = "|".join(
+            f"{time:%Y-%m-%dT%H:%M:%S}Z" for time in (start, start, start, start + timedelta(seconds=elapsed))
+        )
         tres = f"gres/gpu={RAILS * len(hosts)},node={len(hosts)}"
         lines.append(f"{number}|{job}|synthetic|gpu|COMPLETED|{times}|{elapsed}|{compress_hosts(hosts)}|{tres}")
     return "\n".join(lines) + "\n"

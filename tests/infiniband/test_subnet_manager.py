@@ -1,45 +1,17 @@
 """Our paths against `ibtracert`'s, with the real OpenSM on a simulated fabric."""
 
-import os
 import re
-import subprocess
-import time
-import uuid
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
 
 import workbench as wb
 from tests.infiniband.cases import DATA, saved
-from tests.support import program, sample
+from tests.infiniband.ibsim import simulated
+from tests.support import sample
 from workbench.fabric.guids import cable_ends
 
 TRACED_PAIRS = 25
-
-
-@contextmanager
-def simulated(cabling, folder):
-    """Yields a function that runs a tool against ibsim. Without `ibsim-run`, the tools would use real hardware."""
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(("IBSIM_", "SIM_"))}
-    environment |= {"IBSIM_SOCKNAME": f"wb{uuid.uuid4().hex}", "OSM_TMP_DIR": str(folder), "OSM_CACHE_DIR": str(folder)}
-    place, log = {"env": environment, "cwd": folder, "stdin": subprocess.DEVNULL}, folder / "ibsim.log"
-
-    def run(tool, *arguments):
-        command = [program("ibsim-run"), program(tool), *map(str, arguments)]
-        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=60, **place).stdout
-
-    command = [program("stdbuf"), "-oL", program("ibsim"), "-s", "-n", cabling]
-    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output, **place) as simulator:
-        try:
-            deadline = time.monotonic() + 30
-            while "simulator ready" not in log.read_text():
-                assert simulator.poll() is None, log.read_text()
-                assert time.monotonic() < deadline, log.read_text()
-                time.sleep(0.05)
-            yield run
-        finally:
-            simulator.kill()
 
 
 @pytest.mark.parametrize(("cabling", "engine"), [("fattree128.net", "ftree"), ("degraded.net", "minhop")])

@@ -60,7 +60,9 @@ def test_what_a_link_could_be(tmp_path, remark, possible):
 
 def test_links_that_could_be_faster_are_slow_even_as_the_majority():
     findings = wb.lint_fabric(wb.read_fabric(FAULTS / "could-be-4x.iblinkinfo"))
-    assert findings.select("check", "node", "lost_share").rows() == [("slow_link", f"elm0{n} mlx5_0", 0.5) for n in (1, 2)]
+    assert findings.select("check", "node", "lost_share").rows() == [
+        ("slow_link", f"elm0{n} mlx5_0", 0.5) for n in (1, 2)
+    ]
 
 
 def test_an_edge_switch_without_hosts_under_directors_is_a_leaf():

@@ -17,8 +17,7 @@ LINT = Schema(
     Column(
         "check",
         pl.String,
-        "port_used_twice, too_many_cables, cut_off, one_sided, link_down, no_peer, slow_link, few_uplinks or "
-"self_loop",
+        "port_used_twice, too_many_cables, cut_off, one_sided, link_down, no_peer, slow_link, few_uplinks or self_loop",
     ),
     Column("severity", pl.String, "error if the cabling cannot be right or cannot carry traffic, and else warning"),
     Column("node", pl.String, "the node concerned; for a cable, its source"),

@@ -3,7 +3,7 @@
 from workbench.formats.format import COUNTERS, FABRIC, Format
 
 _CABLING = "Give ibdiagnet2.net_dump or ibdiagnet2.lst from the same run, or the output of ibnetdiscover."
-_COUNTERS = "Give the output of ibqueryerrors --data, or of perfquery -x."
+_COUNTERS = "Give the output of ibqueryerrors, or of perfquery -x."
 
 FORMATS = (
     Format("ibdiagnet2's db_csv", FABRIC, r"^(?:START|END)_(?:NODES|LINKS|PORTS|PM_INFO)\b", None, advice=_CABLING),

@@ -100,7 +100,9 @@ def _csv_table(content: Content) -> pl.DataFrame:
     """Every cell as text, and each row's `place`."""
     text = content.text
     header_line = re.search(_HEADER, text, re.IGNORECASE | re.MULTILINE)
-    start = header_line.start() if header_line else 0
+    if not header_line:
+        raise WorkbenchError(f"{content.source} is neither JSON nor a CSV file with a column of GUIDs. Fetch it again.")
+    start = header_line.start()
     check_limit("table_rows", text.count("\n"), f"The number of lines in {content.source}")
     separator = max(",;|\t", key=text[start:].partition("\n")[0].count)
     lines, above, rows = csv.reader(io.StringIO(text[start:]), delimiter=separator), text.count("\n", 0, start), []

@@ -16,11 +16,11 @@ from workbench.fabric.completion import positions
 from workbench.fabric.core import Fabric
 from workbench.fabric.grouping import natural_order
 from workbench.fabric.guids import INFINIBAND_LINKS, INFINIBAND_NODES, cable_ends, canonical_guid, guid_rows
+from workbench.fabric.rates import SHARP_GENERATIONS, rate_gbps
 from workbench.fabric.servers import NO_INNER_LINKS
 from workbench.formats.format import FABRIC, Content, Format, checked_options
 from workbench.formats.infiniband.levels import infer_levels
 from workbench.formats.infiniband.names import AGGREGATION_NODE, tidy, with_names
-from workbench.fabric.rates import SHARP_GENERATIONS, rate_gbps
 from workbench.limits import check_limit
 from workbench.units import counted, number
 

@@ -38,7 +38,7 @@ def read_forwarding(path: PathLike, *more_paths: PathLike) -> Forwarding:
 
     >>> import tempfile
     >>> with tempfile.NamedTemporaryFile("w") as dump:
-    ...     print("Unicast lids [0-1] of switch Lid 2 guid 0x10 ('leaf0'):", "0x0001 017", sep="\\n", file=dump, flush=True)
+    ...     print("Unicast lids [0-1] of switch Lid 2 guid 0x10 ('leaf0'):\\n0x0001 017", file=dump, flush=True)
     ...     wb.read_forwarding(dump.name).entries.rows()
     [('0x0000000000000010', 1, 17)]
     """

@@ -8,10 +8,10 @@ import polars as pl
 
 from workbench.errors import WorkbenchError
 from workbench.fabric.guids import GUID_DIGITS
+from workbench.fabric.rates import rate_gbps, rate_name
 from workbench.formats.infiniband.cabling import PORT_GUIDS_ONLY, cabling_format
 from workbench.formats.infiniband.lines import account_for_rest, line_list, matching, numbered_lines, under_headings
 from workbench.formats.infiniband.names import MOST_HCA_PORTS
-from workbench.fabric.rates import rate_gbps, rate_name
 
 _HEADING = rf"^(?:Switch:? 0x(?<switch_guid>{GUID_DIGITS})\b|CA:|(?<router>Router:)) (?<heading>.*):$"
 _PORT = (

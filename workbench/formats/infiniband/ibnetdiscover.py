@@ -9,9 +9,9 @@ SW 2 1 0x0002c90300200000 4x EDR - CA 1 1 0x0002c90300100001 ( 'leaf0' - 'node0 
 import polars as pl
 
 from workbench.fabric.guids import GUID_DIGITS
+from workbench.fabric.rates import rate_name
 from workbench.formats.infiniband.cabling import PORT_GUIDS_ONLY, cabling_format
 from workbench.formats.infiniband.lines import account_for_rest, matching, numbered_lines, under_headings
-from workbench.fabric.rates import rate_name
 
 _KINDS = {"s": "switch", "sw": "switch", "h": "hca", "ca": "hca", "r": "router", "rt": "router"}
 _NODE = (

@@ -11,9 +11,9 @@ import polars as pl
 
 from workbench.errors import WorkbenchError
 from workbench.fabric.guids import GUID_DIGITS, canonical_guid
+from workbench.fabric.rates import rate_name
 from workbench.formats.infiniband.cabling import cabling_format
 from workbench.formats.infiniband.lines import account_for_rest, line_list, matching, numbered_lines, under_headings
-from workbench.fabric.rates import rate_name
 
 _HEADING = rf'^"(?<description>.*)" ,[^,]*, 0x(?<guid>{GUID_DIGITS}) , LID (?<lid>\d{{1,5}})$'
 _PORT = (

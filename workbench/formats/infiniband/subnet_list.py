@@ -6,9 +6,9 @@
 import polars as pl
 
 from workbench.fabric.guids import GUID_DIGITS
+from workbench.fabric.rates import rate_name
 from workbench.formats.infiniband.cabling import cabling_format
 from workbench.formats.infiniband.lines import account_for_rest, matching, numbered_lines
-from workbench.fabric.rates import rate_name
 
 _KINDS = {"sw": "switch", "ca": "hca", "rt": "router"}
 _END = (

@@ -8,12 +8,12 @@ import polars as pl
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
 from workbench.fabric.guids import canonical_guid
+from workbench.fabric.rates import LANE_DATA_GBPS, rate_name
 from workbench.files import PathLike, read_text
 from workbench.formats.format import FABRIC, Content, Format, checked_options
 from workbench.formats.infiniband.cabling import build_fabric
 from workbench.formats.infiniband.lines import parse_saved_json
 from workbench.formats.infiniband.names import HCA_DESCRIPTION, MOST_HCA_PORTS, SWITCH_DESCRIPTION, tidy
-from workbench.fabric.rates import LANE_DATA_GBPS, rate_name
 from workbench.formats.validation import FaultReport
 from workbench.limits import check_limit
 

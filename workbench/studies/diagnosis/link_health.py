@@ -74,7 +74,7 @@ def link_health(
     >>> fabric = wb.read_fabric("data/operations/after/ibnetdiscover.txt")
     >>> health = wb.link_health(fabric, "data/operations/after/counters-1.csv", "data/operations/after/counters-2.csv")
     >>> health.filter(status="flapping")["flaps"].to_list()
-    [14.0]
+    [18.0]
     """
     check_fabric(fabric)
     seconds = None if seconds is None else number(seconds, "seconds", positive=True)

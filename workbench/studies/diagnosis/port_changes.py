@@ -16,8 +16,8 @@ _TRAFFIC = [counter.column for counter in TRAFFIC]
 def located(fabric: Fabric, readings: pl.DataFrame, warnings: list[str]) -> pl.DataFrame:
     """A row per reading of a counter: `directed_link` (that leaves its port), `counter`, `time`, `value`, `stuck`.
 
-    The zeros of the ports that ibqueryerrors did not list are there too, as `implied`. They are `doubtful` if it checked
-    fewer ports than the fabric has.
+    The zeros of the ports that ibqueryerrors did not list are there too, as `implied`. They are `doubtful` if it
+    checked fewer ports than the fabric has.
     """
     nodes, ends = INFINIBAND_NODES.arrange(fabric.nodes), cable_ends(fabric).drop_nulls("port")
     ends = ends.unique(["row", "port"], keep="first").select("row", "port", "directed_link")
@@ -36,7 +36,9 @@ def located(fabric: Fabric, readings: pl.DataFrame, warnings: list[str]) -> pl.D
             raise WorkbenchError(f"{problem}. Give cabling of the same fabric; for perfquery, of the same day.")
         warnings.append(f"{problem}: left out {counted(unknown.height, 'port')}.")
     listed = ports.join(ends, on=["row", "port"]).with_columns(implied=False, doubtful=False)
-    if (uncabled := ports.drop_nulls("row").join(ends, on=["row", "port"], how="anti").filter(pl.col("link_downs") > 0)).height:
+    if (
+        uncabled := ports.drop_nulls("row").join(ends, on=["row", "port"], how="anti").filter(pl.col("link_downs") > 0)
+    ).height:
         names = uncabled.select(pl.format("{}[{}]", nodes["node"].gather(uncabled["row"]), "port")).to_series()
         warnings.append(f"Ports that have gone down have no cable in {fabric.name}: {some(names.unique().sort())}.")
     rest = (
@@ -48,7 +50,9 @@ def located(fabric: Fabric, readings: pl.DataFrame, warnings: list[str]) -> pl.D
     index = ["directed_link", "time", "saturated", "implied", "doubtful"]
     both = pl.concat(table.select(*index, pl.col(COUNTER_COLUMNS).cast(pl.Float64)) for table in (listed, rest))
     values = both.unpivot(COUNTER_COLUMNS, index=index, variable_name="counter").drop_nulls("value")
-    return values.with_columns(stuck=pl.col("saturated").list.contains(pl.col("counter")).fill_null(False)).drop("saturated")
+    return values.with_columns(stuck=pl.col("saturated").list.contains(pl.col("counter")).fill_null(False)).drop(
+        "saturated"
+    )
 
 
 def latest(values: pl.DataFrame) -> pl.DataFrame:
@@ -64,12 +68,12 @@ def first_and_last(values: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
 def changes(before: pl.DataFrame | None, after: pl.DataFrame, seconds: float | None) -> pl.DataFrame:
     """Each counter's `rise` over `seconds`, and whether it was `reset` or is `stuck`. With no `before`, its total.
 
-    A counter that was reset or is stuck rose by at least what is given. For traffic, which becomes a rate, that is null.
+    A counter that was reset or is stuck rose by at least what is given. Traffic, being a rate, is null then.
     """
     if before is None:
         before = after.with_columns(value=0.0, stuck=False, time=pl.lit(None, after["time"].dtype))
     both = after.join(before, on=_KEY, suffix="_before").filter(~(pl.col("doubtful") & pl.col("doubtful_before")))
-    # A narrow counter in one reading says nothing about a wide one in the other.
+    # A value below the earlier one is no reset if it is a narrow counter's highest, or a port that went unchecked.
     reset = (pl.col("value") < pl.col("value_before")) & ~pl.col("stuck") & ~pl.col("doubtful")
     is_traffic = pl.col("counter").is_in(_TRAFFIC)
     both = both.with_columns(reset=reset)
@@ -81,7 +85,11 @@ def changes(before: pl.DataFrame | None, after: pl.DataFrame, seconds: float | N
     rise = pl.when("reset").then("value").otherwise(pl.col("value") - pl.col("value_before"))
     elapsed = seconds_between("time_before", "time") if seconds is None else pl.lit(seconds)
     table = both.select(
-        *_KEY, "reset", stuck=pl.col("stuck") | pl.col("stuck_before"), rise=pl.when(~unknown).then(rise), seconds=elapsed
+        *_KEY,
+        "reset",
+        stuck=pl.col("stuck") | pl.col("stuck_before"),
+        rise=pl.when(~unknown).then(rise),
+        seconds=elapsed,
     )
     if (table["seconds"] < 0).any():
         raise WorkbenchError("The counters of `before` were read later than those of `after`. Swap the two.")

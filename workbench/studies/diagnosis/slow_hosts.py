@@ -57,12 +57,14 @@ def slow_hosts(
         A row for each suspect, and none if no run is slow. Suspects that the runs cannot tell apart share a `finding`.
 
     >>> wb.slow_hosts("data/operations/after/nccl-pairs.log").select("suspect", "certain").rows()
-    [('gpu06', True)]
+    [('gpu02', True), ('gpu31', True)]
     """
     if fabric is not None:
         check_fabric(fabric)
     if not 0 < number(threshold, "threshold") < 1:
-        raise WorkbenchError(f"threshold is a share of the bandwidth, between 0 and 1, not {threshold}. For 10%, give 0.1.")
+        raise WorkbenchError(
+            f"threshold is a share of the bandwidth, between 0 and 1, not {threshold}. For 10%, give 0.1."
+        )
     notes: list[str] = []
     runs = judged_runs(_table(nccl_runs), None if baseline is None else _table(baseline), threshold, notes)
     if runs.is_empty():
@@ -79,12 +81,14 @@ def _table(given: Any) -> pl.DataFrame:
         return read_nccl_tests(*paths)
     table = NCCL_TESTS.accept(given)
     if any(table[column].is_null().all() for column in ("run", "host_names", "size_bytes", "time_us")):
-        raise WorkbenchError("The runs need run, host_names, size_bytes and time_us. Read whole logs with wb.read_nccl_tests.")
+        raise WorkbenchError(
+            "The runs need run, host_names, size_bytes and time_us. Read whole logs with wb.read_nccl_tests."
+        )
     return table
 
 
 def judged_runs(runs: pl.DataFrame, baseline: pl.DataFrame | None, threshold: float, notes: list[str]) -> pl.DataFrame:
-    """A row per run that has others like it: `run`, `host_names`, `relative` bandwidth, and the `limit` of sound runs."""
+    """A row per run that has others like it: `run`, `host_names`, `relative` bandwidth, and a sound run's `limit`."""
     tables = [runs.with_columns(earlier=False)] + ([] if baseline is None else [baseline.with_columns(earlier=True)])
     rows = pl.concat(tables, how="diagonal_relaxed").filter(pl.col("time_us") > 0).drop_nulls("host_names")
     # Tables that were read apart may use one name for runs on different hosts.
@@ -138,7 +142,10 @@ def suspects(runs: pl.DataFrame, fabric: Fabric | None, notes: list[str]) -> pl.
             rows.append(
                 facts
                 | {"suspect": suspect[1], "kind": suspect[0], "finding": finding, "certain": len(group) == 1}
-                | {"slow_runs": len(possible[suspect]), "slow_run_names": runs["run"][sorted(possible[suspect])].to_list()}
+                | {
+                    "slow_runs": len(possible[suspect]),
+                    "slow_run_names": runs["run"][sorted(possible[suspect])].to_list(),
+                }
             )
             rows[-1]["verdict"] = _verdict(rows[-1], [other for other in group if other != suspect])
     last_finding = rows[-1]["finding"] if rows else 0
@@ -200,7 +207,9 @@ def suspect_in_words(kind: str, name: str) -> str:
 def _verdict(row: dict[str, Any], others: list[Suspect]) -> str:
     share = percent(row["relative_bandwidth"])
     slow = f"{row['slow_runs']:,} of {counted(row['runs'], 'run')}"
-    verdict = f"With {suspect_in_words(row['kind'], row['suspect'])}, {slow} were slow, at {share} of the usual bandwidth."
+    verdict = (
+        f"With {suspect_in_words(row['kind'], row['suspect'])}, {slow} were slow, at {share} of the usual bandwidth."
+    )
     if row["kind"] == "everything":
         verdict = f"All hosts are slow, at {share} of the baseline: look for a change of software or settings."
     if not others:
