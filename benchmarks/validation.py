@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 import workbench as wb
+from benchmarks import packet_level
 from tests.support import SAMPLES
 from workbench.studies.calibrate import LARGE_BYTES
 from workbench.workload.collectives import bus_factor, collective
@@ -124,11 +125,13 @@ def htsim_rows() -> pl.DataFrame:
 def measure() -> list[tuple[str, str, str, bool]]:
     every, large = median_errors(calibration_of("alps").runs, "held_out_error")
     together = together_rows().filter(pl.col("nodes") >= 4)["error"].abs().max()
+    adaptive = packet_level.spread_rows().filter(routing="adaptive", queues="trim")
     figures = [
         ("alps, each scale left out: median error over all sizes", every, 0.2),
         ("alps, each scale left out: median error from 1 GiB up", large, 0.05),
         ("together, one calibration: worst bus bandwidth error from 4 nodes up", together, 0.1),
         ("eqds preset: worst error against htsim's EQDS", htsim_rows()["eqds_error"].abs().max(), 0.08),
+        ("adaptive routing: worst error against htsim's, with trimming", adaptive["adaptive_error"].abs().max(), 0.1),
     ]
     return [(figure, f"{error:.1%}", f"at most {most:.0%}", bool(error <= most)) for figure, error, most in figures]
 
@@ -159,11 +162,59 @@ def all_to_all_rows() -> Iterable[list[object]]:
             yield [run, *percents(*ends, sign="+")]
 
 
+def show_packet_level() -> None:
+    def case(run: dict) -> list[object]:
+        transport = f"{run['transport']}, {'lossless' if run['queues'] == 'pfc' else 'trimming'}"
+        return [run["pattern"], run["hosts"], f"{run['oversubscription']}:1", transport]
+
+    def spread(times_us: list[float]) -> str:
+        return f"{np.mean(times_us):.0f} ({min(times_us):.0f} to {max(times_us):.0f})"
+
+    described, cable = ["Pattern", "Hosts", "Ratio", "Transport"], {1: "sound", 0.5: "half rate", 0: "dead"}
+    for title, adaptive in (("Adaptive switches", True), ("Sprayed packets", False)):
+        runs = packet_level.spread_rows().filter((pl.col("routing") == "adaptive") == adaptive)
+        show(
+            f"{title}, with one uplink slow or dead",
+            [*described, "htsim's routing", "Uplink", "htsim (µs)", 'Error of `"adaptive"`', 'Error of `"spray"`'],
+            [
+                [
+                    *case(run),
+                    run["routing"],
+                    cable[run["uplink_factor"]],
+                    f"{run['last_finish_us']:.0f}",
+                    *percents(run["adaptive_error"], run["spray_error"], sign="+"),
+                ]
+                for run in runs.rows(named=True)
+            ],
+        )
+    show(
+        "Hashed flows",
+        [*described, "htsim's seeds", "htsim, mean and range (µs)", '`"ecmp"`, 20 seeds (µs)', "Error of the mean"],
+        [
+            [
+                *case(run),
+                len(run["packet_us"]),
+                *map(spread, (run["packet_us"], run["model_us"])),
+                f"{run['error']:+.0%}",
+            ]
+            for run in packet_level.hashed_rows().rows(named=True)
+        ],
+    )
+    show(
+        "Flow times by size, under Poisson arrivals",
+        ["Load", "Sizes", "Flows", "htsim's median (µs)", "Error", "htsim's 99th percentile (µs)", "Error"],
+        [
+            [f"{load}%", sizes, flows, f"{median:.0f}", f"{median_error:+.1%}", f"{tail:.0f}", f"{tail_error:+.1%}"]
+            for load, sizes, flows, median, median_error, tail, tail_error in packet_level.arrival_rows().rows()
+        ],
+    )
+
+
 def main() -> None:
     if not (SAMPLES / "nccl").is_dir():
         raise SystemExit(f"There are no measurements in {SAMPLES}. Set WORKBENCH_SAMPLES to the folder that has them.")
     targets = measure()
-    show("Targets", ["Figure", "Measured", "Target", "Met"], [(*row[:3], "yes" if row[3] else "no") for row in targets])
+    show("Headline errors", ["Figure", "Error"], [row[:2] for row in targets])
     by_scale = calibration_of("alps").errors.rows()
     header = ["Ranks", "Rows", "Fitted", "Left out", "Left out, from 1 GiB"]
     show("alps, by scale", header, [(ranks or "all", rows, *percents(*errors)) for ranks, rows, *errors in by_scale])
@@ -189,6 +240,7 @@ def main() -> None:
             for row in packets.rows()
         ],
     )
+    show_packet_level()
     raise SystemExit(not all(met for *_, met in targets))
 
 

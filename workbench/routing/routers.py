@@ -8,6 +8,8 @@ import numpy as np
 
 from workbench.errors import WorkbenchError, choose
 from workbench.fabric.core import Fabric
+from workbench.routing.adaptive import adaptive_routes
+from workbench.routing.detours import has_flat_top
 from workbench.routing.modes import MODES, RouteTable, Routing, node_modes
 from workbench.routing.routes import Entries, joined
 from workbench.routing.shortest import shortest_routes
@@ -86,8 +88,35 @@ class GivenPaths:
         return []
 
 
+@dataclass(frozen=True)
+class Adaptive:
+    """Each switch splits traffic by the capacity beyond its next hops, and a dragonfly's also takes detours."""
+
+    hashes: bool = False
+    adapts: bool = True
+
+    def shares(self, fabric: Fabric, pairs: Pairs, seed: int) -> Shares:
+        return Shares(*adaptive_routes(fabric, pairs.source, pairs.target, pairs.stage, pairs.demand))
+
+    def assumptions(self, fabric: Fabric) -> list[str]:
+        settled = (
+            "Adaptive routing is taken as settled: traffic splits by the capacity that each next hop leads to, "
+            "at no cost for reordering, and does not move when other traffic starts or stops."
+        )
+        detours = "Detours are chosen for each stage of a step by its own traffic, blind to what runs beside it."
+        return [settled, detours] if has_flat_top(fabric) else [settled]
+
+
 ROUTERS: dict[str, Router] = {name: ShortestPaths(name) for name in (*MODES, "configured")}
 """Every name that `routing=` takes."""
+ROUTERS["adaptive"] = Adaptive()
+
+WHERE_USED = {
+    "adaptive": "InfiniBand with adaptive routing on, Spectrum-X, Slingshot, and spraying with a trimming transport",
+    "spray": "lossless fabrics that spray packets blindly",
+    "ecmp": "plain RoCE Ethernet, and InfiniBand with static routes",
+}
+"""The real fabrics that each routing stands for."""
 
 
 def router_for(routing: Routing) -> Router:
@@ -97,4 +126,6 @@ def router_for(routing: Routing) -> Router:
         return ShortestPaths(routing)
     if isinstance(routing, RouteTable):
         return GivenPaths(routing)
-    raise WorkbenchError(f"routing must be 'ecmp', 'spray', modes by tier or forwarding tables, not {routing!r}.")
+    raise WorkbenchError(
+        f"routing must be 'ecmp', 'spray', 'adaptive', modes by tier or forwarding tables, not {routing!r}."
+    )

@@ -64,28 +64,14 @@ def shortest_routes(
     hashes = np.stack([mix(addresses + port.astype(np.uint64)), addresses])
     chooser = Chooser(modes, directed_ends(fabric)[0], topology.rising, hashes, port < 0)
 
-    uses, remote = [], np.ones(len(source), bool)
-    for islands in (topology.scale_up, topology.inner):
-        local = np.flatnonzero(remote & islands.joins(source, target))
-        start, column = islands.towards(source[local], target[local])
-        uses.append(_walk(islands.graph, chooser, local, start, column, np.ones(len(local))))
-        remote[local] = False
-
-    core, core_column, legs = _legs(fabric, topology, np.flatnonzero(remote), source, target)
+    uses, remote = within_hosts(topology, chooser, source, target)
+    core, core_column, legs = shortest_legs(fabric, topology, remote, source, target)
     first = np.flatnonzero(np.diff(legs.pair, prepend=-1))
     gateway = exits.link[legs.out[first]]
     pairs, count = legs.pair[first], np.diff(first, append=len(legs.pair))
     _, chosen, share = chooser.pick(pairs, source[pairs] + (1 << 40), chooser.mode_on(gateway), first, count)
     pair, out, into = (values[chosen] for values in legs)
-
-    # Both inner legs are found from the gateway, since distances inside a host are kept towards its endpoints.
-    for way, endpoint, outbound in ((out, source[pair], 1), (into, target[pair], 0)):
-        has = np.flatnonzero(exits.link[way] != NO_LINK)
-        uses.append(Entries(pair[has], exits.link[way[has]] ^ (1 - outbound), share[has]))
-        deep = has[exits.inner_hops[way[has]] > 0]
-        start, column = topology.inner.towards(exits.inner_node[way[deep]], endpoint[deep])
-        inward = _walk(topology.inner.graph, chooser, pair[deep], start, column, share[deep])
-        uses.append(inward._replace(item=inward.item ^ outbound))
+    uses += to_gateways(topology, chooser, Legs(pair, out, into), share, source, target)
 
     start, column = core.rows(exits.core_node[out]), core_column[exits.core_node[into]]
     if not (isinstance(modes, int) and modes == SPRAY):
@@ -102,7 +88,36 @@ def shortest_routes(
     return joined(uses), bundles, len(keys)
 
 
-def _legs(
+def within_hosts(
+    topology: Topology, chooser: Chooser, source: np.ndarray, target: np.ndarray
+) -> tuple[list[Entries], np.ndarray]:
+    """The links of the pairs that stay in a host or a scale-up domain, and the positions of the other pairs."""
+    uses, remote = [], np.ones(len(source), bool)
+    for islands in (topology.scale_up, topology.inner):
+        local = np.flatnonzero(remote & islands.joins(source, target))
+        start, column = islands.towards(source[local], target[local])
+        uses.append(_walk(islands.graph, chooser, local, start, column, np.ones(len(local))))
+        remote[local] = False
+    return uses, np.flatnonzero(remote)
+
+
+def to_gateways(
+    topology: Topology, chooser: Chooser, legs: Legs, share: np.ndarray, source: np.ndarray, target: np.ndarray
+) -> list[Entries]:
+    """The links between each leg's two endpoints and the core."""
+    exits, pair, uses = topology.exits, legs.pair, []
+    # Both inner legs are found from the gateway, since distances inside a host are kept towards its endpoints.
+    for way, endpoint, outbound in ((legs.out, source[pair], 1), (legs.into, target[pair], 0)):
+        has = np.flatnonzero(exits.link[way] != NO_LINK)
+        uses.append(Entries(pair[has], exits.link[way[has]] ^ (1 - outbound), share[has]))
+        deep = has[exits.inner_hops[way[has]] > 0]
+        start, column = topology.inner.towards(exits.inner_node[way[deep]], endpoint[deep])
+        inward = _walk(topology.inner.graph, chooser, pair[deep], start, column, share[deep])
+        uses.append(inward._replace(item=inward.item ^ outbound))
+    return uses
+
+
+def shortest_legs(
     fabric: Fabric, topology: Topology, pairs: np.ndarray, source: np.ndarray, target: np.ndarray
 ) -> tuple[HopGraph, np.ndarray, Legs]:
     """The shortest ways between the nearest exits of each pair; failing that, between any of their exits."""
