@@ -56,7 +56,9 @@ def test_planes_are_used_in_proportion_to_their_cables():
     assert units(fabric, shift(fabric, 8, senders=1)) == pytest.approx(1 / 1.5)
 
 
-@pytest.mark.parametrize("options", [{"hosts": 24}, {"hosts": 12, "rails": "only"}])
+@pytest.mark.parametrize(
+    "options", [{"hosts": 24}, {"hosts": 12, "rails": "only"}, {"hosts": 12, "rails": "only", "hosts_per_domain": 2}]
+)
 def test_on_a_sound_tree_it_is_the_even_spray(options):
     fabric = wb.fat_tree(switch_ports=8, gpus_per_host=2, **options)
     job = wb.all_to_all(len(fabric.endpoints), "10MB")
@@ -99,3 +101,9 @@ def test_every_byte_that_enters_a_switch_leaves_it(seed):
     gained = np.bincount(target, net, fabric.nodes.height) - np.bincount(source, net, fabric.nodes.height)
     assert np.abs(gained).max() < 1e-9
     assert links.filter(factor == 0)["forward_bytes"].sum() == 0
+
+
+def test_flows_reach_storage_from_every_rail():
+    fabric = wb.fat_tree(12, 8, gpus_per_host=2, rails="only", storage=1, latency_us=0)
+    writes = wb.flows({"source": fabric.endpoints, "target": ["storage0"] * 24, "bytes": [UNIT_BYTES] * 24})
+    assert units(fabric, writes) == units(fabric, writes, "ecmp") == pytest.approx(12)

@@ -1,8 +1,8 @@
 """Paths by way of a third switch, for fabrics such as dragonflies whose shortest paths are too few.
 
-The switches that have hosts are cut into sets of neighbours in the table of nodes. Each pair of switches has one option
-for its shortest paths and others by way of a set: shortest paths to every switch of the set, and on from there. Traffic moves
-among the options until the stage's busiest links are as idle as they can be, as it does under UGAL.
+The switches that have hosts are cut into sets of neighbours in the table of nodes. Each pair of switches has one
+option for its shortest paths, and others by way of a set: shortest paths to every switch of the set, and on from there.
+Traffic moves among the options until the stage's busiest links are as idle as they can be, as it does under UGAL.
 """
 
 from functools import cached_property
@@ -49,7 +49,7 @@ class Detours:
 
     @cached_property
     def _halves(self) -> tuple[csr_array, np.ndarray]:
-        """A row per end and set for the way there; then as many for the way back. Also whether each way there exists."""
+        """A row per end and set for the way there, then as many for the way back; and which ways there exist."""
         ends, waypoints = self._ends, self._waypoints
         check_limit("route_entries", 8 * len(ends) * len(waypoints), "Finding detours for this traffic")
         graph, column = self._topology.core_towards(np.union1d(ends, waypoints))

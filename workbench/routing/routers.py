@@ -111,13 +111,6 @@ ROUTERS: dict[str, Router] = {name: ShortestPaths(name) for name in (*MODES, "co
 """Every name that `routing=` takes."""
 ROUTERS["adaptive"] = Adaptive()
 
-WHERE_USED = {
-    "adaptive": "InfiniBand with adaptive routing on, Spectrum-X, Slingshot, and spraying with a trimming transport",
-    "spray": "lossless fabrics that spray packets blindly",
-    "ecmp": "plain RoCE Ethernet, and InfiniBand with static routes",
-}
-"""The real fabrics that each routing stands for."""
-
 
 def router_for(routing: Routing) -> Router:
     if isinstance(routing, str):

@@ -14,7 +14,7 @@ import polars as pl
 from scipy.sparse import coo_array, csgraph
 
 from workbench.fabric.core import Fabric
-from workbench.fabric.schemas import SCALE_UP, UNLIMITED_GBPS
+from workbench.fabric.schemas import SCALE_UP, TERMINALS, UNLIMITED_GBPS
 from workbench.routing.hops import FAR, HopGraph, expand
 
 NO_LINK = -1
@@ -65,6 +65,7 @@ class Topology:
         in_host = nodes["host"].is_not_null().to_numpy()
         live = np.repeat(links["capacity_gbps"].to_numpy() > 0, 2)
         self.in_core = ~in_host | _in_forwarding_host(nodes["host"], fabric.link_ends[in_host[fabric.link_ends].all(1)])
+        self.in_core &= (nodes["tier"] != SCALE_UP).to_numpy()  # A rack's scale-up switch belongs to its trays.
         self.rising = nodes["level"].to_numpy()[head] > nodes["level"].to_numpy()[tail]
 
         # A switch drawn as ports around a chip is one hop, like any other.
@@ -73,7 +74,7 @@ class Topology:
         core_node = _components(tail[merged], head[merged], nodes.height)
 
         inner = np.flatnonzero(live & ~self.in_core[tail] & ~self.in_core[head] & (tail != head))
-        is_endpoint = (nodes["kind"] == "endpoint").to_numpy()
+        is_endpoint = nodes["kind"].is_in(TERMINALS).to_numpy()
         endpoints = np.flatnonzero(is_endpoint & ~self.in_core)
         self.inner = Islands(tail, head, inner, endpoints, nodes.height)
         scale_up = np.flatnonzero(live & np.repeat((links["tier"] == SCALE_UP).to_numpy(), 2))
