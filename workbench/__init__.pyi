@@ -23,6 +23,8 @@ from .fabric.lint import lint_fabric as lint_fabric
 from .fabric.placement import place_ranks as place_ranks
 from .fabric.storage import mark_storage as mark_storage
 from .formats.counters.reader import read_counters as read_counters
+from .formats.catalog import Catalog as Catalog
+from .formats.catalog import read_catalog as read_catalog
 from .formats.fabrics import read_fabric as read_fabric
 from .formats.fabrics import write_fabric as write_fabric
 from .formats.hosts import fill_hosts as fill_hosts
@@ -101,6 +103,8 @@ from .simulation.model import FlowModel as FlowModel
 from .simulation.result import Result as Result
 from .simulation.simulate import simulate as simulate
 from .studies.bottlenecks import bottlenecks as bottlenecks
+from .studies.buying.bill import bill_of_materials as bill_of_materials
+from .studies.buying.bill import cable_list as cable_list
 from .studies.cabling_impact import CablingImpact as CablingImpact
 from .studies.cabling_impact import cabling_impact as cabling_impact
 from .studies.calibrate import Calibration as Calibration

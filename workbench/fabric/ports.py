@@ -45,12 +45,13 @@ def ports_taken(cable_gbps: pl.Expr, port_gbps: pl.Expr) -> pl.Expr:
     return several.fill_null(1).clip(lower_bound=1).cast(pl.Int64, strict=False)
 
 
-def port_use(fabric: Fabric, switch_ports: int | None = None) -> pl.DataFrame:
+def port_use(fabric: Fabric, switch_ports: int | None = None, cables: pl.DataFrame | None = None) -> pl.DataFrame:
     """A row per cabled `switch`: its `ports` (null if unknown), their `port_gbps`, and `ports_used`.
 
-    `switch_ports` takes the place of the counts that the fabric states.
+    `switch_ports` takes the place of the counts that the fabric states, and `cables` that of its `cable_table`.
     """
-    cables, nodes = cable_table(fabric), fabric.nodes
+    cables, nodes = cable_table(fabric) if cables is None else cables, fabric.nodes
+    usual_gbps = host_cable_gbps(cables) or cables["capacity_gbps"].mode().max()
     stated = [
         (pl.col(name) if name in nodes.columns else pl.lit(None))
         .cast(BUILT_NODES.dtypes[name], strict=False)
@@ -60,7 +61,7 @@ def port_use(fabric: Fabric, switch_ports: int | None = None) -> pl.DataFrame:
     switches = (
         nodes.with_columns(stated).group_by(switch="device", maintain_order=True).agg(pl.max("ports", "port_gbps"))
     )
-    switches = switches.with_columns(pl.col("port_gbps").fill_null(pl.lit(host_cable_gbps(cables), pl.Float64)))
+    switches = switches.with_columns(pl.col("port_gbps").fill_null(pl.lit(usual_gbps, pl.Float64)))
     if switch_ports is not None:
         switches = switches.with_columns(ports=pl.lit(whole_number(switch_ports, "switch_ports"), pl.Int64))
     ends = switches.join(switch_ends(cables).select("switch", "capacity_gbps"), on="switch", maintain_order="left")
