@@ -22,9 +22,9 @@ from .fabric.guids import locate_guids as locate_guids
 from .fabric.lint import lint_fabric as lint_fabric
 from .fabric.placement import place_ranks as place_ranks
 from .fabric.storage import mark_storage as mark_storage
-from .formats.counters.reader import read_counters as read_counters
 from .formats.catalog import Catalog as Catalog
 from .formats.catalog import read_catalog as read_catalog
+from .formats.counters.reader import read_counters as read_counters
 from .formats.fabrics import read_fabric as read_fabric
 from .formats.fabrics import write_fabric as write_fabric
 from .formats.hosts import fill_hosts as fill_hosts
