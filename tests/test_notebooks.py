@@ -1,30 +1,133 @@
-"""Every notebook runs from top to bottom, in a copy of the examples as `workbench lab` makes one."""
+"""Every notebook runs from top to bottom, in a copy of the examples as `workbench lab` makes one.
+
+So does each on other files, with only the lines changed that it invites its reader to change.
+"""
+
+import re
 
 import nbformat
 import pytest
 from nbclient import NotebookClient
 
-from tests.support import ROOT
+import workbench as wb
+from tests.support import ROOT, sample
 from workbench.cli.lab import copy_examples
 
 NOTEBOOKS = sorted(path.name for path in (ROOT / "notebooks").glob("*.ipynb"))
+TAKE_A_CONFIG = [name for name in NOTEBOOKS if '"CONFIG = ' in (ROOT / "notebooks" / name).read_text("utf-8")]
+CONFIGS = sorted(
+    path.relative_to(ROOT).as_posix()
+    for pattern in ("*.onex.yaml", "*.infra.yaml", "*.ibnetdiscover.txt", "topoconfig.conf")
+    for path in (ROOT / "data").rglob(pattern)
+)
 
 
-def test_the_first_notebook_is_there():
-    assert NOTEBOOKS[0].startswith("01-")
+def numbered(number):
+    return next(name for name in NOTEBOOKS if name.startswith(number))
+
+
+def read(name, **settings):
+    """A notebook, in which the one line that assigns each setting gives it this code instead."""
+    notebook = nbformat.read(ROOT / "notebooks" / name, as_version=4)
+    for setting, code in settings.items():
+        line = re.compile(rf"^{setting} = .*$", re.MULTILINE)
+        (cell,) = (cell for cell in code_cells(notebook) if line.search(cell.source))
+        cell.source = line.sub(f"{setting} = {code}".replace("\\", r"\\"), cell.source)
+    return notebook
+
+
+def code_cells(notebook):
+    return [cell for cell in notebook.cells if cell.cell_type == "code"]
+
+
+def run(notebook, folder):
+    """Returns what the last cell that prints has printed."""
+    copy_examples(ROOT, folder)
+    NotebookClient(notebook, timeout=900, resources={"metadata": {"path": folder / "notebooks"}}).execute()
+    outputs = [output for cell in code_cells(notebook) for output in cell.outputs]
+    assert any(output.output_type in ("execute_result", "display_data") for output in outputs)
+    complaints = "".join(output.text for output in outputs if output.get("name") == "stderr")
+    assert "Traceback" not in complaints
+    assert "Warning:" not in complaints
+    printed = [
+        "".join(output.text for output in cell.outputs if output.get("name") == "stdout")
+        for cell in code_cells(notebook)
+    ]
+    return next(filter(None, reversed(printed)), "")
+
+
+def quoted(path):
+    return repr(str(path))
+
+
+def test_the_notebooks_that_take_a_config_are_found_and_each_widget_is_shown():
+    assert {name[:2] for name in TAKE_A_CONFIG} >= {"01", "04", "06"}
+    code = "".join(cell.source for name in NOTEBOOKS for cell in code_cells(read(name)))
+    widgets = ("WhatIf", "FabricExplorer", "DiffViewer", "SharpBrowser", "SchedulerBrowser")
+    assert [widget for widget in widgets if f"wb.{widget}(" not in code] == []
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
 def test_notebook_runs(name, tmp_path):
-    copy_examples(ROOT, tmp_path)
-    notebook = nbformat.read(tmp_path / "notebooks" / name, as_version=4)
-    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
-    assert not any(cell.outputs for cell in cells), "Notebooks are committed without outputs."
+    notebook = read(name)
+    assert not any(cell.outputs for cell in code_cells(notebook)), "Notebooks are committed without outputs."
     assert notebook.metadata.kernelspec.name == "python3"
+    run(notebook, tmp_path)
 
-    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path / "notebooks"}}).execute()
-    outputs = [output for cell in cells for output in cell.outputs]
-    assert any(output.output_type in ("execute_result", "display_data") for output in outputs)
-    printed = "".join(output.text for output in outputs if output.get("name") == "stderr")
-    assert "Traceback" not in printed
-    assert "Warning:" not in printed
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "config"),
+    [
+        (name, config)
+        for name in TAKE_A_CONFIG
+        for config in CONFIGS
+        if f'CONFIG = "../{config}"' not in code_cells(read(name))[0].source
+    ],
+)
+def test_notebook_runs_on_every_other_config(name, config, tmp_path):
+    run(read(name, CONFIG=quoted(f"../{config}")), tmp_path)
+
+
+@pytest.mark.slow
+def test_the_cabling_notebook_finds_the_slow_hca_in_real_output(tmp_path):
+    before, after = (sample(f"infiniband/ibsim/{name}.ibnetdiscover.txt") for name in ("fattree128", "degraded"))
+    printed = run(read(numbered("02"), BEFORE=quoted(before), AFTER=quoted(after), ranks="before.endpoints"), tmp_path)
+    assert "node127 mlx5_0 port 1 runs at 32 Gb/s" in printed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("reader", "path"),
+    [("read_sacct", "traces/nrel-eagle-jobs.csv"), ("read_yunikorn", "yunikorn/bundles/web-v1.8.0.json")],
+)
+def test_the_scheduler_notebook_runs_on_real_histories(reader, path, tmp_path):
+    run(read(numbered("03"), HISTORY=quoted(sample(path)), history=f"wb.{reader}(HISTORY)"), tmp_path)
+
+
+@pytest.mark.slow
+def test_the_calibration_notebook_runs_on_a_real_log(tmp_path):
+    run(read(numbered("05"), LOGS=f"[{quoted(sample('nccl/h100-1n-five-collectives.log'))}]"), tmp_path)
+
+
+@pytest.mark.slow
+def test_the_sizing_notebook_judges_a_tapered_config_against_one_to_one(tmp_path):
+    """The config is built 2:1, which is 31% slower than 1:1."""
+    config = ROOT / "data" / "small.onex.yaml"
+    fabric, workload = wb.read_fabric(config), wb.read_workload(config)
+    full_s, built_s = (wb.simulate(wb.set_oversubscription(fabric, ratio), workload, "spray").jct_s for ratio in (1, 2))
+    printed = run(read(numbered("04"), CONFIG=quoted(config), MAX_SLOWDOWN=1.4), tmp_path)
+    recommendation = printed.splitlines()[0]
+    assert recommendation.startswith("Build 2:1")
+    assert recommendation.endswith(f"the job takes {built_s / full_s - 1:.1%} longer than at 1:1.")
+
+
+@pytest.mark.slow
+def test_running_the_proposal_again_replaces_it(tmp_path):
+    notebook = read(numbered("06"))
+    at = next(nth for nth, cell in enumerate(notebook.cells) if "report.add_finding" in cell.source)
+    again = f"panel.oversubscription.value = 4\n{notebook.cells[at].source}"
+    count = "print(*(finding for finding in report.findings if 'tried' in finding), sep='\\n')"
+    notebook.cells[at + 1 :] = [nbformat.v4.new_code_cell(source) for source in (again, count)]
+    (finding,) = run(notebook, tmp_path).splitlines()
+    assert "job time by +" in finding
