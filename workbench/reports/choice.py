@@ -7,8 +7,9 @@ from typing import Any
 
 from workbench.errors import LimitError, WorkbenchError, some
 from workbench.files import PathLike, read_text
+from workbench.formats.registry import identify_file
 from workbench.formats.validation import FaultReport
-from workbench.reports.inputs import FABRIC
+from workbench.reports.inputs import FABRIC, HISTORY
 from workbench.reports.provenance import is_path
 from workbench.reports.recipe import Candidate, Recipe, marked
 from workbench.reports.registry import RECIPES, ROLES
@@ -53,18 +54,17 @@ def role_of(path: PathLike) -> str:
         read_text(path)  # It raises, and says what is wrong with the path.
     if candidate.path.is_file() and (not candidate.path.stat().st_size or candidate.text.strip() in ("{}", "[]")):
         raise WorkbenchError(f"{path} is empty, so there is nothing to report. Check how it was saved.")
-    refusals = []
-    for role in sorted([_STUDY, *ROLES.values()], key=lambda role: role.unmarked):
-        try:
-            if role.recognises(candidate):
-                return role.name
-        except LimitError:
-            raise
-        except WorkbenchError as error:
-            refusals.append(f"\nAs a {role.name}: {error}")
-    raise WorkbenchError(
-        f"{path} is nothing that a report is made from. A study file starts with 'study: 1'.{''.join(refusals)}"
-    )
+    for role in (_STUDY, *ROLES.values()):
+        if role.recognises and role.recognises(candidate):
+            return role.name
+    if candidate.path.is_dir():
+        return HISTORY.name
+    try:
+        return identify_file(path).role
+    except LimitError:
+        raise
+    except WorkbenchError as error:
+        raise WorkbenchError(f"{error} A study file starts with 'study: 1'.") from None
 
 
 def _build(study: StudyHead, sources: list[tuple[str, Any]]) -> Report:

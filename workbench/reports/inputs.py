@@ -1,16 +1,19 @@
 """The kinds of input that several reports take."""
 
 import os
-from pathlib import Path
 
 from workbench.files import PathLike
-from workbench.formats.fabrics import is_onex_file
+from workbench.formats import format as formats
+from workbench.formats.format import Content, is_folder
+from workbench.formats.registry import identify
 from workbench.formats.sacct import read_sacct
 from workbench.formats.yunikorn.reader import read_yunikorn
-from workbench.reports.recipe import Candidate, Role, marked
+from workbench.reports.recipe import Role
 from workbench.scheduler.history import SchedulerHistory, check_history
 
-_SACCT_HEADER = r'\A[\s\S]{0,10000}?(?:^|[|,;\t])[ "]*job[_ ]?id(?:raw)?[ "]*[|,;\t]'
+FABRIC = Role(formats.FABRIC)
+HISTORY = Role(formats.HISTORY)
+SHARP_JOBS = Role(formats.SHARP_JOBS)
 
 
 def read_history(source: SchedulerHistory | PathLike, timezone: str | None = None) -> SchedulerHistory:
@@ -18,20 +21,6 @@ def read_history(source: SchedulerHistory | PathLike, timezone: str | None = Non
     if not isinstance(source, str | os.PathLike):
         check_history(source)
         return source
-    if Candidate(Path(source).expanduser()).shows(_SACCT_HEADER):
+    if not is_folder(source) and identify(Content.of(source), HISTORY.name).read is read_sacct:
         return read_sacct(source, timezone=timezone)
     return read_yunikorn(source)
-
-
-def _is_fabric(candidate: Candidate) -> bool:
-    is_onex_file(candidate.path)  # It raises unless the file is a fabric of some format.
-    return True
-
-
-def _is_history(candidate: Candidate) -> bool:
-    return candidate.path.is_dir() or read_history(candidate.path) is not None
-
-
-FABRIC = Role("fabric", _is_fabric, unmarked=True)
-HISTORY = Role("scheduler history", _is_history, unmarked=True)
-SHARP_JOBS = marked("SHARP jobs", r"\W(?:ANs|num_rails|num_guids)\W\s*:")

@@ -36,13 +36,12 @@ class Candidate:
 class Role:
     """A kind of input, known by its content.
 
-    A role that has no mark of its own is `unmarked`: it is tried after all others, by reading the input, and its
-    `recognises` raises a `WorkbenchError` that says why the input is not of that kind.
+    Most are the roles of `formats.registry`, and need only their name. Any other has a test of its own, which is
+    tried first. A folder that no such test claims is a scheduler history.
     """
 
     name: str
-    recognises: Callable[[Candidate], bool]
-    unmarked: bool = False
+    recognises: Callable[[Candidate], bool] | None = None
 
 
 @dataclass(frozen=True)

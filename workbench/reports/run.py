@@ -93,6 +93,13 @@ def report_run(
         _find_decision(report, upgrades, limits, name, others_s, assumed=assumed)
         _find_longest_step(report, result)
         _find_hot_link(report, loaded_links(result))
+    elif result.links["bytes"].sum() and loaded_links(result).is_empty():
+        report.add_headline("Job time", f"at least {duration(result.jct_s)}", "the links in use have no rate")
+        report.add_finding(
+            f"The network's part in this job cannot be told, because {job.fabric.name} gives no rate for any link "
+            "that the job uses. Add their rates to it.",
+            lead=True,
+        )
     else:
         free_s = simulate(free_network(job.fabric), job.workload, "ecmp", "ideal").jct_s
         _find_no_limit(report, result.jct_s, free_s)
@@ -220,7 +227,10 @@ def _find_longest_step(report: Report, result: Result) -> None:
         report.add_headline("Bus bandwidth", f"{format_cell(busbw)} GB/s", spoken(step["name"]))
     if steps.height > 1:
         share = percent(step["total_s"] / result.jct_s)
-        report.add_finding(f"The longest network step, {spoken(step['name'])}, runs for {share} of the job's time.")
+        longest = traffic.filter(pl.col("total_s") >= step["total_s"] * (1 - NOTICEABLE))["name"]
+        names = listed(map(spoken, longest.unique(maintain_order=True)))
+        subject = f"step, {names}, runs" if len(longest) == 1 else f"steps, {names}, each run"
+        report.add_finding(f"The longest network {subject} for {share} of the job's time.")
 
 
 def _find_hot_link(report: Report, used: pl.DataFrame) -> None:

@@ -99,6 +99,11 @@ def _has_queues(history: SchedulerHistory) -> bool:
     return bool(history.queues.height or history.queue_configs.height)
 
 
+def _was_polled(history: SchedulerHistory) -> bool:
+    """A snapshot with no time falls into both periods, and shows nothing about either."""
+    return bool(history.queues["time"].count() or history.queue_configs["time"].count())
+
+
 def _changes_within(history: SchedulerHistory) -> pl.DataFrame:
     if _has_queues(history):
         return compare_queue_configs(history)
@@ -131,7 +136,7 @@ def _find_load(report: Report, sides: Sides) -> None:
     days = [
         (history.end - history.start) / timedelta(days=1) if history.start and history.end else 0 for history in sides
     ]
-    if min(days) > 0.5:
+    if min(days) > 0.5 and old + new >= sum(days):
         old, new = old / days[0], new / days[1]
         report.add_headline("Applications a day", f"{new:,.1f}", f"{old:,.1f} before ({change(old, new)})")
         load = f"{load[:-1]}, which is {old:,.1f} and {new:,.1f} a day."
@@ -190,7 +195,7 @@ def _find_waits(report: Report, waits: pl.DataFrame, by: str, cause: str) -> Non
     if waits.is_empty():
         report.add_finding(f"Waits cannot be compared: no {by} has applications that were seen to start on both sides.")
     elif _moved(waits, 1).is_empty() and _moved(waits, -1).is_empty():
-        report.add_finding(f"Waits held steady: no {by}'s moved by more than both a minute and a tenth.")
+        report.add_finding(f"Waits held steady: no {by}'s 95th percentile moved by both a minute and a tenth.")
     for sign, verb in ((1, "grew"), (-1, "fell")):
         if (found := _moved(waits, sign)).is_empty():
             continue
@@ -242,7 +247,7 @@ def _add_config_changes(report: Report, changes: pl.DataFrame, sides: Sides, wit
     if changes.height:
         report.add_finding(f"{counted(changes.height, 'queue setting')} changed{_when(changes)}: {_some(changes)}.")
         add_settings_table(report, changes, "Settings that differ")
-    elif all(map(_has_queues, sides)):
+    elif all(map(_has_queues, sides)) and (within is not None or all(map(_was_polled, sides))):
         ends = "in the same state" if changed_within else "the same"
         report.add_finding(f"The queue settings {'end' if changed_within else 'are'} {ends} on both sides.")
     if within is not None and changed_within:

@@ -7,12 +7,13 @@ import polars as pl
 from workbench.fabric.core import Fabric
 from workbench.fabric.guids import INFINIBAND_NODES
 from workbench.files import PathLike
+from workbench.formats.format import SHARP_RESERVATIONS
 from workbench.formats.infiniband.sharp import read_sharp_jobs, read_sharp_reservations
 from workbench.plots.sharp import plot_sharp_trees
 from workbench.plots.studies import plot_comparison
 from workbench.reports.inputs import FABRIC, SHARP_JOBS
 from workbench.reports.provenance import is_path
-from workbench.reports.recipe import Recipe, Slot, marked
+from workbench.reports.recipe import Recipe, Role, Slot
 from workbench.reports.report import Report
 from workbench.reports.study_keys import Size
 from workbench.sharp.contention import GENERATIONS, sharp_contention
@@ -217,7 +218,7 @@ RECIPE = Recipe(
     (
         Slot("jobs", (SHARP_JOBS,)),
         Slot("fabric", (FABRIC,), needed=False),
-        Slot("reservations", (marked("SHARP reservations", r"\Wguids\W\s*:"),), needed=False),
+        Slot("reservations", (Role(SHARP_RESERVATIONS),), needed=False),
     ),
     "SHARP jobs, with their fabric and reservations if you have them",
     keys={"generation": str, "size": Size},

@@ -3,11 +3,12 @@
 from workbench.fabric.core import Fabric
 from workbench.fabric.diff import accept_diff
 from workbench.files import PathLike
+from workbench.formats.format import TOPOLOGY_DIFF
 from workbench.formats.infiniband.topo_diff import read_topo_diff
 from workbench.reports.changed_cables import add_cables, changes_in_words, common_device, draw_changes, worst_first
 from workbench.reports.inputs import FABRIC
 from workbench.reports.provenance import is_path
-from workbench.reports.recipe import Recipe, Slot, marked
+from workbench.reports.recipe import Recipe, Role, Slot
 from workbench.reports.report import Report
 from workbench.studies.job import as_fabric
 from workbench.tables import TableLike
@@ -44,10 +45,9 @@ def report_topo_diff(diff: TableLike | PathLike, fabric: Fabric | PathLike | Non
     return report.add_assumptions("No job was timed. For the cost of the change, give the cabling before and after it.")
 
 
-_DIFF = marked("topology diff", r"(?:(?:added|removed|changed) links|topoconfig link|current topology link)\W\s*:")
 RECIPE = Recipe(
     "cabling",
     report_topo_diff,
-    (Slot("diff", (_DIFF,)), Slot("fabric", (FABRIC,), needed=False)),
+    (Slot("diff", (Role(TOPOLOGY_DIFF),)), Slot("fabric", (FABRIC,), needed=False)),
     "a topology diff, with its fabric if you have it",
 )
