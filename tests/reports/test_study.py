@@ -164,7 +164,7 @@ def test_inputs_are_known_by_their_content(tmp_path):
         ([BEFORE], {"report": "cabling"}, "No cabling report is made from 1 input"),
         ([BEFORE, AFTER], {"ratios": [1, 2]}, "'ratios' does not apply to the cabling report"),
         ([BEFORE], {"report": "run", "routing": ["ecmp", "spray"]}, "A run has one routing"),
-        ([DATA / "generate" / "onex.py"], {}, "The formats read are: .* A study file starts with"),
+        ([ROOT / "start.py"], {}, "The formats read are: .* A study file starts with"),
         ([ROOT / "tests" / "__init__.py"], {}, "is empty"),
         ([DATA / "absent"], {}, "Check the path"),
         ([1], {}, "takes paths"),
