@@ -1,4 +1,4 @@
-"""Debian's Chromium, for tests that look at real pages."""
+"""Debian's Chromium or Firefox, for tests that look at real pages."""
 
 from contextlib import contextmanager
 from urllib.parse import urlsplit
@@ -10,8 +10,15 @@ from tests.support import program
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
 
 
+def _launch(playwright, name):
+    if name == "chromium":
+        return playwright.chromium.launch(executable_path=program(name), args=QUIET)
+    # This channel drives an unpatched Firefox, over WebDriver BiDi.
+    return playwright.firefox.launch(channel="moz-firefox", executable_path=program(name))
+
+
 @contextmanager
-def browser_page(width=1280, height=900):
+def browser_page(width=1280, height=900, browser="chromium"):
     """Yield a page that reaches only files and loopback, and a list that collects what went wrong on it.
 
     The list gets each console error, uncaught exception, dialog and refused request.
@@ -27,7 +34,7 @@ def browser_page(width=1280, height=900):
         dialog.dismiss()
 
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
+        browser = _launch(playwright, browser)
         page = browser.new_page(viewport={"width": width, "height": height})
         page.route(lambda url: url.startswith("http") and urlsplit(url).hostname != "127.0.0.1", refuse)
         page.on("console", lambda message: message.type == "error" and problems.append(f"console: {message.text}"))

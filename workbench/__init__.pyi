@@ -128,6 +128,7 @@ from .transport import Transport as Transport
 from .transport import transport_preset as transport_preset
 from .widgets.diff_viewer import DiffViewer as DiffViewer
 from .widgets.explorer import FabricExplorer as FabricExplorer
+from .widgets.inputs import widget_input as widget_input
 from .widgets.scheduler_browser import SchedulerBrowser as SchedulerBrowser
 from .widgets.sharp_browser import SharpBrowser as SharpBrowser
 from .widgets.what_if import WhatIf as WhatIf

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import workbench as wb
 from tests.plots.fabrics import torus
 from tests.support import sample
-from workbench.plots.fabric import HIGHLIGHT_FILL
+from workbench.plots.fabric_boxes import HIGHLIGHT_FILL
 from workbench.plots.fabric_view import MOST_IN_ROW, fabric_view
 
 SMALL = wb.clos(8, 4, 2)

@@ -1,4 +1,4 @@
-"""A real JupyterLab on loopback, and a notebook in it that Chromium drives."""
+"""A real JupyterLab on loopback, and a notebook in it that a browser drives."""
 
 import json
 import sys
@@ -10,7 +10,18 @@ from tests.browser import browser_page
 from tests.cli.served import served
 from tests.support import ROOT
 
-PATIENCE_S = 120
+PATIENCE_S = 60
+SETTLED = """panel => !panel.matches('.wb-busy, :has(.wb-waiting, [aria-busy=true])')
+    && [...panel.querySelectorAll('.wb-plot')].every(
+        plot => !plot.offsetWidth || plot._fullLayout?.width === plot.parentElement.offsetWidth)"""
+IN_KERNEL = """async code => {
+    const future = jupyterapp.shell.currentWidget.sessionContext.session.kernel.requestExecute({ code });
+    let printed = "";
+    future.onIOPub = ({ content }) => { if (content.name === "stdout") printed += content.text };
+    const { content } = await future.done;
+    if (content.status !== "ok") throw Error(content.traceback.join("\\n"));
+    return printed;
+}"""
 
 
 @contextmanager
@@ -41,33 +52,77 @@ class Notebook:
             "async ([name, more]) => { await jupyterapp.commands.execute(name, more) }", [name, arguments]
         )
 
-    def show(self, code):
-        """Run `code` in the only cell, and return the widget that it displays."""
+    def open(self, path):
+        self.command("docmanager:open", path=path)
+        self.page.wait_for_function(
+            """path => {
+                const tab = window.jupyterapp?.shell.currentWidget;
+                return tab?.context?.path === path && tab.sessionContext.session?.kernel?.status === 'idle';
+            }""",
+            arg=path,
+        )
+
+    def close(self, path):
+        """Close the tab in front, unsaved, and stop its kernel."""
         self.page.evaluate(
-            "code => jupyterapp.shell.currentWidget.content.widgets[0].model.sharedModel.setSource(code)",
-            f"import workbench as wb\n{code}",
+            """async path => {
+                const tab = jupyterapp.shell.currentWidget;
+                await jupyterapp.serviceManager.sessions.stopIfNeeded(path);
+                tab.dispose();
+            }""",
+            path,
+        )
+        self.open("a.ipynb")
+        self.problems.clear()
+
+    def run(self, code):
+        """Run `code` in the kernel, outside any cell, and return what it prints."""
+        return self.page.evaluate(IN_KERNEL, code)
+
+    def run_cell(self, code):
+        """Run `code` in the only cell, and return its output."""
+        self.page.evaluate(
+            "code => jupyterapp.shell.currentWidget.content.widgets[0].model.sharedModel.setSource(code)", code
         )
         self.command("notebook:run-all-cells")
         failure = self.page.locator("[data-mime-type='application/vnd.jupyter.stderr']", has_text="Traceback")
         assert not failure.count(), failure.inner_text()
-        panel = self.page.locator(".wb-panel")
-        panel.wait_for()
+        return self.page.locator(".jp-OutputArea:visible").first
+
+    def show(self, code):
+        """Run `code` in the only cell, and return the widget that it displays."""
+        panel = self.run_cell(f"import workbench as wb\n{code}").locator(".wb-panel")
+        panel.locator(".wb-status").wait_for(state="attached")
+        self.settle(panel)
         return panel
 
-    def click_box(self, panel, label):
-        """Click the box of a fabric's picture that bears `label`. plotly finds a click by where the pointer hovers."""
+    def settle(self, panel):
+        """Wait until a widget says that it has answered, and has drawn the answer."""
+        self.page.wait_for_function(SETTLED, arg=panel.element_handle())
+
+    def resize(self, width):
+        self.page.set_viewport_size({"width": width, "height": self.page.viewport_size["height"]})
+        self.page.wait_for_function(
+            "width => Math.abs(jupyterapp.shell.node.querySelector('#jp-main-content-panel').offsetWidth - width) < 2",
+            arg=width,
+        )
+
+    def box_bounds(self, panel, label):
+        """Where the first box of a fabric's picture that bears `label` is on the screen."""
         box = panel.locator(".bars .point", has_text=label).locator("path").first
         box.scroll_into_view_if_needed()
-        bounds = box.bounding_box()
-        self.page.mouse.move(bounds["x"] + bounds["width"] / 2, bounds["y"] + bounds["height"] / 2, steps=3)
-        panel.locator(".hovertext", has_text=label).wait_for()
-        self.page.mouse.down()
-        self.page.mouse.up()
+        return box.bounding_box()
+
+    def click_box(self, panel, label, clicks=1):
+        bounds = self.box_bounds(panel, label)
+        x, y = bounds["x"] + bounds["width"] / 2, bounds["y"] + bounds["height"] / 2
+        self.page.mouse.click(x, y, click_count=clicks)
+        self.settle(panel)
 
 
 @contextmanager
-def notebook_in_lab(folder, width=1200, height=1300):
-    with browser_page(width, height) as (page, problems), lab_server(folder) as address:
+def notebook_in_lab(folder, width=1200, height=1300, browser="chromium"):
+    with browser_page(width, height, browser) as (page, problems), lab_server(folder) as address:
         page.set_default_timeout(PATIENCE_S * 1000)
         page.goto(address)
         page.wait_for_function(

@@ -2,11 +2,11 @@
 
 import polars as pl
 import pytest
-from polars.testing import assert_frame_equal
 
 import workbench as wb
 from tests.support import ROOT, sample
-from tests.widgets.driving import click, click_box, click_line, click_row, listed, press, rerun, same_figure
+from tests.widgets.driving import assert_agrees, click, click_box, click_line, click_row, listed, parts, press
+from workbench.widgets.parts import Canvas
 from workbench.widgets.scheduler_browser import COMPARISON, QUESTIONS
 
 INFINIBAND = ROOT / "data/infiniband"
@@ -22,9 +22,51 @@ def test_each_question_is_what_its_code_gives_and_links_to_its_figure(week, ques
     browser = wb.SchedulerBrowser(week)
     browser.period.index, browser.queue.value, browser.question.value = (24, 96), "root.research", question
     assert browser.table.height
-    assert_frame_equal(browser.table, rerun(browser, history=week)["table"], check_row_order=False)
     click_row(browser, 0)
     assert (browser.error, listed(browser).selected) == ("", 0)
+    assert_agrees(browser)
+
+
+@pytest.mark.parametrize("question", [name for name in QUESTIONS if name != COMPARISON])
+def test_two_periods_share_units_ranges_and_colours(week, question):
+    browser = wb.SchedulerBrowser(week)
+    browser.compare.value, browser.question.value = True, question
+    figures = [canvas.figure for canvas in parts(browser, Canvas)]
+    for one, other in zip(*([*figure.select_xaxes(), *figure.select_yaxes()] for figure in figures), strict=True):
+        assert (one.title.text, one.categoryarray) == (other.title.text, other.categoryarray)
+        if one.range:
+            assert one.range[1] - one.range[0] == other.range[1] - other.range[0]
+    assert all(figure.layout.xaxis.range for figure in figures)
+    one, other = ({bar.name: bar.marker.color for bar in figure.select_traces({"type": "bar"})} for figure in figures)
+    assert all(one[name] == other[name] for name in one.keys() & other.keys())
+
+
+def test_the_headline_counts_what_the_table_lists(week):
+    browser = wb.SchedulerBrowser(week)
+    browser.period.index = (72, 144)
+    submitted = week.applications.filter(pl.col("submit_time").dt.day().is_between(6, 8)).height
+    assert submitted < browser.history.applications.height
+    assert browser.headline["applications submitted"] == str(submitted) == str(browser.table["applications"].sum())
+
+
+def test_a_view_that_cannot_be_filtered_by_user_offers_no_such_filter(week):
+    browser = wb.SchedulerBrowser(week)
+    for question in QUESTIONS:
+        browser.user.value, browser.question.value = None, question
+        of_all = browser.table
+        browser.user.index = 1
+        assert browser.table.equals(of_all) == browser.user.disabled == (browser.user.layout.display == "none")
+    browser.user.index = 0
+    assert (browser.user.label, browser.user.value, browser.user.index) == ("all", None, 0)
+
+
+def test_a_row_of_stranded_gpus_shows_its_node(week):
+    browser = wb.SchedulerBrowser(week)
+    browser.question.value = "stranded GPUs"
+    node, most = browser.table.select("node", "stranded_gpus").row(0)
+    click_row(browser, 0)
+    assert browser.figure.layout.title.subtitle.text == f"Only {node}"
+    assert max(pl.Series(line.y).max() for line in browser.figure.data) == most > 0
 
 
 def test_filters_narrow_the_history(week):
@@ -56,19 +98,25 @@ def test_comparing_starts_with_the_two_halves(week):
     assert browser.table["period"].n_unique() == 2
     browser.compare.value = False
     assert "period" not in browser.table.columns
+    assert browser.history.applications.height == week.applications.height
 
 
 def test_a_history_without_times_can_be_browsed():
-    browser = wb.SchedulerBrowser(wb.read_yunikorn(ROOT / "data/scheduler/queues-before.yaml"))
+    browser = wb.SchedulerBrowser(ROOT / "data/scheduler/queues-before.yaml")
     for question in QUESTIONS:
         browser.question.value = question
         assert browser.error == ""
 
 
 def test_a_header_sorts_the_whole_table_not_only_the_rows_sent():
-    table = listed(wb.FabricExplorer(wb.scale_links(wb.clos(256), 9, links="leaf15--spine15")))
-    table._handle_custom_msg({"column": table.content["header"].index("capacity (Gb/s)")}, [])
+    explorer = wb.FabricExplorer(wb.scale_links(wb.clos(256), 9, links="leaf15--spine15"))
+    table = listed(explorer)
+    stale = table.content["revision"]
+    table._handle_custom_msg({"column": table.content["header"].index("capacity")}, [])
     assert table.content["rows"][0][0] == "leaf15--spine15"
+    assert_agrees(explorer)
+    table._handle_custom_msg({"row": 0, "revision": stale}, [])
+    assert explorer.selected == []
 
 
 def test_a_change_and_its_cable_find_each_other():
@@ -76,21 +124,34 @@ def test_a_change_and_its_cable_find_each_other():
     after = wb.scale_links(wb.fail_links(before, "leaf2--spine0"), 0.5, links="host100--leaf6")
     viewer = wb.DiffViewer(before, after)
     assert viewer.table["change"].to_list() == ["removed", "changed"]
-    click_line(viewer, "rate changed")
+    click_line(viewer, "now 200 Gb/s, was 400 Gb/s")
     assert viewer.table["new_link"].to_list() == ["host100--leaf6"]
-    click_row(viewer, 0)
+    press(viewer, "Whole fabric")
+    click_row(viewer, 1)
     assert viewer.focus == ["leaf6"]
     press(viewer, "Whole fabric")
     click_box(viewer, "spine0")
     assert viewer.table["old_link"].to_list() == ["leaf2--spine0"]
     viewer.change.value = "changed"
-    assert same_figure(rerun(viewer, before=before, after=after)["figure"], viewer.figure)
+    assert_agrees(viewer)
     viewer.change.value = "added"
     assert (viewer.table.height, viewer.error) == (0, "")
 
 
+def test_each_change_is_listed_with_its_cost():
+    before = wb.clos(8, 4, 2, latency_us=0)
+    after = wb.scale_links(wb.scale_links(before, 0.5, links="host0--leaf0"), 0.25, links="host5--leaf1")
+    viewer = wb.DiffViewer(before, after, wb.all_to_all(8, "1GB"), routing="spray")
+    assert viewer.table["new_link"].to_list() == ["host5--leaf1", "host0--leaf0"]
+    assert [row[2] for row in listed(viewer).content["rows"]] == ["+300.0%", "+100.0%"]
+    assert_agrees(viewer)
+    unpriced = wb.DiffViewer(before, viewer.diff, wb.all_to_all(8, "1GB"))
+    assert "Give the later fabric" in unpriced.error
+    assert unpriced.table.height == 2
+
+
 def test_ufm_reports_and_missing_files_in_the_diff_viewer():
-    report = wb.read_topo_diff(sample("infiniband/ufm-guide/diff-report-hca-only.json"))
+    report = sample("infiniband/ufm-guide/diff-report-hca-only.json")
     viewer = wb.DiffViewer(sample("infiniband/ufm-guide/topoconfig-get.conf"), report)
     click_row(viewer, 3)
     assert (viewer.table.height, viewer.error) == (4, "")
@@ -100,18 +161,19 @@ def test_ufm_reports_and_missing_files_in_the_diff_viewer():
 
 
 def test_a_tree_and_its_row_find_each_other():
-    fabric = wb.read_fabric(INFINIBAND / "before.ibnetdiscover.txt")
-    jobs = wb.read_sharp_jobs(INFINIBAND / "sharp-jobs.json")
-    browser, last = wb.SharpBrowser(fabric, jobs), jobs.trees.row(-1, named=True)
+    browser = wb.SharpBrowser(INFINIBAND / "before.ibnetdiscover.txt", INFINIBAND / "sharp-jobs.json")
+    last = browser.jobs.trees.row(-1, named=True)
+    color = next(browser.figure.select_traces({"name": last["job"]})).line.color
     click_line(browser, f"job: {last['job']}")
     assert set(browser.table["job"]) == {last["job"]}
     click_row(browser, browser.table.height - 1)
     assert (browser.job.value, browser.tree.value) == (last["job"], last["tree_id"])
-    assert [line.name for line in browser.figure.data if line.showlegend] == [last["job"]]
-    assert same_figure(rerun(browser, jobs=jobs, fabric=fabric)["figure"], browser.figure)
+    assert [(line.name, line.line.color) for line in browser.figure.data if line.showlegend] == [(last["job"], color)]
+    browser.tree.value = None
     for view in ("contention", "aggregation_nodes", "members"):
         browser.view.value = view
-        assert_frame_equal(browser.table, rerun(browser, jobs=jobs, fabric=fabric)["table"])
+        assert_agrees(browser)
+    assert browser.headline["members"] == str(last["members"])
     assert browser.table.filter(pl.col("node").is_not_null()).height == last["members"]
     click_row(browser, 1)
     assert listed(browser).selected == 1

@@ -1,19 +1,25 @@
-from datetime import UTC, datetime
-
 import polars as pl
 import pytest
 
 import workbench as wb
 from tests.support import ROOT
-from tests.widgets.driving import click, click_box, click_line, click_row, press, rerun, same_figure
+from tests.widgets.driving import (
+    assert_agrees,
+    click,
+    click_box,
+    click_line,
+    click_row,
+    completions,
+    enter,
+    listed,
+    parts,
+    press,
+    upload,
+)
+from workbench.widgets.parts import Canvas
 
 RAILS = wb.clos(256, 4, 2, gpus_per_host=2, nics_per_host=2, rail_optimized=True, leaves_per_pod=16)
 SMALL = wb.clos(8, 4, 2, latency_us=0)
-
-
-def upload(explorer, name, content):
-    file = {"name": name, "type": "", "size": len(content), "content": memoryview(content)}
-    explorer.upload.value = (file | {"last_modified": datetime.now(UTC)},)
 
 
 def test_clicks_drill_from_pods_to_the_inside_of_a_host_and_the_trail_leads_back():
@@ -22,7 +28,7 @@ def test_clicks_drill_from_pods_to_the_inside_of_a_host_and_the_trail_leads_back
         click_box(explorer, label)
         assert explorer.focus == [focus]
     assert {"gpu0", "gpu1", "scale_up"} <= {text.removeprefix("host100.") for text in explorer.figure.data[-1].text}
-    assert same_figure(rerun(explorer, fabric=RAILS)["figure"], explorer.figure)
+    assert_agrees(explorer)
     press(explorer, "rack25")
     assert explorer.focus == ["rack25"]
     press(explorer, "Whole fabric")
@@ -57,14 +63,79 @@ def test_paths_between_two_endpoints():
     for host, button in [("host0", "Path from here"), ("host7", "Path to here")]:
         click_box(explorer, host)
         press(explorer, button)
-    assert explorer.table["share"].to_list() == [1, 1, 0.5, 0.5, 0.5, 0.5]
+    assert explorer.table["share"].to_list() == [1, 0.5, 0.5, 0.5, 0.5, 1]
     explorer.routing.value = "ecmp"
     assert explorer.table["share"].to_list() == [1] * 4
-    assert rerun(explorer, fabric=SMALL)["link_values"].height == 4
+    assert explorer.table["source"].to_list()[1:] == explorer.table["target"].to_list()[:-1]
+    assert_agrees(explorer)
     explorer.target.value = "nobody"
     assert "no node 'nobody'" in explorer.error
-    explorer.target.value = ""
+    assert (explorer.figure.layout.title.text, explorer.table.height) == (SMALL.name, 12)
+    enter(explorer.target, "HOST7")
+    press(explorer, "Whole fabric")
+    assert (explorer.source.value, explorer.table.height) == ("", 12)
     assert (explorer.color.value, explorer.error) == ("tier", "")
+
+
+def test_a_path_gives_its_bottleneck_and_no_made_up_rate():
+    narrow = wb.scale_links(SMALL, 1 / 8, links="leaf0--spine1")
+    explorer = wb.FabricExplorer(narrow.with_capacity([1e9, *narrow.links["capacity_gbps"][1:]]))
+    explorer.source.value, explorer.target.value = "host0", "host7"
+    share = explorer.table.filter(link="leaf0--spine1")["share"][0]
+    assert explorer.headline["bottleneck"] == f"{min(100 / share, 400):.0f} Gb/s"
+    assert "unlimited" in listed(explorer).content["rows"][0]
+
+
+def test_a_node_is_found_by_every_name_that_its_file_gives_it():
+    explorer = wb.FabricExplorer(ROOT / "data/infiniband/before.ibnetdiscover.txt")
+    nodes = explorer.fabric.nodes
+    switch, hca = (nodes.filter(kind=kind).row(0, named=True) for kind in ("switch", "endpoint"))
+    assert switch["description"] != switch["node"]
+    for spelling in (switch["node"].upper(), f'"{switch["description"]}"', f"S-{switch['guid'][2:]}"):
+        enter(explorer.search, spelling)
+        assert explorer.selected == [switch["node"]]
+        explorer.source.value, explorer.target.value = hca["host"].upper(), spelling
+        assert (explorer.error, explorer.selected) == ("", [hca["node"], switch["node"]])
+
+
+def test_enter_repeats_a_search_and_reads_an_edited_file_again(tmp_path):
+    path = wb.write_fabric(SMALL, tmp_path / "mine.yaml", "infra")
+    explorer = wb.FabricExplorer()
+    assert completions(explorer.path, f"{tmp_path}/MI") == [str(path)]
+    enter(explorer.path, str(path))
+    wb.write_fabric(wb.clos(12, 4, 2), path, "infra")
+    enter(explorer.path, str(path))
+    assert explorer.headline["hosts"] == "12"
+    for _ in range(2):
+        enter(explorer.search, "rack2")
+        assert explorer.focus == ["rack2"]
+        explorer.go_to("rack0")
+
+
+def test_a_click_on_a_picture_that_has_been_replaced_is_dropped():
+    explorer = wb.FabricExplorer(RAILS)
+    canvas = next(parts(explorer, Canvas))
+    for message in [{"trace": "boxes", "point": 0, "scene": canvas.scene}] * 2:
+        canvas._handle_custom_msg(message, [])
+    assert (explorer.focus, explorer.selected) == (["pod0"], [])
+
+
+def test_links_are_coloured_by_any_column_of_a_table_or_its_file(tmp_path):
+    health = SMALL.links.select("link").with_columns(flaps=pl.Series([None, 0, 7, *[0] * 9]), status=pl.lit("ok"))
+    health[2, "status"] = "flapping"
+    for given in (health, wb.write_table(health, tmp_path / "health.csv")):
+        explorer = wb.FabricExplorer(SMALL, link_values=given)
+        assert explorer.table.select("link", "status").row(0) == (health["link"][2], "flapping")
+        explorer.color.value = "flaps"
+        assert explorer.table["flaps"].to_list() == [7, *[0] * 10, None]
+        click_line(explorer, "flaps: no data")
+        assert explorer.table["link"].to_list() == [health["link"][0]]
+        assert_agrees(explorer)
+
+
+def test_code_from_another_kernel_says_what_to_do():
+    with pytest.raises(wb.WorkbenchError, match="Put your own object"):
+        wb.widget_input("fabric-00000000")
 
 
 def test_scrubbing_and_sensitivity_follow_the_run():
@@ -76,24 +147,32 @@ def test_scrubbing_and_sensitivity_follow_the_run():
         explorer.time.value = time_s
         assert explorer.table["utilization"][0] == pytest.approx(utilization)
     assert explorer.figure.layout.title.text == "At 1.5 s: copy"
-    assert same_figure(rerun(explorer, fabric=SMALL, result=result)["figure"], explorer.figure)
+    assert_agrees(explorer)
     explorer.color.value = "sensitivity"
-    assert rerun(explorer, fabric=SMALL, result=result)["link_values"]["elasticity"].sum() == pytest.approx(-0.5)
+    assert_agrees(explorer)
     assert explorer.table["elasticity"].sum() == pytest.approx(-0.5)
     assert "another fabric" in wb.FabricExplorer(RAILS, result).error
 
 
-def test_a_bad_upload_leaves_the_open_fabric_and_a_good_one_can_be_run():
+def test_a_bad_upload_leaves_the_open_fabric_and_a_good_one_can_be_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     explorer = wb.FabricExplorer(SMALL)
     upload(explorer, "../notes.yaml", b"shopping: [milk]")
     assert explorer.error.startswith("notes.yaml does not describe a fabric")
     assert explorer.fabric is SMALL
+    assert list(tmp_path.iterdir()) == []
     config = ROOT / "data/small.onex.yaml"
     upload(explorer, "mine.yaml", config.read_bytes())
     press(explorer, "Run its workload")
     assert (explorer.error, explorer.color.value) == ("", "utilization")
     assert explorer.result.jct_s == wb.run_config(config).jct_s
-    assert "wb.read_fabric('mine.yaml')" in explorer.code
+    assert_agrees(explorer)
+    upload(explorer, "mine.yaml", (ROOT / "data/small.infra.yaml").read_bytes())
+    assert explorer.path.value == "uploads/mine-2.yaml"
+    assert (tmp_path / "uploads/mine.yaml").read_bytes() == config.read_bytes()
+    wb.set_limits(file_bytes=10)
+    upload(explorer, "large.yaml", config.read_bytes())
+    assert explorer.error.startswith("large.yaml is too large")
 
 
 def test_an_empty_explorer_opens_a_path():
@@ -103,17 +182,16 @@ def test_an_empty_explorer_opens_a_path():
     explorer.path.value = "missing.yaml"
     assert "Cannot read missing.yaml" in explorer.error
     explorer.path.value = str(ROOT / "data/small.infra.yaml")
-    assert same_figure(rerun(explorer)["figure"], explorer.figure)
+    assert_agrees(explorer)
 
 
 def test_colouring_by_diff_and_by_sharp_tree():
     folder = ROOT / "data/infiniband"
-    before, after = (wb.read_fabric(folder / f"{side}.ibnetdiscover.txt") for side in ("before", "after"))
-    given = {"diff": wb.diff_fabrics(before, after), "sharp": wb.read_sharp_jobs(folder / "sharp-jobs.json")}
-    explorer = wb.FabricExplorer(before, **given)
+    before, after = (folder / f"{side}.ibnetdiscover.txt" for side in ("before", "after"))
+    explorer = wb.FabricExplorer(before, diff=after, sharp=folder / "sharp-jobs.json")
     for color, column in [("diff", "change"), ("SHARP trees", "job")]:
         explorer.color.value = color
-        assert same_figure(rerun(explorer, fabric=before, **given)["figure"], explorer.figure)
+        assert_agrees(explorer)
         assert explorer.table.select(pl.col(column).first().is_not_null()).item()
         click_row(explorer, 0)
         assert explorer.error == ""

@@ -1,9 +1,13 @@
 """The widgets in a real JupyterLab, in Chromium, with the network blocked."""
 
+import json
+import re
+
 import pytest
 from playwright.sync_api import expect
 
 from tests.plots.fabrics import HOSTILE
+from tests.support import ROOT, sample
 from tests.widgets.lab import PATIENCE_S, notebook_in_lab
 
 expect.set_options(timeout=PATIENCE_S * 1000)
@@ -17,6 +21,7 @@ def lab(tmp_path_factory):
 
 @pytest.fixture
 def notebook(lab):
+    lab.problems.clear()
     yield lab
     assert lab.problems == []
 
@@ -31,7 +36,7 @@ def test_moving_a_slider_changes_the_job_time(notebook):
     expect(panel.locator(".modebar-btn[data-title*='Download']")).to_have_count(2)
     assert panel.locator(".modebar-btn[data-title*='Share']").count() == 0
     panel.get_by_text("Show the code").click()
-    expect(panel.locator("pre")).to_contain_text("wb.set_oversubscription(changed, 8)")
+    expect(panel.locator("pre")).to_contain_text("changed = wb.set_oversubscription(fabric, 8.0)")
 
 
 def test_clicking_a_switch_shows_its_details(notebook):
@@ -51,13 +56,115 @@ def test_uploading_a_bad_file_shows_the_message(notebook):
     expect(panel.get_by_role("alert")).to_contain_text("cluster.json, line 2")
 
 
-def test_long_work_shows_that_it_is_running(notebook):
-    panel = notebook.show(
-        "import time\nexplorer = wb.FabricExplorer(wb.clos(4, 2))\nexplorer._refresh = lambda: time.sleep(3)\nexplorer"
+def test_a_file_of_over_10_mb_is_uploaded_and_so_is_the_next(notebook):
+    panel = notebook.show("wb.FabricExplorer()")
+    config = (ROOT / "data/small.onex.yaml").read_bytes()
+    for name, content in [("large.yaml", config + b"# a comment of some length\n" * 450_000), ("small.yaml", config)]:
+        panel.locator("input[type=file]").set_input_files({"name": name, "mimeType": "text/plain", "buffer": content})
+        expect(panel.get_by_label("Open", exact=True)).to_have_value(f"uploads/{name}")
+        expect(panel.locator(".wb-facts")).to_contain_text("hosts16")
+        assert notebook.run(f"import os; print(os.path.getsize('uploads/{name}'))") == f"{len(content)}\n"
+
+
+def test_a_line_answers_anywhere_along_it(notebook):
+    panel = notebook.show("wb.FabricExplorer(wb.clos(4, 2, 1))")
+    for along, host, leaf in [(0.1, 0, 0), (0.5, 3, 1), (0.9, 1, 0)]:
+        start, end = (notebook.box_bounds(panel, label) for label in (f"host{host}", f"leaf{leaf}"))
+        x = (1 - along) * (start["x"] + start["width"] / 2) + along * (end["x"] + end["width"] / 2)
+        y = (1 - along) * start["y"] + along * (end["y"] + end["height"])
+        notebook.page.mouse.move(x, y)
+        expect(panel.locator(".wb-tip")).to_contain_text(f"host{host} to leaf{leaf}")
+        notebook.page.mouse.click(x, y)
+        expect(panel.locator("tbody tr")).to_have_text([re.compile(f"^host{host}--leaf{leaf}")])
+        notebook.settle(panel)
+
+
+def test_a_double_click_opens_a_group_and_selects_nothing(notebook):
+    panel = notebook.show("explorer = wb.FabricExplorer(wb.clos(128, 16, 2))\nexplorer")
+    notebook.click_box(panel, "rack3", clicks=2)
+    assert notebook.run("print(explorer.focus, explorer.selected)") == "['rack3'] []\n"
+
+
+def test_links_are_listed_completed_and_entered(notebook):
+    panel = notebook.show("wb.WhatIf(wb.clos(16, 4, 4))")
+    box = panel.get_by_label("Failed links")
+    box.click()
+    expect(panel.locator(".wb-completions [role=option]")).to_have_count(32)
+    box.fill("spine2")
+    expect(panel.locator(".wb-completions [role=option]")).to_have_count(4)
+    box.press("ArrowDown")
+    box.press("Enter")
+    box.fill("LEAF1--SPINE2")
+    box.press("Enter")
+    expect(panel.locator(".wb-chip")).to_contain_text(["leaf0--spine2", "leaf1--spine2"])
+    panel.get_by_title("Remove leaf0--spine2").click()
+    expect(panel.locator(".wb-chip")).to_have_count(1)
+
+
+def test_pasted_code_shows_the_view_and_leaves_variables_alone(notebook):
+    panel = notebook.show("fabric = result = 'mine'\nwb.WhatIf(wb.clos(16, 4, 2, latency_us=0), routing='spray')")
+    panel.get_by_text("Show the code").click()
+    output = notebook.run_cell(panel.locator("pre").inner_text())
+    expect(output).to_contain_text("job time: 20.13 ms")
+    expect(output.locator(".gtitle")).to_have_count(2)
+    assert notebook.run("print(fabric, result)") == "mine mine\n"
+
+
+def test_the_old_answer_is_dimmed_while_the_kernel_is_busy(notebook, tmp_path):
+    panel = notebook.show("wb.WhatIf(wb.clos(16, 4, 2))")
+    release = tmp_path / "release"
+    busy = f"import os, time\nwhile not os.path.exists({str(release)!r}): time.sleep(0.05)"
+    notebook.page.evaluate(
+        "code => void jupyterapp.shell.currentWidget.sessionContext.session.kernel.requestExecute({ code })", busy
     )
-    panel.get_by_role("button", name="Whole fabric").click()
-    expect(notebook.page.locator(".wb-busy")).to_have_count(1)
-    expect(notebook.page.locator(".wb-busy")).to_have_count(0)
+    facts, before = panel.locator(".wb-facts"), panel.locator(".wb-facts").inner_text()
+    panel.locator(".widget-hslider", has_text="Link speed").locator(".noUi-handle").press("ArrowLeft")
+    expect(panel.locator(".wb-waiting")).to_have_count(1)
+    expect(facts).to_have_css("opacity", "0.3")
+    assert facts.inner_text() == before
+    release.touch()
+    notebook.settle(panel)
+    expect(facts).to_have_css("opacity", "1")
+    assert facts.inner_text() != before
+
+
+HIDDEN_TEXT = """panel => {
+    const edge = panel.getBoundingClientRect();
+    const shown = [...panel.querySelectorAll("td, th, button, select, .widget-readout, .wb-facts b, svg text")]
+        .filter((part) => part.checkVisibility() && part.textContent);
+    const cut = (part) => {
+        const { left, right, width } = part.getBoundingClientRect();
+        const overflows = part instanceof HTMLElement && part.scrollWidth > part.clientWidth + 1 && part.clientWidth;
+        return overflows || (width && (left < edge.left || right > edge.right));
+    };
+    return shown.filter(cut).map((part) => part.textContent);
+}"""
+
+
+@pytest.mark.parametrize("subject", ["explorer", "what_if", "diff_viewer", "sharp_browser", "scheduler_browser"])
+def test_nothing_is_cut_off_in_a_narrow_window(notebook, subject):
+    panel = notebook.show(f"from tests.widgets import subjects\nwidget = subjects.{subject}()\nwidget")
+    notebook.run("hasattr(widget, 'pin') and widget.pin()\nif hasattr(widget, 'compare'): widget.compare.value = True")
+    for width in (750, 520, 1200):
+        notebook.resize(width)
+        notebook.settle(panel)
+        assert panel.evaluate(HIDDEN_TEXT) == []
+
+
+@pytest.mark.parametrize("shown", ["wb.FabricExplorer", "wb.plot_fabric"])
+def test_every_box_of_selene_has_its_label_beside_the_file_browser(notebook, shown):
+    path = sample("infiniband/ibnetdiscover/selene-compute.txt.gz")
+    notebook.resize(1000)
+    notebook.page.evaluate("jupyterapp.shell.expandLeft()")
+    output = notebook.run_cell(f"import workbench as wb\n{shown}(wb.read_fabric({json.dumps(str(path))}))")
+    legible = (
+        "output => [...output.querySelectorAll('.bartext')].filter(text => text.getBoundingClientRect().width > 7)"
+    )
+    try:
+        notebook.page.wait_for_function(f"output => ({legible})(output).length === 79", arg=output.element_handle())
+    finally:
+        notebook.page.evaluate("jupyterapp.shell.collapseLeft()")
+        notebook.resize(1200)
 
 
 @pytest.mark.parametrize("widget", ["explorer", "what_if", "diff_viewer", "sharp_browser", "scheduler_browser"])
@@ -76,3 +183,11 @@ def test_figures_take_the_ink_of_a_dark_theme(notebook):
     expect(title).to_have_css("fill", "rgb(0, 0, 0)")
     notebook.command("apputils:change-theme", theme="JupyterLab Dark")
     expect(title).to_have_css("fill", "rgb(255, 255, 255)")
+
+
+def test_a_widget_says_that_its_kernel_has_restarted(notebook):
+    panel = notebook.show("wb.WhatIf(wb.clos(4, 2))")
+    notebook.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    expect(panel.get_by_role("status")).to_contain_text("Run the cell again")
+    expect(panel.locator(".wb-facts")).to_have_css("opacity", "0.3")
+    notebook.problems.clear()  # JupyterLab logs the lost connection.

@@ -2,7 +2,8 @@ import pytest
 
 import workbench as wb
 from tests.plots.fabrics import torus
-from tests.widgets.driving import click_row, press, rerun
+from tests.support import ROOT
+from tests.widgets.driving import assert_agrees, click_row, completions, enter, press
 
 FABRIC = wb.clos(16, 4, 2, latency_us=0)
 GIB = 2**30
@@ -28,9 +29,52 @@ def test_time_curve_and_limit_follow_the_closed_form(panel):
     assert panel.jct_s == pytest.approx(4 * all_to_all_s(4, 200))
     panel.pin()
     assert panel.pinned["limiting_tier"].to_list() == ["host-leaf", "leaf-spine"]
-    assert [line.name for line in panel.figure.data[:3]] == ["now", "pin 1", "pin 2"]
+    assert [line.name for line in panel.figure.data[:2]] == ["now, pin 2", "pin 1"]
+    assert_agrees(panel)
     click_row(panel, 0)
     assert (panel.size.value, panel.jct_s) == ("1GiB", pytest.approx(all_to_all_s(1)))
+
+
+def test_pins_on_one_curve_are_each_marked(panel):
+    for ratio in (2, 4):
+        panel.oversubscription.value = ratio
+        panel.pin()
+    panel.oversubscription.value = 8
+    _, marks = panel.figure.data
+    assert (marks.text, marks.x) == (("now", "pin 1", "pin 2"), (8, 2, 4))
+    assert marks.y == pytest.approx([1e3 * all_to_all_s(ratio) for ratio in (8, 2, 4)])
+
+
+def test_pins_can_be_cleared_during_an_error(panel):
+    panel.pin()
+    panel.failed_links.value = ["nowhere"]
+    press(panel, "Clear pins")
+    click_row(panel, 0)
+    assert panel.pinned.is_empty()
+    assert "no link 'nowhere'" in panel.error
+
+
+def test_links_are_completed_and_entered_in_any_spelling(panel):
+    assert completions(panel.failed_links, "SPINE1 leaf") == [f"leaf{number}--spine1" for number in range(4)]
+    enter(panel.failed_links, "Spine1--leaf2")
+    enter(panel.failed_links, "leaf3 spine1")
+    assert (panel.failed_links.value, panel.error) == (["leaf2--spine1", "leaf3--spine1"], "")
+
+
+def test_each_point_of_the_curve_chooses_its_own_algorithm():
+    fabric = wb.clos(8, 2, 2, gpus_per_host=4, nics_per_host=4, rail_optimized=True)
+    panel = wb.WhatIf(fabric, wb.all_reduce(32, "64MiB", "auto"), "spray")
+    runs = [wb.simulate(wb.set_oversubscription(fabric, ratio), panel.workload, "spray") for ratio in (1, 8)]
+    assert len({run.steps["algorithm"][0] for run in runs}) == 2
+    assert panel.curve["jct_s"].gather([0, -1]).to_list() == pytest.approx([run.jct_s for run in runs])
+
+
+def test_a_config_brings_its_workload_and_routing():
+    config = ROOT / "data/small.onex.yaml"
+    panel = wb.WhatIf(config)
+    assert panel.jct_s == wb.run_config(config).jct_s
+    assert "widget_input" not in panel.code
+    assert_agrees(panel)
 
 
 def test_failed_links_slow_the_job_until_it_cannot_run(panel):
@@ -56,10 +100,10 @@ def test_the_code_gives_the_same_time_for_every_collective():
     panel.ranks.value, panel.placement.value = 8, "random"
     for collective in panel.collective.options:
         panel.collective.value = collective
-        assert rerun(panel, fabric=fabric)["result"].jct_s == pytest.approx(panel.jct_s)
+        assert_agrees(panel)
     panel.algorithm.value = "tree"
     panel.pin()
-    assert rerun(panel, fabric=fabric)["result"].steps["algorithm"].to_list() == ["tree"]
+    assert panel.result.steps["algorithm"].to_list() == ["tree"]
     panel.collective.value = "all_to_all"
     click_row(panel, 0)
     assert (panel.collective.value, panel.algorithm.value) == ("broadcast", "tree")
@@ -72,9 +116,8 @@ def test_a_given_workload_routing_and_background_are_used():
         "background": wb.background({"source": ["host0"], "target": ["host1"], "rate_gbps": [300]}),
     }
     panel = wb.WhatIf(FABRIC, **given)
-    assert [panel.jct_s, panel.result.jct_s, rerun(panel, fabric=FABRIC, **given)["result"].jct_s] == pytest.approx(
-        [2] * 3
-    )
+    assert [panel.jct_s, panel.result.jct_s] == pytest.approx([2, 2])
+    assert_agrees(panel)
 
 
 def test_a_fabric_without_uplinks_gets_a_curve_over_link_speed():
@@ -85,8 +128,9 @@ def test_a_fabric_without_uplinks_gets_a_curve_over_link_speed():
 
 
 def test_unexpected_failures_show_in_the_widget_too(panel, monkeypatch):
-    monkeypatch.setattr("workbench.widgets.what_if.FlowModel", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("workbench.widgets.scenarios.Runs.tiers_of", lambda *_, **__: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         panel.size.value = "1MiB"
     assert "ZeroDivisionError" in panel.error
+    assert (panel.headline, panel.figure, panel.code) == ({}, None, "")
     assert "wb-busy" not in panel._dom_classes

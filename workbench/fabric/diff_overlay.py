@@ -8,12 +8,15 @@ from workbench.fabric.diff import accept_diff, cable_key
 from workbench.fabric.guids import guid_rows
 from workbench.tables import TableLike
 
+_STATED = ("change", "old_gbps", "new_gbps")
+
 
 def overlay_diff(fabric: Fabric, diff: TableLike) -> Fabric:
     """A fabric to draw a diff on: its links gain a `change` column, and the diff's other cables are added to them.
 
     `fabric` may be the state before or after. `change` is `added`, `removed`, `replaced HCA`, `rate changed`,
-    `recabled, old` or `recabled, new`, and null for a cable that the diff does not name.
+    `recabled, old` or `recabled, new`, and null for a cable that the diff does not name. A changed cable also has the
+    diff's `old_gbps` and `new_gbps`.
     """
     check_fabric(fabric)
     changes = accept_diff(diff).with_row_index("row")
@@ -28,11 +31,11 @@ def overlay_diff(fabric: Fabric, diff: TableLike) -> Fabric:
     # Both sides of such a change lie in the same place, so one line shows it.
     in_place = pl.col("change").is_in(["replaced HCA", "rate changed"])
     missing = missing.filter(~(in_place & (pl.col("row").is_in(found["row"].implode()) | (pl.col("side") == "old"))))
-    links = links.drop("cable", "change", strict=False).join(
-        found.select("link", "change").unique("link", keep="last"), on="link", how="left", maintain_order="left"
+    links = links.drop("cable", *_STATED, strict=False).join(
+        found.select("link", *_STATED).unique("link", keep="last"), on="link", how="left", maintain_order="left"
     )
     drawn = missing.select(
-        "source", "target", "source_port", "target_port", "change", capacity_gbps=pl.col("gbps").fill_null(0.0)
+        "source", "target", "source_port", "target_port", *_STATED, capacity_gbps=pl.col("gbps").fill_null(0.0)
     )
     return fabric.replace(
         nodes=pl.concat([fabric.nodes, _missing_nodes(fabric, missing)], how="diagonal"),
@@ -52,6 +55,8 @@ def _side(fabric: Fabric, changes: pl.DataFrame, side: str) -> pl.DataFrame:
     return rows.select(
         "row",
         "source_port",
+        "old_gbps",
+        "new_gbps",
         side=pl.lit(side),
         source=named("source"),
         target=named(f"{side}_target"),

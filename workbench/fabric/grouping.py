@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, some, suggest
 from workbench.fabric.completion import positions
 from workbench.fabric.core import Fabric
 from workbench.files import clean_text
@@ -24,6 +24,7 @@ DEVICES = Schema(
     Column("rack", pl.String, "hosts under the same leaves, and those leaves; null above them"),
 )
 DEVICE_OF_NODE = pl.coalesce("host", "device").alias("device")
+_NAMES = pl.col("^(node|device|host|guid|description)$").cast(pl.String)
 
 
 def natural_order(column: str) -> pl.Expr:
@@ -93,11 +94,41 @@ def _numbered(prefix: str, label: np.ndarray) -> pl.Series:
 
 
 def find_nodes(fabric: Fabric, text: str) -> pl.DataFrame:
-    """The rows of `fabric.nodes` whose name, device or GUID holds `text`, in any letter case. Exact matches win."""
-    wanted = clean_text(text).strip().lower()
-    fields = pl.col("node", "device", "host", "guid").str.to_lowercase()
-    spellings = [wanted]
+    """The rows of `fabric.nodes` whose name, device, description or GUID holds `text`, in any letter case.
+
+    Exact matches win.
+    """
+    exact = _named_nodes(fabric, text)
+    if exact.height:
+        return exact
+    return fabric.nodes.filter(
+        pl.any_horizontal(_NAMES.str.to_lowercase().str.contains(_typed(text).lower(), literal=True))
+    )
+
+
+def find_node(fabric: Fabric, text: str) -> str:
+    """The one node that `text` names, as in `find_nodes` but whole. A host stands for its first endpoint."""
+    found = _named_nodes(fabric, text)
+    if found.is_empty():
+        known = pl.concat([fabric.nodes.select(DEVICE_OF_NODE).to_series(), fabric.nodes["node"]]).unique()
+        raise WorkbenchError(f"{fabric.name} has no node {text!r}. {suggest(text, known.sort())}")
+    devices = found.select(DEVICE_OF_NODE).to_series().unique(maintain_order=True)
+    if len(devices) > 1:
+        raise WorkbenchError(f"{text!r} names several devices of {fabric.name}. Give one of {some(devices)}.")
+    return found.sort(pl.col("kind") != "endpoint", maintain_order=True)["node"][0]
+
+
+def _named_nodes(fabric: Fabric, text: str) -> pl.DataFrame:
+    wanted = _typed(text)
+    spellings = [wanted.lower()]
     with suppress(WorkbenchError):
         spellings.append(parse_guid(wanted))
-    exact = fabric.nodes.filter(pl.any_horizontal(fields.is_in(spellings)))
-    return exact if exact.height else fabric.nodes.filter(pl.any_horizontal(fields.str.contains(wanted, literal=True)))
+    as_typed = fabric.nodes.filter(pl.any_horizontal(pl.col("node", "device", "host") == text))
+    if as_typed.height:
+        return as_typed
+    return fabric.nodes.filter(pl.any_horizontal(_NAMES.str.to_lowercase().is_in(spellings)))
+
+
+def _typed(text: str) -> str:
+    """A name without the quotes and padding that it has in a cabling file."""
+    return " ".join(clean_text(text).strip().strip("\"'").split())

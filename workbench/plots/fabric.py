@@ -1,29 +1,38 @@
 """The picture of a fabric."""
 
-import re
 from collections.abc import Iterable
-from string import digits
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-import plotly.graph_objects as go
 import polars as pl
 
 from workbench.errors import WorkbenchError, choose
 from workbench.fabric.core import Fabric
 from workbench.fabric.schemas import UNLIMITED_GBPS
-from workbench.plots.fabric_links import BOX_HEIGHT, bundle_links, link_traces
+from workbench.plots.fabric_boxes import BOX_HEIGHT, SMALLEST_FONT_PX, band_layout, box_traces, pod_bands, span
+from workbench.plots.fabric_links import bundle_links, link_traces
 from workbench.plots.fabric_view import Focus, View, fabric_view
 from workbench.plots.results import check_result
 from workbench.plots.style import Figure, new_figure, plain
 from workbench.simulation.result import Result
 from workbench.tables import TableLike, as_polars
-from workbench.units import TIMES
 
-FILLS = {"host": "#5C7C99", "endpoint": "#5C7C99", "switch": "#3F5368", "component": "#757B85"}
-OUTSIDE_FILL, HIGHLIGHT_FILL = "#8D949E", "#B4508A"
-LONGEST_LABEL = 9
-CHARACTERS_ACROSS = 130
+ROW_PX = 120
+
+
+class Picture(NamedTuple):
+    """What `plot_fabric` draws: the boxes, a row per line, and each link's value in the column `color`."""
+
+    view: View
+    lines: pl.DataFrame
+    color: str | None
+    values: pl.Series | None
+
+    def links_on_line(self, link: str) -> np.ndarray:
+        """The rows of `fabric.links` that are drawn as one line with this link."""
+        (row,) = self.view.fabric.link_rows([link])
+        line = self.lines.filter(pl.col("link_rows").list.contains(int(row)))
+        return line["link_rows"][0].to_numpy() if line.height else np.array([row])
 
 
 def plot_fabric(
@@ -35,23 +44,48 @@ def plot_fabric(
     highlight: Iterable[str] | None = None,
     focus: Focus = None,
     title: str | None = None,
+    width_px: int | None = None,
 ) -> Figure:
     """Draw a fabric: tiers in rows, grouped by pod and rack, with parallel cables merged into one line.
 
-    A row of more than 40 devices is drawn by rack or pod, and a merged line shows the largest value among its links.
+    A row with too many devices to label is drawn by rack or pod, and a merged line shows the largest value among its
+    links.
 
     Args:
+        fabric: The fabric to draw.
         result: A run on this fabric. Links are coloured by its utilisation.
         color: The column that colours the links, from `link_values`, `result.links` or `fabric.links`.
-        link_values: A table with `link` and a numeric or text column. Links that it leaves out are grey.
-        highlight: Nodes or devices to mark.
+        link_values: A table with `link` and a numeric or text column. Links that it leaves out or null are grey.
+        highlight: Nodes, devices or links to mark.
         focus: A pod, rack, switch or host, or a list of them, to draw with its neighbours. A host shows its insides.
+        title: By default the fabric's name and the focus.
+        width_px: The least width at which every box must bear its label; 560 by default. A narrower picture merges
+            more devices, and a wider one has longer labels. The figure still fills whatever space it is shown in.
+
+    Returns:
+        The figure.
+
+    >>> wb.plot_fabric(wb.clos(4, 2, 1), highlight=["leaf1"]).data[-1].text
+    ('host0', 'host1', 'leaf0', 'spine0', 'host2', 'host3', 'leaf1')
     """
-    view = fabric_view(fabric, focus)
     if link_values is None and result is not None:
         link_values, color = check_result(result).links, color or "utilization"
+    picture = fabric_picture(fabric, color=color, link_values=link_values, focus=focus, width_px=width_px)
+    return _draw(picture, [highlight] if isinstance(highlight, str) else highlight, title)
+
+
+def fabric_picture(
+    fabric: Fabric,
+    *,
+    color: str | None = None,
+    link_values: TableLike = None,
+    focus: Focus = None,
+    width_px: int | None = None,
+) -> Picture:
+    """The boxes and lines of `plot_fabric` with the same arguments."""
+    view = fabric_view(fabric, focus, width_px)
     color, values = link_colors(fabric, link_values, color)
-    return draw_view(view, bundle_links(view, values), color, highlight, title)
+    return Picture(view, bundle_links(view, values), color, values)
 
 
 def link_colors(fabric: Fabric, link_values: TableLike, color: str | None) -> tuple[str | None, pl.Series | None]:
@@ -78,118 +112,55 @@ def link_colors(fabric: Fabric, link_values: TableLike, color: str | None) -> tu
         joined = pl.col("value").drop_nulls().unique().sort().str.join(", ").replace("", None)
         given = given.group_by("row").agg(pl.col("value").max() if numeric else joined)
     values = given["value"].clear(links.height).scatter(given["row"], given["value"])
-    # Texts are numbered over the whole fabric, so that each keeps its colour in every focus.
-    return color, values if values.dtype.is_numeric() else values.cast(pl.Enum(values.drop_nulls().unique().sort()))
+    if values.dtype.is_numeric():
+        return color, values
+    # Texts are numbered over the whole fabric, after any that an enum lists, so that each keeps its colour.
+    stated = table[color].dtype
+    texts = values.drop_nulls().unique().sort()
+    if isinstance(stated, pl.Enum):
+        texts = pl.concat([stated.categories, texts]).unique(maintain_order=True)
+    return color, values.cast(pl.Enum(texts))
 
 
-def draw_view(
-    view: View, bundles: pl.DataFrame, color: str | None, highlight: Iterable[str] | None, title: str | None
-) -> Figure:
-    """The figure of a view. Its traces "boxes" and "links" carry rows of `view.boxes` and `bundles` as custom data."""
-    boxes = view.boxes
+def _draw(picture: Picture, highlight: Iterable[str] | None, title: str | None) -> Figure:
+    """The traces "boxes" and "links" have a point for each row of `view.boxes` and of `picture.lines`."""
+    view, boxes = picture.view, picture.view.boxes
+    marked_nodes, marked_links = _marked(view.fabric, highlight)
     names = [plain(span(names)) for names in boxes["names"].to_list()]
-    rows = boxes.filter(~pl.col("in_grid")).group_by("row").agg(pl.col("units").list.len().sum(), "tier")
+    rows = boxes.filter(~pl.col("in_grid")).group_by("row").agg(pl.col("units").list.len().sum(), "tier").sort("row")
     bottom, top = boxes.select(bottom=pl.col("row").min(), top=pl.col("row").max()).row(0)
     place = f"{view.fabric.name}: {span(view.focus)}" if view.focus else view.fabric.name
-    lines = link_traces(view, bundles, names, color)
-    ceiling = max([top + 0.3, *(float(np.nanmax(trace.y)) + 0.05 for trace in lines)])
-    figure = new_figure(plain(title or place), height=min(round(175 + 115 * (ceiling - bottom)), 720))
-    figure.add_traces([*lines, _box_trace(view, names, highlight)])
-    bands, band_names = _pod_bands(boxes)
+    lines = link_traces(view, picture.lines, names, picture.color, marked_links)
+    bands = pod_bands(view)
+    floor = bottom - BOX_HEIGHT / 2 - (0.32 if bands.height else 0.1)
+    ceiling = max([top + BOX_HEIGHT / 2 + 0.1, *(float(np.nanmax(trace.y)) + 0.05 for trace in lines)])
+    has_color_bar = picture.values is not None and picture.values.dtype.is_numeric()
+    key_px = 70 if picture.color else 30
+    figure = new_figure(plain(title or place), height=min(round(50 + key_px + ROW_PX * (ceiling - floor)), 900))
+    figure.add_traces([*lines, *box_traces(view, names, marked_nodes)])
     return figure.update_layout(
         xaxis={"visible": False, "range": [-0.005, 1.005]},
         yaxis={
             "showgrid": False,
-            "range": [bottom - (0.6 if bands else 0.35), ceiling],
+            "range": [floor, ceiling],
             "tickvals": rows["row"].to_list(),
             "ticktext": [f"<b>{plain(tiers[0])}</b><br>{count:,}" for _, count, tiers in rows.rows()],
         },
-        shapes=bands,
-        annotations=band_names,
-        uniformtext={"mode": "hide", "minsize": 8},
-        legend={"orientation": "h", "x": 0, "y": 0, "yanchor": "top", "itemsizing": "constant"},
-        margin={"l": 20, "b": 20},
+        barmode="overlay",
+        uniformtext={"mode": "hide", "minsize": SMALLEST_FONT_PX},
+        legend={"orientation": "v" if has_color_bar else "h", "x": 0, "y": 0, "yanchor": "top"},
+        legend_itemsizing="constant",
+        margin={"l": 20, "r": 16, "b": 20},
         hovermode="closest",
         hoverdistance=6,
+        **band_layout(bands),
     )
 
 
-def span(names: list[str]) -> str:
-    """A few names in full, or the first and last of many."""
-    return ", ".join(names) if len(names) < 3 else f"{names[0]} … {names[-1]}"
-
-
-def _box_trace(view: View, names: list[str], highlight: Iterable[str] | None) -> go.Bar:
-    """Boxes are bars, because plotly turns a bar's label to fit, and hides it until there is room."""
-    boxes, nodes = view.boxes, view.fabric.nodes
-    fills = np.where(boxes["outside"], OUTSIDE_FILL, boxes["kind"].replace_strict(FILLS))
-    if highlight is not None:
-        wanted = pl.Series([highlight] if isinstance(highlight, str) else list(highlight), dtype=pl.String)
-        view.fabric.node_rows(wanted.filter(~wanted.is_in(pl.concat([nodes["device"], nodes["host"]]).implode())))
-        marked = nodes.select(pl.any_horizontal(pl.col("node", "device", "host").is_in(wanted.implode())))
-        marked_boxes = view.box_of_node[marked.to_series().fill_null(False).to_numpy()]
-        fills[marked_boxes[marked_boxes >= 0]] = HIGHLIGHT_FILL
-    guids = nodes.select("guid", box=view.box_of_node).drop_nulls().unique("box", keep="none")
-    guid_of_box = dict(guids.select("box", "guid").rows())
-    hovers, labels = [], []
-    host = f"{view.devices['device'][0]}." * (view.devices.height == 1)
-    for number, box in enumerate(boxes.iter_rows(named=True)):
-        count = len(box["units"])
-        what = box["tier"] if count == 1 else f"{count:,} {TIMES} {box['tier']}"
-        facts = [what, box["pod"], box["rack"], guid_of_box.get(number)]
-        hovers.append(f"<b>{names[number]}</b><br>" + "<br>".join(plain(fact) for fact in facts if fact))
-        labels.append(_label(box, host))
-    return go.Bar(
-        x=boxes["x"].to_numpy(),
-        width=boxes["width"].to_numpy(),
-        base=boxes["row"].to_numpy() - BOX_HEIGHT / 2,
-        y=np.full(boxes.height, BOX_HEIGHT),
-        marker={"color": fills.tolist(), "cornerradius": 3, "line": {"width": 0}},
-        text=labels,
-        textposition="inside",
-        insidetextanchor="middle",
-        textfont={"color": "white", "size": 12},
-        name="boxes",
-        customdata=np.arange(boxes.height),
-        hovertext=hovers,
-        hoverinfo="text",
-        showlegend=False,
-        zorder=1,
-    )
-
-
-def _label(box: dict[str, Any], host: str) -> str:
-    """What to write in a box: as much of the end of its name as fits, and how many units it holds."""
-    count = len(box["units"])
-    names = box["names"] if count > 1 else box["units"]
-    first, last = (name.removeprefix(host) or name for name in (names[0], names[-1]))
-    stem = first.rstrip(digits)
-    onward = "" if first == last else "…" + last.removeprefix(stem) * (stem == last.rstrip(digits))
-    across = box["width"] * CHARACTERS_ACROSS * (0.8 if first.isupper() else 1)
-    room = max(LONGEST_LABEL - first.isupper(), int(across)) - len(onward)
-    tails = [first, *(first[mark.end() :] for mark in re.finditer(r"[-_./:; ](?=.*\D)", first))]
-    fitting = [tail for tail in (*tails, first[len(stem) :] * bool(onward)) if 0 < len(tail) <= room]
-    label = plain((fitting[0] if fitting else "…" + first[-max(room - 1, 3) :]) + onward)
-    return f"{label}<br>{TIMES}{count:,}" if count > 1 and box["width"] > 0.04 else label
-
-
-def _pod_bands(boxes: pl.DataFrame) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-    """A tinted band behind each pod, and its name."""
-    pods = (
-        boxes.drop_nulls("pod")
-        .group_by("pod", maintain_order=True)
-        .agg(
-            x0=(pl.col("x") - pl.col("width") / 2).min() - 0.003,
-            x1=(pl.col("x") + pl.col("width") / 2).max() + 0.003,
-            y0=pl.col("row").min() - 0.3,
-            y1=pl.col("row").max() + 0.3,
-        )
-    )
-    if not 1 < pods.height <= 16:
-        return [], []
-    look = {"type": "rect", "layer": "below", "fillcolor": "rgba(128,140,160,0.11)", "line": {"width": 0}}
-    names = [
-        {"text": plain(pod), "x": (x0 + x1) / 2, "y": y0, "yanchor": "top", "showarrow": False, "captureevents": True}
-        for pod, x0, x1, y0, _ in pods.rows()
-    ]
-    return [band | look for band in pods.drop("pod").to_dicts()], names
+def _marked(fabric: Fabric, highlight: Iterable[str] | None) -> tuple[pl.Series, np.ndarray]:
+    """The names of nodes and devices among those to highlight, and the rows of the links."""
+    wanted = pl.Series([] if highlight is None else list(highlight), dtype=pl.String)
+    is_link = wanted.is_in(fabric.links["link"].implode())
+    names, devices = wanted.filter(~is_link), pl.concat([fabric.nodes["device"], fabric.nodes["host"]])
+    fabric.node_rows(names.filter(~names.is_in(devices.implode())))  # It refuses unknown names.
+    return names, fabric.link_rows(wanted.filter(is_link))

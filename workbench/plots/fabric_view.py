@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import polars as pl
@@ -11,6 +12,7 @@ from workbench.fabric.completion import positions
 from workbench.fabric.core import Fabric, check_fabric
 from workbench.fabric.grouping import DEVICE_OF_NODE, group_devices, natural_order
 from workbench.plots.layout import WIDEST_BOX, grid_cells, place_in_rows, rows_inside
+from workbench.units import whole_number
 
 Focus = str | Sequence[str] | None
 """Names of pods, racks, hosts, switches or nodes; None is the whole fabric."""
@@ -19,6 +21,9 @@ MOST_IN_ROW = 40
 FEWEST_IN_ROW = 5
 PIECES = 16
 MOST_UNGRIDDED = 8
+USUAL_WIDTH_PX = 560
+MARGINS_PX = 110
+LEAST_PITCH_PX = 13.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +36,8 @@ class View:
             `units` (the devices or parts in it) and `names` (the fewest names that focus on it).
         box_of_node: The box of each row of `fabric.nodes`, or -1.
         link_rows: The rows of `fabric.links` that run between boxes.
+        focus_link_rows: Those, and the ones that a merged box hides. They do not depend on the width.
+        plot_px: The width that the boxes have to fit in.
     """
 
     fabric: Fabric
@@ -39,14 +46,23 @@ class View:
     boxes: pl.DataFrame
     box_of_node: np.ndarray
     link_rows: np.ndarray
+    focus_link_rows: np.ndarray
+    plot_px: float
 
 
-def fabric_view(fabric: Fabric, focus: Focus = None) -> View:
+def fabric_view(fabric: Fabric, focus: Focus = None, width_px: int | None = None) -> View:
     """The devices in focus with their neighbours. A lone host is opened up to show its parts."""
     check_fabric(fabric)
     if fabric.nodes.is_empty():
         raise WorkbenchError(f"{fabric.name} has no nodes, so there is nothing to draw.")
     names = [] if focus is None else [focus] if isinstance(focus, str) else list(focus)
+    width_px = USUAL_WIDTH_PX if width_px is None else whole_number(width_px, "width_px", least=200)
+    return _view(fabric, tuple(names), width_px - MARGINS_PX)
+
+
+@lru_cache(maxsize=4)
+def _view(fabric: Fabric, focus: tuple[str, ...], plot_px: float) -> View:
+    names = list(focus)
     devices = group_devices(fabric)
     device_of_node = positions(fabric.nodes.select(DEVICE_OF_NODE).to_series(), devices["device"])
     chosen = _chosen(fabric, devices, device_of_node, names)
@@ -66,10 +82,13 @@ def fabric_view(fabric: Fabric, focus: Focus = None) -> View:
     opened = chosen[device_of_node]
     if chosen.sum() == 1 and opened.sum() > 1 and (fabric.nodes["kind"].filter(opened) == "endpoint").any():
         units, unit_of_node = _with_parts(fabric, units, unit_of_node, opened, link_rows)
-    boxes, box_of_unit = _boxes(units.with_row_index("unit"), unit_of_node[fabric.link_ends[link_rows]])
+    ends = unit_of_node[fabric.link_ends[link_rows]]
+    most_in_row = min(int(plot_px / LEAST_PITCH_PX), MOST_IN_ROW)
+    boxes, box_of_unit = _boxes(units.with_row_index("unit"), ends, most_in_row)
     box_of_node = np.append(box_of_unit, -1)[unit_of_node]
     source, target = box_of_node[fabric.link_ends[link_rows]].T
-    return View(fabric, names, devices.filter(chosen), boxes, box_of_node, link_rows[source != target])
+    drawn, between_units = link_rows[source != target], link_rows[ends[:, 0] != ends[:, 1]]
+    return View(fabric, names, devices.filter(chosen), boxes, box_of_node, drawn, between_units, plot_px)
 
 
 def _chosen(fabric: Fabric, devices: pl.DataFrame, device_of_node: np.ndarray, names: list[str]) -> np.ndarray:
@@ -99,14 +118,15 @@ def _with_parts(
     return units.with_columns(row=row, order=order, pod=nothing, rack=nothing), unit_of_node
 
 
-def _boxes(units: pl.DataFrame, ends: np.ndarray) -> tuple[pl.DataFrame, np.ndarray]:
+def _boxes(units: pl.DataFrame, ends: np.ndarray, most_in_row: int) -> tuple[pl.DataFrame, np.ndarray]:
     """Placed boxes, and the box of each unit."""
     in_grid = units["kind"].is_in(["host", "endpoint"]).to_numpy()
     direct = ends[in_grid[ends].all(axis=1) & (ends[:, 0] != ends[:, 1])]
     in_grid = in_grid & (MOST_UNGRIDDED < in_grid.sum() <= len(direct) + 1)
     units = units.with_columns(pl.col("row").rank("dense").cast(pl.Int64) - 1, in_grid=in_grid)
     ordered = units.filter(~in_grid).sort(natural_order("pod"), natural_order("rack"), "order", nulls_last=True)
-    rows = [_with_box_keys(row) for row in ordered.partition_by("row", "tier", "outside", maintain_order=True)]
+    kinds = ordered.partition_by("row", "tier", "outside", maintain_order=True)
+    rows = [_with_box_keys(row, most_in_row) for row in kinds]
     parts = []
     if rows:
         merged = _merged(pl.concat(rows), "row", "tier", "outside", "key", "piece")
@@ -121,7 +141,7 @@ def _boxes(units: pl.DataFrame, ends: np.ndarray) -> tuple[pl.DataFrame, np.ndar
     return boxes.drop("unit"), members["box"].cast(pl.Int64).to_numpy()
 
 
-def _with_box_keys(row: pl.DataFrame) -> pl.DataFrame:
+def _with_box_keys(row: pl.DataFrame, most_in_row: int) -> pl.DataFrame:
     """One row's units, keyed by the finest of device, rack and pod that fits. Too few boxes are cut into pieces."""
     grains = [
         row["name"],
@@ -129,10 +149,10 @@ def _with_box_keys(row: pl.DataFrame) -> pl.DataFrame:
         row["pod"],
         pl.Series([None] * row.height, dtype=pl.String),
     ]
-    fitting = next(number for number, grain in enumerate(grains) if grain.n_unique() <= MOST_IN_ROW)
+    fitting = next(number for number, grain in enumerate(grains) if grain.n_unique() <= most_in_row)
     key = grains[fitting]
     if fitting and key.n_unique() < FEWEST_IN_ROW:
-        pieces = PIECES // key.n_unique()
+        pieces = min(PIECES, most_in_row) // key.n_unique()
         row = row.with_columns(key=key, label=grains[fitting - 1].fill_null(row["name"]))
         position = pl.col("label").is_first_distinct().cum_sum().cast(pl.Int64) - 1
         per_piece = (pl.col("label").n_unique() + pieces - 1) // pieces

@@ -7,12 +7,14 @@ from workbench.fabric.grouping import natural_order
 from workbench.plots.scheduler_parts import (
     LEGEND_ABOVE,
     ROWS_DRAWN,
-    accept,
+    accept_pair,
     blank,
     broken_at_gaps,
     queue_columns,
     resource_unit,
     rows_height,
+    shared_range,
+    shared_span,
     shown_of,
     with_label,
 )
@@ -27,19 +29,34 @@ _TREE_ROWS = 100
 _HEAT_COLUMNS = 400
 
 
-def plot_queue_use(table: TableLike) -> Figure:
-    """Use, demand, guarantee and maximum over time from `queue_use`, with a panel for each of the busiest leaves."""
-    use = accept(table, QUEUE_USE)
+def plot_queue_use(table: TableLike, *, beside: TableLike = None) -> Figure:
+    """Use, demand, guarantee and maximum over time, with a panel for each of the busiest leaves.
+
+    Args:
+        table: From `wb.queue_use`.
+        beside: Another such table, whose figure will stand beside this one. Given each other's table, the two get the
+            same rows, units, ranges and colours.
+
+    Returns:
+        The figure.
+
+    >>> week = wb.read_yunikorn("data/scheduler/week")
+    >>> wb.plot_queue_use(wb.queue_use(week)).layout.yaxis.title.text
+    'GPUs'
+    """
+    use = accept_pair(table, beside, QUEUE_USE)
     use = with_label(use.filter("is_leaf") if use["is_leaf"].any() else use, queue_columns(use))
     busiest = use.group_by("label").agg(pl.mean("used")).sort("used", "label", descending=True)["label"]
     labels, (unit, scale) = sorted(busiest.head(_QUEUE_PANELS)), resource_unit(use)
     title = "Queue use" + shown_of(len(labels), len(busiest), "busiest")
     figure = new_figure(title, height=rows_height(len(labels), 130))
-    if not labels:
+    if not use["own"].any():
         return blank(figure, "No queue was polled in this period.")
     figure.set_subplots(len(labels), shared_xaxes=True, subplot_titles=labels, vertical_spacing=0.3 / len(labels))
     for row, label in enumerate(labels, 1):
-        series = broken_at_gaps(use.filter(label=label))
+        series = broken_at_gaps(use.filter("own", label=label))
+        highest = use.filter(label=label).select(pl.max_horizontal(*_QUEUE_COLORS).max()).item()
+        figure.update_yaxes(range=shared_range(use, highest, scale), row=row)
         for name, color in _QUEUE_COLORS.items():
             figure.add_scatter(
                 x=series["time"] if series["time"].count() else ["no time given"],
@@ -58,12 +75,27 @@ def plot_queue_use(table: TableLike) -> Figure:
                 col=1,
             )
     figure.update_annotations(font_size=13).update_yaxes(title=unit, rangemode="tozero")
-    return figure.update_xaxes(title="time (UTC)", row=len(labels)).update_layout(margin_t=70)
+    figure.update_xaxes(range=shared_span(use)).update_xaxes(title="time (UTC)", row=len(labels))
+    return figure.update_layout(margin_t=70)
 
 
-def plot_queue_tree(table: TableLike) -> Figure:
-    """The hierarchy from `queue_tree`, with each queue's use against its guarantee and maximum."""
-    whole = accept(table, QUEUE_TREE)
+def plot_queue_tree(table: TableLike, *, beside: TableLike = None) -> Figure:
+    """The hierarchy of queues, with each one's use against its guarantee and maximum.
+
+    Args:
+        table: From `wb.queue_tree`.
+        beside: Another such table, whose figure will stand beside this one. Given each other's table, the two get the
+            same rows, units, ranges and colours.
+
+    Returns:
+        The figure.
+
+    >>> week = wb.read_yunikorn("data/scheduler/week")
+    >>> wb.plot_queue_tree(wb.queue_tree(week)).layout.xaxis.title.text
+    'GPUs'
+    """
+    both = accept_pair(table, beside, QUEUE_TREE)
+    whole = both.filter("own")
     tree, (unit, scale) = with_label(whole.head(_TREE_ROWS), queue_columns(whole)), resource_unit(whole)
     figure = new_figure("Queues" + shown_of(tree.height, whole.height, "first"), unit, height=rows_height(tree.height))
     if tree.is_empty():
@@ -88,13 +120,29 @@ def plot_queue_tree(table: TableLike) -> Figure:
     ]
     padded = [plain(name.ljust(max(map(len, names)))).replace(" ", "\u00a0") for name in names]
     figure.update_yaxes(tickvals=rows["y"], ticktext=padded, tickfont_family="monospace", autorange="reversed")
-    return figure.update_layout(barmode="stack", legend=LEGEND_ABOVE, xaxis_rangemode="tozero", yaxis_showgrid=False)
+    widest = both.select(pl.max_horizontal(pl.col("used") + pl.col("pending"), "guaranteed", "maximum").max()).item()
+    figure.update_xaxes(rangemode="tozero", range=shared_range(both, widest, scale))
+    return figure.update_layout(barmode="stack", legend=LEGEND_ABOVE, margin_t=80, yaxis_showgrid=False)
 
 
-def plot_node_use(table: TableLike) -> Figure:
-    """A heat map of nodes over time, from `node_use`. Stretches without polls are left blank."""
-    use = accept(table, NODE_USE).drop_nulls("utilization")
-    nodes = use.select("node").unique().sort(natural_order("node"), "node").with_row_index("row")
+def plot_node_use(table: TableLike, *, beside: TableLike = None) -> Figure:
+    """A heat map of nodes over time. Stretches without polls are left blank.
+
+    Args:
+        table: From `wb.node_use`.
+        beside: Another such table, whose figure will stand beside this one. Given each other's table, the two get the
+            same rows, units, ranges and colours.
+
+    Returns:
+        The figure.
+
+    >>> week = wb.read_yunikorn("data/scheduler/week")
+    >>> wb.plot_node_use(wb.node_use(week)).layout.title.text
+    'Node use: GPUs'
+    """
+    both = accept_pair(table, beside, NODE_USE).drop_nulls("utilization")
+    use = both.filter("own")
+    nodes = both.select("node").unique().sort(natural_order("node"), "node").with_row_index("row")
     title = f"Node use: {resource_unit(use)[0].removesuffix(' (GB)')}".removesuffix(": ")
     figure = new_figure(title, height=min(rows_height(nodes.height, 14), 800))
     if use.is_empty():
@@ -117,14 +165,30 @@ def plot_node_use(table: TableLike) -> Figure:
         hovertemplate="%{y}: %{z:.0f}%<extra></extra>",
         hoverongaps=False,
     )
-    figure.update_xaxes(type="date", title="time (UTC)", showgrid=False, visible=len(polls_ms) > 1)
+    figure.update_xaxes(
+        type="date", title="time (UTC)", showgrid=False, visible=len(polls_ms) > 1, range=shared_span(both)
+    )
     return figure.update_yaxes(type="category", autorange="reversed", showgrid=False)
 
 
-def plot_stranded_gpus(table: TableLike) -> Figure:
-    """Stranded GPUs by cause, from `stranded_gpus`: over time, or by node if there is one poll."""
-    nodes = accept(table, STRANDED_GPUS)
-    figure = new_figure("Stranded GPUs", y_title="free GPUs that no pod could use", height=340)
+def plot_stranded_gpus(table: TableLike, *, beside: TableLike = None) -> Figure:
+    """Stranded GPUs by cause: over time, or by node if there is one poll.
+
+    Args:
+        table: From `wb.stranded_gpus`.
+        beside: Another such table, whose figure will stand beside this one. Given each other's table, the two get the
+            same rows, units, ranges and colours.
+
+    Returns:
+        The figure.
+
+    >>> week = wb.read_yunikorn("data/scheduler/week")
+    >>> wb.plot_stranded_gpus(wb.stranded_gpus(week)).layout.title.text
+    'Stranded GPUs'
+    """
+    both = accept_pair(table, beside, STRANDED_GPUS)
+    nodes = both.filter("own")
+    figure = new_figure("Stranded GPUs", y_title="free GPUs that<br>no pod could use", height=340)
     if not nodes["stranded_gpus"].sum():
         return blank(figure, "No GPU was stranded." if nodes.height else "No node with GPUs was polled in this period.")
     for cause, color in _CAUSE_COLORS.items():
@@ -137,5 +201,9 @@ def plot_stranded_gpus(table: TableLike) -> Figure:
             series = broken_at_gaps(nodes.drop_nulls("time").group_by("time").agg(stranded))
             line = {"color": color, "shape": "hv", "width": 1.5}
             figure.add_scatter(x=series["time"], y=series["stranded_gpus"], name=cause, line=line, mode="lines")
-            figure.update_xaxes(title="time (UTC)")
-    return figure.update_layout(legend=LEGEND_ABOVE, barmode="stack")
+            figure.update_xaxes(title="time (UTC)", range=shared_span(both))
+    marks = ["own", "time", "cause"] if nodes["time"].n_unique() > 1 else ["own", "time", "node"]
+    figure.update_yaxes(
+        range=shared_range(both, both.group_by(marks).agg(pl.sum("stranded_gpus"))["stranded_gpus"].max())
+    )
+    return figure.update_layout(legend=LEGEND_ABOVE, margin_t=80, barmode="stack")

@@ -35,22 +35,26 @@ def plot_history_comparison(table: TableLike, labels: tuple[str, str] = ("before
     groups = figures.group_by("label").agg(load=load).sort("load", "label", descending=True)
     shown = groups.head(ROWS_DRAWN).select("label").sort("label")
     title = " against ".join(map(plain, labels)) + shown_of(shown.height, groups.height, "busiest")
-    figure = new_figure(title, height=rows_height(shown.height, 40))
+    height = 230 + 2 * max(90, 34 * shown.height)
+    figure = new_figure(title, height=height)
     if shown.is_empty():
         return blank(figure, "Neither history holds an application.")
     panels = dict(_PANELS)
     if not figures.filter(figure="gpu_hours").select(pl.sum("before") + pl.sum("after")).item():
         panels = {key.replace("gpu", "vcore"): name.replace("GPU", "core") for key, name in panels.items()}
-    figure.set_subplots(cols=len(panels), shared_yaxes=True, horizontal_spacing=0.04)
-    for column, (name, axis) in enumerate(panels.items(), 1):
+    figure.set_subplots(2, 2, shared_yaxes=True, horizontal_spacing=0.08, vertical_spacing=75 / (height - 130))
+    for number, (name, axis) in enumerate(panels.items()):
+        panel = {"row": 1 + number // 2, "col": 1 + number % 2}
         rows, scale = shown.join(figures.filter(figure=name), on="label", how="left").sort("label"), 1.0
         if name.endswith("_s"):
             unit, scale = duration_unit(pl.concat([rows["before"], rows["after"]]).max())
-            axis += f" ({unit})"
+            axis += f"<br>({unit})"
         for side, label, color in zip(("before", "after"), labels, COLORS, strict=False):
-            style = {"name": plain(label), "legendgroup": side, "showlegend": column == 1, "marker_color": color}
-            figure.add_bar(x=rows[side] / scale, y=rows["label"], orientation="h", row=1, col=column, **style)
-        figure.update_xaxes(title=axis, rangemode="tozero", nticks=4, tickangle=0, col=column)
+            style = {"name": plain(label), "legendgroup": side, "showlegend": number == 0, "marker_color": color}
+            figure.add_bar(x=rows[side] / scale, y=rows["label"], orientation="h", **panel, **style)
+        figure.update_xaxes(
+            title=axis, rangemode="tozero", nticks=3, tickangle=0, minexponent=2, exponentformat="SI", **panel
+        )
     return figure.update_yaxes(autorange="reversed", type="category").update_layout(legend=LEGEND_ABOVE, margin_t=80)
 
 

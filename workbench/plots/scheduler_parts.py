@@ -1,5 +1,8 @@
 """What the scheduler figures share."""
 
+from collections.abc import Sequence
+from datetime import datetime
+
 import polars as pl
 
 from workbench.errors import WorkbenchError, some
@@ -17,6 +20,40 @@ def accept(table: TableLike, schema: Schema) -> pl.DataFrame:
     if missing := [name for name in schema.dtypes if name not in frame.columns]:
         raise WorkbenchError(f"The table lacks the columns {some(missing)}. Plot the table from {schema.name}.")
     return schema.accept(frame)
+
+
+def accept_pair(table: TableLike, beside: TableLike, schema: Schema) -> pl.DataFrame:
+    """The rows to draw, marked `own`, and those of the figure beside, which share in setting its scales."""
+    frames = [accept(table, schema).with_columns(own=True)]
+    if beside is not None:
+        frames.append(accept(beside, schema).with_columns(own=False))
+    return pl.concat(frames, how="diagonal_relaxed")
+
+
+def shared_range(rows: pl.DataFrame, largest: object, scale: float = 1.0) -> list[float] | None:
+    """An axis from 0 to past `largest` if `accept_pair` gave rows of two tables; else plotly chooses."""
+    if rows["own"].all() or not isinstance(largest, int | float) or not largest:
+        return None
+    return [0, 1.06 * largest / scale]
+
+
+def shared_span(rows: pl.DataFrame, first: str = "time", last: str = "time") -> list[datetime] | None:
+    """A time axis from the first own row, as long as the longer of two tables needs."""
+    spans = rows.group_by("own").agg(start=pl.min(first), length=pl.max(last) - pl.min(first)).drop_nulls()
+    if spans.height < 2 or not spans["length"].max():
+        return None
+    start = spans.filter("own")["start"][0].replace(tzinfo=None)
+    return [start, start + spans["length"].max()]
+
+
+def group_columns(rows: pl.DataFrame, schema: Schema) -> list[str]:
+    """The `by` columns of a table."""
+    return [name for name in schema.unknown_columns(rows) if name != "own"]
+
+
+def category_axis(labels: Sequence[str]) -> dict[str, object]:
+    """An axis with these rows from the top down, whether or not each has a bar."""
+    return {"type": "category", "categoryarray": list(labels), "range": [len(labels) - 0.5, -0.5]}
 
 
 def with_label(table: pl.DataFrame, columns: list[str]) -> pl.DataFrame:

@@ -18,6 +18,7 @@ CONFIG = {
 }
 
 _AXIS = {"gridcolor": GRID, "linecolor": GRID, "zeroline": False, "automargin": True, "ticklabelstandoff": 4}
+_AXIS["title"] = {"font": {"size": 13}, "standoff": 8}
 TEMPLATE = go.layout.Template(
     layout={
         "colorway": COLORS,

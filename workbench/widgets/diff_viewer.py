@@ -1,28 +1,36 @@
 """The diff viewer."""
 
-import os
 from functools import partial
 from typing import Any
 
 import ipywidgets as ui
-import numpy as np
 import polars as pl
 
-from workbench.fabric.core import Fabric
-from workbench.fabric.diff import CHANGES, diff_fabrics
-from workbench.fabric.diff_overlay import accept_diff, overlay_diff
-from workbench.fabric.grouping import DEVICE_OF_NODE
-from workbench.fabric.guids import guid_rows
+from workbench.errors import WorkbenchError
+from workbench.fabric.core import Fabric, check_fabric
+from workbench.fabric.diff import CHANGES, accept_diff, diff_fabrics
+from workbench.fabric.diff_overlay import overlay_diff
 from workbench.files import PathLike
 from workbench.formats.fabrics import read_fabric
+from workbench.formats.infiniband.topo_diff import read_topo_diff
 from workbench.plots.fabric_view import Focus
+from workbench.routing.modes import Routing, routing_name
+from workbench.studies.cabling_impact import cabling_impact
 from workbench.tables import TableLike
+from workbench.transport import Transport
+from workbench.widgets.answers.changes import ENDS, changes_headline, changes_on_line, changes_within, named_changes
 from workbench.widgets.fabric_panel import FabricPanel
-from workbench.widgets.panel import call, facts_html, reveal, row
-from workbench.widgets.parts import Table
+from workbench.widgets.inputs import given, given_or_read
+from workbench.widgets.panel import Description, reveal, row
+from workbench.widgets.terms import Term, call
+from workbench.widgets.workloads import workload_term
+from workbench.workload.types import Workload
 
 ALL = "all"
-LISTED = "^(change|reason|(source|old_target|new_target)(_port)?|(old|new)_gbps)$"
+LISTED = (
+    *("change", "reason", "alone_slowdown", "recovered", "source", "source_port"),
+    *("old_target", "old_target_port", "new_target", "new_target_port", "old_gbps", "new_gbps"),
+)
 
 
 class DiffViewer(FabricPanel):
@@ -30,82 +38,104 @@ class DiffViewer(FabricPanel):
 
     Args:
         before: A fabric, or the path of one.
-        after: The later fabric or its path; or else a diff table, such as `wb.read_topo_diff` gives.
+        after: The later fabric; or else a diff table, such as `wb.read_topo_diff` gives; or the path of either.
+        workload: A job on `before`, or its path. Each change is then listed with what it costs that job, costliest
+            first, as by `wb.cabling_impact`.
+        routing, transport, seed: As for `wb.simulate`, to run the workload.
 
     Attributes:
         diff: Every change.
         table: The changes that are listed.
         change: The control that chooses a kind of change.
+
+    >>> before = wb.clos(8, 4, 2, latency_us=0)
+    >>> after = wb.scale_links(before, 0.5, links="host0--leaf0")
+    >>> wb.DiffViewer(before, after, wb.all_to_all(8, "1GB"), routing="spray").headline["after all changes"]
+    '35 ms (+100.0%)'
     """
 
-    def __init__(self, before: Fabric | PathLike, after: Fabric | PathLike | TableLike) -> None:
+    def __init__(
+        self,
+        before: Fabric | PathLike,
+        after: Fabric | PathLike | TableLike,
+        workload: Workload | PathLike | None = None,
+        routing: Routing = "ecmp",
+        transport: Transport | str | None = None,
+        seed: int = 0,
+    ) -> None:
         super().__init__()
-        self.diff = self.table = pl.DataFrame()
-        self._picked: int | None = None
-        self._on_line: list[int] | None = None
-        self.change = ui.ToggleButtons(options=[ALL, *CHANGES], style={"button_width": "90px"})
+        self.diff = pl.DataFrame()
+        self._changes: Term | None = None
+        self._impact: Term | None = None
+        self._picked: dict[str, Any] | None = None
+        self._line: str | None = None
+        self._within: list[str] = []
+        self.change = ui.ToggleButtons(options=[ALL, *CHANGES], style={"button_width": "auto"})
         self._watch(self.change, then=partial(self._go_to, None))
-        self._facts, self._table = ui.HTML(), Table(partial(self._change, self._row_clicked))
         self._arrange([row(self.change)], [self._facts, self._map, self._table])
-        self._change(self._open, before, after)
-        reveal(self.change, not self.error)
+        self._change(self._open, before, after, workload, {"routing": routing, "transport": transport, "seed": seed})
 
-    def _open(self, before: Any, after: Any) -> None:
-        self._origin = []
-        sides = {"before": before, "after": after}
-        for name, side in sides.items():
-            is_path = isinstance(side, str | os.PathLike)
-            sides[name] = read_fabric(side) if is_path else side
-            self._origin.append(f"{name} = wb.read_fabric({str(side)!r})" if is_path else f"# {name}: as given")
-        before, after = sides.values()
-        computed = isinstance(after, Fabric)
-        diff = diff_fabrics(before, after) if computed else accept_diff(after)
-        self._origin.append(f"diff = {'wb.diff_fabrics(before, after)' if computed else 'after'}")
-        self._overlays = {ALL: overlay_diff(before, diff)}
-        self.fabric, self.diff = before, diff
-        self._warnings_given = list(dict.fromkeys([*before.warnings, *(after.warnings if computed else ())]))
-        # UFM's reports may name a node otherwise than the fabric does, or only by its GUID.
-        self._numbered = diff.with_row_index("row").with_columns(
-            pl.coalesce(before.nodes["node"].gather(guid_rows(before, diff[f"{end}_guid"])), end, f"{end}_guid").alias(
-                end
-            )
-            for end in ("source", "old_target", "new_target")
-        )
+    def _open(self, before: Any, after: Any, workload: Any, settings: dict[str, Any]) -> None:
+        memo = self._memo
+        self._before = given_or_read(memo, "before", before, read_fabric)
+        self.fabric = memo.value(self._before)
+        check_fabric(self.fabric, "before")
+        later = given_or_read(memo, "after", after, read_fabric, read_topo_diff)
+        is_fabric = isinstance(memo.value(later), Fabric)
+        self._notes = [*self.fabric.warnings, *(memo.value(later).warnings if is_fabric else ())]
+        diff = call(diff_fabrics, self._before, later) if is_fabric else call(accept_diff, later)
+        self.diff = memo.value(diff)
+        self._changes = call(named_changes, self._before, diff.named("diff")).named("changes")
+        if workload is None:
+            return
+        # The changes are shown even if their cost cannot be.
+        if not is_fabric:
+            raise WorkbenchError("A diff table has no rates to run a workload on. Give the later fabric as `after`.")
+        options = {name: given(name, value) for name, value in settings.items() if value is not None}
+        impact = call(cabling_impact, self._before, later, workload_term(memo, workload), **options, progress=False)
+        self._notes += memo.value(impact).warnings
+        self._impact, self._routing = impact.named("impact"), routing_name(settings["routing"])
+        self._changes = call(named_changes, self._before, self._impact.get("changes")).named("changes")
 
     def _go_to(self, focus: Focus) -> None:
         super()._go_to(focus)
-        self._picked = self._on_line = None
+        self._picked = self._line = None
+        self._within = self.focus
 
     def _row_clicked(self, cells: dict[str, Any]) -> None:
-        self._picked, self.focus = cells["row"], [cells["source"]]
+        """The picture moves to the cable, and the table stays as it is."""
+        if self._line is None:
+            self.focus = [cells["source"]]
+        self._picked = {name: cells[name] for name in (*ENDS, "source_port", "old_link", "new_link")}
 
-    def _pick_links(self, link_rows: np.ndarray) -> None:
-        links = self._view.fabric.links[link_rows].drop_nulls("change")
-        ends = pl.concat(links.select(source=end, source_port=f"{end}_port") for end in ("source", "target"))
-        hits = self._numbered.join(ends, on=["source", "source_port"], how="semi", nulls_equal=True)
-        self._on_line = hits["row"].to_list() or None
-        self._picked = hits["row"][0] if hits.height else None
+    def _pick_line(self, link: str) -> None:
+        links = self._picture.view.fabric.links.filter(link=link)
+        self._line, self._picked = link if links["change"][0] is not None else None, None
 
-    def _refresh(self) -> None:
-        kind = self.change.value
-        shown = self._numbered if kind == ALL else self._numbered.filter(change=kind)
-        if kind not in self._overlays:
-            self._overlays[kind] = overlay_diff(self.fabric, self.diff.filter(change=kind))
-        drawn, names = self._overlays[kind], pl.col("source", "old_target", "new_target")
-        ends = [
-            name for cells in shown.filter(pl.col("row").is_in([self._picked])).select(names).rows() for name in cells
-        ]
-        marked = drawn.nodes.filter(pl.col("node").is_in(ends))["node"].to_list()
-        self._draw(drawn, None, "change", marked, "" if shown.height else "No cable differs in this way")
-        if self._on_line is not None:
-            shown = shown.filter(pl.col("row").is_in(self._on_line))
-        elif self.focus and self._picked is None:
-            in_focus = drawn.nodes.filter(DEVICE_OF_NODE.is_in(self._view.devices["device"].implode()))["node"]
-            shown = shown.filter(pl.any_horizontal(names.is_in(in_focus.implode())))
-        self.table = self.diff[shown["row"]]
-        self._table.show(shown.select("row", LISTED), "Changes", pl.col("row").is_in([self._picked]))
-        counts = {change: f"{(self.diff['change'] == change).sum():,}" for change in CHANGES}
-        self._facts.value = facts_html({f"cables {change}": count for change, count in counts.items()})
-        narrowed = f"diff = diff.filter(change={kind!r})" * (kind != ALL)
-        figure = f"figure = {call('plot_diff', 'before', 'diff', focus=self.focus or None)}"
-        self._explain([*self._origin, narrowed, figure], self._warnings_given)
+    def _describe(self) -> Description | None:
+        if self._changes is None:
+            return None
+        kind, caption = self.change.value, "Changes"
+        shown = self._changes if kind == ALL else self._changes.call("filter", change=kind).named("of_kind")
+        overlay = call(overlay_diff, self._before, shown).named("overlay")
+        ends = [self._picked[end] for end in ENDS] if self._picked else []
+        marked = self._memo.value(overlay).nodes.filter(pl.col("node").is_in(ends))["node"].to_list()
+        title = ""
+        if self._memo.value(shown).is_empty():
+            title = "The cabling is the same" if kind == ALL else f"No cable was {kind}"
+        picture, figure = self._draw(overlay, "change", None, [*marked, self._line] if self._line else marked, title)
+        if self._line is not None:
+            shown, caption = call(changes_on_line, shown, picture, self._line), "Changes on the chosen line"
+        elif self._within:
+            shown, caption = call(changes_within, shown, overlay, self._within), "Changes in the part that was opened"
+        if self._impact is not None:
+            caption += f", with what each costs under {self._routing}"
+        shown = shown if shown.name else shown.named("listed")
+        every = self._memo.value(self._changes)
+        columns = [name for name in LISTED if name in every.columns and (every[name].count() or name == "change")]
+        headline = call(changes_headline, shown, self._changes, impact=self._impact)
+        return Description(headline, [figure], shown, caption, columns, self._picked, self._notes)
+
+    def _show_controls(self, described: bool) -> None:
+        super()._show_controls(described)
+        reveal(self.change, self._changes)

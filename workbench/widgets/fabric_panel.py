@@ -4,20 +4,19 @@ from collections.abc import Sequence
 from functools import partial
 
 import ipywidgets as ui
-import numpy as np
-import polars as pl
 
 from workbench.errors import WorkbenchError
-from workbench.fabric.core import Fabric
 from workbench.fabric.grouping import group_devices
-from workbench.plots.fabric import draw_view, link_colors, span
-from workbench.plots.fabric_links import bundle_links
-from workbench.plots.fabric_view import Focus, View, fabric_view
-from workbench.plots.style import Figure
+from workbench.plots.fabric import Picture, fabric_picture, plot_fabric
+from workbench.plots.fabric_boxes import pod_bands, span
+from workbench.plots.fabric_view import Focus, fabric_view
 from workbench.widgets.panel import Panel, reveal, row
-from workbench.widgets.parts import Canvas, Click
+from workbench.widgets.parts import Click
+from workbench.widgets.terms import Term, call
 
 TRAIL_STEPS = 4  # The fabric, a pod, a rack and a device.
+WIDTH_STEP_PX = 40
+NARROWEST_PX = 200
 
 
 class FabricPanel(Panel):
@@ -26,20 +25,15 @@ class FabricPanel(Panel):
     def __init__(self) -> None:
         super().__init__()
         self.focus: list[str] = []
-        self._drawn: View | None = None
+        self._drawn: Picture | None = None
         self._steps: list[list[str]] = []
         self._trail = [self._button("", partial(self._go_back, step)) for step in range(TRAIL_STEPS)]
         hint = ui.HTML('<span class="wb-note">Click a box, a line or a row. Drag to zoom in.</span>')
-        self._canvas = Canvas(partial(self._change, self._clicked))
-        self._map = ui.VBox([row(*self._trail, hint), self._canvas], layout={"display": "none"})
+        self._map = ui.VBox([row(*self._trail, hint), *self._canvases], layout={"display": "none"})
+        self._canvases[0].observe(lambda _: self._change(keep_error=True), "width")
 
     @property
-    def figure(self) -> Figure | None:
-        """The figure on show."""
-        return self._canvas.figure
-
-    @property
-    def _view(self) -> View:
+    def _picture(self) -> Picture:
         if self._drawn is None:
             raise WorkbenchError("Open a fabric first.")
         return self._drawn
@@ -49,28 +43,33 @@ class FabricPanel(Panel):
         self._change(self._go_to, focus)
 
     def _go_to(self, focus: Focus) -> None:
-        self.focus = fabric_view(self._view.fabric, focus).focus
+        self.focus = list(fabric_view(self._picture.view.fabric, focus, self._width_px).focus)
 
     def _go_back(self, step: int) -> None:
-        self._go_to(self._steps[step])
+        self._go_to(self._steps[step] if step < len(self._steps) else self.focus)
+
+    @property
+    def _width_px(self) -> int | None:
+        width = self._canvases[0].width
+        return max(width - width % WIDTH_STEP_PX, NARROWEST_PX) if width else None
 
     def _pick_unit(self, name: str) -> None:
         """A click on one device, or on one part of an opened host."""
         self._go_to(name)
 
-    def _pick_links(self, link_rows: np.ndarray) -> None:
-        """A click on a line, which stands for these rows of `fabric.links`."""
+    def _pick_line(self, link: str) -> None:
+        """A click on the line that this link is drawn in."""
 
     def _clicked(self, click: Click) -> None:
         trace, point, _ = click
-        if trace == "links" and point < self._bundles.height:
-            self._pick_links(self._bundles["link_rows"][point].to_numpy())
-        elif trace == "annotations" and point < len(
-            pods := self._view.boxes["pod"].drop_nulls().unique(maintain_order=True)
-        ):
+        view, lines = self._picture.view, self._picture.lines
+        pods = pod_bands(view).filter("named")["pod"]
+        if trace == "links" and point < lines.height:
+            self._pick_line(lines["link"][point])
+        elif trace == "annotations" and point < len(pods):
             self._go_to(pods[point])
-        elif trace == "boxes" and point < self._view.boxes.height:
-            box = self._view.boxes.row(point, named=True)
+        elif trace == "boxes" and point < view.boxes.height:
+            box = view.boxes.row(point, named=True)
             if len(box["units"]) == 1:
                 self._pick_unit(box["units"][0])
             else:
@@ -78,21 +77,28 @@ class FabricPanel(Panel):
                 self._go_to(box["units"] if box["names"] == self.focus else box["names"])
 
     def _draw(
-        self, fabric: Fabric, link_values: pl.DataFrame | None, color: str | None, highlight: Sequence[str], title: str
-    ) -> None:
-        self._drawn = fabric_view(fabric, self.focus)
-        color, values = link_colors(fabric, link_values, color)
-        self._bundles = bundle_links(self._view, values)
-        self._canvas.show(draw_view(self._view, self._bundles, color, highlight, title))
+        self, fabric: Term, color: str, link_values: Term | None, highlight: Sequence[str] | Term, title: str | Term
+    ) -> tuple[Term, Term]:
+        """The boxes and lines that clicks refer to, and their figure."""
+        shape = {"color": color, "link_values": link_values, "focus": self.focus or None, "width_px": self._width_px}
+        picture = call(fabric_picture, fabric, **shape).named("picture")
+        self._drawn = self._memo.value(picture)
+        return picture, call(plot_fabric, fabric, **shape, highlight=highlight or None, title=title or None)
+
+    def _show_controls(self, described: bool) -> None:
+        reveal(self._map, self._drawn)
+        if self._drawn is None:
+            return
+        view = self._drawn.view
         self._steps = [[]]
         for group in ("pod", "rack"):
-            names = self._view.devices[group].drop_nulls().unique().to_list()
-            if len(names) == 1 < group_devices(fabric)[group].drop_nulls().n_unique():
+            names = view.devices[group].drop_nulls().unique().to_list()
+            if len(names) == 1 < group_devices(view.fabric)[group].drop_nulls().n_unique():
                 self._steps.append(names)
-        self._steps += [self.focus] * (self.focus not in self._steps)
+        if self.focus not in self._steps:
+            self._steps.append(self.focus)
         for step, button in enumerate(self._trail):
             reveal(button, step < len(self._steps))
             if step < len(self._steps):
                 button.description = span(self._steps[step]) or "Whole fabric"
                 button.icon = "angle-right" if step else "sitemap"
-        reveal(self._map, True)

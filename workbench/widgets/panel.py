@@ -1,75 +1,194 @@
-"""What every widget shares: errors shown in place, a busy sign, warnings, and the code behind the view."""
+"""What every widget shares: one description gives its headline, figures, table and code, all at once or not at all."""
 
+import re
+import threading
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from html import escape
-from typing import Any
+from typing import Any, NamedTuple
 
 import ipywidgets as ui
+import polars as pl
 
 from workbench.display import warnings_html
 from workbench.errors import WorkbenchError
+from workbench.plots.style import Figure
+from workbench.widgets.answers.headline import Headline
+from workbench.widgets.parts import Canvas, Click, Status, Table
+from workbench.widgets.terms import Memo, Term, code_of
+
+
+class Description(NamedTuple):
+    """A view.
+
+    Attributes:
+        caption: What the table's rows are.
+        columns: Those of the table to list; all by default.
+        marked: The cells by which to know the row to mark.
+    """
+
+    headline: Term
+    figures: Sequence[Term]
+    table: Term | None = None
+    caption: str = ""
+    columns: Sequence[str] = ()
+    marked: Mapping[str, object] | None = None
+    warnings: Sequence[str] = ()
 
 
 class Panel(ui.VBox):
     """Base of the widgets. Setting a control's `value` from Python does what moving it does.
 
     Attributes:
-        code: Python that reproduces what is shown.
+        headline: The figures above the picture, by their labels.
+        table: All the rows of the table.
+        code: Python that prints that headline and displays the same figures and table.
         error: The message on show, or "" if the last change went well.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, canvases: int = 1) -> None:
         super().__init__()
         self.add_class("wb-panel")
         self.code = self.error = ""
+        self.headline, self.table = Headline({}), pl.DataFrame()
+        self._memo = Memo()
         self._working = False
+        self._turn = threading.RLock()  # JupyterLab may deliver a click in one thread while a cell runs in another.
+        self._sorted_by: tuple[str, bool] | None = None
+        self._status, self._facts = Status(), ui.HTML()
+        self._canvases = [Canvas(partial(self._change, self._clicked)) for _ in range(canvases)]
+        self._table = Table(partial(self._change, self._row_clicked), partial(self._change, self._sort))
         self._message, self._warnings, self._listing = (ui.HTML(layout={"display": "none"}) for _ in range(3))
         self._show_code = ui.Checkbox(description="Show the code", indent=False)
-        self._show_code.observe(lambda change: reveal(self._listing, change.new), "value")
+        self._show_code.observe(lambda change: reveal(self._listing, change.new and self.code), "value")
+
+    @property
+    def figure(self) -> Figure | None:
+        """The figure on show; of two, the first."""
+        return self._canvases[0].figure
 
     def _arrange(self, controls: Sequence[ui.Widget], body: Sequence[ui.Widget]) -> None:
-        self.children = [*controls, self._message, *body, self._warnings, self._show_code, self._listing]
+        self.children = [self._status, *controls, self._message, *body, self._warnings, self._show_code, self._listing]
 
-    def _refresh(self) -> None:
-        """Bring the figure, the table and the code up to date with the controls."""
+    def _describe(self) -> Description | None:
+        """What the controls and the selection now ask for."""
+        raise NotImplementedError
 
-    def _change(self, action: Callable[..., object] | None = None, *arguments: Any) -> None:
-        """Do `action`, then refresh, under the busy sign. Controls that either of them sets start no second refresh."""
-        if self._working:
-            return
-        self._working, self.error = True, ""
-        self.add_class("wb-busy")
+    def _show_controls(self, described: bool) -> None:
+        """Show the controls that apply, now that a view is up or could not be made."""
+
+    def _clicked(self, click: Click) -> None:
+        """A click on a figure."""
+
+    def _row_clicked(self, cells: dict[str, Any]) -> None:
+        """A click on a row of the table."""
+
+    def _sort(self, column: str) -> None:
+        self._sorted_by = (column, self._sorted_by != (column, True))
+
+    def _change(self, action: Callable[..., object] | None = None, *arguments: Any, keep_error: bool = False) -> None:
+        """Do `action`, then show what is described, even if the action was refused.
+
+        Controls that either of them sets start no second change.
+        """
+        with self._turn:
+            if self._working:
+                return
+            self._working = True
+            self.error = self.error if keep_error else ""
+            self.add_class("wb-busy")
+            try:
+                try:
+                    if action:
+                        self._attempt(partial(action, *arguments))
+                finally:
+                    self._attempt(self._refresh)
+            finally:
+                self._working = False
+                self._message.value = f'<div class="wb-error" role="alert">{escape(self.error)}</div>'
+                reveal(self._message, self.error)
+                self._status.note_answered()
+                self.remove_class("wb-busy").remove_class("wb-early")
+
+    def _attempt(self, step: Callable[[], object]) -> None:
         try:
-            if action:
-                action(*arguments)
-            self._refresh()
+            step()
         except WorkbenchError as error:
-            self.error = str(error)
+            self.error = self.error or str(error)
         except KeyboardInterrupt:
             self.error = "Interrupted, so the last change has not been answered."
         except Exception as error:
             self.error = f"The workbench failed ({type(error).__name__}: {error}). The log console has the details."
             raise
+
+    def _refresh(self) -> None:
+        shown = False
+        try:
+            if description := self._describe():
+                self._show(description)
+                shown = True
         finally:
-            self._working = False
-            self.remove_class("wb-busy")
-            self._message.value = f'<div class="wb-error" role="alert">{escape(self.error)}</div>'
-            reveal(self._message, self.error)
+            if not shown:
+                self._clear()  # The last answer must not pass for this one.
+            self._show_controls(shown)
+            reveal(self._show_code, shown)
+            reveal(self._listing, shown and self._show_code.value)
+
+    def _show(self, description: Description) -> None:
+        value = self._memo.value
+        headline, table = description.headline.named("headline"), description.table
+        figures = [figure if figure.name else figure.named("figure") for figure in description.figures]
+        listed = table
+        if table is not None:
+            if self._sorted_by and self._sorted_by[0] in (description.columns or value(table).columns):
+                column, descending = self._sorted_by
+                table = table.call("sort", column, descending=descending, nulls_last=True, maintain_order=True)
+            else:
+                self._sorted_by = None
+            listed = (table.call("select", description.columns) if description.columns else table).named("table")
+        displayed = figures if listed is None else [*figures, listed]
+        for term in (headline, *displayed):
+            value(term)
+
+        self.headline, self.table = value(headline), pl.DataFrame() if table is None else value(table)
+        self._facts.value = self.headline.as_html()
+        for number, canvas in enumerate(self._canvases):
+            canvas.show(value(figures[number]) if number < len(figures) else None)
+        self._table.show(self.table, description.caption, description.columns, description.marked, self._sorted_by)
+        name = re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", type(self).__name__)
+        self._explain(code_of(f"{name}_view", headline, displayed), description.warnings)
+        self._memo.keep_view([headline, *displayed, *self._inputs()])
+
+    def _inputs(self) -> list[Term]:
+        """Terms whose values must outlast any view, such as files that may since have changed."""
+        return []
+
+    def _show_early(self, headline: Headline) -> None:
+        """A first answer, while the figures are still dimmed."""
+        self._facts.value = headline.as_html()
+        self.add_class("wb-early")
+
+    def _clear(self) -> None:
+        self.headline, self.table, self._facts.value = Headline({}), pl.DataFrame(), ""
+        for canvas in self._canvases:
+            canvas.show(None)
+        self._table.show(self.table, "")
+        self._explain("", ())
+
+    def _explain(self, code: str, warnings: Sequence[str]) -> None:
+        self.code, self._listing.value = code, f"<pre>{escape(code)}</pre>"
+        self._warnings.value = warnings_html(list(dict.fromkeys(warnings)))
+        reveal(self._warnings, warnings)
 
     def _watch(self, *controls: ui.Widget, then: Callable[[], object] | None = None) -> None:
         for control in controls:
             control.observe(lambda _: self._change(then), "value")
+            self._status.watch(control)
 
     def _button(self, label: str, action: Callable[[], object], **options: Any) -> ui.Button:
         button = ui.Button(description=label, **options)
         button.on_click(lambda _: self._change(action))
         return button
-
-    def _explain(self, lines: Sequence[str], warnings: Sequence[str] = ()) -> None:
-        self.code = "\n".join(["import workbench as wb", *filter(None, lines)])
-        self._listing.value = f"<pre>{escape(self.code)}</pre>"
-        self._warnings.value = warnings_html(warnings)
-        reveal(self._warnings, warnings)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: run this cell in JupyterLab to use it>"
@@ -87,22 +206,3 @@ def row(*controls: ui.Widget) -> ui.HBox:
 def split(*halves: ui.Widget) -> ui.HBox:
     """Equal columns, stacking in a narrow window."""
     return ui.HBox(halves).add_class("wb-split")
-
-
-def facts_html(facts: Mapping[str, object]) -> str:
-    """Labelled values in a strip, without those that are None."""
-    items = (
-        f"<div><small>{escape(label)}</small><b>{escape(str(value))}</b></div>"
-        for label, value in facts.items()
-        if value is not None
-    )
-    return f'<div class="wb-facts">{"".join(items)}</div>'
-
-
-def call(function: str, *arguments: str, **options: object) -> str:
-    """The text of a call. `arguments` are code; `options` are values, left out if None."""
-    return f"wb.{function}({arguments_text(*arguments, **options)})"
-
-
-def arguments_text(*arguments: str, **options: object) -> str:
-    return ", ".join([*arguments, *(f"{name}={value!r}" for name, value in options.items() if value is not None)])

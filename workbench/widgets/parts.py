@@ -1,23 +1,28 @@
-"""The two parts that run in the browser: a clickable figure and a clickable table."""
+"""The parts of a widget that answer in the browser: a clickable figure, a clickable table, and a sign of waiting."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from html import unescape
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import anywidget
+import ipywidgets as ui
 import polars as pl
 import traitlets
 from plotly.offline import get_plotlyjs
 
 from workbench.display import format_cell
+from workbench.plots.fabric_links import SHARES, format_rate
 from workbench.plots.style import CONFIG, Figure, column_title
+from workbench.units import format_seconds
 
 ROWS_SENT = 200
+_HEADERS = {"alone_slowdown": "job time with this alone", "jct_s": "job time", "recovered": "loss won back if undone"}
 
 
-def _shipped(name: str) -> str:
-    return Path(__file__).with_name(name).read_text(encoding="utf-8")
+def shipped(*names: str) -> str:
+    """Scripts or styles of this package, joined: a widget's module cannot import its neighbours."""
+    return "\n".join((Path(__file__).parent / "browser" / name).read_text(encoding="utf-8") for name in names)
 
 
 class Click(NamedTuple):
@@ -29,72 +34,144 @@ class Click(NamedTuple):
 
 
 class Canvas(anywidget.AnyWidget):
-    """Shows one figure after another without flicker. plotly's own widget would send 5 MB of script with each."""
+    """Shows one figure after another without flicker. plotly's own widget would send 5 MB of script with each.
 
-    _esm = _shipped("canvas.js")
-    _css = _shipped("widgets.css")
+    Attributes:
+        scene: Changes when the points of the figure come to mean other things. A click on an earlier scene is dropped.
+        width: In pixels, as the browser last reported it; 0 until it has.
+    """
+
+    _esm = shipped("ask.js", "fitting.js", "picture.js", "canvas.js")
     spec = traitlets.Unicode('{"data": [], "layout": {}}').tag(sync=True)
     options = traitlets.Dict({**CONFIG, "responsive": False}).tag(sync=True)
+    scene = traitlets.Int(0).tag(sync=True)
+    width = traitlets.Int(0)
 
-    def __init__(self, on_click: Callable[[Click], None] | None = None) -> None:
+    def __init__(self, on_click: Callable[[Click], None]) -> None:
         super().__init__(layout={"display": "none"})
         self.figure: Figure | None = None
+        self._marks: object = None
         self._on_click = on_click
         self.on_msg(self._receive)
 
     def show(self, figure: Figure | None) -> None:
+        if figure is self.figure:
+            return
         self.figure = figure
         self.layout.display = "none" if figure is None else "block"
-        if figure is not None:
-            self.spec = figure.to_json()
+        traces = () if figure is None else figure.data
+        marks = [list(trace.hovertext) for trace in traces if trace.name == "boxes"] or figure
+        with self.hold_sync():
+            if not isinstance(marks, list) or marks != self._marks:
+                self.scene += 1
+            self._marks = marks
+            if figure is not None:
+                self.spec = figure.to_json()
 
     def _receive(self, _: object, message: dict[str, Any], buffers: object) -> None:
         if "wants" in message:
             self.send({}, [get_plotlyjs().encode()])
-        elif self._on_click:
-            self._on_click(Click(**message))
+        elif "width" in message:
+            self.width = message["width"]
+        elif self.figure is not None and message.get("scene", self.scene) == self.scene:
+            self._on_click(Click(message["trace"], message["point"], message.get("labels", ())))
 
 
 class Table(anywidget.AnyWidget):
-    """The first rows of a table. A click on a header sorts all of it; a click on a row goes to `on_click`."""
+    """The first rows of a table. A click on a row that has since been replaced is dropped."""
 
-    _esm = _shipped("table.js")
+    _esm = shipped("ask.js", "table.js")
     content = traitlets.Dict().tag(sync=True)
     selected = traitlets.Int(-1).tag(sync=True)
 
-    def __init__(self, on_click: Callable[[dict[str, Any]], None] | None = None) -> None:
+    def __init__(self, on_row: Callable[[dict[str, Any]], None], on_header: Callable[[str], None]) -> None:
         super().__init__()
-        self._on_click = on_click
-        self._sorted_by: tuple[str, bool] | None = None
+        self._on_row, self._on_header = on_row, on_header
         self.show(pl.DataFrame(), "")
         self.on_msg(self._receive)
 
-    def show(self, table: pl.DataFrame, what: str, chosen: pl.Expr | pl.Series | None = None) -> None:
-        """`what` names the rows in the caption. The first row where `chosen` holds is marked."""
-        self._given = table, what, chosen
-        table = table.with_columns(_chosen=False if chosen is None else chosen) if table.width else table
-        column, descending = self._sorted_by or (None, False)
-        if column in table.columns:
-            table = table.sort(column, descending=descending, nulls_last=True, maintain_order=True)
-        marked = table["_chosen"].head(ROWS_SENT).arg_true().to_list() if table.width else []
-        self._table = table = table.drop("_chosen", strict=False)
+    def show(
+        self,
+        table: pl.DataFrame,
+        what: str,
+        columns: Sequence[str] = (),
+        marked: Mapping[str, object] | None = None,
+        sorted_by: tuple[str, bool] | None = None,
+    ) -> None:
+        """`what` names the rows in the caption. The first row that has the `marked` cells is marked."""
+        self._rows, self._columns = table.head(ROWS_SENT).to_dicts(), list(columns or table.columns)
+        arrows = {sorted_by[0]: " ▼" if sorted_by[1] else " ▲"} if sorted_by else {}
         count = f"first {ROWS_SENT} of {table.height:,}" if table.height > ROWS_SENT else f"{table.height:,}"
+        content = {
+            "header": [header_text(name) + arrows.get(name, "") for name in self._columns],
+            "numeric": [table[name].dtype.is_numeric() for name in self._columns],
+            "rows": [[cell_text(name, cells[name]) for name in self._columns] for cells in self._rows],
+            "caption": what and f"{what}: {count}",
+        }
+        revision = self.content.get("revision", 0)
+        changed = content | {"revision": revision} != self.content
+        hits = (row for row, cells in enumerate(self._rows) if marked and marked.items() <= cells.items())
         with self.hold_sync():
-            self.content = {
-                "header": [
-                    unescape(column_title(name)) + (" ▼" if descending else " ▲") * (name == column)
-                    for name in table.columns
-                ],
-                "numeric": [dtype.is_numeric() for dtype in table.dtypes],
-                "rows": [[format_cell(cell) for cell in row] for row in table.head(ROWS_SENT).rows()],
-                "caption": what and f"{what}: {count}",
-            }
-            self.selected = marked[0] if len(marked) else -1
+            self.content = content | {"revision": revision + changed}
+            self.selected = next(hits, -1)
 
     def _receive(self, _: object, message: dict[str, int], buffers: object) -> None:
+        if message.get("revision", self.content["revision"]) != self.content["revision"]:
+            return
         if "column" in message:
-            column = self._table.columns[message["column"]]
-            self._sorted_by = (column, self._sorted_by != (column, True))
-            self.show(*self._given)
-        elif self._on_click and message["row"] < self._table.height:
-            self._on_click(self._table.row(message["row"], named=True))
+            self._on_header(self._columns[message["column"]])
+        elif message["row"] < len(self._rows):
+            self._on_row(self._rows[message["row"]])
+
+
+def _unit_of(column: str) -> str:
+    """The suffix of a column whose cells are written with their own units."""
+    return next((unit for unit in ("_gbps", "_s") if column.endswith(unit) and not column.endswith("_per_s")), "")
+
+
+def header_text(column: str) -> str:
+    if column in _HEADERS:
+        return _HEADERS[column]
+    if column in ("old_gbps", "new_gbps", "link_gbps", "global_gbps"):
+        return column.replace("_gbps", " rate")
+    words = column.removesuffix(_unit_of(column)).replace("_per_s", " per second")
+    return unescape(column_title(words)).replace("gpu", "GPU").replace("guid", "GUID")
+
+
+def cell_text(column: str, cell: object) -> str:
+    if not isinstance(cell, float):
+        return format_cell(cell)
+    if column in (*SHARES, "recovered"):
+        return f"{round(cell, 3) + 0:.1%}"
+    if column in ("alone_slowdown", "against_pin_1"):
+        return "cannot run" if cell == float("inf") else f"{round(cell - 1, 3) + 0:+.1%}"
+    if _unit_of(column) == "_s":
+        return "cannot run" if cell == float("inf") else format_seconds(cell)
+    if _unit_of(column) == "_gbps":
+        return format_rate(cell) if cell or column == "capacity_gbps" else "0 Gb/s"
+    return format_cell(cell)
+
+
+class Status(anywidget.AnyWidget):
+    """Dims a widget and says why, from the moment that a control is moved until the kernel has answered it.
+
+    The browser decides this, since a kernel that is busy or gone cannot. It compares each control with the state that
+    the view was made from, and follows each click with a question that the kernel answers in its turn.
+    """
+
+    _esm = shipped("status.js")
+    _css = shipped("widgets.css")
+    answered = traitlets.Dict().tag(sync=True)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._controls: list[ui.Widget] = []
+        self.on_msg(lambda _, question, buffers: self.send(question))
+
+    def watch(self, control: ui.Widget) -> None:
+        if not isinstance(control, anywidget.AnyWidget):
+            self._controls.append(control)
+
+    def note_answered(self) -> None:
+        traits = ((control, "index" if control.has_trait("index") else "value") for control in self._controls)
+        self.answered = {control.model_id: [trait, getattr(control, trait)] for control, trait in traits}

@@ -1,53 +1,30 @@
 """The scheduler browser."""
 
-from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import ipywidgets as ui
-import numpy as np
 import polars as pl
 
-from workbench.plots import scheduler_applications as application_plots
-from workbench.plots import scheduler_capacity as capacity_plots
-from workbench.plots.scheduler_comparison import plot_history_comparison
+from workbench.files import PathLike
+from workbench.formats.sacct import read_sacct
+from workbench.formats.yunikorn.reader import read_yunikorn
 from workbench.plots.scheduler_parts import queue_columns, with_label
-from workbench.plots.style import Figure
-from workbench.scheduler import applications, capacity
-from workbench.scheduler.comparison import compare_histories
 from workbench.scheduler.history import SchedulerHistory, check_history
-from workbench.scheduler.pending import pending_reasons
-from workbench.widgets.panel import Panel, arguments_text, call, facts_html, reveal, row, split
-from workbench.widgets.parts import Canvas, Click, Table
+from workbench.widgets.answers import scheduler as answers
+from workbench.widgets.answers.scheduler import COMPARISON, QUESTIONS, STRANDED
+from workbench.widgets.controls import Choice
+from workbench.widgets.inputs import given_or_read
+from workbench.widgets.panel import Description, Panel, reveal, row, split
+from workbench.widgets.parts import Click
+from workbench.widgets.terms import Term, call
 
-
-class Question(NamedTuple):
-    """An analysis and its plot. `keys` are the columns that name a mark in the plot; None is the chosen grouping."""
-
-    ask: Callable[..., pl.DataFrame]
-    plot: Callable[..., Figure]
-    keys: list[str] | None = None
-
-
-COMPARISON = "two periods: load and waits"
-QUESTIONS = {
-    "wait and run times": Question(applications.wait_times, application_plots.plot_wait_times),
-    "GPU-hours": Question(applications.gpu_hours, application_plots.plot_gpu_hours),
-    COMPARISON: Question(compare_histories, plot_history_comparison),
-    "application timeline": Question(
-        applications.application_timeline,
-        application_plots.plot_application_timeline,
-        ["application", "queue", "user", "state"],
-    ),
-    "why applications waited": Question(pending_reasons, application_plots.plot_pending_reasons, ["reason"]),
-    "queue use": Question(capacity.queue_use, capacity_plots.plot_queue_use, ["queue"]),
-    "queue tree": Question(capacity.queue_tree, capacity_plots.plot_queue_tree, ["queue"]),
-    "node use": Question(capacity.node_use, capacity_plots.plot_node_use, ["node"]),
-    "stranded GPUs": Question(capacity.stranded_gpus, capacity_plots.plot_stranded_gpus, ["cause"]),
-}
 MOST_STOPS = 200
 STEPS = [timedelta(minutes=minutes) for minutes in (1, 10, 60, 360, 1440, 10080, 43200, 525600)]
+_UNFILTERED = {
+    ("queue",): "Polls of queues name no user, so this view is of all users.",
+    (): "Polls of nodes name no queue or user, so this view is of the whole cluster.",
+}
 
 
 class SchedulerBrowser(Panel):
@@ -55,154 +32,174 @@ class SchedulerBrowser(Panel):
 
     A click on the figure narrows the table to that mark, and a click on a row picks it out in the figure.
 
+    Args:
+        history: A history, or the path of a recording, of a YuniKorn file or of Slurm's accounting.
+
     Attributes:
         history: The part of the history that the filters leave.
         table: The table that is listed.
         question, by, queue, user, period, compare, other_period: The controls.
+
+    >>> browser = wb.SchedulerBrowser("data/scheduler/week")
+    >>> browser.queue.value = "root.research"
+    >>> browser.table["queue"].to_list()
+    ['root.research']
     """
 
-    def __init__(self, history: SchedulerHistory) -> None:
-        super().__init__()
-        check_history(history)
-        self.history = self._whole = history
-        self.table = pl.DataFrame()
-        self._labels: list[str] = []
-        self._narrowed = False
-        self._plot: Callable[..., Figure]
-
-        def choice(description: str, options: list) -> ui.Dropdown:
-            return ui.Dropdown(description=description, options=options, index=0, layout={"width": "auto"})
+    def __init__(self, history: SchedulerHistory | PathLike) -> None:
+        super().__init__(canvases=2)
+        self._whole = given_or_read(self._memo, "history", history, read_yunikorn, read_sacct)
+        self.history = whole = self._memo.value(self._whole)
+        check_history(whole)
+        self._answers: list[Term] = []
+        self._unsplit: tuple[tuple[int, int], tuple[int, int]] | None = None
+        self._unpick()
 
         def names(column: str) -> list[tuple[str, str | None]]:
-            cells = pl.concat(table[column] for table in (history.applications, history.queues) if column in table)
+            cells = pl.concat(table[column] for table in (whole.applications, whole.queues) if column in table)
             return [("all", None), *((name, name) for name in cells.drop_nulls().unique().sort())]
 
-        self.question, self.by = choice("Show", list(QUESTIONS)), choice("by", ["queue", "user"])
-        self.queue, self.user = choice("Queue", names("queue")), choice("User", names("user"))
-        stops = _stops(history.start, history.end)
+        self.question, self.by = Choice("Show", QUESTIONS), Choice("by", ["queue", "user"])
+        self.queue, self.user = Choice("Queue", names("queue")), Choice("User", names("user"))
+        stops = _stops(whole.start, whole.end)
+        self._all_time = (0, len(stops) - 1)
         self.period, self.other_period = (
             ui.SelectionRangeSlider(
-                description=description, options=stops, index=(0, len(stops) - 1), continuous_update=False
+                description=description, options=stops, index=self._all_time, continuous_update=False
             ).add_class("wb-period")
             for description in ("Period (UTC)", "Against")
         )
         self.compare = ui.Checkbox(description="Compare two periods", indent=False, layout={"width": "auto"})
         reveal(self.period, len(stops) > 2)
         reveal(self.compare, len(stops) > 2)
-        self._watch(self.by, self.queue, self.user, self.period, self.other_period, then=self._answer)
-        self._watch(
-            self.question, then=lambda: self._comparing(self.compare.value or self.question.value == COMPARISON)
-        )
+        self._watch(self.by, self.queue, self.user, self.period, self.other_period, then=self._unpick)
+        self._watch(self.question, then=self._question_chosen)
         self._watch(self.compare, then=self._compare_toggled)
-        self._facts, self._table = ui.HTML(), Table(partial(self._change, self._row_clicked))
-        self._canvases = [Canvas(partial(self._change, self._clicked)) for _ in range(2)]
-        self._clear = self._button("Clear the selection", lambda: self._labels.clear())
+        self._unfiltered, self._unselect = ui.HTML(), self._button("Clear the selection", self._unpick)
+        choices = row(self.question, self.by, self.queue, self.user, self.compare)
         self._arrange(
-            [row(self.question, self.by, self.queue, self.user, self.compare), self.period, self.other_period],
-            [self._facts, split(*self._canvases), row(self._clear), self._table],
+            [choices, self._unfiltered, self.period, self.other_period],
+            [self._facts, split(*self._canvases), row(self._unselect), self._table],
         )
-        self._change(self._answer)
+        self._change()
 
-    @property
-    def figure(self) -> Figure | None:
-        """The figure on show; of two, the first."""
-        return self._canvases[0].figure
+    def _unpick(self) -> None:
+        self._picked: dict[str, str | None] = {}
+        self._row: dict[str, Any] | None = None
+
+    def _question_chosen(self) -> None:
+        self._unpick()
+        if self.question.value == COMPARISON and not self.compare.value:
+            self.compare.value = True
+            self._split_period()
 
     def _compare_toggled(self) -> None:
-        if self.compare.value and QUESTIONS[self.question.value].keys is None:
-            self.question.value = COMPARISON
-        elif self.question.value == COMPARISON:
+        self._unpick()
+        if self.compare.value:
+            self._split_period()
+            if QUESTIONS[self.question.value].keys is None:
+                self.question.value = COMPARISON
+            return
+        if self.question.value == COMPARISON:
             self.question.index = 0
-        self._comparing(self.compare.value)
+        if self._unsplit is not None:
+            whole, half = self._unsplit
+            if self.period.index == half:
+                self.period.index = whole
+            self.other_period.index, self._unsplit = self._all_time, None
 
-    def _comparing(self, compare: bool) -> None:
-        """Two periods that are the same start as its two halves."""
-        self.compare.value = compare
+    def _split_period(self) -> None:
+        """Unless a second period was set, the comparison starts with the two halves of the first."""
         first, last = self.period.index
-        if compare and self.other_period.index == (first, last) and last - first > 1:
+        if self.other_period.index in (self._all_time, self.period.index) and last - first > 1:
             middle = (first + last) // 2
+            self._unsplit = (first, last), (first, middle)
             self.period.index, self.other_period.index = (first, middle), (middle, last)
-        self._answer()
 
-    def _answer(self) -> None:
-        question, compared = QUESTIONS[self.question.value], self.question.value == COMPARISON
-        reveal(self.other_period, self.compare.value)
-        reveal(self.by, question.keys is None)
-        sliders = [self.period, self.other_period][: 1 + self.compare.value]
-        names, titles = ["part", "other"][: len(sliders)], [" to ".join(slider.label) for slider in sliders]
-        chosen = {"queue": self.queue.value, "user": self.user.value}
-        filters = [dict(zip(("start", "end"), slider.value, strict=True)) | chosen for slider in sliders]
-        parts = [self._whole.filter(**arguments) for arguments in filters]
-        by = {"by": self.by.value} if question.keys is None else {}
-        lines = ["# history: as given to the browser"]
-        lines += [
-            f"{name} = history.filter({arguments_text(**given)})" for name, given in zip(names, filters, strict=True)
-        ]
-        ask, plot = question.ask.__name__, question.plot.__name__
-        if compared:
-            self._tables, self._plot = [question.ask(*parts, **by)], partial(question.plot, labels=tuple(titles))
-            lines += [f"table = {call(ask, *names, **by)}", f"figure = {call(plot, 'table', labels=tuple(titles))}"]
-        else:
-            self._tables, self._plot = [question.ask(part, **by) for part in parts], question.plot
-            for name, prefix in zip(names, ("", "other_"), strict=False):
-                lines += [f"{prefix}table = {call(ask, name, **by)}", f"{prefix}figure = wb.{plot}({prefix}table)"]
-        self.history, self._titles, self._labels = parts[0], titles, []
-        counts: dict[str, list[Any]] = {
-            "applications": [part.applications.height for part in parts],
-            "users": [part.applications["user"].drop_nulls().n_unique() for part in parts],
-            "GPU-hours": [applications.gpu_hours(part)["gpu_hours"].sum() for part in parts],
-        }
-        self._facts.value = facts_html({name: " against ".join(f"{n:,.0f}" for n in ns) for name, ns in counts.items()})
-        self._explain(lines, self._whole.warnings)
+    def _keys(self) -> list[str]:
+        """The columns by which the figures label a mark."""
+        keys, table = QUESTIONS[self.question.value].keys or [self.by.value], self._all_rows()
+        return queue_columns(table) if keys == ["queue"] and "is_leaf" in table else keys
 
-    def _label(self, table: pl.DataFrame) -> pl.Series:
-        """Each row's mark, as the figures spell it."""
-        keys = QUESTIONS[self.question.value].keys or [self.by.value]
-        keys = queue_columns(table) if keys == ["queue"] and "is_leaf" in table else keys
-        return with_label(table.select(keys), keys)["label"]
+    def _all_rows(self) -> pl.DataFrame:
+        return pl.concat(map(self._memo.value, self._answers))
 
     def _clicked(self, click: Click) -> None:
-        known = pl.concat(self._label(table) for table in self._tables)
-        self._labels, self._narrowed = [label for label in click.labels if label in known][:1], True
+        self._unpick()
+        for keys in [self._keys(), ["cause"]] if self.question.value == STRANDED else [self._keys()]:
+            marks = with_label(self._all_rows().select(keys).unique(), keys)
+            hits = marks.filter(pl.col("label").is_in(list(click.labels))).drop("label")
+            if hits.height and not self._picked:
+                self._picked = hits.row(0, named=True)
 
     def _row_clicked(self, cells: dict[str, Any]) -> None:
-        self._labels, self._narrowed = self._label(pl.DataFrame([cells])).to_list(), False
+        self._picked, self._row = {key: cells[key] for key in self._keys()}, cells
 
-    def _refresh(self) -> None:
-        tables, side_by_side = self._tables, len(self._tables) > 1
-        for canvas, table, title in zip(self._canvases, [*tables, None], [*self._titles, ""], strict=False):
-            figure = None if table is None else self._figure(table)
-            canvas.show(
-                figure.update_layout(title_subtitle_text=title, margin_t=95) if figure and side_by_side else figure
-            )
-        if side_by_side:
-            tables = [
-                table.select(pl.lit(t).alias("period"), pl.all()) for table, t in zip(tables, self._titles, strict=True)
-            ]
-        self.table = pl.concat(tables)
-        picked = self._label(self.table).is_in(self._labels)
-        if self._labels and self._narrowed:
-            self.table, picked = self.table.filter(picked), picked.filter(picked)
-        self._table.show(self.table, "Rows", picked)
-        reveal(self._clear, self._labels)
-
-    def _figure(self, table: pl.DataFrame) -> Figure:
-        """With a mark picked, other bars fade; a figure without such bars shows that mark alone."""
-        figure = self._plot(table)
-        if self.question.value == COMPARISON:
-            figure.update_layout(title_text="Load and waits")  # The legend names the periods.
-        if not self._labels:
-            return figure
-        bars = list(figure.select_traces({"type": "bar"}))
-        hits = [
-            np.flatnonzero(np.asarray(bar.y if bar.hovertext is None else bar.hovertext) == self._labels[0])
-            for bar in bars
+    def _describe(self) -> Description:
+        name = self.question.value
+        question = QUESTIONS[name]
+        sliders = [self.period, self.other_period] if self.compare.value else [self.period]
+        periods = [" to ".join(slider.label) for slider in sliders]
+        filters = {control: getattr(self, control).value for control in question.filters}
+        parts = [
+            self._whole.call("filter", start=start, end=end, **filters).named("part")
+            for start, end in (slider.value for slider in sliders)
         ]
-        if not any(map(len, hits)):
-            return self._plot(table.filter(self._label(table).is_in(self._labels)))
-        for bar, points in zip(bars, hits, strict=True):
-            bar.selectedpoints = points.tolist()
-        return figure
+        self.history = self._memo.value(parts[0])
+        by = self.by.value if question.keys is None else None
+        inputs = [parts] if name == COMPARISON else [[part] for part in parts]
+        self._answers = [call(question.ask, *histories, by=by).named("answer") for histories in inputs]
+
+        listed = [call(answers.stranding, table) for table in self._answers] if name == STRANDED else self._answers
+        caption = "Polls at which a node stranded GPUs" if name == STRANDED else "Rows"
+        if self._picked and self._row is None:
+            listed = [call(answers.rows_with, table, self._picked) for table in listed]
+            caption += f" of {self._picked_words()}"
+        listed = [table if table.name else table.named("rows") for table in listed]
+        table = listed[0] if len(listed) == 1 else call(answers.by_period, listed, periods)
+        headline = call(answers.scheduler_headline, name, listed)
+        figures = self._figures(periods)
+        return Description(headline, figures, table, caption, marked=self._row, warnings=self.history.warnings)
+
+    def _picked_words(self) -> str:
+        return ", ".join(cell or "(unknown)" for cell in self._picked.values())
+
+    def _figures(self, periods: list[str]) -> list[Term]:
+        """A chosen mark's bars stand out; a figure without such bars shows that mark alone."""
+        question, tables, bars, only = QUESTIONS[self.question.value], self._answers, None, ""
+        if self._picked and question.has_bars:
+            keys = list(self._picked)
+            bars = with_label(pl.DataFrame([self._picked], dict.fromkeys(keys, pl.String)), keys)["label"][0]
+        elif self._picked and "cause" not in self._picked:
+            tables = [call(answers.rows_with, table, self._picked).named("chosen") for table in tables]
+            only = f"Only {self._picked_words()}"
+        if self.question.value == COMPARISON:
+            figure = call(question.plot, tables[0], labels=periods)
+            return [call(answers.annotated, figure, title="Load and waits", bars=bars)]  # The legend names the periods.
+        if len(tables) == 1:
+            figure = call(question.plot, tables[0])
+            return [call(answers.annotated, figure, subtitle=only or None, bars=bars) if bars or only else figure]
+        return [
+            call(
+                answers.annotated,
+                call(question.plot, own, beside=other),
+                subtitle=f"{period}. {only}".strip(),
+                bars=bars,
+            )
+            for own, other, period in zip(tables, tables[::-1], periods, strict=True)
+        ]
+
+    def _show_controls(self, described: bool) -> None:
+        question = QUESTIONS[self.question.value]
+        reveal(self.other_period, self.compare.value and self._all_time[1] > 1)
+        reveal(self.by, question.keys is None)
+        for name in ("queue", "user"):
+            control = getattr(self, name)
+            control.disabled = name not in question.filters
+            reveal(control, not control.disabled)
+        self._unfiltered.value = f'<span class="wb-note">{_UNFILTERED.get(question.filters, "")}</span>'
+        reveal(self._unfiltered, question.filters in _UNFILTERED)
+        reveal(self._unselect, self._picked)
 
 
 def _stops(start: datetime | None, end: datetime | None) -> list[tuple[str, str | None]]:

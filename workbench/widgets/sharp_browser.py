@@ -1,56 +1,85 @@
 """The SHARP browser."""
 
-from functools import partial
 from typing import Any
 
 import ipywidgets as ui
-import numpy as np
 import polars as pl
 
 from workbench.fabric.core import Fabric, check_fabric
+from workbench.files import PathLike
+from workbench.formats.fabrics import read_fabric
+from workbench.formats.infiniband.sharp import read_sharp_jobs
+from workbench.plots.fabric_view import Focus
+from workbench.plots.sharp import job_of_links, shown_steps, tree_roots
 from workbench.sharp.contention import sharp_contention
 from workbench.sharp.jobs import SharpJobs, check_jobs
-from workbench.sharp.links import overlay_sharp, sharp_tree_links
+from workbench.widgets.answers.sharp import list_members, sharp_headline, trees_on_line
+from workbench.widgets.controls import Choice
 from workbench.widgets.fabric_panel import FabricPanel
-from workbench.widgets.panel import call, facts_html, row
-from workbench.widgets.parts import Table
+from workbench.widgets.inputs import given_or_read
+from workbench.widgets.panel import Description, row
+from workbench.widgets.terms import call
 
-TABLES = ("trees", "aggregation_nodes", "members", "contention")
+CAPTIONS = {
+    "trees": "Trees",
+    "aggregation_nodes": "Aggregation nodes, once for each of their trees",
+    "members": "Members",
+    "contention": "Places where a job contends for a streaming tree",
+}
+_UNLISTED = ("reservation_key", "job_id")
+_OF_ONE_TREE = ("tree_id", "type", "parent_guid")
 
 
 class SharpBrowser(FabricPanel):
     """A widget that lists SHARP jobs and draws their trees on the fabric. A click on either finds them in the other.
 
+    Args:
+        fabric: Cabling that has the jobs' GUIDs, or its path.
+        jobs: From `wb.read_sharp_jobs`, or the path of that file.
+
     Attributes:
         jobs: The jobs, or the one job or tree, on show.
         table: The table that is listed.
         job, tree, view: The controls.
+
+    >>> browser = wb.SharpBrowser("data/infiniband/before.ibnetdiscover.txt", "data/infiniband/sharp-jobs.json")
+    >>> browser.job.value, browser.view.value = "synthetic-b:2", "members"
+    >>> browser.table.height
+    12
     """
 
-    def __init__(self, fabric: Fabric, jobs: SharpJobs) -> None:
+    def __init__(self, fabric: Fabric | PathLike, jobs: SharpJobs | PathLike) -> None:
         super().__init__()
-        check_jobs(jobs)
-        check_fabric(fabric)
-        self.fabric, self.jobs, self.table = fabric, jobs, pl.DataFrame()
-        self._all = jobs.on(fabric)
-        self._contention = sharp_contention(jobs, fabric)
-        self._on_line: pl.DataFrame | None = None
-        self._marked: str | None = None
-        every_job = [("all", None), *((job, job) for job in jobs.jobs["job"])]
-        self.job = ui.Dropdown(description="Job", options=every_job, index=0, layout={"width": "auto"})
-        self.tree = ui.Dropdown(description="Tree", options=[("all", None)], index=0, layout={"width": "auto"})
-        views = [(name.replace("_", " "), name) for name in TABLES]
+        self._fabric = given_or_read(self._memo, "fabric", fabric, read_fabric)
+        self._all = given_or_read(self._memo, "jobs", jobs, read_sharp_jobs)
+        self.fabric, self.jobs = self._memo.value(self._fabric), self._memo.value(self._all)
+        check_jobs(self.jobs)
+        check_fabric(self.fabric)
+        self._line: str | None = None
+        self._marked: dict[str, Any] | None = None
+        self._node: str | None = None
+        self.job = Choice("Job", [("all", None), *((job, job) for job in self.jobs.jobs["job"])])
+        self.tree = Choice("Tree", [("all", None)])
+        views = [(name.replace("_", " "), name) for name in CAPTIONS]
         self.view = ui.ToggleButtons(options=views, style={"button_width": "auto"})
         self._watch(self.job, then=self._job_chosen)
-        self._watch(self.tree, self.view, then=partial(setattr, self, "_on_line", None))
-        self._facts, self._table = ui.HTML(), Table(partial(self._change, self._row_clicked))
+        self._watch(self.tree, self.view, then=self._unmark)
         self._arrange([row(self.job, self.tree)], [self._facts, self._map, row(self.view), self._table])
         self._change()
 
+    def _unmark(self) -> None:
+        self._line = self._marked = self._node = None
+
     def _job_chosen(self) -> None:
-        trees = self._all.trees.filter(pl.col("job").is_in([self.job.value])).select("tree_id", "type").rows()
-        self.tree.options = [("all", None), *((f"{number} ({kind})", number) for number, kind in trees)]
-        self.tree.index, self._on_line, self._marked = 0, None, None
+        trees = self._memo.value(self._all).trees.filter(pl.col("job").is_in([self.job.value]))
+        numbered = trees.select("tree_id", "type").rows()
+        self.tree.options = [("all", None), *((f"{number} ({kind})", number) for number, kind in numbered)]
+        self.tree.index = 0
+        self._unmark()
+
+    def _go_to(self, focus: Focus) -> None:
+        super()._go_to(focus)
+        self._unmark()
 
     def _row_clicked(self, cells: dict[str, Any]) -> None:
         if self.view.value in ("trees", "contention"):
@@ -59,42 +88,38 @@ class SharpBrowser(FabricPanel):
         if self.view.value == "trees":
             self.tree.value = cells["tree_id"]
         node = cells.get("node") or cells.get("switch")
-        self._marked = node if node in self.fabric.nodes["node"] else None
-        if self._marked and self._view.box_of_node[self.fabric.node_rows([self._marked])[0]] < 0:
+        self._marked, self._node = cells, node if node in self.fabric.nodes["node"] else None
+        if self._node and self._picture.view.box_of_node[self.fabric.node_rows([self._node])[0]] < 0:
             self.focus = []
 
-    def _pick_links(self, link_rows: np.ndarray) -> None:
-        steps = sharp_tree_links(self.fabric, self.jobs)
-        crossing = steps.filter(pl.col("link").is_in(self.fabric.links["link"][link_rows].implode()))
-        self._on_line, self.view.value = crossing if crossing.height else None, "trees"
+    def _pick_line(self, link: str) -> None:
+        self._unmark()
+        if self._picture.lines.filter(link=link)["value"].count():
+            self._line, self.view.value = link, "trees"
 
-    def _refresh(self) -> None:
-        job, tree, view = self.job.value, self.tree.value, self.view.value
-        self.jobs = self._all if job is None else self._all.select(job, tree)
-        roots = self.jobs.aggregation_nodes.filter(depth=0)["node"].drop_nulls().unique().to_list()
-        title = f"{self._marked} is marked" if self._marked else "SHARP trees, with their roots marked"
-        values = overlay_sharp(self.fabric, self.jobs)
-        self._draw(self.fabric, values, "job", [self._marked] if self._marked else roots, title)
-        contention = self._contention if job is None else self._contention.filter(job=job)
-        self.table = contention if view == "contention" else getattr(self.jobs, view)
-        if self._on_line is not None:
-            self.table = self.table.join(self._on_line, on=["job", "tree_id"], how="semi", maintain_order="left")
-        caption = view.replace("_", " ").capitalize() + " on the chosen line" * (self._on_line is not None)
-        marked = pl.any_horizontal(pl.lit(False), pl.col("^(node|switch)$") == (self._marked or ""))
-        self._table.show(self.table.drop("reservation_key", "job_id", strict=False), caption, marked)
-        counts = {
-            "jobs": self.jobs.jobs.height,
-            "trees": self.jobs.trees.height,
-            "aggregation nodes": self.jobs.aggregation_nodes["guid"].n_unique(),
-            "HCAs": self.jobs.members["guid"].n_unique(),
-            "jobs that contend": contention["job"].n_unique(),
-        }
-        self._facts.value = facts_html({name: f"{count:,}" for name, count in counts.items()})
-        contended = "wb.sharp_contention(jobs, fabric)" + f".filter(job={job!r})" * (job is not None)
-        lines = [
-            "# jobs, fabric: as given to the browser",
-            "shown = jobs" + f".select({job!r}, {tree})" * (job is not None),
-            f"table = {contended if view == 'contention' else f'shown.on(fabric).{view}'}",
-            f"figure = {call('plot_sharp_trees', 'fabric', 'shown', focus=self.focus or None)}",
-        ]
-        self._explain(lines, self._all.warnings)
+    def _describe(self) -> Description:
+        job, view, fabric = self.job.value, self.view.value, self._fabric
+        chosen = self._all if job is None else self._all.call("select", job, tree_id=self.tree.value)
+        shown = chosen.call("on", fabric).named("shown")
+        self.jobs = self._memo.value(shown)
+        steps = call(shown_steps, fabric, self._all, shown).named("steps")
+        values = call(job_of_links, steps, self._all).named("link_values")
+        if self._node or self._line:
+            title = f"{self._node} is marked" if self._node else "The chosen line is marked"
+            picture, figure = self._draw(fabric, "job", values, [self._node or str(self._line)], title)
+        else:
+            title = "SHARP trees, with their roots marked"
+            if self._memo.value(values).is_empty():
+                title = f"No tree of these jobs lies on {self.fabric.name}"
+            picture, figure = self._draw(fabric, "job", values, call(tree_roots, fabric, shown), title)
+
+        contention = call(sharp_contention, self._all, fabric)
+        contention = (contention if job is None else contention.call("filter", job=job)).named("contention")
+        tables = {"contention": contention, "members": call(list_members, shown)}
+        table, caption = tables.get(view) or shown.get(view), CAPTIONS[view]
+        if self._line is not None:
+            table, caption = call(trees_on_line, table, steps, picture, self._line), "Trees on the chosen line"
+        unlisted = (*_UNLISTED, *_OF_ONE_TREE) if view == "members" else _UNLISTED
+        columns = [name for name in self._memo.value(table).columns if name not in unlisted]
+        headline = call(sharp_headline, shown, contention)
+        return Description(headline, [figure], table, caption, columns, self._marked, self.jobs.warnings)

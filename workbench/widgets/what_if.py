@@ -1,306 +1,264 @@
 """The what-if panel."""
 
-from collections.abc import Callable, Iterable
-from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import ipywidgets as ui
 import polars as pl
 
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric, check_fabric
-from workbench.fabric.edits import fail_links, scale_links, set_oversubscription
-from workbench.fabric.placement import PLACEMENTS, place_ranks
-from workbench.fabric.schemas import UNLIMITED_GBPS
-from workbench.plots.sensitivity import plot_sensitivity
-from workbench.plots.style import COLORS, Figure, time_unit
-from workbench.plots.sweep import plot_sweep
+from workbench.fabric.placement import PLACEMENTS
+from workbench.fabric.schemas import SCALE_UP
+from workbench.files import PathLike
+from workbench.formats.fabrics import read_fabric
 from workbench.routing.modes import MODES, Routing, routing_name
-from workbench.simulation.model import FlowModel
 from workbench.simulation.result import Result
-from workbench.simulation.simulate import simulate
-from workbench.studies.sensitivity import tier_elasticities
 from workbench.transport import Transport
-from workbench.units import format_gbps, format_seconds
-from workbench.widgets.panel import Panel, call, facts_html, reveal, row, split
-from workbench.widgets.parts import Canvas, Table
+from workbench.units import format_gbps, whole_number
+from workbench.widgets.answers import what_if as answers
+from workbench.widgets.controls import Choice, NameList, containing
+from workbench.widgets.inputs import config_of, given, given_or_read
+from workbench.widgets.panel import Description, Panel, reveal, row, split
+from workbench.widgets.scenarios import AS_GIVEN, GIVEN, Built, Runs, Scenario
+from workbench.widgets.terms import Term, call
+from workbench.widgets.workloads import workload_term
 from workbench.workload import collectives
 from workbench.workload.background import Background
 from workbench.workload.types import Workload
 
-RATIOS = (1, 1.5, 2, 3, 4, 6, 8)
-SPEEDS_GBPS = (100, 200, 400, 800, 1600)
 SIZES = [f"{count}{unit}" for unit in ("KiB", "MiB", "GiB") for count in (1, 4, 16, 64, 256)][:-2]
-GIVEN = "given workload"
 COLLECTIVES = ("all_to_all", "all_reduce", "all_gather", "reduce_scatter", "broadcast")
 FIRST_RANKS = 128
-FIGURE_HEIGHT = 320
-
-
-class Scenario(NamedTuple):
-    """The values of the controls, by their names."""
-
-    oversubscription: float
-    link_gbps: float
-    failed_links: tuple[str, ...]
-    routing: str
-    collective: str
-    algorithm: str
-    size: str
-    ranks: int
-    placement: str
+RESIZED = (
+    "Oversubscription is set here by the rate of the uplinks. A real build has fewer cables at full rate, which "
+    "differs under hashed routing; wb.fat_tree(oversubscription=...) builds one."
+)
 
 
 class WhatIf(Panel):
     """A widget whose controls change a fabric and its traffic, and which answers with the job time and what limits it.
 
-    Without a `workload` it runs the chosen collective. The other arguments are those of `simulate`.
+    Args:
+        fabric: A fabric or its path. An ONEx config also brings its workload, background traffic and routing.
+        workload: A workload, such as a training step, or its path. Without one, the chosen collective runs.
+        routing: The first choice of routing: by default a config's own, and otherwise `"ecmp"`.
+        transport, seed, background: As for `wb.simulate`.
 
     Attributes:
         fabric, workload, jct_s: What the controls now describe, and its job time.
-        curve: Job time against oversubscription, or against link speed where there are no uplinks.
+        curve: Job time against oversubscription; on a dragonfly, against the speed of its global links; and where
+            there are no uplinks, against link speed.
         pinned: A row per pinned scenario.
-        oversubscription, link_gbps, failed_links, routing, collective, algorithm, size, ranks, placement: The controls.
+        oversubscription, link_gbps, global_gbps, failed_links, routing, collective, algorithm, size, ranks, placement:
+            The controls.
+
+    >>> panel = wb.WhatIf(wb.clos(16, 4, 2, latency_us=0), routing="spray")
+    >>> panel.oversubscription.value = 8
+    >>> panel.headline["job time"], panel.headline["limiting tier"]
+    ('128.8 ms', 'leaf-spine')
     """
 
     def __init__(
         self,
-        fabric: Fabric,
-        workload: Workload | None = None,
-        routing: Routing = "ecmp",
+        fabric: Fabric | PathLike,
+        workload: Workload | PathLike | None = None,
+        routing: Routing | None = None,
         transport: Transport | str | None = None,
         seed: int = 0,
         *,
         background: Background | None = None,
     ) -> None:
-        super().__init__()
-        check_fabric(fabric)
-        self.fabric = self._built = fabric
-        self.workload = self._given = workload
+        super().__init__(canvases=2)
+        self._runs = runs = self._read(fabric, workload, routing, transport, seed, background)
+        self.fabric = self._as_built = self._memo.value(runs.fabric)
+        self.workload: Workload | None = None if runs.workload is None else self._memo.value(runs.workload)
+        self._tokens = getattr(self.workload, "tokens", None)
+        self._given_placements = [AS_GIVEN, *PLACEMENTS] if hasattr(self.workload, "placed") else [AS_GIVEN]
         self.jct_s: float | None = None
         self.curve = self.pinned = pl.DataFrame()
-        self._settings: dict[str, Any] = {"transport": transport, "seed": seed, "background": background}
-        self._routings: dict[str, Routing] = {routing_name(routing): routing} | {mode: mode for mode in MODES}
-        self._pins: dict[Scenario, tuple[dict[str, Any], pl.DataFrame]] = {}
-        self._curves: dict[Scenario, pl.DataFrame] = {}
-        self._resized = lru_cache(16)(partial(set_oversubscription, fabric))
-        self._edited = lru_cache(16)(self._edit)
+        self._pins: list[Scenario] = []
 
-        cables = fabric.oriented_links().filter(pl.col("capacity_gbps").is_between(0, UNLIMITED_GBPS, closed="none"))
-        cables = cables if cables["internal"].all() else cables.filter(~pl.col("internal"))
-        if cables.is_empty() or len(fabric.endpoints) < 2:
-            raise WorkbenchError(f"{fabric.name} needs two endpoints and a link with a rate before it can be varied.")
-        lowest = cables.filter(pl.col("lower_level") == pl.col("lower_level").min())
-        self._cable_tiers = cables["tier"].unique(maintain_order=True).to_list()
-        self._built_gbps = float(lowest["capacity_gbps"].mode().sort()[-1])
-        built_ratios = fabric.summary()["oversubscription"].drop_nulls().round_sig_figs(6)
-        self._axis = "oversubscription" if len(built_ratios) else "link_gbps"
-        self._built_ratio = built_ratios[0] if len(built_ratios) else 1
-
-        endpoints = len(fabric.endpoints)
+        endpoints = len(self.fabric.endpoints)
         counts = sorted({*(2**power for power in range(1, endpoints.bit_length())), endpoints})
-        ratios = _stops(RATIOS, self._built_ratio, "{:.3g}:1".format) if len(built_ratios) else [("no uplinks", 1)]
-        self.oversubscription = _slider("Oversubscription", ratios, self._built_ratio, disabled=len(ratios) == 1)
-        self.link_gbps = _slider("Link speed", _stops(SPEEDS_GBPS, self._built_gbps, format_gbps), self._built_gbps)
+        self.oversubscription = self._axis_slider("Oversubscription", "oversubscription", "{:.3g}:1".format)
+        self.link_gbps = self._axis_slider("Link speed", "link_gbps", format_gbps)
+        self.global_gbps = self._axis_slider("Global links", "global_gbps", format_gbps)
         self.size = _slider("Size", SIZES, "1GiB")
         self.ranks = _slider("Ranks", counts, min(endpoints, FIRST_RANKS), continuous_update=False)
-        choices = [GIVEN] * (workload is not None) + list(COLLECTIVES)
-        self.collective = _dropdown("Traffic", choices)
-        self.algorithm = _dropdown("Algorithm", collectives.ALGORITHMS[COLLECTIVES[0]])
-        self.placement = _dropdown("Placement", PLACEMENTS)
-        self.routing = _dropdown("Routing", self._routings)
-        self.failed_links = ui.TagsInput(allow_duplicates=False, placeholder="link name", layout={"flex": "1"})
+        self.collective = Choice("Traffic", COLLECTIVES if runs.workload is None else [GIVEN, *COLLECTIVES])
+        self.algorithm = Choice("Algorithm", collectives.ALGORITHMS[COLLECTIVES[0]])
+        self.placement = Choice("Placement", PLACEMENTS)
+        self.routing = Choice("Routing", runs.routings)
+        self.failed_links = NameList("Failed links", "type or pick a link", self._complete_link, self._spell_link, 260)
+        self._offer_choices()
         self._watch(*(getattr(self, name) for name in Scenario._fields if name != "collective"))
-        self._watch(self.collective, then=self._offer_algorithms)
+        self._watch(self.collective, then=self._offer_choices)
 
-        self._facts, self._curve, self._limits = ui.HTML(), Canvas(), Canvas()
-        self._table = Table(partial(self._change, self._restore))
+        self._pin_button = self._button("Pin this scenario", self._pin, icon="thumb-tack")
         self._unpin = self._button("Clear pins", self._pins.clear)
-        fail = self._button("Fail the busiest uplink", self._fail_busiest, icon="chain-broken")
+        self._fail = self._button("Fail the busiest uplink", self._fail_busiest, icon="chain-broken")
         self._arrange(
             [
-                split(self.oversubscription, self.link_gbps),
-                split(self.size, self.ranks),
+                split(self.oversubscription, self.link_gbps, self.global_gbps, self.size, self.ranks),
                 row(self.collective, self.algorithm, self.placement, self.routing),
-                row(ui.Label("Failed links"), self.failed_links, fail),
+                row(self.failed_links, self._fail),
             ],
-            [
-                self._facts,
-                split(self._curve, self._limits),
-                row(self._button("Pin this scenario", self._pin, icon="thumb-tack"), self._unpin),
-                self._table,
-            ],
+            [self._facts, split(*self._canvases), row(self._pin_button, self._unpin), self._table],
         )
         self._change()
+
+    def _read(self, fabric: Any, workload: Any, routing: Any, transport: Any, seed: int, background: Any) -> Runs:
+        memo = self._memo
+        built = given_or_read(memo, "fabric", fabric, read_fabric)
+        check_fabric(memo.value(built))
+        job = None if workload is None else workload_term(memo, workload)
+        stated = {"transport": transport, "background": background}
+        settings = {name: given(name, value) for name, value in stated.items() if value is not None}
+        if config := config_of(memo, fabric):
+            built, job = config.get("fabric").named("fabric"), job or config.get("workload").named("workload")
+            if memo.value(config).background is not None:
+                settings.setdefault("background", config.get("background"))
+        if routing is None:
+            routing = "configured" if config else "ecmp"
+        routings = {routing_name(routing): given("routing", routing)} | {mode: given("routing", mode) for mode in MODES}
+        return Runs(built, Built.of(memo.value(built)), job, routings, whole_number(seed, "seed", least=0), settings)
+
+    def _inputs(self) -> list[Term]:
+        return [term for term in (self._runs.fabric, self._runs.workload) if term is not None]
+
+    def _axis_slider(self, description: str, axis: str, label: Callable[[float], str]) -> ui.SelectionSlider:
+        built, stops = getattr(self._runs.built, axis), self._runs.built.stops(axis)
+        options = [(f"{label(stop)}, as built" if stop == built else label(stop), stop) for stop in stops]
+        slider = _slider(description, options, built or stops[0], disabled=built is None)
+        reveal(slider, built)
+        return slider
 
     @property
     def result(self) -> Result:
         """The full result of the scenario on show."""
-        if self.workload is None or self.jct_s is None:
+        if self.jct_s is None:
             raise WorkbenchError(f"This scenario has no result. {self.error}")
-        return simulate(self.fabric, self.workload, self._routings[self.routing.value], **self._settings)
-
-    @property
-    def figure(self) -> Figure | None:
-        """The curve on show, with those of the pinned scenarios."""
-        return self._curve.figure
+        return self._memo.value(self._runs.result_of(self._scenario()))
 
     def pin(self) -> None:
         """Keep the scenario on show, to compare others with."""
         self._change(self._pin)
 
-    def _offer_algorithms(self) -> None:
-        self.algorithm.options = collectives.ALGORITHMS.get(self.collective.value, self.algorithm.options)
-        self.algorithm.index = 0
+    def _pin(self) -> None:
+        runs_pinned = [self._runs.time_of(pin).key for pin in self._pins]
+        if self.jct_s is not None and self._runs.time_of(self._scenario()).key not in runs_pinned:
+            self._pins.append(self._scenario())
+
+    def _offer_choices(self) -> None:
+        """A choice stays if the new traffic offers it, but a given workload comes back as it was given."""
+        is_given = self.collective.value == GIVEN
+        algorithms = self.algorithm.options if is_given else collectives.ALGORITHMS[self.collective.value]
+        placements = self._given_placements if is_given else PLACEMENTS
+        for control, options in ((self.algorithm, algorithms), (self.placement, placements)):
+            if control.options != tuple(options):
+                chosen, control.options = control.value, tuple(options)
+                control.value = chosen if chosen in options and not is_given else control.options[0]
+
+    def _complete_link(self, typed: str) -> pl.DataFrame:
+        """Live links, from the top of the fabric down, with their ends unless their names tell them."""
+        link = pl.col("link")
+        links = self._as_built.oriented_links().sort("lower_level", descending=True, maintain_order=True)
+        links = links.filter(pl.col("capacity_gbps") > 0, ~link.is_in(self.failed_links.value))
+        told = pl.all_horizontal(link.str.contains(pl.col(end), literal=True) for end in ("source", "target"))
+        ends = links.select(pl.when(~told).then(pl.format("{} to {}", "source", "target"))).to_series()
+        return containing(links["link"], typed, ends)
+
+    def _spell_link(self, typed: str) -> str:
+        """A link by its name in any letter case, or by its ends in either order; else the text, to be refused."""
+        links, wanted = self._as_built.links, typed.lower()
+        by_name = links.filter(pl.col("link").str.to_lowercase() == wanted)
+        turned = links.filter(pl.format("{}--{}", "target", "source").str.to_lowercase() == wanted)
+        found = pl.concat([links.filter(link=typed), by_name, turned])["link"]
+        if found.is_empty() and len(completions := self._complete_link(typed)) == 1:
+            found = completions["name"]
+        return found[0] if len(found) else typed
+
+    def _fail_busiest(self) -> None:
+        result = self.result
+        loads = result.links.with_columns(above_hosts=result.fabric.oriented_links()["lower_level"] > 0)
+        live = loads.filter(pl.col("capacity_gbps") > 0).with_columns(cable=pl.col("tier") != SCALE_UP)
+        busiest = live.sort(
+            "cable", "above_hosts", pl.col("utilization").round(9), descending=True, maintain_order=True
+        )
+        self.failed_links.value = [*self.failed_links.value, *busiest["link"].head(1)]
+
+    def _row_clicked(self, cells: dict[str, Any]) -> None:
+        for name, value in self._pins[cells["pin"] - 1]._asdict().items():
+            getattr(self, name).value = list(value) if isinstance(value, tuple) else value
+            if name == "collective":
+                self._offer_choices()
 
     def _scenario(self) -> Scenario:
         now = Scenario(*(getattr(self, name).value for name in Scenario._fields))
         return now._replace(failed_links=tuple(name.strip() for name in now.failed_links))
 
-    def _edit(self, ratio: float, link_gbps: float, failed_links: tuple[str, ...]) -> Fabric:
-        fabric = self._built if ratio == self._built_ratio else self._resized(ratio)
-        if link_gbps != self._built_gbps:
-            fabric = scale_links(fabric, link_gbps / self._built_gbps, tier=self._cable_tiers)
-        return fail_links(fabric, failed_links) if failed_links else fabric
-
-    def _refresh(self) -> None:
-        now, self.jct_s = self._scenario(), None
-        for control in (self.algorithm, self.size, self.ranks, self.placement):
-            reveal(control, now.collective != GIVEN)
-        try:
-            self._answer(now)
-        except (WorkbenchError, KeyboardInterrupt):
-            # The last answer must not pass for this scenario's.
-            self._facts.value, self.jct_s = "", None
-            self._curve.show(None)
-            self._limits.show(None)
-            raise
-
-    def _answer(self, now: Scenario) -> None:
-        self.fabric, self.workload = self._edited(*now[:3]), self._given
-        if now.collective != GIVEN or self.workload is None:
-            ranks = place_ranks(self._built, now.ranks, now.placement, self._settings["seed"])
-            self.workload = getattr(collectives, now.collective)(ranks, now.size, now.algorithm)
-        model = FlowModel(self.fabric, self.workload, self._routings[now.routing], **self._settings)
-        self.jct_s = float(model.jct_s())
-        # The time goes out at once; what limits it and the curve take a dozen more runs.
-        self._facts.value = facts_html({"job time": format_seconds(self.jct_s)})
-        tiers = tier_elasticities(model)
-        strongest = tiers["downgrade_elasticity"].to_numpy().min()
-        limiting = tiers.filter(pl.col("downgrade_elasticity") <= min(0.999 * strongest, -1e-3))["tier"]
-        self._limit = ", ".join(limiting) or "none"
-
-        pinned_s = next((cells["jct_s"] for cells, _ in self._pins.values()), None)
-        self._facts.value = facts_html(
-            {
-                "job time": format_seconds(self.jct_s),
-                "against pin 1": f"{self.jct_s / pinned_s - 1:+.1%}" if pinned_s else None,
-                "limiting tier": self._limit,
-                "its elasticity": f"{strongest:.2f}" if len(limiting) else None,
-            }
+    def _describe(self) -> Description:
+        runs, now, value = self._runs, self._scenario(), self._memo.value
+        pins = {f"pin_{number}_": pin for number, pin in enumerate(self._pins, 1)}
+        headline = partial(
+            call,
+            answers.what_if_headline,
+            runs.time_of(now),
+            pin_1_s=runs.time_of(self._pins[0], "pin_1_") if pins else None,
+            tokens=self._tokens if now.collective == GIVEN else None,
         )
-        self._limits.show(plot_sensitivity(tiers).update_layout(height=FIGURE_HEIGHT))
-        self.curve = self._curve_of(now, model)
-        self._curve.show(self._curve_figure(now, self.jct_s))
-        self.pinned = pl.DataFrame([cells for cells, _ in self._pins.values()])
-        self._table.show(self.pinned, "Pinned scenarios (click one to go back to it)" * bool(self._pins))
-        reveal(self._unpin, self._pins)
-        self._explain(self._code(now), model.warnings)
+        self._show_early(value(headline()))  # What limits the time, and the curve, take a dozen more runs.
+        points = {
+            prefix.replace("_", " ").strip() or "now": [runs.curve_of(one, prefix), getattr(one, runs.built.axis)]
+            for prefix, one in {"": now, **pins}.items()
+        }
+        tiers = runs.tiers_of(now)
+        figures = [call(answers.plot_curves, points).named("curves"), call(answers.plot_limits, tiers).named("limits")]
+        warnings = list(value(runs.model_of(now)).warnings)
+        if runs.built.oversubscription not in (None, now.oversubscription) and "ports" in self._as_built.nodes.columns:
+            warnings += [RESIZED] if self._as_built.nodes["ports"].count() else []
+        runs_pinned = [runs.time_of(pin).key for pin in self._pins]
+        run_now = runs.time_of(now).key
+        marked = {"pin": runs_pinned.index(run_now) + 1} if run_now in runs_pinned else None
+        caption = "Pinned scenarios (click one to go back to it)" if pins else ""
+        return Description(headline(tiers), figures, self._pinned_table(), caption, marked=marked, warnings=warnings)
 
-    def _curve_of(self, now: Scenario, model: FlowModel) -> pl.DataFrame:
-        """Moving along the curve does not change it, so the last one is kept."""
-
-        def at(stop: Any) -> Scenario:
-            return now._replace(**{self._axis: stop})
-
-        key = at(0)
-        if key not in self._curves:
-            stops = [value for _, value in getattr(self, self._axis).options]
-            capacities = (self._edited(*at(stop)[:3]).links["capacity_gbps"].to_numpy() for stop in stops)
-            times_s = [
-                self.jct_s if at(stop) == now else float(model.jct_s(gbps))
-                for stop, gbps in zip(stops, capacities, strict=True)
-            ]
-            points = {self._axis: list(map(float, stops)), "jct_s": times_s}
-            self._curves = {key: pl.DataFrame(points)}
-        return self._curves[key]
-
-    def _curve_figure(self, now: Scenario, jct_s: float) -> Figure:
-        curves = {"now": self.curve} | {f"pin {cells['pin']}": curve for cells, curve in self._pins.values()}
-        table = pl.concat(curve.with_columns(scenario=pl.lit(name), seed=0) for name, curve in curves.items())
-        figure = plot_sweep(table, self._axis)
-        figure.add_scatter(
-            x=[getattr(now, self._axis)],
-            y=[jct_s * time_unit(table["jct_s"].to_numpy().max())[1]],
-            marker={"symbol": "circle-open", "size": 16, "color": COLORS[5], "line": {"width": 3}},
-            mode="markers",
-            hoverinfo="skip",
-            showlegend=False,
-        )
-        ticks = [ratio for ratio in RATIOS if ratio % 1 == 0] if self._axis == "oversubscription" else SPEEDS_GBPS
-        return figure.update_layout(height=FIGURE_HEIGHT, xaxis_tickvals=ticks)
-
-    def _pin(self) -> None:
-        now = self._scenario()
-        if self.jct_s is not None and now not in self._pins:
-            traffic = f"{now.collective} ({now.algorithm}), {now.size}, {now.ranks} {now.placement}"
+    def _pinned_table(self) -> Term | None:
+        runs, rows = self._runs, []
+        for number, pin in enumerate(self._pins, 1):
+            traffic = f"{pin.collective} ({pin.algorithm}), {pin.size}, {pin.ranks} {pin.placement}"
+            if pin.collective == GIVEN:
+                traffic = GIVEN if pin.placement == AS_GIVEN else f"{GIVEN}, {pin.placement}"
             cells = {
-                "pin": len(self._pins) + 1,
-                "oversubscription": float(now.oversubscription),
-                "link_gbps": float(now.link_gbps),
-                "failed_links": len(now.failed_links),
-                "routing": now.routing,
-                "traffic": GIVEN if now.collective == GIVEN else traffic,
-                "jct_s": self.jct_s,
-                "limiting_tier": self._limit,
+                "jct_s": runs.time_of(pin, f"pin_{number}_"),
+                "limiting_tier": call(answers.limiting_tier, runs.tiers_of(pin, f"pin_{number}_")),
+                "oversubscription": pin.oversubscription,
+                "link_gbps": pin.link_gbps,
+                **({"global_gbps": pin.global_gbps} if runs.built.global_gbps else {}),
+                "failed_links": len(pin.failed_links),
+                "routing": pin.routing,
+                "traffic": traffic,
             }
-            self._pins[now] = cells, self.curve
+            rows.append(cells)
+        return call(answers.pinned_table, rows) if rows else None
 
-    def _restore(self, cells: dict[str, Any]) -> None:
-        for name, value in list(self._pins)[cells["pin"] - 1]._asdict().items():
-            getattr(self, name).value = list(value) if isinstance(value, tuple) else value
-            if name == "collective":
-                self._offer_algorithms()
-
-    def _fail_busiest(self) -> None:
-        result = self.result
-        loads = result.links.with_columns(above_hosts=result.fabric.oriented_links()["lower_level"] > 0)
-        busiest = loads.filter(pl.col("capacity_gbps") > 0).sort(
-            "above_hosts", "utilization", descending=True, maintain_order=True
-        )
-        self.failed_links.value = [*self.failed_links.value, busiest["link"][0]]
-
-    def _code(self, now: Scenario) -> list[str]:
-        transport, seed, background = self._settings.values()
-        own_routing = not isinstance(self._routings[now.routing], str)
-        given = {"workload": now.collective == GIVEN, "routing": own_routing, "background": background is not None}
-        given["transport"] = isinstance(transport, Transport)
-        names = [name for name, is_given in given.items() if is_given]
-        lines = [f"# {', '.join(['fabric', *names])}: as given to the panel", "changed = fabric"]
-        if now.oversubscription != self._built_ratio:
-            lines.append(f"changed = wb.set_oversubscription(changed, {now.oversubscription})")
-        if now.link_gbps != self._built_gbps:
-            factor = f"{now.link_gbps} / {self._built_gbps}"
-            lines.append(f"changed = {call('scale_links', 'changed', factor, tier=self._cable_tiers)}")
-        if now.failed_links:
-            lines.append(f"changed = wb.fail_links(changed, {list(now.failed_links)})")
-        if now.collective != GIVEN:
-            lines.append(f"ranks = wb.place_ranks(fabric, {now.ranks}, {now.placement!r}, seed={seed})")
-            lines.append(f"workload = wb.{now.collective}(ranks, {now.size!r}, {now.algorithm!r})")
-        stated = {"routing": now.routing, "transport": transport, "seed": seed}
-        stated = {name: value for name, value in stated.items() if name not in names}
-        passed = [f"{name}={name}" for name in names if name != "workload"]
-        return [*lines, f"result = {call('simulate', 'changed', 'workload', *passed, **stated)}"]
-
-
-def _stops(usual: Iterable[float], built: float, label: Callable[[float], str]) -> list[tuple[str, float]]:
-    return [(label(value) + ", as built" * (value == built), value) for value in sorted({*usual, built})]
+    def _show_controls(self, described: bool) -> None:
+        runs, now, value = self._runs, self._scenario(), self._memo.value
+        pinned = self._pinned_table()
+        self.pinned = pl.DataFrame() if pinned is None else value(pinned)
+        self.jct_s, self.curve = None, pl.DataFrame()
+        if described:
+            self.fabric, self.workload = value(runs.fabric_of(now)), value(runs.workload_of(now))
+            self.jct_s, self.curve = value(runs.time_of(now)), value(runs.curve_of(now))
+        for control in (self.algorithm, self.size, self.ranks):
+            reveal(control, now.collective != GIVEN)
+        reveal(self.placement, len(self.placement.options) > 1)
+        reveal(self._unpin, self._pins)
+        self._pin_button.disabled = self._fail.disabled = not described
 
 
 def _slider(description: str, options: list, value: object, **more: Any) -> ui.SelectionSlider:
     style = {"description_width": "115px"}
     return ui.SelectionSlider(description=description, options=options, value=value, style=style, **more)
-
-
-def _dropdown(description: str, options: Iterable[str]) -> ui.Dropdown:
-    return ui.Dropdown(description=description, options=list(options), layout={"width": "auto"})

@@ -1,0 +1,142 @@
+"""The scenarios of the what-if panel: what a fabric offers to vary, and the runs that answer each setting."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import polars as pl
+
+from workbench.errors import WorkbenchError
+from workbench.fabric.core import Fabric
+from workbench.fabric.edits import fail_links, scale_links, set_oversubscription
+from workbench.fabric.placement import place_ranks
+from workbench.fabric.schemas import SCALE_UP, UNLIMITED_GBPS
+from workbench.simulation.model import FlowModel
+from workbench.simulation.simulate import simulate
+from workbench.studies.sensitivity import tier_elasticities
+from workbench.widgets.answers.what_if import curve_table
+from workbench.widgets.terms import Term, call
+from workbench.workload import collectives
+
+RATIOS = (1.0, 1.5, 2.0, 3.0, 4.0, 6.0, 8.0)
+SPEEDS_GBPS = (100.0, 200.0, 400.0, 800.0, 1600.0)
+GLOBAL = "global"
+GIVEN, AS_GIVEN = "given workload", "as given"
+
+
+class Scenario(NamedTuple):
+    """The values of the controls, by their names."""
+
+    oversubscription: float
+    link_gbps: float
+    global_gbps: float
+    failed_links: tuple[str, ...]
+    routing: str
+    collective: str
+    algorithm: str
+    size: str
+    ranks: int
+    placement: str
+
+
+class Built(NamedTuple):
+    """A fabric's own value on each axis, or None where it has no such links; and the tiers of its other cables."""
+
+    oversubscription: float | None
+    link_gbps: float
+    global_gbps: float | None
+    cable_tiers: list[str]
+
+    @classmethod
+    def of(cls, fabric: Fabric) -> "Built":
+        cables = fabric.oriented_links().filter(pl.col("capacity_gbps").is_between(0, UNLIMITED_GBPS, closed="none"))
+        if cables.is_empty() or len(fabric.endpoints) < 2:
+            raise WorkbenchError(f"{fabric.name} needs two endpoints and a link with a rate before it can be varied.")
+        outside = cables.filter(~pl.col("internal"), pl.col("tier") != SCALE_UP)
+        cables = outside if outside.height else cables
+        between_groups = cables.filter(tier=GLOBAL) if cables["tier"].n_unique() > 1 else cables.clear()
+        cables = cables.join(between_groups, on="link", how="anti", maintain_order="left")
+        lowest = cables.filter(pl.col("lower_level") == pl.col("lower_level").min())
+        ratios = fabric.summary().filter(pl.col("tier") != SCALE_UP)["oversubscription"].drop_nulls().round_sig_figs(6)
+        return cls(
+            ratios[0] if len(ratios) else None,
+            _usual_gbps(lowest),
+            _usual_gbps(between_groups) if between_groups.height else None,
+            cables["tier"].unique(maintain_order=True).to_list(),
+        )
+
+    @property
+    def axis(self) -> str:
+        """What the curve runs along."""
+        return "global_gbps" if self.global_gbps else "oversubscription" if self.oversubscription else "link_gbps"
+
+    def stops(self, axis: str) -> list[float]:
+        built = getattr(self, axis)
+        return [1.0] if built is None else sorted({*(RATIOS if axis == "oversubscription" else SPEEDS_GBPS), built})
+
+
+def _usual_gbps(cables: pl.DataFrame) -> float:
+    return float(cables["capacity_gbps"].mode().sort()[-1])
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Describes the runs of scenarios. `prefix` starts the names of their variables in the code.
+
+    Attributes:
+        routings: Each choice of routing by its label.
+        settings: The other arguments of `simulate`.
+    """
+
+    fabric: Term
+    built: Built
+    workload: Term | None
+    routings: dict[str, Term]
+    seed: int
+    settings: dict[str, Term]
+
+    def fabric_of(self, scenario: Scenario) -> Term:
+        fabric, built = self.fabric, self.built
+        if built.oversubscription and scenario.oversubscription != built.oversubscription:
+            fabric = call(set_oversubscription, fabric, scenario.oversubscription)
+        if scenario.link_gbps != built.link_gbps:
+            fabric = call(scale_links, fabric, scenario.link_gbps / built.link_gbps, tier=built.cable_tiers)
+        if built.global_gbps and scenario.global_gbps != built.global_gbps:
+            fabric = call(scale_links, fabric, scenario.global_gbps / built.global_gbps, tier=GLOBAL)
+        return call(fail_links, fabric, scenario.failed_links) if scenario.failed_links else fabric
+
+    def workload_of(self, scenario: Scenario, prefix: str = "") -> Term:
+        if scenario.collective == GIVEN and self.workload is not None:
+            if scenario.placement == AS_GIVEN:
+                return self.workload
+            ranks = call(place_ranks, self.fabric, self.workload.get("gpus"), scenario.placement, seed=self.seed)
+            return self.workload.call("placed", ranks).named(f"{prefix}placed")
+        ranks = call(place_ranks, self.fabric, scenario.ranks, scenario.placement, seed=self.seed)
+        collective = getattr(collectives, scenario.collective)
+        return call(collective, ranks.named(f"{prefix}ranks"), scenario.size, scenario.algorithm).named(f"{prefix}job")
+
+    def _inputs(self, scenario: Scenario, prefix: str, fabric_name: str) -> tuple[Term, Term, Term]:
+        fabric = self.fabric_of(scenario)
+        fabric = fabric if fabric.name else fabric.named(fabric_name)
+        return fabric, self.workload_of(scenario, prefix), self.routings[scenario.routing]
+
+    def result_of(self, scenario: Scenario, prefix: str = "", fabric_name: str = "") -> Term:
+        inputs = self._inputs(scenario, prefix, fabric_name)
+        return call(simulate, *inputs, seed=self.seed or None, **self.settings, progress=False).forgotten()
+
+    def time_of(self, scenario: Scenario, prefix: str = "") -> Term:
+        result = self.result_of(scenario, prefix, f"{prefix}changed").named(f"{prefix}result")
+        return result.get("jct_s")
+
+    def model_of(self, scenario: Scenario, prefix: str = "") -> Term:
+        inputs = self._inputs(scenario, prefix, f"{prefix}changed")
+        return call(FlowModel, *inputs, seed=self.seed or None, **self.settings)
+
+    def tiers_of(self, scenario: Scenario, prefix: str = "") -> Term:
+        return call(tier_elasticities, self.model_of(scenario, prefix)).named(f"{prefix}tiers")
+
+    def curve_of(self, scenario: Scenario, prefix: str = "") -> Term:
+        """A run of its own for each point, since an algorithm or a route may be chosen by the capacities."""
+        axis = self.built.axis
+        points = {stop: scenario._replace(**{axis: stop}) for stop in self.built.stops(axis)}  # type: ignore[arg-type]
+        times_s = {stop: self.result_of(point, prefix).get("jct_s") for stop, point in points.items()}
+        return call(curve_table, axis, times_s).named(f"{prefix}curve")
