@@ -9,15 +9,16 @@ from tests.widgets.lab import notebook_in_lab
 from tests.widgets.subjects import SUBJECTS
 
 ON_PAGE = """panel => {
-    const all = (selector, root = panel) => [...root.querySelectorAll(selector)];
-    const shown = (selector) => all(selector).filter((part) => part.checkVisibility());
+    const texts = (parent) => [...parent.children].map((child) => child.textContent);
+    const shown = (selector) => [...panel.querySelectorAll(selector)].filter((part) => part.checkVisibility());
     const numbers = (values) => values?.bdata ?? values ?? null;
+    const trace = ({ name, x, y }) => [name ?? null, numbers(x), numbers(y)];
     return {
         code: shown("pre")[0]?.textContent ?? "",
         error: shown(".wb-error")[0]?.textContent ?? "",
-        headline: shown(".wb-facts > div").map((fact) => `${fact.children[0].textContent}: ${fact.children[1].textContent}`),
-        cells: shown("tbody tr").map((row) => all("td", row).map((cell) => cell.textContent)),
-        traces: shown(".wb-plot").map(({ data }) => data.map(({ name, x, y }) => [name ?? null, numbers(x), numbers(y)])),
+        headline: shown(".wb-facts > div").map((fact) => texts(fact).join(": ")),
+        cells: shown("tbody tr").map(texts),
+        traces: shown(".wb-plot").map(({ data }) => data.map(trace)),
         choices: shown("select").map((select) => select.selectedOptions[0]?.textContent ?? ""),
     };
 }"""

@@ -7,8 +7,7 @@ import ipywidgets as ui
 import polars as pl
 
 from workbench.files import PathLike
-from workbench.formats.sacct import read_sacct
-from workbench.formats.yunikorn.reader import read_yunikorn
+from workbench.formats.histories import read_history
 from workbench.plots.scheduler_parts import queue_columns, with_label
 from workbench.scheduler.history import SchedulerHistory, check_history
 from workbench.widgets.answers import scheduler as answers
@@ -48,7 +47,7 @@ class SchedulerBrowser(Panel):
 
     def __init__(self, history: SchedulerHistory | PathLike) -> None:
         super().__init__(canvases=2)
-        self._whole = given_or_read(self._memo, "history", history, read_yunikorn, read_sacct)
+        self._whole = given_or_read(self._memo, "history", history, read_history)
         self.history = whole = self._memo.value(self._whole)
         check_history(whole)
         self._answers: list[Term] = []
