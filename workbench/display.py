@@ -1,17 +1,24 @@
 """Short notebook displays, and progress bars."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import datetime
+from functools import cache
 from html import escape
 from typing import Any
 
 import polars as pl
 
+from workbench.errors import WorkbenchError
 from workbench.units import counted
 
 ROWS_SHOWN = 12
 WARNINGS_SHOWN = 8
 ITEMS_SHOWN = 4
+
+_STOP: ContextVar[threading.Event | None] = ContextVar("stop", default=None)
 
 
 def summary_html(title: str, facts: str, table: pl.DataFrame | None = None, warnings: Sequence[str] = ()) -> str:
@@ -51,6 +58,27 @@ def format_cell(cell: object) -> str:
 
 def progress_bar(total: int | None, label: str, unit: str, *, show: bool = True) -> Any:
     """A tqdm bar that appears only once the work has lasted a few seconds."""
+    return _bar_class()(total=total, desc=label, unit=unit, delay=3, leave=False, disable=not show)
+
+
+@contextmanager
+def stopping_on(stop: threading.Event) -> Iterator[None]:
+    """Once `stop` is set, work in the block ends at its next report of progress: Ctrl-C for a thread."""
+    token = _STOP.set(stop)
+    try:
+        yield
+    finally:
+        _STOP.reset(token)
+
+
+@cache
+def _bar_class() -> type:
     from tqdm.auto import tqdm  # Slow to import: it probes for a notebook.
 
-    return tqdm(total=total, desc=label, unit=unit, delay=3, leave=False, disable=not show)
+    class Bar(tqdm):
+        def update(self, n: float = 1) -> bool | None:
+            if (stop := _STOP.get()) and stop.is_set():
+                raise WorkbenchError("The work was stopped.")
+            return super().update(n)
+
+    return Bar

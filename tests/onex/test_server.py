@@ -92,7 +92,7 @@ def test_what_cannot_be_answered_says_so(client, method, path, status, words):
 def test_a_failed_run_shows_in_the_status(client):
     client.post(f"{DATAFLOW}/config", json={"dataflow": {}})
     assert client.post(f"{DATAFLOW}/control/start").status_code == 200
-    client.get(f"{DATAFLOW}/config")  # Calls are served in order, so this one waits for the run.
+    assert client.post(f"{DATAFLOW}/results/metrics").status_code == 400  # It waits for the run.
     status = client.get(f"{DATAFLOW}/control/status").json()
     assert status["dataflow_status"] == "error"
     assert "no workload" in status["errors"][0]["message"]
@@ -114,3 +114,29 @@ def test_it_listens_on_loopback_and_can_serve_https(serving, tmp_path):
     with serving(saved(tmp_path, GOOD), "--certificate", tmp_path / "server.pem") as url:
         assert url.startswith("https://127.0.0.1:")
         assert httpx.get(f"{url}/config", verify=trust, trust_env=False, timeout=60).json() == {"config": GOOD}
+
+
+@pytest.mark.parametrize("number", ["NaN", "Infinity", "-Infinity", "1e999"])
+def test_a_number_that_could_not_be_sent_back_is_refused(client, number):
+    reply = client.put(f"{FABRIC}/config", content=f'{{"name": {number}}}')
+    assert reply.status_code == 400
+    assert reply.json()["errors"][0]["detail"] == "name"
+    assert client.get("/config").json() == {"config": GOOD}
+
+
+@pytest.mark.parametrize("value", ["1e999", "!!float .nan", "!!binary aGk="])
+def test_so_is_such_a_value_in_a_file(tmp_path, value):
+    (tmp_path / "config.yaml").write_text(f"hosts:\n- {{address: 10.0.0.1, name: {value}}}\n")
+    with pytest.raises(wb.ValidationError, match=r"line 2.*JSON cannot hold"):
+        wb.Experiment(tmp_path / "config.yaml")
+
+
+def test_on_loopback_only_this_machines_names_are_answered(serving, tmp_path):
+    """Each request goes to the test's own server: only the header differs."""
+    with serving(saved(tmp_path, GOOD)) as url, httpx.Client(base_url=url, trust_env=False, timeout=60) as own:
+        for host in ("localhost", "LocalHost.:8080", "127.0.0.1:9", "[::1]:8080"):
+            assert own.get("/config", headers={"Host": host}).json() == {"config": GOOD}
+        for host in ("pages.example", "localhost.example:8080", "127.0.0.1.example", "192.0.2.1"):
+            reply = own.get("/config", headers={"Host": host})
+            assert reply.status_code == 403
+            assert list(reply.json()) == ["errors"]

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import math
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -14,6 +15,7 @@ from workbench.formats.onex.config import sections_of
 from workbench.formats.onex.findings import Findings
 from workbench.formats.onex.scenario import Options, Scenario, build_scenario, read_sections
 from workbench.formats.onex.state import Stopped, changed_state, state_document
+from workbench.formats.validation import KeyPath
 from workbench.onex.metrics import VERSIONS, onex_metrics
 from workbench.routing.modes import MODES, Routing
 from workbench.simulation.result import Result
@@ -32,11 +34,22 @@ class Experiment:
 
     Args:
         config: A first config, as for `set_config`.
-        routing: By default, each switch's ECMP modes in the config.
+        routing: As for `simulate`. By default, each switch's ECMP modes in the config.
         transport: Replaces the headers and window of every flow profile; `"ideal"` is the pure fluid.
+        seed: Seeds the ECMP hash.
         link_gbps: The speed of hosts for which the config states none; 100 by default.
         latency_us: The one-way delay of each link; 1 by default.
         split_scatter: Divide a scatter's `data_size` among its destinations, rather than send all of it to each.
+        progress: Whether a run that lasts shows a progress bar.
+
+    Example:
+        >>> experiment = wb.Experiment()
+        >>> reply = experiment.set_config("data/small.onex.yaml")
+        >>> sorted(experiment.get_config())
+        ['dataflow', 'fabric', 'hosts', 'layer1_profiles', 'name']
+        >>> reply = experiment.run_experiment()
+        >>> experiment.get_metrics()["jct"] == round(experiment.result.jct_s * 1e6)
+        True
     """
 
     def __init__(
@@ -65,9 +78,13 @@ class Experiment:
             self.set_config(config)
 
     def set_config(self, config: Mapping[str, Any] | PathLike) -> dict[str, list[str]]:
-        """Replace the top-level sections that `config`, a dict or a JSON or YAML file, carries. None clears one.
+        """Replace the top-level sections that a config carries. A refused config changes nothing.
 
-        A refused config changes nothing. Returns `{"warnings": [...]}`.
+        Args:
+            config: A dict, or the path of a JSON or YAML file. A section that is None is cleared.
+
+        Returns:
+            `{"warnings": [...]}`, with what was assumed or left out.
         """
         if isinstance(config, str | os.PathLike):
             given, findings = read_sections(config)
@@ -79,37 +96,66 @@ class Experiment:
         kept = [key for key in self._sections if key not in given]
         if kept:
             findings.warn("Kept {} from an earlier config.", *kept)
+        scenario: Scenario | WorkbenchError
         try:
-            self._scenario = build_scenario(sections, self._options, findings, stopped)
-            self._warnings = list(self._scenario.warnings)
+            scenario = build_scenario(sections, self._options, findings, stopped)
         except ValidationError as error:
             # A script replaces sections one by one, so the old ones may not fit the new for a while.
             if not findings.faulty_sections.issubset(kept):
                 raise
             stale = some(key for key in kept if key in findings.faulty_sections)
-            self._scenario = WorkbenchError(f"Replace {stale}, which an earlier config left, before a run. {error}")
-            self._warnings = [str(self._scenario)]
+            scenario = WorkbenchError(f"Replace {stale}, which an earlier config left, before a run. {error}")
+        _check_sendable(given, (), findings)
+        self._scenario = scenario
+        self._warnings = list(scenario.warnings) if isinstance(scenario, Scenario) else [str(scenario)]
         self._sections = {key: section for key, section in sections.items() if section is not None}
         self._stopped, self._result = stopped, None
         return {"warnings": self.warnings}
 
     def get_config(self) -> dict[str, Any]:
-        """A copy of the sections set so far."""
+        """The config as it stands.
+
+        Returns:
+            A copy of the sections set so far.
+        """
         return copy.deepcopy(self._sections)
 
     def set_state(self, state: Mapping[str, Any]) -> dict[str, list[str]]:
-        """Start or stop chaos items by name, for the next run. All are started when their config is set."""
+        """Start or stop chaos items by name, for the next run. All are started when their config is set.
+
+        Args:
+            state: ONEx's state document, as `get_state` gives it.
+
+        Returns:
+            `{"warnings": [...]}`.
+
+        Example:
+            >>> experiment = wb.Experiment("data/small.onex.yaml")
+            >>> reply = experiment.set_state(experiment.get_state())
+        """
         stopped = changed_state(self._stopped, _plain(state, "The state"), self._ready().config)
         self._scenario = build_scenario(self._sections, self._options, Findings("The config"), stopped)
         self._stopped, self._warnings = stopped, list(self._scenario.warnings)
         return {"warnings": self.warnings}
 
     def get_state(self) -> dict[str, Any]:
-        """Which chaos items are started and which are stopped."""
+        """Which chaos items are started and which are stopped.
+
+        Returns:
+            ONEx's state document.
+
+        Example:
+            >>> wb.Experiment("data/small.onex.yaml").get_state()
+            {'chaos': {'background_traffic': [], 'drop_frames': []}}
+        """
         return state_document(self._stopped, self._ready().config)
 
     def run_experiment(self) -> dict[str, list[str]]:
-        """Simulate the dataflow on the fabric. Returns `{"warnings": [...]}`."""
+        """Simulate the dataflow on the fabric. `get_metrics` and `result` then hold the answer.
+
+        Returns:
+            `{"warnings": [...]}`, with those of the run added.
+        """
         self._result = None
         self._result = simulate(
             self.fabric,
@@ -124,7 +170,14 @@ class Experiment:
         return {"warnings": self.warnings}
 
     def get_metrics(self, version: str | None = None) -> dict[str, Any]:
-        """`jct` and `flow_results`, in microseconds. `version` is "0.0.1" or "0.0.48"; the config's by default."""
+        """The last run's results in ONEx's shape.
+
+        Args:
+            version: The generation of ONEx, `"0.0.1"` or `"0.0.48"`; the config's by default.
+
+        Returns:
+            `jct` and `flow_results`, with times in microseconds.
+        """
         result, scenario = self.result, self._ready()
         metrics, warnings = onex_metrics(
             result, scenario, choose(version or scenario.config.version, VERSIONS, "version")
@@ -134,6 +187,7 @@ class Experiment:
 
     @property
     def fabric(self) -> Fabric:
+        """The config's fabric, with the losses of its started chaos items."""
         fabric = self._ready().fabric
         if fabric is None:
             raise WorkbenchError("The config has no fabric and no hosts. Send them with set_config.")
@@ -141,10 +195,12 @@ class Experiment:
 
     @property
     def has_workload(self) -> bool:
+        """Whether the config's dataflow lists any step."""
         return self._ready().workload is not None
 
     @property
     def workload(self) -> Workload:
+        """The config's dataflow, for `simulate` and the studies."""
         workload = self._ready().workload
         if workload is None:
             raise WorkbenchError("The config has no workload. List its steps under dataflow.workload.")
@@ -182,10 +238,35 @@ class Experiment:
 def run_config(
     path: PathLike, *, routing: Routing | None = None, transport: Transport | str | None = None, seed: int = 0
 ) -> Result:
-    """Simulate an ONEx config, with its own ECMP modes, flow profiles and chaos unless told otherwise."""
+    """Simulate an ONEx config, with its own ECMP modes, flow profiles and chaos unless told otherwise.
+
+    Args:
+        path: An ONEx config in JSON or YAML, with a fabric and a dataflow.
+        routing: As for `simulate`. By default, each switch's ECMP modes in the config.
+        transport: Replaces the headers and window of every flow profile; `"ideal"` is the pure fluid.
+        seed: Seeds the ECMP hash.
+
+    Returns:
+        The job time as `jct_s`, and tables of steps, flows and links.
+
+    Example:
+        >>> round(wb.run_config("data/small.onex.yaml", routing="spray").jct_s, 2)
+        0.33
+    """
     experiment = Experiment(path, routing=routing, transport=transport, seed=seed)
     experiment.run_experiment()
     return experiment.result
+
+
+def _check_sendable(value: Any, path: KeyPath, findings: Findings) -> None:
+    """`get_config` returns values as they came, so JSON must hold them, though a name of NaN is read as "nan"."""
+    if isinstance(value, dict | list):
+        for key, member in value.items() if isinstance(value, dict) else enumerate(value):
+            _check_sendable(key, path, findings)
+            _check_sendable(member, (*path, key), findings)
+    elif not isinstance(value, str | int | float | None) or (isinstance(value, float) and not math.isfinite(value)):
+        findings.add(path, f"JSON cannot hold {value!r:.40}", "Write a finite number or text.")
+        raise findings.error()
 
 
 def _plain(document: object, what: str) -> Any:

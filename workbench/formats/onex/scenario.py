@@ -56,9 +56,21 @@ class Scenario:
 def read_workload(path: PathLike, *, transport: Transport | str | None = None, split_scatter: bool = False) -> Workload:
     """The dataflow of an ONEx config, as a workload for `simulate` and the studies.
 
-    Each step keeps the headers and window of its flow profile, unless `transport` replaces them. `split_scatter`
-    divides a scatter's `data_size` among its destinations. What was assumed is in `read_fabric(path).warnings`, and
-    the config's background traffic is in `Experiment(path).background`.
+    What was assumed is in `read_fabric(path).warnings`, and the config's background traffic is in
+    `Experiment(path).background`.
+
+    Args:
+        path: An ONEx config in JSON or YAML.
+        transport: Replaces the headers and window that each step has from its flow profile.
+        split_scatter: Divide a scatter's `data_size` among its destinations, rather than send all of it to each.
+
+    Returns:
+        The dataflow's steps in sequence, among the config's hosts by name.
+
+    Example:
+        >>> fabric, job = wb.read_fabric("data/small.onex.yaml"), wb.read_workload("data/small.onex.yaml")
+        >>> round(wb.simulate(fabric, job, routing="spray").jct_s, 2)
+        0.33
     """
     options = Options(transport=None if transport is None else as_transport(transport), split_scatter=split_scatter)
     sections, findings = read_sections(path)

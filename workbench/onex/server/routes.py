@@ -1,6 +1,5 @@
 """The routes of both ONEx generations."""
 
-import asyncio
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
@@ -8,7 +7,7 @@ from fastapi.responses import JSONResponse
 
 from workbench.errors import WorkbenchError
 from workbench.onex.server.messages import error_entries, read_body, warnings_reply
-from workbench.onex.server.session import Session
+from workbench.onex.server.session import Session, finished
 
 # Each 0.0.48 client refuses or drops the sections that are not its own.
 _DATAFLOW_SECTIONS = ("hosts", "dataflow")
@@ -45,7 +44,7 @@ def dataflow_api(session: Session) -> APIRouter:
 
     @router.post("/control/start")
     async def start(request: Request) -> Response:
-        session.start()
+        await session.call(session.start)
         return warnings_reply(request, {"warnings": session.experiment.warnings})
 
     @router.get("/control/status")
@@ -94,11 +93,17 @@ def _run_routes(session: Session, version: str) -> APIRouter:
 
     @router.post("/control/experiment")
     async def run_experiment(request: Request) -> Response:
-        return warnings_reply(request, await asyncio.shield(asyncio.wrap_future(session.start())))
+        return warnings_reply(request, await finished(await session.call(session.start)))
+
+    @router.post("/control/stop")
+    async def stop(request: Request) -> Response:
+        """Not one of ONEx's routes, which have no way to end a run."""
+        await session.call(session.stop, "a client asked for that")
+        return warnings_reply(request, {"warnings": []})
 
     @router.post("/results/metrics")
     async def get_metrics() -> Response:
-        return await session.call(lambda: JSONResponse(session.experiment.get_metrics(version)))
+        return await session.with_results(lambda experiment: JSONResponse(experiment.get_metrics(version)))
 
     return router
 
