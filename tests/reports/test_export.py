@@ -50,3 +50,16 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
     with pytest.raises(wb.WorkbenchError, match="'csv', 'parquet'"):
         wb.write_table({"x": [1]}, tmp_path / "t.xlsx")
+
+
+def test_a_parquet_write_that_the_disk_refuses_says_what_the_disk_said(tmp_path):
+    resource = pytest.importorskip("resource")
+    path = wb.write_table({"size_bytes": [1]}, tmp_path / "table.parquet")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(wb.WorkbenchError, match=r"table\.parquet: File too large\. Check .* has room\.$"):
+            wb.write_table({"size_bytes": list(range(10_000))}, path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert pl.read_parquet(path)["size_bytes"].to_list() == [1]

@@ -1,5 +1,6 @@
 """Tables as CSV and Parquet."""
 
+import io
 import json
 from pathlib import Path
 
@@ -23,11 +24,13 @@ def write_table(table: TableLike, path: PathLike) -> Path:
     frame = as_polars(table, "The table")
     if str(path).lower().endswith(".csv.gz") or format_of(path, TABLE_FORMATS) == "csv":
         return write_text(path, csv_text(frame))
+    content = io.BytesIO()  # Given a file, polars reports a full disk as it does a column that Parquet cannot hold.
+    try:
+        frame.write_parquet(content)
+    except pl.exceptions.PolarsError as error:
+        raise WorkbenchError(f"Cannot write {path}: {error}. Cast that column to text or numbers.") from None
     with replacing(path) as temporary:
-        try:
-            frame.write_parquet(temporary)
-        except pl.exceptions.PolarsError as error:
-            raise WorkbenchError(f"Cannot write {path}: {error}. Cast that column to text or numbers.") from None
+        temporary.write_bytes(content.getbuffer())
     return Path(path)
 
 
