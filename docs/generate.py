@@ -4,7 +4,7 @@ Signatures are read from the source text and types are named here, so the pages 
 """
 
 import ast
-import importlib
+import importlib.util
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -53,7 +53,7 @@ def reference_page() -> str:
         assert isinstance(line, ast.ImportFrom)
         module = line.module or ""
         topic = next(topic for topic, pattern in TOPICS.items() if re.search(pattern, module))
-        body = _parsed(PACKAGE / f"{module.replace('.', '/')}.py")
+        body = _parsed(Path(importlib.util.find_spec(f"workbench.{module}").origin))
         defined = {node.name: node for node in body if isinstance(node, Definition)}
         entries[topic] |= {alias.name: defined[alias.name] for alias in line.names}
     entries = {topic: names for topic, names in entries.items() if names}

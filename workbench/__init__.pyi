@@ -132,10 +132,12 @@ from .widgets.inputs import widget_input as widget_input
 from .widgets.scheduler_browser import SchedulerBrowser as SchedulerBrowser
 from .widgets.sharp_browser import SharpBrowser as SharpBrowser
 from .widgets.what_if import WhatIf as WhatIf
+from .workload.arrivals import arrivals as arrivals
 from .workload.background import background as background
 from .workload.collectives import all_gather as all_gather
 from .workload.collectives import all_reduce as all_reduce
 from .workload.collectives import all_to_all as all_to_all
+from .workload.collectives import all_to_all_v as all_to_all_v
 from .workload.collectives import broadcast as broadcast
 from .workload.collectives import gather as gather
 from .workload.collectives import reduce_scatter as reduce_scatter
@@ -145,6 +147,7 @@ from .workload.compose import flows as flows
 from .workload.compose import parallel as parallel
 from .workload.compose import repeat as repeat
 from .workload.compose import sequence as sequence
+from .workload.graph import graph as graph
 from .workload.training import ModelShape as ModelShape
 from .workload.training import training_step as training_step
 from .workload.types import Workload as Workload

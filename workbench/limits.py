@@ -14,7 +14,7 @@ class Limits:
     nodes: int = 2_000_000
     links: int = 8_000_000
     flows: int = 20_000_000
-    steps: int = 100_000
+    steps: int = 2_000_000
     loop_runs: int = 10**15
     route_entries: int = 200_000_000
     table_rows: int = 20_000_000

@@ -6,8 +6,8 @@ import pytest
 
 import workbench as wb
 from tests.infiniband.cases import DATA, guid, guide, sample_fabric, saved, synthetic
+from workbench.collectives.sharp_tree import sharp_tree_edges
 from workbench.formats.infiniband.sharp import parse_sharp_jobs
-from workbench.simulation.sharp_tree import sharp_tree_edges
 
 LEAF, SPINE, HCA = 0x0200000000100000, 0x0200000000200000, 0x0200000000300000
 

@@ -1,6 +1,8 @@
-"""A slow, plain solver to compare the engine with: one bottleneck and one event at a time."""
+"""A slow, plain solver to compare the kernels with: one bottleneck and one event at a time."""
 
 import numpy as np
+
+PACING, LOSSY = 1, 2
 
 
 def max_min(weights, capacity, rate_cap, active):
@@ -14,16 +16,31 @@ def max_min(weights, capacity, rate_cap, active):
     return rate
 
 
-def end_times(weights, capacity, size, rate_cap, delay, latency, waits_for):
+def crowded_capacity(weights, roles, capacity, offer_cap, loss):
+    """The rule of docs/transports.md, for the flows that run."""
+    crowd, usable = weights.sum(axis=0), capacity.copy()
+    pacing = (weights > 0) & (roles == PACING)
+    offer = np.array([min([cap, *capacity[row] / crowd[row]]) for cap, row in zip(offer_cap, pacing, strict=True)])
+    for link in np.flatnonzero(roles == LOSSY):
+        offers = weights[:, link] * offer
+        if offers.sum() > capacity[link]:
+            usable[link] *= 1 - np.average(loss, weights=offers) * (1 - capacity[link] / offers.sum())
+    return usable
+
+
+def end_times(weights, given, waits_for=None, roles=None):
     """`weights` is a dense (flows, links) matrix; `waits_for` lists the flows that each flow waits for."""
-    remaining, end, now = size.astype(float), np.full(len(size), np.inf), 0.0
+    remaining, end, now = given.size.astype(float), np.full(len(given.size), np.inf), 0.0
     while np.isinf(end).any():
-        start = np.array([max(end[before], default=0.0) for before in waits_for]) + delay
-        active = (start <= now) & np.isinf(end)
-        rate = max_min(weights, capacity, rate_cap, active)
-        due = np.where(active, now + remaining / np.where(active, rate, 1), np.inf)
-        later = min(due.min(), start[start > now].min(initial=np.inf))
-        remaining -= rate * (later - now)
-        end[due <= later] = later + latency[due <= later]
+        start = given.delay + (0 if waits_for is None else [max(end[before], default=0.0) for before in waits_for])
+        on = np.flatnonzero((start <= now) & np.isinf(end))
+        capacity, sized = given.capacity, on[given.size[on] > 0]
+        if given.loss is not None:
+            capacity = crowded_capacity(weights[sized], roles, capacity, given.offer_cap[sized], given.loss[sized])
+        rate = max_min(weights[on], capacity, given.rate_cap[on], np.ones(len(on), bool))
+        due = now + remaining[on] / rate
+        later = min(due.min(initial=np.inf), start[start > now].min(initial=np.inf))
+        remaining[on] -= rate * (later - now)
+        end[on[due <= later]] = later + given.latency[on[due <= later]]
         now = later
     return end

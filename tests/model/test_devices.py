@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,8 @@ import pytest
 import workbench as wb
 from tests.model.builders import random_fabric, random_flows
 from tests.support import ROOT
-from workbench.engine import driver
+from workbench.engine.array import driver as array
+from workbench.engine.local import driver as local
 
 
 def run_python(code, **environment):
@@ -26,21 +28,22 @@ def run_python(code, **environment):
 def test_a_new_capacity_size_seed_or_failed_link_compiles_nothing(caplog):
     fabric = wb.clos(16, 4, 4, 2)
     down = fabric.links["capacity_gbps"].scatter(20, 0)
+    simulate = partial(wb.simulate, kernel="array")
     jax.clear_caches()
     with jax.log_compiles():
-        wb.simulate(fabric, wb.all_to_all(16, 1e9))
+        simulate(fabric, wb.all_to_all(16, 1e9))
         assert "run_slice" in caplog.text
         caplog.clear()
-        wb.simulate(wb.clos(16, 4, 4, 3), wb.all_to_all(16, 1e9))
-        wb.simulate(fabric, wb.all_to_all(16, 12345), seed=7, tolerance=0.01)
-        assert wb.simulate(fabric.with_capacity(down), wb.all_to_all(16, 1e9)).flows.height == 240
+        simulate(wb.clos(16, 4, 4, 3), wb.all_to_all(16, 1e9))
+        simulate(fabric, wb.all_to_all(16, 12345), seed=7, tolerance=0.01)
+        assert simulate(fabric.with_capacity(down), wb.all_to_all(16, 1e9)).flows.height == 240
     assert not caplog.text
 
 
 @pytest.mark.parametrize(("platform", "precision"), [("cuda", "float64"), ("cuda", "float32"), ("tpu", "float32")])
 def test_forward_and_gradient_programs_lower_for_accelerators(platform, precision):
     workload = wb.parallel(wb.all_to_all(8, 1e9), wb.repeat(wb.all_reduce(8, 1e8), 2))
-    model = wb.FlowModel(wb.clos(8, 4, 2, 2), workload, precision=precision)
+    model = wb.FlowModel(wb.clos(8, 4, 2, 2), workload, precision=precision, kernel="array")
     for function in (model.jct_s, jax.grad(model.jct_s)):
         exported = jax.export.export(jax.jit(function), platforms=[platform])(jnp.asarray(model.capacity_gbps))
         program = exported.mlir_module()
@@ -52,10 +55,11 @@ def test_forward_and_gradient_programs_lower_for_accelerators(platform, precisio
 def test_a_batch_is_sharded_over_forced_host_devices():
     code = """
 import numpy as np, workbench as wb
-model = wb.FlowModel(wb.clos(8, 4, 2, 4, latency_us=0), wb.all_to_all(8, 8e9), "spray")
+model = wb.FlowModel(wb.clos(8, 4, 2, 4, latency_us=0), wb.all_to_all(8, 8e9), "spray", device="cpu", kernel="array")
 print(*model.evaluate(model.capacity_gbps * np.arange(1, 7)[:, None]))
-with model._machine.scope():
-    print(len(model._batched("jct")({"capacity_gbps": np.tile(model.capacity_gbps, (8, 1))}).devices()))
+rows = {"capacity_gbps": np.tile(model.capacity_gbps, (8, 1))}
+with model._traced(rows, is_traced=True).engine.scope():
+    print(len(model._batched("jct", rows)(rows).devices()))
 """
     *times_s, devices = map(float, run_python(code, XLA_FLAGS="--xla_force_host_platform_device_count=4"))
     assert devices == 4
@@ -68,17 +72,18 @@ def test_importing_the_package_loads_no_heavy_library():
 
 def test_the_persistent_cache_is_filled(tmp_path):
     code = f"import workbench as wb; wb.enable_compilation_cache({str(tmp_path)!r})"
-    code += "; wb.simulate(wb.clos(8, 4), wb.all_to_all(8, 1))"
+    code += "; wb.simulate(wb.clos(8, 4), wb.all_to_all(8, 1), kernel='array')"
     run_python(code, JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0")
     assert list(tmp_path.glob("*run_slice*"))
 
 
-def test_an_interrupt_between_slices_leaves_the_engine_usable(monkeypatch):
+@pytest.mark.parametrize(("kernel", "driver", "slicer"), [("array", array, "run_slice"), ("local", local, "advance")])
+def test_an_interrupt_between_slices_leaves_the_engine_usable(monkeypatch, kernel, driver, slicer):
     fabric = random_fabric(0)
     workload = wb.flows(random_flows(fabric, 0))
-    whole_s = wb.simulate(fabric, workload).jct_s
+    whole_s = wb.simulate(fabric, workload, kernel=kernel).jct_s
     monkeypatch.setattr(driver, "WORK_PER_SLICE", 1)
-    run_slice, calls = driver.run_slice, []
+    run_slice, calls = getattr(driver, slicer), []
 
     def interrupted_once(*arguments):
         calls.append(None)
@@ -86,8 +91,9 @@ def test_an_interrupt_between_slices_leaves_the_engine_usable(monkeypatch):
             raise KeyboardInterrupt
         return run_slice(*arguments)
 
-    monkeypatch.setattr(driver, "run_slice", interrupted_once)
+    interrupted_once.signatures = [None]
+    monkeypatch.setattr(driver, slicer, interrupted_once)
     with pytest.raises(KeyboardInterrupt):
-        wb.simulate(fabric, workload)
+        wb.simulate(fabric, workload, kernel=kernel)
     assert not jax.config.jax_enable_x64
-    assert wb.simulate(fabric, workload).jct_s == whole_s
+    assert wb.simulate(fabric, workload, kernel=kernel).jct_s == whole_s

@@ -1,4 +1,4 @@
-"""The engine on bare arrays, against the plain solver and finite differences."""
+"""Both kernels on bare arrays, against the plain solver, finite differences and each other."""
 
 import jax
 import numpy as np
@@ -6,20 +6,26 @@ import pytest
 from scipy.sparse import csr_array
 
 from tests.model.reference import end_times
-from workbench.engine import driver, levels
-from workbench.engine.incidence import shape_for
-from workbench.engine.problem import Order, Quantities, padded_quantities, padded_structure
-from workbench.engine.solve import solve
+from workbench.engine.array import driver as array_driver
+from workbench.engine.array import levels
+from workbench.engine.array.incidence import shape_for
+from workbench.engine.array.solve import solve
+from workbench.engine.array.structure import padded_quantities, padded_structure
+from workbench.engine.local import driver as local_driver
+from workbench.engine.problem import Order, Problem, Quantities, Times
+
+both_kernels = pytest.mark.parametrize("kernel", ["array", "local"])
 
 
-def random_problem(seed, flows=30, links=12, *, round_numbers=False, ordered=True, crossing=0.25):
+def random_problem(seed, flows=30, links=12, *, round_numbers=False, ordered=True, crowded=False, crossing=0.25):
+    """A problem, its quantities, and the plain solver as a function of those."""
     rng = np.random.default_rng(seed)
 
     def values(count, low, high):
         return rng.integers(low, high, count) * 1.0 if round_numbers else rng.uniform(low, high, count)
 
     weights = (rng.random((flows, links)) < crossing) * rng.choice([1, 1, 0.5, 2], (flows, links))
-    weights[0] = 1  # Wider than the table of slots.
+    weights[0] = 1  # Wider than the array kernel's table of slots.
     given = Quantities(
         capacity=values(links, 1, 4),
         size=values(flows, 1, 5) * (rng.random(flows) < 0.9),
@@ -29,65 +35,96 @@ def random_problem(seed, flows=30, links=12, *, round_numbers=False, ordered=Tru
     )
     after = rng.integers(0, 4, flows) * (rng.random(flows) < 0.6) * ordered
     before = rng.integers(after + 1, 9)
+    roles = rng.integers(0, 3, links).astype(np.int8)
+    if crowded:
+        given = given._replace(offer_cap=values(flows, 1, 4), loss=values(flows, 1, 4) / 10)
     waits_for = [np.flatnonzero(before == barrier) for barrier in after]
-    return weights, Order(after, before, np.zeros(9)) if ordered else None, given, waits_for
+    problem = Problem(csr_array(weights), np.arange(flows), roles, Order(after, before, 9) if ordered else None)
+    return problem, given, lambda given: end_times(weights, given, waits_for, roles)
 
 
-def engine_ends(weights, order, given, **options):
+def ends(kernel, problem, given, **options):
+    if kernel == "local":
+        times, _ = local_driver.run(problem, given, **options)
+    else:
+        with jax.enable_x64(True):
+            times, _ = array_driver.run(problem, given, np.float64, **options)
+    return times.start + times.busy + given.latency
+
+
+def gradient(kernel, problem, given, importance):
+    """Of the sum of the times at which transfers drain, weighted by their importance."""
+    if kernel == "local":
+        return local_driver.pull_back(problem, given, *local_driver.record(problem, given), Times(*[importance] * 2))
+    shape, count = shape_for(problem.weights), len(importance)
+    structure = padded_structure(problem, given.delay, shape, np.float64)
     with jax.enable_x64(True):
-        return driver.run(csr_array(weights), order, given, np.float64, **options)[1] + given.latency
+        found = jax.grad(lambda padded: importance @ sum(solve(structure, padded))[:count])(
+            padded_quantities(given, shape, np.float64)
+        )
+    return jax.device_get(found).at(slice(len(given.capacity)), slice(count))
 
 
+@both_kernels
+@pytest.mark.parametrize("crowded", [False, True])
 @pytest.mark.parametrize("ordered", [False, True])
 @pytest.mark.parametrize("round_numbers", [False, True])
-@pytest.mark.parametrize("seed", range(15))
-def test_times_match_the_plain_solver(seed, round_numbers, ordered):
-    weights, order, given, waits_for = random_problem(seed, round_numbers=round_numbers, ordered=ordered)
-    np.testing.assert_allclose(engine_ends(weights, order, given), end_times(weights, *given, waits_for), rtol=1e-9)
+def test_times_match_the_plain_solver(kernel, round_numbers, ordered, crowded):
+    for seed in range(15):
+        problem, given, plain = random_problem(seed, round_numbers=round_numbers, ordered=ordered, crowded=crowded)
+        np.testing.assert_allclose(ends(kernel, problem, given), plain(given), rtol=1e-9, err_msg=f"seed {seed}")
+
+
+@both_kernels
+def test_transfers_may_share_a_route(kernel):
+    problem, given, _ = random_problem(0, ordered=False)
+    route = np.random.default_rng(0).integers(0, 5, 30)
+    shared = problem._replace(weights=problem.weights[:5], route=route)
+    np.testing.assert_allclose(ends(kernel, shared, given), end_times(problem.weights.toarray()[route], given), 1e-9)
 
 
 def test_filling_takes_over_when_newton_steps_run_out(monkeypatch):
     monkeypatch.setattr(levels, "MOST_NEWTON_STEPS", 1)
-    monkeypatch.setattr(driver, "run_slice", jax.jit(lambda *given, run=driver.run_slice.__wrapped__: run(*given)))
+    run_slice = array_driver.run_slice.__wrapped__
+    monkeypatch.setattr(array_driver, "run_slice", jax.jit(lambda *given: run_slice(*given)))
     for seed in range(6):
-        weights, order, given, waits_for = random_problem(seed, round_numbers=seed % 2)
-        np.testing.assert_allclose(engine_ends(weights, order, given), end_times(weights, *given, waits_for), rtol=1e-9)
+        problem, given, plain = random_problem(seed, round_numbers=seed % 2)
+        np.testing.assert_allclose(ends("array", problem, given), plain(given), rtol=1e-9)
 
 
-def test_dropping_finished_transfers_keeps_times_and_order():
-    weights, order, given, waits_for = random_problem(1, flows=600, links=40, crossing=0.08)
+@both_kernels
+@pytest.mark.parametrize("crowded", [False, True])
+def test_slices_and_dropping_finished_transfers_keep_times_and_order(kernel, crowded, monkeypatch):
+    monkeypatch.setattr(local_driver, "WORK_PER_SLICE", 1000)
+    problem, given, plain = random_problem(1, flows=600, links=40, crossing=0.08, crowded=crowded)
     finished = []
-    ends = engine_ends(weights, order, given, on_progress=finished.append)
-    np.testing.assert_allclose(ends, end_times(weights, *given, waits_for), rtol=1e-8)
+    np.testing.assert_allclose(ends(kernel, problem, given, on_progress=finished.append), plain(given), rtol=1e-9)
     assert len(finished) > 1
     assert sum(finished) == 600
 
 
-def test_a_link_without_capacity_ends_the_run_instead_of_hanging():
-    weights, order, given, _ = random_problem(0)
+@both_kernels
+def test_a_link_without_capacity_ends_the_run_instead_of_hanging(kernel):
+    problem, given, _ = random_problem(0)
     given.capacity[0], given.size[0] = 0, 1
-    assert engine_ends(weights, order, given)[0] == np.inf
+    assert ends(kernel, problem, given)[0] == np.inf
 
 
+@pytest.mark.parametrize("crowded", [False, True])
 @pytest.mark.parametrize("ordered", [False, True])
-@pytest.mark.parametrize("seed", range(10))
-def test_gradients_match_finite_differences_of_the_plain_solver(seed, ordered):
-    weights, order, given, waits_for = random_problem(seed, ordered=ordered)
+@pytest.mark.parametrize("seed", range(8))
+def test_gradients_match_finite_differences_of_the_plain_solver_and_each_other(seed, ordered, crowded):
+    problem, given, plain = random_problem(seed, ordered=ordered, crowded=crowded)
     rng = np.random.default_rng(seed)
-    importance = rng.random(len(weights))
-    shape = shape_for(csr_array(weights))
-    structure = padded_structure(csr_array(weights), order, shape, np.float64)
-
-    def objective(padded):
-        return importance @ (solve(structure, padded)[1] + padded.latency)[: len(weights)]
-
-    with jax.enable_x64(True):
-        gradient = jax.device_get(jax.grad(objective)(padded_quantities(given, shape, np.float64)))
+    importance = rng.random(len(given.size))
+    array, local = (gradient(kernel, problem, given, importance) for kernel in ("array", "local"))
     for name, values in given._asdict().items():
+        if values is None:
+            continue
         direction = rng.normal(size=len(values)) * values
-        above, below = (
-            importance @ end_times(weights, *given._replace(**{name: values + step * direction}), waits_for)
-            for step in (1e-7, -1e-7)
-        )
-        derivative = getattr(gradient, name)[: len(values)] @ direction
-        assert derivative == pytest.approx((above - below) / 2e-7, rel=1e-4, abs=1e-4), name
+        moved = (given._replace(**{name: values + step * direction}) for step in (1e-7, -1e-7))
+        above, below = (importance @ (plain(each) - each.latency) for each in moved)
+        assert getattr(local, name) @ direction == pytest.approx((above - below) / 2e-7, rel=1e-4, abs=1e-4), name
+        # By a value of exactly 0, which ties with its neighbours', there are only one-sided derivatives.
+        both = (getattr(each, name) * values for each in (array, local))
+        np.testing.assert_allclose(*both, rtol=1e-9, atol=1e-9, err_msg=name)

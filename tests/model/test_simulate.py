@@ -92,8 +92,9 @@ def test_a_billion_iterations_are_solved_once_and_say_when_a_table_is_too_large(
     assert result.flows_once.height == 56
     with pytest.raises(wb.LimitError, match="flows_once"):
         _ = result.flows
+    assert wb.simulate(STAR, wb.parallel(result.workload, wb.compute(1))).jct_s == result.jct_s
     with pytest.raises(wb.LimitError, match="unrolled"):
-        wb.simulate(STAR, wb.parallel(result.workload, wb.compute(1)))
+        wb.simulate(STAR, wb.parallel(result.workload, wb.all_reduce(8, 1)))
 
 
 def test_bandwidths_follow_nccl_tests():

@@ -8,7 +8,7 @@ from polars.testing import assert_frame_equal
 
 import workbench as wb
 from tests.studies.cases import all_to_all, dies_once
-from workbench.studies import batches, runs
+from workbench.studies import points, runs
 
 GRID = {"ratio": [1, 2, 3, 4, -1], "routing": ["ecmp", "spray"]}
 
@@ -27,7 +27,7 @@ def test_processes_take_a_lambda_and_fill_a_folder_that_a_serial_sweep_can_use(s
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
         table = wb.sweep(lambda ratio: all_to_all(ratio), GRID, seeds=2, executor=pool, folder=tmp_path)
     assert_frame_equal(table, serial, check_exact=True)
-    monkeypatch.setattr(batches, "FlowModel", None)
+    monkeypatch.setattr(points, "solve", None)
     assert_frame_equal(wb.sweep(all_to_all, GRID, seeds=2, folder=tmp_path), serial, check_exact=True)
 
 
@@ -46,7 +46,7 @@ def test_a_run_that_always_ends_its_task_spoils_only_its_own_row(monkeypatch):
             raise SystemExit("out of memory")
         return all_to_all(ratio)
 
-    monkeypatch.setattr(runs, "LEAST_TASKS", 1)
+    monkeypatch.setattr(runs, "TASKS_AT_ONCE", 1)
     with ThreadPoolExecutor(1) as pool:
         table = wb.sweep(scenario, {"ratio": [2, 3, 4]}, executor=pool)
     assert table["error"].to_list() == [None, "SystemExit: out of memory", None]

@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import polars as pl
 import pytest
@@ -7,41 +9,32 @@ from polars.testing import assert_frame_equal
 
 import workbench as wb
 from tests.studies.cases import all_to_all, sprayed_s
-from workbench.studies import batches
+from workbench.studies import points
 from workbench.studies.checkpoints import KeptRun, keep, read_kept
 
 
 @pytest.fixture
 def solved(monkeypatch):
-    """For each model that is built, the number of points in each call that reaches the engine."""
-    models = []
+    """For each program that is routed, the number of points that it solves."""
+    counts, solve = Counter(), points.solve
 
-    class Counting(wb.FlowModel):
-        def __init__(self, *args, **kwargs):
-            super().__init__(*args, **kwargs)
-            models.append([])
+    def counting(program, *arguments):
+        counts[program] += 1
+        return solve(program, *arguments)
 
-        def evaluate(self, **rows):
-            models[-1].append(len(next(iter(rows.values()))))
-            return super().evaluate(**rows)
-
-        def jct_s(self, **numbers):
-            models[-1].append(1)
-            return super().jct_s(**numbers)
-
-    monkeypatch.setattr(batches, "FlowModel", Counting)
-    return models
+    monkeypatch.setattr(points, "solve", counting)
+    return counts
 
 
-def test_sprayed_all_to_all_matches_the_closed_form_in_one_batch(solved):
+def test_sprayed_all_to_all_matches_the_closed_form_and_is_routed_once(solved):
     grid = {"ratio": [1, 1.75, 2, 4], "link_gbps": np.array([50, 100, 200, 400]), "size": [1e6, 1e9]}
     table = wb.sweep(all_to_all, grid, routing="spray")
     assert table.columns == [*grid, "routing", "transport", "seed", "jct_s", "error", "warnings"]
     np.testing.assert_allclose(table["jct_s"], [sprayed_s(*point) for point in table[list(grid)].rows()], rtol=1e-9)
-    assert solved == [[32]]
+    assert list(solved.values()) == [32]
 
 
-def test_latency_compute_and_flow_sizes_share_a_model_too(solved):
+def test_latency_compute_and_flow_sizes_share_routes_too(solved):
     def scenario(latency_us, seconds, size):
         flow = wb.flows({"source": ["host0"], "target": ["host1"], "bytes": [size]})
         return wb.clos(2, 2, 0, latency_us=latency_us), wb.repeat(wb.sequence(flow, wb.compute(seconds)), 2)
@@ -49,11 +42,11 @@ def test_latency_compute_and_flow_sizes_share_a_model_too(solved):
     table = wb.sweep(scenario, {"latency_us": [1, 500], "seconds": [0, 1], "size": [0, 5e10]})
     expected = table.select(2 * (2e-6 * pl.col("latency_us") + pl.col("seconds") + pl.col("size") / 5e10))
     np.testing.assert_allclose(table["jct_s"], expected.to_series())
-    assert solved == [[1] * 8]
+    assert list(solved.values()) == [8]
 
 
 @pytest.mark.parametrize("algorithm", ["tree", "butterfly", "sharp", "auto"])
-def test_points_that_share_a_model_equal_separate_runs_under_a_real_transport(algorithm):
+def test_points_that_share_routes_equal_separate_runs_under_a_real_transport(algorithm):
     def scenario(size, spine0):
         fabric = wb.scale_links(wb.clos(8, 4, 2, 4, sharp=True), spine0, links="leaf0--spine0")
         return fabric, wb.sequence(wb.all_reduce(8, size, algorithm), wb.compute(1e-6), wb.all_gather(6, size))
@@ -61,18 +54,6 @@ def test_points_that_share_a_model_equal_separate_runs_under_a_real_transport(al
     table = wb.sweep(scenario, {"size": [0, 1e3, 1e9], "spine0": [0.1, 2]}, transport="roce")
     alone = [wb.simulate(*scenario(*point), transport="roce").jct_s for point in table["size", "spine0"].rows()]
     np.testing.assert_allclose(table["jct_s"], alone, rtol=1e-12)
-
-
-def test_a_batch_lists_its_numbers_in_the_order_of_the_model():
-    fabric = wb.clos(4, 2, 2, gpus_per_host=2, scale_up_gbps=3600)
-    flows = wb.flows({"source": fabric.endpoints[:2], "target": fabric.endpoints[2:4], "bytes": [1e3, 2e3]})
-    collectives = wb.parallel(wb.all_reduce(8, 1e6, "tree"), wb.all_reduce(4, 3e6, "butterfly"), wb.all_to_all(3, 5e6))
-    workload = wb.sequence(wb.compute(1), wb.repeat(wb.sequence(flows, collectives), 3), wb.compute(2), flows)
-    model = wb.FlowModel(fabric, workload, transport="roce")
-    _, numbers = batches._split(fabric, workload, wb.transport_preset("roce"))
-    assert list(numbers) == ["capacity_gbps", "latency_us", "size_bytes", "compute_s"]
-    for name, values in numbers.items():
-        np.testing.assert_array_equal(values, getattr(model, name), name)
 
 
 def test_more_queue_pairs_bring_hashing_closer_to_spraying():
@@ -101,15 +82,15 @@ def test_hashing_1000_flows_over_16_links_loads_the_busiest_by_about_1_23():
     assert sprayed["mean_s"] < hashed["min_s"] < hashed["median_s"] < hashed["max_s"]
 
 
-def test_points_that_change_routes_are_not_batched_and_equal_separate_runs():
+def test_points_that_change_routes_equal_separate_runs():
     def scenario(failed, placement, seed):
         fabric = wb.fail_links(wb.clos(8, 4, 2, 4), failed)
         return fabric, wb.all_reduce(wb.place_ranks(fabric, 6, placement, seed), "1GB")
 
     failures = [[], ["leaf0--spine0"]]
     table = wb.sweep(scenario, {"failed": failures, "placement": ["spread", "random"]}, seeds=[3, 7])
-    points = [(failed, placement, seed) for failed in failures for placement in ("spread", "random") for seed in (3, 7)]
-    np.testing.assert_allclose(table["jct_s"], [wb.simulate(*scenario(*p), seed=p[2]).jct_s for p in points])
+    cases = [(failed, placement, seed) for failed in failures for placement in ("spread", "random") for seed in (3, 7)]
+    np.testing.assert_allclose(table["jct_s"], [wb.simulate(*scenario(*p), seed=p[2]).jct_s for p in cases])
 
 
 def test_routing_transports_and_their_fields_are_axes():
@@ -162,20 +143,21 @@ def test_a_sweep_that_cannot_work_is_refused_before_it_starts(grid, options, mes
 
 
 def test_an_interrupted_sweep_resumes(tmp_path, solved, monkeypatch):
-    class Interrupted(batches.FlowModel):
-        def jct_s(self, **numbers):
-            if sum(map(sum, solved)) == 3:
-                raise KeyboardInterrupt
-            return super().jct_s(**numbers)
+    solve = points.solve
+
+    def interrupted(*arguments):
+        if solved.total() == 3:
+            raise KeyboardInterrupt
+        return solve(*arguments)
 
     grid = {"size": [1e6, 2e6, 3e6]}
     with monkeypatch.context() as patch:
-        patch.setattr(batches, "FlowModel", Interrupted)
+        patch.setattr(points, "solve", interrupted)
         with pytest.raises(KeyboardInterrupt):
             wb.sweep(all_to_all, grid, seeds=2, folder=tmp_path / "kept")
     assert len(read_kept(tmp_path / "kept")) == 3
     resumed = wb.sweep(all_to_all, grid, seeds=2, folder=tmp_path / "kept")
-    assert sum(map(sum, solved)) == 6
+    assert solved.total() == 6
     assert_frame_equal(resumed, wb.sweep(all_to_all, grid, seeds=2))
 
 

@@ -1,19 +1,48 @@
-"""The engine's input. Any consistent units will do; gigabits and seconds keep float32 values near 1."""
+"""The one problem that both kernels solve. Any consistent units will do; gigabits and seconds suit float32."""
 
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from scipy.sparse import csr_array
 
-from workbench.engine.incidence import Array, Incidence, Shape, bucket, lay_out, pad
+Array = Any
+"""A numpy or JAX array."""
+
+# A link's role where crowding costs capacity: it paces its senders, as a NIC does, or loses if they offer too much.
+PLAIN, PACING, LOSSY = range(3)
+# A link that is offered exactly its capacity, as in a 1:1 fabric, must not count as crowded through rounding.
+CROWDED_FROM = 1 + 1e-6
+# With a tolerance, a link's load may be off by this many of them.
+LOAD_PER_TOLERANCE = 0.5
+
+
+class Order(NamedTuple):
+    """Each transfer waits for one barrier and holds up another. A barrier opens when all that hold it up have ended."""
+
+    after: Array  # (transfers,)
+    before: Array  # (transfers,)
+    barriers: int
+
+
+class Problem(NamedTuple):
+    """What is not differentiated."""
+
+    weights: csr_array  # (routes, links): the load that a rate of 1 puts on each link.
+    route: np.ndarray  # (transfers,)
+    roles: np.ndarray  # (links,)
+    order: Order | None  # None if no transfer waits for another.
+
+    @property
+    def needs_kernel(self) -> bool:
+        """Transfers that neither share a link nor wait for one another just run at their caps."""
+        return self.order is not None or self.weights.shape[1] > 0
 
 
 class Quantities(NamedTuple):
-    """The differentiable inputs. `capacity` is per link, the rest per transfer.
+    """The differentiable inputs. `capacity` is per link, and the rest are per transfer.
 
     A transfer starts `delay` after its barrier, drains `size` at no more than `rate_cap`, which must be finite, and
-    ends `latency` after it has drained.
+    ends `latency` after it has drained. The last two are None unless crowding costs capacity: see `usable`.
     """
 
     capacity: Array
@@ -21,46 +50,38 @@ class Quantities(NamedTuple):
     rate_cap: Array
     delay: Array
     latency: Array
+    offer_cap: Array | None = None
+    loss: Array | None = None
+
+    def at(self, links: Any, transfers: Any) -> "Quantities":
+        return Quantities(self.capacity[links], *(None if each is None else each[transfers] for each in self[1:]))
 
 
-class Order(NamedTuple):
-    """Each transfer waits for the barrier `after` and holds up the barrier `before`.
+class Piece(NamedTuple):
+    """A problem, and where its links and transfers lie among the quantities of several."""
 
-    A barrier opens when the last transfer that holds it up has ended, but not before its `floor`.
+    problem: Problem
+    links: slice
+    transfers: slice
+
+
+class Times(NamedTuple):
+    """Per transfer. `busy` is kept apart from `start`, so that a short transfer late in a run keeps its digits."""
+
+    start: Array
+    busy: Array  # From its start until it has drained; infinite if it is starved.
+
+
+def usable(capacity: Array, offered: Array, lost: Array) -> Array:
+    """What is left of a lossy link's capacity. It works on numbers, and on numpy and JAX arrays.
+
+    A running transfer offers its `offer_cap`, or its equal share of a pacing link if that is less. `offered` is the
+    weighted sum of those offers on the link, and `lost` is the same with each multiplied by its transfer's `loss`.
     """
-
-    after: Array
-    before: Array
-    floor: Array
-
-
-class Structure(NamedTuple):
-    """What is not differentiated. `real` is false for padding; `order` is None if no transfer waits for another.
-
-    `skew` goes to `tie_weights`.
-    """
-
-    incidence: Incidence
-    order: Order | None
-    real: Array
-    skew: Array
-
-
-def padded_structure(weights: csr_array, order: Order | None, shape: Shape, dtype: Any) -> Structure:
-    if order is not None:
-        barriers = bucket(len(order.floor) + 1)
-        order = Order(
-            pad(order.after, shape.transfers, 0, np.int32),
-            pad(order.before, shape.transfers, barriers - 1, np.int32),
-            pad(order.floor, barriers, 0, dtype),
-        )
-    real = np.arange(shape.transfers) < weights.shape[0]
-    return Structure(lay_out(weights, shape, dtype), order, real, np.zeros((), dtype))
-
-
-def padded_quantities(quantities: Quantities, shape: Shape, dtype: Any) -> Quantities:
-    capacity, *of_transfers = quantities
-    return Quantities(pad(capacity, shape.links, 1, dtype), *(pad(v, shape.transfers, 0, dtype) for v in of_transfers))
+    is_crowded = offered > capacity * CROWDED_FROM
+    excess = (offered - capacity) * is_crowded
+    divisor = offered * is_crowded + (1.0 - is_crowded)
+    return capacity * (1 - (lost / divisor) * (excess / divisor))
 
 
 def tie_margin(dtype: Any) -> float:
@@ -73,4 +94,19 @@ def tie_weights(like: Array, skew: Array) -> Array:
 
     A gradient that changes with the skew is therefore one that a tie decided.
     """
-    return 1 + skew * jnp.sin(jnp.arange(1, len(like) + 1, dtype=like.dtype)) / 2
+    xp = like.__array_namespace__()
+    return 1 + skew * xp.sin(xp.arange(1, len(like) + 1, dtype=like.dtype)) / 2
+
+
+def ends_last(times: Times, latency: Array, opens: Array) -> Array:
+    """Whether each transfer is among the last to end, given when the barrier that it holds up opens."""
+    own = times.busy + latency
+    rounding = tie_margin(own.dtype) * own + 64 * np.finfo(own.dtype).eps * opens
+    return times.start + own >= opens - rounding
+
+
+def two_sum(first: Array, second: Array) -> tuple[Array, Array]:
+    """A sum, and what rounding took from it (Knuth). Both kernels keep the time of day as such a pair."""
+    total = first + second
+    part = total - first
+    return total, (first - (total - part)) + (second - part)

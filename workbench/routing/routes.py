@@ -44,5 +44,7 @@ class Routes:
 
     def grouped(self, weight: np.ndarray, group: np.ndarray, groups: int) -> "Routes":
         """A row per group: the weighted sum of its rows."""
+        if len(group) == groups and (weight == 1).all() and np.array_equal(group, np.arange(groups)):
+            return self
         members = as_matrix(Entries(group, np.arange(len(group)), weight), groups, len(group))
         return Routes(members @ self.uses, self.spread)

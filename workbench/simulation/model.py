@@ -1,38 +1,60 @@
 """`wb.FlowModel`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from workbench.engine.devices import hardware
-from workbench.engine.incidence import Array
+from workbench.compile.expand import with_own_loads
+from workbench.compile.lower import Program, check_not_starved, lower, stated_parameters
+from workbench.compile.program import transfer_graph
+from workbench.compile.reuse import Recent, program_key
+from workbench.compile.types import Parameters
+from workbench.engine.choice import SMALL_TRANSFERS, Engine
+from workbench.engine.problem import Array
 from workbench.engine.segments import namespace
 from workbench.errors import WorkbenchError, choose
 from workbench.fabric.core import Fabric
+from workbench.limits import check_limit
+from workbench.routing.hops import expand as ranges
 from workbench.routing.modes import Routing
-from workbench.simulation.lowering import ANSWERS, check_not_starved, lower, stated_parameters
-from workbench.simulation.plan import Plan
-from workbench.simulation.simulate import run_plan
-from workbench.simulation.traced import TracedPlan
+from workbench.routing.routers import router_for
+from workbench.simulation.settings import settings_of
+from workbench.simulation.solve import solve
+from workbench.simulation.timeline import Timeline
+from workbench.simulation.timing import ANSWERS, flow_rows
+from workbench.simulation.traced import TracedProgram
 from workbench.transport import Transport, as_transport
 from workbench.units import float_array
 from workbench.workload.background import Background
 from workbench.workload.types import Workload
 
-# A batch is cut into chunks of about this many entries for each device, which bounds its memory.
-ENTRIES_PER_CHUNK = 2_000_000
+# A batch is cut into chunks of about this many transfers and hops for each device, which bounds its memory.
+ENTRIES_PER_CHUNK = 500_000
+# On one CPU, fewer scenarios than this are solved one by one sooner than a batch is compiled.
+ROWS_WORTH_A_BATCH = 2_000
+MIXED_EFFICIENCIES = (
+    "Steps with a transport of their own compete with other steps for hosts' links, so the derivatives by the run's "
+    "nic_efficiency and scale_up_efficiency are NaN."
+)
+
+# So that a model of the same things, as each call of a study builds, compiles nothing.
+_TRACED: Recent[TracedProgram] = Recent(most=8, most_size=2_000_000)
 
 
 class FlowModel:
     """A workload on a fabric as pure functions, to which `jax.jit`, `jax.grad` and `jax.vmap` apply.
 
-    Routes and algorithms are fixed when the model is built; the arguments are those of `simulate`. Each function takes
-    new values for any of the attributes below and keeps the stated values for the rest. JAX arrays in give a JAX array
-    of their dtype out. Numpy arrays give numpy's float64. Bad values raise an error, but under a JAX transformation
-    nothing can: there, they make the time and its gradient NaN.
+    The arguments are those of `simulate`. Each function takes new values for any of the attributes below, and keeps the
+    stated values for the rest. JAX arrays in give a JAX array of their dtype out. Numpy arrays give numpy's float64.
+    Bad values raise an error, but under a JAX transformation nothing can: there, the time and its gradient are NaN.
+
+    Algorithms and routes are fixed when the model is built, except that adaptive routing follows numpy capacities.
+    Only calls with numpy arrays use a `tolerance`; gradients are always exact.
 
     Attributes:
         capacity_gbps, latency_us: A value for each row of `fabric.links`.
@@ -40,6 +62,10 @@ class FlowModel:
         transfer_step: The step of each transfer, as in `result.step_totals`.
         compute_s: A value for each step; 0 unless it is a compute step.
         transport: A JAX pytree, so gradients reach its fields.
+
+    >>> model = wb.FlowModel(wb.clos(2, 2, 0, latency_us=0), wb.all_to_all(2, "10GB"))
+    >>> model.jct_s().round(3), model.jct_s(2 * model.capacity_gbps).round(3)
+    (np.float64(0.1), np.float64(0.05))
     """
 
     def __init__(
@@ -53,31 +79,42 @@ class FlowModel:
         background: Background | None = None,
         device: Any = None,
         precision: str = "float64",
+        tolerance: float = 0.0,
+        kernel: str = "auto",
     ) -> None:
-        self._machine = hardware(device, precision)
-        self._plan = Plan(fabric, workload, routing, transport, seed, background)
-        self._stated = stated = stated_parameters(self._plan)
-        check_not_starved(self._plan, stated.capacity_gbps, lower(self._plan, stated))
-        self.capacity_gbps, self.latency_us, self.size_bytes, self.compute_s = (np.array(v) for v in stated[:4])
-        self.transport, self.transfer_step = stated.transport, self._plan.transfers.step.copy()
-        self.fabric, self.workload, self.warnings = fabric, workload, list(self._plan.warnings)
-        self._sharded: dict[str, Callable] = {}
-        self._options = {"background": background, "device": device, "precision": precision}
+        self._settings = settings = settings_of(
+            routing, transport, seed, tolerance, background, device, precision, kernel
+        )
+        graph = transfer_graph(fabric, workload, settings.transport)
+        self._program, stated = settings.program(fabric, graph), stated_parameters(fabric, graph, settings.transport)
+        check_not_starved(self._program, stated.capacity_gbps, lower(self._program, stated))
+        self.fabric, self.workload, self.transport, self._stated = fabric, workload, settings.transport, stated
+        self.capacity_gbps, self.latency_us = np.array(stated.capacity_gbps), np.array(stated.latency_us)
+        self.compute_s = np.array(stated.compute_s)
+        self.warnings = settings.warnings(fabric, graph, self._program)
+        if self._program.constrained.mixes_transports:
+            self.warnings.append(MIXED_EFFICIENCIES)
+        self._traced_programs: dict[tuple, TracedProgram] = {}
+        self._flow_orders: dict[Program, np.ndarray] = {}
+        self._sharded: dict[tuple, Callable] = {}
 
     def __reduce__(self) -> tuple:
-        """Devices and compiled code do not pickle, so a copy is built anew."""
-        plan = self._plan
-        return partial(FlowModel, **self._options), (
-            plan.fabric,
-            plan.workload,
-            plan.routing,
-            plan.transport,
-            plan.seed,
-        )
+        """Compiled code does not pickle, so a copy is built anew."""
+        return partial(FlowModel, **self._settings.keywords), (self.fabric, self.workload)
 
     @cached_property
-    def _traced(self) -> TracedPlan:
-        return TracedPlan(self._plan, self._machine)
+    def size_bytes(self) -> np.ndarray:
+        return self._stated.size_bytes[self._transfers_by_step[1]]
+
+    @cached_property
+    def transfer_step(self) -> np.ndarray:
+        return self._transfers_by_step[0]
+
+    @cached_property
+    def _transfers_by_step(self) -> tuple[np.ndarray, np.ndarray]:
+        first, load = self._program.transfers.first, self._program.graph.loads.of_step
+        check_limit("flows", np.diff(first)[load].sum(), "The list of every step's transfers")
+        return ranges(first[load], np.diff(first)[load])
 
     def jct_s(self, capacity_gbps: Array = None, **changes: Any) -> Array:
         """The job completion time. `changes` may be `latency_us`, `size_bytes`, `compute_s` and `transport`."""
@@ -91,6 +128,23 @@ class FlowModel:
         """The total time in each step as written, with the arguments of `jct_s`."""
         return self._answer("steps", capacity_gbps=capacity_gbps, **changes)
 
+    def fct_s(self, capacity_gbps: Array = None, **changes: Any) -> Array:
+        """Each flow's completion time, so that a percentile can be an objective.
+
+        Args:
+            capacity_gbps, changes: As for `jct_s`.
+
+        Returns:
+            A time for each row of `result.flows`, in the order that this table has at the stated values.
+
+        >>> import jax
+        >>> model = wb.FlowModel(wb.clos(8, 4), wb.arrivals(8, count=200, per_s=1e4, size="10MB"))
+        >>> slope = jax.grad(lambda gbps: jax.numpy.percentile(model.fct_s(gbps), 99))(model.capacity_gbps)
+        >>> bool(slope.sum() < 0)
+        True
+        """
+        return self._answer("flows", capacity_gbps=capacity_gbps, **changes)
+
     def value_and_gradient(self, capacity_gbps: Array = None, of: str = "jct") -> tuple[float, np.ndarray]:
         """`"jct"` or `"mean_fct"` in seconds, and its derivative by each link's capacity, in full precision."""
         return self._value_and_gradient(capacity_gbps, of, skew=0.0)
@@ -102,60 +156,125 @@ class FlowModel:
         """
         even = self.value_and_gradient(capacity_gbps, of)[1] if gradient is None else gradient
         skewed = self._value_and_gradient(capacity_gbps, of, skew=1.0)[1]
-        rounding = 1e4 * np.finfo(self._machine.dtype).eps
+        rounding = 1e4 * np.finfo(self._settings.engine(self._program).dtype).eps
         return np.abs(even - skewed) > rounding * (np.abs(even) + np.abs(even).max(initial=0))
 
     def _value_and_gradient(self, capacity_gbps: Array, of: str, skew: float) -> tuple[float, np.ndarray]:
         of = choose(of, ("jct", "mean_fct"), "quantity")
         given = self._stated.capacity_gbps if capacity_gbps is None else float_array(capacity_gbps, "capacity_gbps")
         changes = self._checked({"capacity_gbps": given})
+        if self._adapts_to(changes):
+            model = FlowModel(self.fabric.with_capacity(given), self.workload, **self._settings.keywords)
+            return model._value_and_gradient(None, of, skew)
         self._check_fed(changes)
-        with self._machine.scope():
-            value, pull_back = jax.vjp(partial(self._traced.inside, of, skew=skew), changes)
+        traced = self._traced(changes, is_traced=False)
+        with traced.engine.scope():
+            value, pull_back = jax.vjp(partial(traced.inside, of, skew=skew), changes)
             gradient = pull_back(np.ones((), value.dtype))[0]["capacity_gbps"]
             return float(value), np.asarray(gradient, np.float64)
 
     def evaluate(self, capacity_gbps: Array = None, of: str = "jct", **changes: Any) -> np.ndarray:
         """`"jct"`, `"mean_fct"` or `"steps"` for many scenarios, given as arrays with a row each.
 
-        They run as one vmapped program, in chunks, sharded over the devices if JAX has several.
+        Where it is quicker than one by one, they run as one vmapped program, sharded over the devices.
         """
-        of = choose(of, ANSWERS, "quantity")
+        of = choose(of, ("jct", "mean_fct", "steps"), "quantity")
         given = {"capacity_gbps": capacity_gbps, **changes}
         rows = self._checked({name: float_array(v, name) for name, v in given.items() if v is not None}, batched=True)
-        self._check_fed(rows)
         if len({len(values) for values in rows.values()}) != 1:
             raise WorkbenchError("Give evaluate at least one array, and the same number of rows in each.")
-        points, devices = len(next(iter(rows.values()))), len(self._machine.devices)
+        points = len(next(iter(rows.values())))
         if not points:
             return np.zeros((0, len(self.compute_s)) if of == "steps" else 0)
-        most = max(1, min(-(-points // devices), ENTRIES_PER_CHUNK // max(self._traced.entries, 1)))
-        chunk = devices << (most - 1).bit_length()
-        answers = []
-        with self._machine.scope():
+        engine = self._settings.engine(self._program, is_traced=True)
+        if not self._suits_a_batch(engine, points):
+            return np.array([self._on_host(of, {name: rows[name][at] for name in rows}) for at in range(points)])
+        self._check_fed(rows)
+        most = max(1, min(-(-points // len(engine.devices)), ENTRIES_PER_CHUNK // self._program.entries))
+        chunk = len(engine.devices) << (most - 1).bit_length()
+        answers, batched = [], self._batched(of, rows)
+        with engine.scope():
             for first in range(0, points, chunk):
                 taken = np.minimum(np.arange(first, first + chunk), points - 1)
-                answers.append(np.asarray(self._batched(of)({name: values[taken] for name, values in rows.items()})))
+                answers.append(np.asarray(batched({name: values[taken] for name, values in rows.items()})))
         return np.concatenate(answers, dtype=np.float64)[:points]
 
-    def _batched(self, of: str) -> Callable:
-        batched = jax.vmap(partial(self._traced.inside, of))
-        if len(self._machine.devices) == 1:
+    def _suits_a_batch(self, engine: Engine, points: int) -> bool:
+        if engine.kernel == "local" or router_for(self._settings.routing).adapts:
+            return False
+        if len(engine.devices) > 1 or engine.devices[0].platform != "cpu":
+            return True
+        return self._program.largest_problem <= SMALL_TRANSFERS and points >= ROWS_WORTH_A_BATCH
+
+    def _batched(self, of: str, rows: dict[str, Any]) -> Callable:
+        traced = self._traced(rows, is_traced=True)
+        batched = jax.vmap(partial(traced.inside, of))
+        if len(traced.engine.devices) == 1:
             return batched
-        if of not in self._sharded:
-            mesh, rows = jax.sharding.Mesh(np.array(self._machine.devices), ("rows",)), jax.P("rows")
-            self._sharded[of] = jax.jit(
-                jax.shard_map(batched, mesh=mesh, in_specs=rows, out_specs=rows, check_vma=False)
-            )
-        return self._sharded[of]
+        if (traced, of) not in self._sharded:
+            mesh, by_row = jax.sharding.Mesh(np.array(traced.engine.devices), ("rows",)), jax.P("rows")
+            sharded = jax.shard_map(batched, mesh=mesh, in_specs=by_row, out_specs=by_row, check_vma=False)
+            self._sharded[traced, of] = jax.jit(sharded)
+        return self._sharded[traced, of]
 
     def _answer(self, of: str, **given: Any) -> Array:
         changes = self._checked({name: values for name, values in given.items() if values is not None})
-        if namespace(*jax.tree.leaves(changes)) is not np:
+        rows = self._flow_instances(changes) if of == "flows" else None
+        of = of if rows is None else "instances"
+        if namespace(*jax.tree.leaves(changes)) is np:
+            answer = self._on_host(of, changes)
+        else:
             self._check_fed(changes)
-            return self._traced(of, changes)
-        _, timing = run_plan(self._plan, self._stated._replace(**changes), self._machine)
-        return ANSWERS[of](self._plan, timing)
+            if "transport" in changes and self._program.constrained.mixes_transports:
+                changes["transport"] = _with_fixed_efficiencies(changes["transport"], self.transport)
+            answer = self._traced(changes, is_traced=True)(of, changes)
+        return answer if rows is None else answer[rows]
+
+    def _on_host(self, of: str, changes: dict[str, Any]) -> Array:
+        program, stated = self._program_for(changes)
+        given = stated._replace(**changes)
+        if self._adapts_to(changes) or ("transport" in changes and program.constrained.mixes_transports):
+            transport = replace(given.transport, queue_pairs=self.transport.queue_pairs)
+            fabric = self.fabric.with_capacity(given.capacity_gbps)
+            program = replace(self._settings, transport=transport).program(fabric, program.graph)
+        return ANSWERS[of](program, solve(program, given, self._settings).timing)
+
+    def _adapts_to(self, changes: dict[str, Any]) -> bool:
+        gbps: Array = changes.get("capacity_gbps", self._stated.capacity_gbps)
+        return router_for(self._settings.routing).adapts and not np.array_equal(gbps, self._stated.capacity_gbps)
+
+    def _program_for(self, changes: dict[str, Any]) -> tuple[Program, Parameters]:
+        return self._unshared if "size_bytes" in changes else (self._program, self._stated)
+
+    @cached_property
+    def _unshared(self) -> tuple[Program, Parameters]:
+        """Steps of one size are solved as one, which no longer holds once each has sizes of its own."""
+        graph = with_own_loads(self._program.graph)
+        return self._settings.program(self.fabric, graph), stated_parameters(self.fabric, graph, self.transport)
+
+    def _traced(self, changes: dict[str, Any], *, is_traced: bool) -> TracedProgram:
+        """Models that differ only in their capacities share one, as long as those are among the changes."""
+        program, stated = self._program_for(changes)
+        settings, engine = self._settings, self._settings.engine(program, is_traced=is_traced)
+        own = program, engine, "capacity_gbps" in changes
+        if own not in self._traced_programs:
+            shape = program_key(
+                self.fabric, program.graph, settings.routing, settings.transport, settings.seed, settings.background
+            )
+            key = engine, stated[1:] if "capacity_gbps" in changes else stated[:], shape
+            self._traced_programs[own] = _TRACED.get(
+                key, lambda: TracedProgram(program, stated, engine), lambda _: program.entries
+            )
+        return self._traced_programs[own]
+
+    def _flow_instances(self, changes: dict[str, Any]) -> np.ndarray:
+        """The instance behind each row of `result.flows`. Their order takes a run to find."""
+        program, stated = self._program_for(changes)
+        if program not in self._flow_orders:
+            check_limit("table_rows", flow_rows(program).sum(), "The list of flows")
+            timeline = Timeline(program, solve(program, stated, self._settings).timing)
+            self._flow_orders[program] = timeline.flows(timeline.runs(moving=True))[1]
+        return self._flow_orders[program]
 
     def _check_fed(self, changes: dict[str, Any]) -> None:
         """Name a starved flow before a compiled run, which cannot. A run from the host checks for itself."""
@@ -163,20 +282,20 @@ class FlowModel:
         if given is None or isinstance(given, jax.core.Tracer):
             return
         for capacity_gbps in np.atleast_2d(np.asarray(given, np.float64)):
-            if self._plan.background.has_load or not capacity_gbps[self._stated.capacity_gbps > 0].all():
-                quantities = lower(self._plan, self._stated._replace(capacity_gbps=capacity_gbps))
-                check_not_starved(self._plan, capacity_gbps, quantities)
+            if self._program.background.has_load or not capacity_gbps[self._stated.capacity_gbps > 0].all():
+                quantities = lower(self._program, self._stated._replace(capacity_gbps=capacity_gbps))
+                check_not_starved(self._program, capacity_gbps, quantities)
 
     def _checked(self, changes: dict[str, Any], *, batched: bool = False) -> dict[str, Any]:
         checked: dict[str, Any] = {}
         for word, values in changes.items():
-            name = choose(word, self._stated._fields[: 4 if batched else 5], "model parameter")
+            name = choose(word, Parameters._fields[: 4 if batched else 5], "model parameter")
             if name == "transport":
                 checked[name] = as_transport(values)
                 continue
             checked[name] = values = values if isinstance(values, jax.Array) else float_array(values, name)
-            if values.shape[int(batched) :] != getattr(self._stated, name).shape:
-                rows = "a row per scenario, each with " * batched
+            if values.shape[int(batched) :] != getattr(self, name).shape:
+                rows = "a row per scenario, each with " if batched else ""
                 raise WorkbenchError(f"{name} has shape {values.shape}. Give {rows}the shape of model.{name}.")
             if isinstance(values, jax.core.Tracer):
                 continue
@@ -184,3 +303,12 @@ class FlowModel:
             if not (np.isfinite(known) & (known >= 0)).all():
                 raise WorkbenchError(f"{name} must hold finite numbers of at least 0.")
         return checked
+
+
+def _with_fixed_efficiencies(given: Transport, stated: Transport) -> Transport:
+    """The weights hold the stated efficiencies. Another value, or a derivative, must come out as NaN."""
+
+    def fixed(name: str) -> Array:
+        return getattr(stated, name) + jnp.sqrt(-((getattr(given, name) - getattr(stated, name)) ** 2))
+
+    return replace(given, nic_efficiency=fixed("nic_efficiency"), scale_up_efficiency=fixed("scale_up_efficiency"))

@@ -1,158 +1,151 @@
 """What a simulation returns. Each table is built when it is first asked for."""
 
+import time
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
+from workbench.compile.lower import Program, hop_latency_us
+from workbench.compile.types import Parameters
 from workbench.display import summary_html
-from workbench.engine import driver
-from workbench.engine.devices import hardware
-from workbench.engine.problem import Quantities
-from workbench.errors import LimitError, WorkbenchError
+from workbench.errors import LimitError
+from workbench.fabric.core import Fabric
 from workbench.limits import check_limit
+from workbench.routing.hops import expand as ranges
 from workbench.routing.modes import routing_name
-from workbench.simulation import lowering, schemas
-from workbench.simulation.plan import Plan
-from workbench.simulation.schedule import Step
-from workbench.units import BYTES_PER_S_PER_GBPS, format_seconds, number
-from workbench.workload.collectives import bus_factor
-from workbench.workload.compose import FLOWS as GIVEN_FLOWS
-from workbench.workload.types import Collective, Flows, Traffic
+from workbench.routing.routes import Entries, as_matrix
+from workbench.simulation import schemas
+from workbench.simulation.descriptions import described_steps, node_names, own_columns
+from workbench.simulation.settings import Settings
+from workbench.simulation.solve import Solution
+from workbench.simulation.stats import Stats
+from workbench.simulation.timeline import Runs, Timeline
+from workbench.simulation.timing import flow_rows, mean_fct_s, step_s
+from workbench.units import BYTES_PER_S_PER_GBPS, counted, format_seconds, number
+from workbench.workload.types import Flows, Traffic
+
+# Below this size, packet-level runs show flow times that queues decide. docs/validation.md has the figures.
+SHORT_FLOW_BYTES = 100_000
 
 
 class Result:
     """The times and link loads of one run, with the inputs that gave them.
 
-    `jct_s` is the job completion time. `warnings` lists what the model assumed or ignored.
+    `jct_s` is the job completion time. `warnings` lists what the model assumed or ignored. `stats` says how it was
+    computed: `kernel`, `device`, `events`, `transfers`, `solved_transfers` (after folding) and `seconds`.
     """
 
     def __init__(
-        self, plan: Plan, quantities: Quantities, timing: lowering.Timing, tolerance: float, precision: str
+        self,
+        fabric: Fabric,
+        program: Program,
+        parameters: Parameters,
+        settings: Settings,
+        solution: Solution,
+        started_s: float,
     ) -> None:
-        self._plan, self._quantities, self._timing = plan, quantities, timing
-        self.fabric, self.workload, self.routing = plan.fabric, plan.workload, plan.routing
-        self.transport, self.seed, self.tolerance = plan.transport, plan.seed, tolerance
-        self.background = plan.background.given
-        self._phase_s = lowering.phase_s(plan, timing)
-        self.jct_s = float(self._phase_s @ plan.phase_runs)
-        self.warnings = list(plan.warnings)
-        if tolerance:
-            self.warnings.append(f"Times are approximate: tolerance={tolerance:g} merged events that lie close.")
-            if any(problem.order is not None for problem in plan.problems):
-                self.warnings.append(
-                    "Where sequences run side by side, a tolerance can move single flows' times a lot."
-                )
-        if precision != "float64":
-            self.warnings.append(f"Times were computed in {precision}.")
+        self._program, self._parameters, self._timing = program, parameters, solution.timing
+        self._timeline = Timeline(program, solution.timing)
+        self.fabric, self.workload, self.routing = fabric, program.graph.parts.objects[-1], settings.routing
+        self.transport, self.seed, self.tolerance = settings.transport, settings.seed, settings.tolerance
+        self.background = settings.background
+        self.jct_s = float(self._timeline.node_s[0])
+        self.warnings = [*settings.warnings(fabric, program.graph, program), *self._short_flows()]
+        tasks = program.folded.tasks
+        solved = tasks.instance_count * ~tasks.is_wait
+        self.stats = Stats(
+            kernel=solution.engine.kernel,
+            device=solution.engine.device_name,
+            events=solution.events,
+            transfers=int(solved @ program.folded.phase_runs[tasks.phase]),
+            solved_transfers=int(solved.sum()),
+            seconds=time.perf_counter() - started_s,
+        )
+
+    def _short_flows(self) -> list[str]:
+        if not any(self._program.rounds):
+            return []
+        parts = self._program.graph.parts.objects
+        sizes = (part.table["bytes"].to_numpy() for part in parts if isinstance(part, Flows))
+        if short := sum(int(np.count_nonzero((each > 0) & (each < SHORT_FLOW_BYTES))) for each in sizes):
+            return [
+                f"The model has no queues, so it makes the slowest of short flows too quick. Read a percentile that "
+                f"rests on the {counted(short, 'flow')} under {SHORT_FLOW_BYTES // 1000} kB as a lower bound."
+            ]
+        return []
 
     @property
     def mean_fct_s(self) -> float:
         """The mean of `flows["fct_s"]`, without building that table."""
-        return float(lowering.mean_fct_s(self._plan, self._timing))
+        return float(mean_fct_s(self._program, self._timing))
 
     @cached_property
     def _described(self) -> pl.DataFrame:
-        columns = {name: schemas.STEPS.dtypes[name] for name in _DESCRIBED}
-        return pl.DataFrame(map(_describe, self._plan.steps), columns | {"bus": pl.Float64}, orient="row")
+        return described_steps(self._program.graph)
+
+    @property
+    def _step_runs(self) -> np.ndarray:
+        tree = self._program.graph.tree
+        return tree.passes[tree.step_node]
 
     @cached_property
     def step_totals(self) -> pl.DataFrame:
         """A row per step as written, however often loops repeat it."""
-        plan = self._plan
-        runs = np.bincount(plan.occurrences.step, plan.phase_runs[plan.occurrences.phase], len(plan.steps))
-        table = self._described.with_columns(runs=runs, total_s=lowering.step_s(plan, self._timing))
+        table = self._described.with_columns(runs=self._step_runs, total_s=step_s(self._program, self._timing))
         table = table.with_columns(mean_s=pl.when(pl.col("runs") > 0).then(pl.col("total_s") / pl.col("runs")))
         return schemas.STEP_TOTALS.arrange(_with_bandwidths(table, "mean_s"))
 
     @cached_property
     def steps(self) -> pl.DataFrame:
         """A row per run of a step, in order of start."""
-        _check_rows(self._plan.phase_runs[self._plan.occurrences.phase].sum(), "result.steps", "result.step_totals")
-        table = self._runs(once=False).join(self._described, on="step", maintain_order="left")
-        return schemas.STEPS.arrange(_with_bandwidths(table.drop("occurrence", "offset_s"), "duration_s"))
+        check_rows(self._step_runs.sum(), "result.steps", "result.step_totals")
+        runs = self._timeline.runs()
+        table = self._described[runs.step].with_columns(
+            iteration=_iterations(runs),
+            start_s=runs.start_s,
+            finish_s=runs.start_s + runs.duration_s,
+            duration_s=runs.duration_s,
+        )
+        return schemas.STEPS.arrange(_with_bandwidths(table, "duration_s"))
 
-    def _runs(self, *, once: bool) -> pl.DataFrame:
-        """Each run of each occurrence of a step, with the start of its phase as `offset_s`."""
-        occurrences = self._plan.occurrences
-        begin, end = lowering.occurrence_span_s(self._plan, self._timing)
-        starts = self._plan.schedule.phase_starts(self._phase_s, once=once)
-        phases = pl.DataFrame(
-            {
-                "phase": np.repeat(np.arange(len(starts)), [len(each) for each in starts] or 0),
-                "offset_s": np.concatenate([np.zeros(0), *starts]),
-            }
-        )
-        within = pl.DataFrame({"phase": occurrences.phase, "step": occurrences.step, "begin": begin, "end": end})
-        offset = pl.col("offset_s")
-        return (
-            phases.join(within.with_row_index("occurrence"), on="phase", maintain_order="left_right")
-            .select(
-                "occurrence",
-                "step",
-                "offset_s",
-                start_s=offset + pl.col("begin"),
-                finish_s=offset + pl.col("end"),
-                duration_s=pl.col("end") - pl.col("begin"),
-                iteration=pl.int_range(pl.len()).over("step"),
-            )
-            .sort("start_s", maintain_order=True)
-        )
+    @cached_property
+    def jobs(self) -> pl.DataFrame:
+        """A row per named part of the outermost `wb.parallel` or `wb.graph`, with its start and finish."""
+        nodes, start_s, finish_s = self._timeline.jobs()
+        names = node_names(self._program.graph)[nodes]
+        return schemas.JOBS.arrange(pl.DataFrame({"job": names, "start_s": start_s, "finish_s": finish_s}).drop_nulls())
 
     @cached_property
     def flows(self) -> pl.DataFrame:
         """A row per flow, step by step. The rows of `wb.flows` keep their order and your own columns."""
-        plan = self._plan
-        rows = plan.transfers.hops[plan.instances.transfer] @ plan.phase_runs[plan.instances.phase]
-        _check_rows(rows, "result.flows", "result.flows_once")
-        return self._flows(once=False)
+        check_rows(flow_rows(self._program).sum(), "result.flows", "result.flows_once")
+        return self._flows(self._timeline.runs(moving=True))
 
     @cached_property
     def flows_once(self) -> pl.DataFrame:
-        """`flows` with only the first pass of each loop that runs alone, as its other passes are the same."""
-        return self._flows(once=True)
+        """`flows` with only the first pass of each loop that nothing disturbs, as its other passes are the same."""
+        return self._flows(self._timeline.runs(moving=True, once=True))
 
-    def _flows(self, *, once: bool) -> pl.DataFrame:
-        plan, timing, names = self._plan, self._timing, self.fabric.nodes["node"]
-        hops = pl.DataFrame(
+    def _flows(self, runs: Runs) -> pl.DataFrame:
+        program, timing, names = self._program, self._timing, self.fabric.nodes["node"]
+        run, instance, hop = self._timeline.flows(runs)
+        hops, start_s = program.routed.hops, runs.phase_start_s[run] + timing.times.start[instance]
+        table = pl.DataFrame(
             {
-                "transfer": plan.hops.transfer,
-                "source": names[plan.hops.source],
-                "target": names[plan.hops.target],
-                "bytes": plan.transfers.size_bytes[plan.hops.transfer] * plan.hops.weight,
-                "rtt_us": 2 * lowering.hop_latency_us(plan, self.fabric.links["latency_us"].to_numpy()),
+                "source": names[hops.source[hop]],
+                "target": names[hops.target[hop]],
+                "bytes": self._parameters.size_bytes[program.folded.instances.transfer[instance]] * hops.weight[hop],
+                "start_s": start_s,
+                "finish_s": start_s + timing.fct_s[instance],
+                "fct_s": timing.fct_s[instance],
+                "rtt_us": 2 * hop_latency_us(program.routed, self._parameters.latency_us)[hop],
+                "step": runs.step[run],
+                "name": self._described["name"][runs.step[run]],
+                "iteration": _iterations(runs)[run],
             }
-        ).hstack(self._own_columns())
-        instances = pl.DataFrame(
-            {"occurrence": plan.instances.occurrence, "transfer": plan.instances.transfer}
-            | {"start_s": timing.start, "finish_s": timing.end, "fct_s": timing.end - timing.start}
         )
-        table = (
-            self._runs(once=once)
-            .select(pl.col("occurrence").cast(pl.Int64), "step", "iteration", "offset_s")
-            .join(self._described.select("step", "name"), on="step", maintain_order="left")
-            .join(instances, on="occurrence", maintain_order="left_right")
-            .with_columns(pl.col("start_s", "finish_s") + pl.col("offset_s"))
-            .drop("occurrence", "offset_s")
-            .join(hops, on="transfer", maintain_order="left_right")
-        )
-        return schemas.FLOWS.arrange(table.drop("transfer"))
-
-    def _own_columns(self) -> list[pl.Series]:
-        """The columns that the user added to tables of flows, with a row per hop."""
-        parts = []
-        for step in self._plan.steps:
-            hops = sum(len(stage.source) for stage in step.expansion.stages)
-            parts.append(pl.DataFrame({"source": pl.repeat(None, hops, dtype=pl.String, eager=True)}))
-            if isinstance(step.leaf, Flows):
-                own = GIVEN_FLOWS.unknown_columns(step.leaf.table)
-                parts[-1] = step.leaf.table.select("source", *own)
-        try:
-            given = pl.concat(parts, how="diagonal_relaxed").drop("source") if parts else pl.DataFrame()
-            ours = {*schemas.FLOWS.dtypes, "transfer"}
-            return given.rename({name: f"{name}_given" for name in given.columns if name in ours}).get_columns()
-        except pl.exceptions.PolarsError as error:
-            raise WorkbenchError(f"Your own columns of wb.flows do not fit one table ({error}). Rename them.") from None
+        return schemas.FLOWS.arrange(table.hstack([column[hop] for column in own_columns(program.graph)]))
 
     def _link_table(self, directed: np.ndarray, unit: str, full: float) -> pl.DataFrame:
         """`full` is the load, in `unit`, that fills a link of 1 Gb/s."""
@@ -166,51 +159,60 @@ class Result:
             )
         )
 
-    def _wire_bytes(self, runs: np.ndarray) -> np.ndarray:
-        """Per transfer, when each instance runs so many times."""
-        sizes = self._quantities.size * BYTES_PER_S_PER_GBPS * runs
-        return np.bincount(self._plan.instances.transfer, sizes, len(self._plan.transfers.step))
+    def _link_loads(self, of_instances: np.ndarray) -> np.ndarray:
+        constrained, routed = self._program.constrained, self._program.routed
+        route = constrained.limits.row_route[constrained.instance_row]
+        return routed.routes.link_loads(np.bincount(route, of_instances, routed.count))
 
     @cached_property
     def links(self) -> pl.DataFrame:
         """The bytes and the mean utilisation of each row of `fabric.links`."""
-        plan = self._plan
-        loads = plan.routes.link_loads(self._wire_bytes(plan.phase_runs[plan.instances.phase]))
+        folded = self._program.folded
+        runs = folded.phase_runs[folded.tasks.phase][folded.instances.task]
+        loads = self._link_loads(self._timing.quantities.size * BYTES_PER_S_PER_GBPS * runs)
         table = self._link_table(loads, "bytes", self.jct_s * BYTES_PER_S_PER_GBPS)
         return schemas.LINKS.arrange(table.with_columns(bytes=pl.col("forward_bytes") + pl.col("reverse_bytes")))
 
     @cached_property
     def step_links(self) -> pl.DataFrame:
         """The links that each step uses, with the bytes of one run."""
-        plan = self._plan
-        copies = np.bincount(plan.instances.transfer)[plan.instances.transfer]
-        of_steps = plan.routes.grouped(self._wire_bytes(1 / copies), plan.transfers.step, len(plan.steps))
-        loads = (of_steps.uses @ of_steps.spread).tocoo()
-        table = pl.DataFrame({"step": loads.row, "row": loads.col // 2, "bytes": loads.data}).filter(
-            pl.col("bytes") > 0
-        )
-        table = table.group_by("step", "row").agg(pl.col("bytes").max()).sort("step", "row")
-        return schemas.STEP_LINKS.arrange(
-            table.hstack(self.fabric.links.select("link", "tier")[table["row"]]).drop("row")
-        )
+        program, first = self._program, self._program.transfers.first
+        wire_bytes = np.zeros(first[-1] + 1)  # The last is for waits.
+        wire_bytes[program.folded.instances.transfer] = self._timing.quantities.size * BYTES_PER_S_PER_GBPS
+        load = np.repeat(np.arange(len(first) - 1), np.diff(first))
+        sizes = as_matrix(Entries(load, program.transfers.route, wire_bytes[:-1]), len(first) - 1, program.routed.count)
+        directed = (sizes @ program.routed.routes.uses @ program.routed.routes.spread).tocsc()
+        busier = directed[:, 0::2].maximum(directed[:, 1::2]).tocsr()
+        busier.eliminate_zeros()
+        busier.sort_indices()
+        of_step = program.graph.loads.of_step
+        counts = np.diff(busier.indptr)[of_step] * (self._step_runs > 0)
+        check_limit("table_rows", counts.sum(), "result.step_links")
+        step, entry = ranges(busier.indptr[of_step], counts)
+        links = self.fabric.links.select("link", "tier")[busier.indices[entry]]
+        return schemas.STEP_LINKS.arrange(links.with_columns(step=step, bytes=busier.data[entry]))
 
     def links_at(self, time_s: float) -> pl.DataFrame:
-        """The rate on each link at one instant of the job."""
-        plan, rates_gbps = self._plan, np.zeros(2 * self.fabric.links.height)
-        if found := plan.schedule.phase_at(self._phase_s, number(time_s, "time_s")):
-            problem, time_s = plan.problems[found[0]], found[1]
-            active = (self._timing.start <= time_s) & (time_s < self._timing.drained)
-            given = problem.part_of(self._quantities._replace(size=self._quantities.size * active))
-            rates = given.rate_cap * (given.size > 0)
-            if problem.weights.shape[1]:
-                with hardware("cpu").scope():
-                    rates = driver.fair_rates(problem.weights, given)
-            rates_gbps = plan.routes_of(plan.instances.transfer[problem.instances]).link_loads(rates)
-        return schemas.LINKS_AT.arrange(self._link_table(rates_gbps, "gbps", 1))
+        """The rate on each link at `time_s` seconds into the job, as a row for each row of `fabric.links`."""
+        from workbench.engine.local.driver import fair_rates
+
+        time_s, program, (start_s, busy_s) = number(time_s, "time_s"), self._program, self._timing.times
+        runs, rates_gbps = self._timeline.runs(moving=True, at_s=time_s), np.zeros(len(start_s))
+        # Phases that run at one time share no link.
+        for phase, phase_start_s in dict(
+            zip(program.folded.tasks.phase[runs.task], runs.phase_start_s, strict=True)
+        ).items():
+            problem, links, own = program.pieces[phase]
+            age_s = time_s - phase_start_s - start_s[own]
+            given = self._timing.quantities.at(links, own)
+            rates_gbps[own] = fair_rates(
+                problem, given._replace(size=given.size * ((age_s >= 0) & (age_s < busy_s[own])))
+            )
+        return schemas.LINKS_AT.arrange(self._link_table(self._link_loads(rates_gbps), "gbps", 1))
 
     def _facts(self) -> str:
-        traffic = [step.leaf for step in self._plan.steps if isinstance(step.leaf, Traffic)]
-        transports = dict.fromkeys((leaf.transport or self.transport).name for leaf in traffic) or [self.transport.name]
+        traffic = [part for part in self._program.graph.parts.objects if isinstance(part, Traffic)]
+        transports = dict.fromkeys((step.transport or self.transport).name for step in traffic) or [self.transport.name]
         how = f"{routing_name(self.routing)} routing, {' and '.join(transports)} transport"
         return f"job time {format_seconds(self.jct_s)} on {self.fabric.name} ({how})"
 
@@ -222,25 +224,11 @@ class Result:
         return summary_html("Result", self._facts(), table, self.warnings)
 
 
-_DESCRIBED = ("step", "name", "group", "kind", "algorithm", "ranks", "bytes")
-
-
-def _describe(step: Step) -> tuple:
-    """The `_DESCRIBED` columns and the bus factor."""
-    leaf = step.leaf
-    if isinstance(leaf, Collective):
-        what: tuple = (
-            leaf.kind,
-            step.expansion.algorithm,
-            leaf.group_size,
-            leaf.size_bytes,
-            bus_factor(leaf.kind, leaf.group_size),
-        )
-    elif isinstance(leaf, Flows):
-        what = ("flows", None, None, leaf.table["bytes"].sum(), None)
-    else:
-        what = ("compute", None, None, None, None)
-    return (step.number, leaf.name or what[0], step.group, *what)
+def _iterations(runs: Runs) -> np.ndarray:
+    """How many times each run's step has run before."""
+    counts, iteration = np.bincount(runs.step), np.empty(len(runs.step), np.int64)
+    iteration[np.argsort(runs.step, kind="stable")] = ranges(np.zeros_like(counts), counts)[1]
+    return iteration
 
 
 def _with_bandwidths(table: pl.DataFrame, seconds: str) -> pl.DataFrame:
@@ -248,7 +236,7 @@ def _with_bandwidths(table: pl.DataFrame, seconds: str) -> pl.DataFrame:
     return table.with_columns(algbw_gbytes_per_s=algbw, busbw_gbytes_per_s=algbw * pl.col("bus")).drop("bus")
 
 
-def _check_rows(rows: float, table: str, instead: str) -> None:
+def check_rows(rows: float, table: str, instead: str) -> None:
     try:
         check_limit("table_rows", rows, table)
     except LimitError as error:

@@ -10,7 +10,7 @@ _ITERATION = Column("iteration", pl.Int64, "how many times the step has run befo
 _WHAT = (
     _STEP,
     _NAME,
-    Column("group", pl.String, "the name of the nearest named sequence, parallel or loop around it"),
+    Column("group", pl.String, "the name of the nearest named sequence, parallel, graph or loop around it"),
     Column("kind", pl.String, "flows, compute, or the collective"),
     Column("algorithm", pl.String, "the algorithm that ran"),
     Column("ranks", pl.Int64, "the number of ranks in a collective"),
@@ -46,6 +46,13 @@ STEP_TOTALS = Schema(
     Column("total_s", pl.Float64, "the time in all its runs"),
     Column("mean_s", pl.Float64, "the time in one"),
     *_BANDWIDTHS,
+)
+JOBS = Schema(
+    "result.jobs",
+    "a named part of the outermost parallel or graph",
+    Column("job", pl.String, "the part's name, or its key in the graph"),
+    Column("start_s", pl.Float64, "when it could start; the first time, if a loop repeats it"),
+    Column("finish_s", pl.Float64, "when it ended; the last time, if a loop repeats it"),
 )
 FLOWS = Schema(
     "result.flows",

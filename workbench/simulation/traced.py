@@ -1,74 +1,62 @@
-"""A plan as a pure JAX function of its parameters."""
+"""A program as a pure JAX function of its parameters."""
 
-from collections import defaultdict
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from workbench.engine.devices import Hardware
-from workbench.engine.incidence import Array, pad, shape_for
-from workbench.engine.problem import Quantities, Structure, padded_structure
-from workbench.engine.solve import solve_each
-from workbench.simulation.lowering import ANSWERS, Parameters, Timing, lower, stated_parameters, unhindered_s
-from workbench.simulation.plan import Plan
+from workbench.compile.lower import Program, instance_delay_s, lower, unhindered
+from workbench.compile.types import Parameters
+from workbench.engine.choice import Engine
+from workbench.engine.problem import Array
+from workbench.simulation.timing import ANSWERS, Timing, with_waits
 from workbench.transport import Transport
 
 jax.tree_util.register_dataclass(Transport)
 
 
-class Batch(NamedTuple):
-    """Phases of one padded shape, and where in the plan's quantities each of their slots lies; -1 is padding."""
+class TracedProgram:
+    """The stretches before, between and after the kernel's rounds are compiled each by itself.
 
-    structures: Structure
-    instance: np.ndarray
-    constraint: np.ndarray
+    So the array kernel, which is the slow one to compile, is shared by all programs.
+    """
 
-
-class TracedPlan:
-    """Three compiled parts. The engine, in the middle, is the slow one to compile and is shared by all plans."""
-
-    def __init__(self, plan: Plan, machine: Hardware) -> None:
-        self._plan, self._machine = plan, machine
-        self._stated = stated_parameters(plan)
-        self._batches = _batches(plan, machine.dtype)
-        self.entries = sum(batch.structures.incidence.link.size for batch in self._batches) + len(plan.hops.source)
-        self._before = jax.jit(self._quantities)
-        self._after = jax.jit(self._answer, static_argnums=0)
+    def __init__(self, program: Program, stated: Parameters, engine: Engine) -> None:
+        self._program, self._stated, self.engine = program, stated, engine
+        solver, delay_s = _solver_for(engine), instance_delay_s(program)
+        self._solvers = [solver(pieces, delay_s, engine.dtype) for pieces in program.rounds if pieces]
+        self._waits_known_at = 1 if program.rounds[0] else 0
+        self._stretch = jax.jit(self._until_next_round, static_argnums=(0, 1))
 
     def inside(self, of: str, changes: dict[str, Any], skew: float = 0.0) -> Array:
-        """The answer when `changes` replace the stated parameters. Call it within the machine's scope."""
-        skews = np.asarray(skew, self._machine.dtype)
-        padded, *whole = self._before(changes, skews)
-        solved = [
-            solve_each(batch.structures._replace(skew=np.full(len(batch.instance), skews)), given)
-            for batch, given in zip(self._batches, padded, strict=True)
-        ]
-        return self._after(of, solved, *whole, skews)
+        """The answer when `changes` replace the stated parameters. Call it within the engine's scope."""
+        carried: Any = changes, np.asarray(skew, self.engine.dtype)
+        for position, solver in enumerate(self._solvers):
+            timing, inputs = self._stretch(position, None, *carried)
+            carried = timing, solver.solve(inputs, skew)
+        return self._stretch(len(self._solvers), of, *carried)
 
-    def _quantities(self, changes: dict[str, Any], skew: Array) -> tuple[list[Quantities], Array, Array, Array]:
-        dtype = self._machine.dtype
-        changes = jax.tree.map(lambda values: jnp.asarray(values, dtype), changes)
-        whole = lower(self._plan, Parameters(**self._stated._asdict() | changes), skew)
-        capacity = pad(whole.capacity, len(whole.capacity) + 1, 1, dtype)
-        others = [pad(values, len(values) + 1, 0, dtype) for values in whole[1:]]
-        padded = [
-            Quantities(capacity[batch.constraint], *(values[batch.instance] for values in others))
-            for batch in self._batches
-        ]
-        return padded, whole.delay.astype(dtype), unhindered_s(whole).astype(dtype), whole.latency.astype(dtype)
+    def _until_next_round(self, position: int, of: str | None, earlier: Any, solved: Any) -> Any:
+        """The first stretch gets the changes and the skew, and the last gives the answer."""
+        if position:
+            timing = earlier._replace(times=self._solvers[position - 1].merged(earlier.times, solved))
+        else:
+            timing = self._unsolved(earlier, solved)
+        if position == self._waits_known_at:
+            timing = with_waits(self._program, timing)
+        if of is not None:
+            return ANSWERS[of](self._program, timing)
+        # The kernels' loops end only on numbers that compare, so anything else is taken for 0.
+        sound = jax.tree.map(lambda each: jnp.where((each >= 0) & (each < jnp.inf), each, 0), timing.quantities)
+        return timing, self._solvers[position].inputs(sound)
 
-    def _answer(self, of: str, solved: list, start: Array, drained: Array, latency: Array, skew: Array) -> Array:
-        for batch, (starts, drains) in zip(self._batches, solved, strict=True):
-            real = np.flatnonzero(batch.instance.ravel() >= 0)
-            instance = batch.instance.ravel()[real]
-            start, drained = (
-                start.at[instance].set(starts.ravel()[real]),
-                drained.at[instance].set(drains.ravel()[real]),
-            )
-        return ANSWERS[of](self._plan, Timing(start, drained, drained + latency), skew)
+    def _unsolved(self, changes: dict[str, Any], skew: Array) -> Timing:
+        as_arrays = partial(jax.tree.map, lambda values: jnp.asarray(values, self.engine.dtype))
+        given = self._stated._replace(**as_arrays(changes))
+        quantities = as_arrays(lower(self._program, given, skew))
+        return Timing(quantities, unhindered(quantities), as_arrays(given.compute_s), skew)
 
     def __call__(self, of: str, changes: dict[str, Any]) -> Array:
         """The answer in the caller's dtype, whatever the caller's 64-bit mode."""
@@ -82,39 +70,32 @@ class TracedPlan:
         # Bad values must not pass for an answer, nor their gradient for convergence.
         return answer + jnp.where(sound, 0, jnp.nan).astype(answer.dtype) * sum(leaf.sum() for leaf in leaves)
 
-    def scope(self) -> Any:
-        return self._machine.scope()
+
+def _solver_for(engine: Engine) -> Any:
+    if engine.kernel == "local":
+        from workbench.engine.local.callback import LocalSolver
+
+        return LocalSolver
+    from workbench.engine.array.batches import ArraySolver
+
+    return ArraySolver
 
 
 # A caller's `grad` transposes after our scope has ended, so each pass has to enter the scope by itself.
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def _scoped(traced: TracedPlan, of: str, changes: dict[str, Any]) -> Array:
-    with traced.scope():
+def _scoped(traced: TracedProgram, of: str, changes: dict[str, Any]) -> Array:
+    with traced.engine.scope():
         return traced.in_callers_dtype(of, changes)
 
 
-def _scoped_forward(traced: TracedPlan, of: str, changes: dict[str, Any]) -> tuple[Array, Any]:
-    with traced.scope():
+def _scoped_forward(traced: TracedProgram, of: str, changes: dict[str, Any]) -> tuple[Array, Any]:
+    with traced.engine.scope():
         return jax.vjp(partial(traced.in_callers_dtype, of), changes)
 
 
-def _scoped_backward(traced: TracedPlan, of: str, pull_back: Any, cotangent: Array) -> tuple:
-    with traced.scope():
+def _scoped_backward(traced: TracedProgram, of: str, pull_back: Any, cotangent: Array) -> tuple:
+    with traced.engine.scope():
         return pull_back(cotangent)
 
 
 _scoped.defvjp(_scoped_forward, _scoped_backward)
-
-
-def _batches(plan: Plan, dtype: Any) -> list[Batch]:
-    alike = defaultdict(list)
-    for problem in plan.problems:
-        if problem.needs_engine:
-            shape = shape_for(problem.weights)
-            structure = padded_structure(problem.weights, problem.order, shape, dtype)
-            instance, constraint = (
-                pad(np.arange(part.start, part.stop), length, -1, np.int32)
-                for part, length in ((problem.instances, shape.transfers), (problem.constraints, shape.links))
-            )
-            alike[shape, structure.order and len(structure.order.floor)].append(Batch(structure, instance, constraint))
-    return [jax.tree.map(lambda *leaves: np.stack(leaves), *members) for members in alike.values()]

@@ -1,5 +1,7 @@
 """Which tier or links limit each step, and how far an upgrade helps."""
 
+from typing import Any
+
 import jax
 import numpy as np
 import polars as pl
@@ -9,6 +11,7 @@ from workbench.fabric.core import Fabric
 from workbench.fabric.schemas import UNLIMITED_GBPS
 from workbench.routing.modes import Routing
 from workbench.simulation.model import FlowModel
+from workbench.simulation.settings import settings_of
 from workbench.simulation.simulate import simulate
 from workbench.studies.compare import step_labels
 from workbench.tables import Column, Schema
@@ -44,8 +47,8 @@ BY_LINK = Schema(
 )
 
 # Time is piecewise linear in 1 / capacity, so a small step in that gives a one-sided slope almost exactly.
-NUDGE = 1e-5
-NEGLIGIBLE = 1e-5
+# For each precision: that step, and the slope below which rounding could be the cause.
+NUDGES = {"float64": (1e-5, 1e-5), "float32": (1e-2, 1e-3)}
 
 
 def bottlenecks(
@@ -57,33 +60,52 @@ def bottlenecks(
     *,
     by: str = "tier",
     background: Background | None = None,
+    device: Any = None,
+    precision: str = "float64",
+    tolerance: float = 0.0,
+    kernel: str = "auto",
 ) -> pl.DataFrame:
     """The tier that limits each step, how far upgrading it helps, and what takes over; or with `by="link"`, the links.
 
     A `useful_upgrade` of 1 means that `next_tier` is tied with `tier`, so that only upgrading both helps.
+
+    Args:
+        by: `"tier"` or `"link"`.
+        fabric, workload, routing, transport, seed, background, device, precision, tolerance, kernel: As in `simulate`.
+            Slopes need exact runs, so a tolerance saves nothing here.
+
+    Returns:
+        A row per step, or per step and link that affects it.
+
+    >>> fabric = wb.clos(hosts=8, hosts_per_leaf=4, oversubscription=4, latency_us=0)
+    >>> wb.bottlenecks(fabric, wb.all_to_all(8, "1GB"), "spray").select("tier", "next_tier").row(0)
+    ('leaf-spine', 'host-leaf')
     """
     by = choose(by, ("tier", "link"), "by")
-    totals = simulate(fabric, workload, routing, transport, seed, background=background, progress=False).step_totals
+    settings = settings_of(routing, transport, seed, tolerance, background, device, precision, kernel).exact()
+    totals = simulate(fabric, workload, **settings.keywords, progress=False).step_totals
     steps = totals.select("step", name=step_labels(totals), time_s="total_s")
-    model = FlowModel(fabric, workload, routing, transport, seed, background=background)
-    return _by_tier(fabric, model, steps) if by == "tier" else _by_link(fabric, model, steps)
+    model = FlowModel(fabric, workload, **settings.keywords)
+    return (
+        _by_tier(fabric, model, steps, *NUDGES[settings.precision]) if by == "tier" else _by_link(fabric, model, steps)
+    )
 
 
-def _by_tier(fabric: Fabric, model: FlowModel, steps: pl.DataFrame) -> pl.DataFrame:
+def _by_tier(fabric: Fabric, model: FlowModel, steps: pl.DataFrame, nudge: float, negligible: float) -> pl.DataFrame:
     gbps = fabric.links["capacity_gbps"].to_numpy()
     limited = (gbps > 0) & (gbps < UNLIMITED_GBPS)
     tiers = fabric.links["tier"].filter(limited).unique(maintain_order=True)
     if tiers.is_empty() or steps.is_empty():
         return BY_TIER.arrange(steps)
     member = np.array([(fabric.links["tier"] == tier).to_numpy() & limited for tier in tiers])
-    slower, faster = np.where(member, 1 / (1 + NUDGE), 1), np.where(member, 1 / (1 - NUDGE), 1)
+    slower, faster = np.where(member, 1 / (1 + nudge), 1), np.where(member, 1 / (1 - nudge), 1)
     # Row 0 is the fabric, and row 1 + t has tier t unlimited. Each runs as it is, then with each tier slower.
     bases = np.vstack([gbps, np.where(member, UNLIMITED_GBPS, gbps)])
     points = bases[:, None] * np.vstack([np.ones_like(gbps), slower])
     times_s = model.evaluate(np.vstack([gbps * faster, points.reshape(-1, len(gbps))]), of="steps")
     faster_s, times_s = times_s[: len(tiers)], times_s[len(tiers) :].reshape(*points.shape[:2], -1)
     now_s, step = times_s[0, 0], np.arange(steps.height)
-    loss = (times_s[:, 1:] - times_s[:, :1]) / NUDGE / np.where(now_s > 0, now_s, np.inf)
+    loss = (times_s[:, 1:] - times_s[:, :1]) / nudge / np.where(now_s > 0, now_s, np.inf)
 
     tier = loss[0].round(4).argmax(axis=0)
     next_loss = np.where(np.arange(len(tiers)) == tier[:, None], 0, loss[1 + tier, :, step])
@@ -92,16 +114,16 @@ def _by_tier(fabric: Fabric, model: FlowModel, steps: pl.DataFrame) -> pl.DataFr
         tier=tiers[tier],
         elasticity=-loss[0, tier, step],
         floor_s=times_s[1 + tier, 0, step],
-        next_tier=pl.when(pl.Series(next_loss.max(axis=1) > NEGLIGIBLE)).then(tiers[next_loss.argmax(axis=1)]),
+        next_tier=pl.when(pl.Series(next_loss.max(axis=1) > negligible)).then(tiers[next_loss.argmax(axis=1)]),
         now_s=now_s,
-        slope_s=(now_s - faster_s[tier, step]) / NUDGE,
+        slope_s=(now_s - faster_s[tier, step]) / nudge,
     )
     # Near today's capacity, a factor f saves slope_s * (1 - 1 / f).
     left = 1 - (time - floor) / pl.col("slope_s")
-    useful = pl.when(pl.col("slope_s") <= NEGLIGIBLE * time).then(1.0).when(left > NEGLIGIBLE).then(1 / left)
+    useful = pl.when(pl.col("slope_s") <= negligible * time).then(1.0).when(left > negligible).then(1 / left)
     found = pl.col("tier", "elasticity", "useful_upgrade", "floor_s", "next_tier")
     table = table.with_columns(useful_upgrade=useful.otherwise(np.inf).round_sig_figs(6))
-    table = table.with_columns(pl.when(pl.col("elasticity") < -NEGLIGIBLE).then(found))
+    table = table.with_columns(pl.when(pl.col("elasticity") < -negligible).then(found))
     return BY_TIER.arrange(table.drop("now_s", "slope_s"))
 
 

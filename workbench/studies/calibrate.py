@@ -11,9 +11,10 @@ from workbench.errors import ValidationError, WorkbenchError, some
 from workbench.fabric.core import Fabric, check_fabric
 from workbench.formats.nccl import collective_named
 from workbench.routing.modes import Routing
+from workbench.simulation.settings import settings_of
 from workbench.studies.calibrate_fit import FITTED, Predictor
 from workbench.tables import Column, Schema, TableLike, as_polars, row_faults
-from workbench.transport import Transport, as_transport
+from workbench.transport import Transport
 from workbench.units import counted, format_bytes
 from workbench.workload.collectives import ALGORITHMS
 
@@ -96,6 +97,10 @@ def calibrate(
     transport: Transport | str = "roce",
     seed: int = 0,
     *,
+    device: Any = None,
+    precision: str = "float64",
+    tolerance: float = 0.0,
+    kernel: str = "auto",
     progress: bool = True,
 ) -> Calibration:
     """A transport fitted to measured collectives by gradient descent through the model.
@@ -107,10 +112,16 @@ def calibrate(
         runs: A table of `collective`, `ranks`, `size_bytes` and `time_us`, as from `wb.read_nccl_tests`. Rows without
             an `algorithm` are predicted with `"auto"`.
         transport: Where the fit starts. It also gives the fields that are not fitted, such as headers and `nvls`.
+        fabric, routing, seed, device, precision, tolerance, kernel, progress: As in `simulate`. The fit follows exact
+            gradients, so a tolerance saves it nothing.
+
+    Returns:
+        A transport to pass to `simulate`, with its evidence as `.runs`, `.errors` and `.warnings`.
     """
-    start = as_transport(transport)
+    settings = settings_of(routing, transport, seed, tolerance, None, device, precision, kernel)
+    start = settings.transport
     table, warnings = _usable(runs, fabric)
-    predictor = Predictor(fabric, table, routing, start, seed)
+    predictor = Predictor(fabric, table, settings)
     table = _with_hardware_share(table, predictor)
     warnings += _degradations(table)
     fitted = ~table["degraded"].to_numpy() | table["degraded"].all()

@@ -9,14 +9,15 @@ import numpy as np
 import polars as pl
 from scipy.optimize import minimize
 
-from workbench.engine.devices import hardware
-from workbench.engine.incidence import Array
+from workbench.collectives.call import call_of
+from workbench.collectives.tuning import candidates
+from workbench.compile.expand import with_own_loads
+from workbench.compile.lower import stated_parameters
+from workbench.compile.program import transfer_graph
+from workbench.engine.problem import Array
 from workbench.fabric.core import Fabric
-from workbench.routing.modes import Routing
-from workbench.simulation.collectives import candidates
-from workbench.simulation.plan import Plan
-from workbench.simulation.traced import TracedPlan
-from workbench.transport import Transport
+from workbench.simulation.settings import Settings
+from workbench.simulation.traced import TracedProgram
 from workbench.units import S_PER_US
 from workbench.workload.collectives import ALGORITHMS, collective
 from workbench.workload.compose import sequence
@@ -47,20 +48,22 @@ _RESTARTS = {"step_us": (1, 3), "chunk_us": (1, 5)}
 class Predictor:
     """One model holds each distinct collective once, at one byte; `jax.vmap` runs it at all the measured sizes."""
 
-    def __init__(self, fabric: Fabric, runs: pl.DataFrame, routing: Routing, start: Transport, seed: int) -> None:
+    def __init__(self, fabric: Fabric, runs: pl.DataFrame, settings: Settings) -> None:
+        start = settings.transport
         self._start, self._measured_us = start, runs["time_us"].to_numpy()
         steps, choices = {}, {}
         for kind, ranks, forced in (
             (keys := runs.select("collective", "ranks", "algorithm")).unique(maintain_order=True).rows()
         ):
             step = collective(kind, ranks, 1, forced or ("auto" if "auto" in ALGORITHMS[kind] else "direct"))
-            names = candidates(step, fabric, start) if step.algorithm == "auto" else [step.algorithm]
+            names = candidates(call_of(step, fabric, start)) if step.algorithm == "auto" else [step.algorithm]
             for name in names:
                 steps[kind, ranks, name] = replace(step, algorithm=name)
             choices[kind, ranks, forced] = [list(steps).index((kind, ranks, name)) for name in names]
-        plan = Plan(fabric, sequence(*steps.values()), routing, start, seed, None)
-        self._traced = TracedPlan(plan, hardware(None, "float64"))
-        self._algorithms = np.array([step.expansion.algorithm for step in plan.steps])
+        graph = with_own_loads(transfer_graph(fabric, sequence(*steps.values()), start))
+        program, per_byte = settings.program(fabric, graph), stated_parameters(fabric, graph, start)
+        self._traced = TracedProgram(program, per_byte, settings.engine(program, is_traced=True))
+        self._algorithms = np.array([graph.patterns[pattern].expansion.algorithm for pattern in graph.loads.pattern])
 
         # Each run has a row of candidate steps, padded with its first, and a row of its own among each step's sizes.
         width = max(map(len, choices.values()))
@@ -69,7 +72,7 @@ class Predictor:
         self._place = runs.select(place).to_series().to_numpy().astype(np.int64)[:, None]
         sizes = np.zeros((self._place.max() + 1, len(steps)))  # The first row stays empty, for the latency alone.
         sizes[self._place, self._step] = runs["size_bytes"].to_numpy()[:, None]
-        self._size_bytes = sizes[:, plan.transfers.step] * plan.transfers.size_bytes
+        self._size_bytes = sizes.repeat(np.diff(program.transfers.first), axis=1) * per_byte.size_bytes
 
         self._bounds = np.log(list(FITTED.values()))
         self._origin = np.log([np.clip(getattr(start, name), *bounds) for name, bounds in FITTED.items()])
@@ -85,9 +88,9 @@ class Predictor:
         return jnp.sqrt(errors**2 + _SMOOTH_BELOW**2) @ weights, step_us
 
     def _evaluate(self, logs: np.ndarray, rows: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        with self._traced.scope():
+        with self._traced.engine.scope():
             (loss, step_us), gradient = self._loss_and_gradient(logs, rows / rows.sum(), self._size_bytes)
-            return float(loss), np.asarray(gradient), np.asarray(step_us)
+            return float(loss), np.asarray(gradient, np.float64), np.asarray(step_us, np.float64)
 
     def _step_us(self, values: dict[str, float]) -> np.ndarray:
         logs = np.log([max(values[name], 1e-300) for name in FITTED])

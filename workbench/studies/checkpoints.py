@@ -16,6 +16,8 @@ from workbench.errors import WorkbenchError
 from workbench.files import PathLike, read_text, write_text
 
 FORMAT_VERSION = 1
+MODEL_REVISION = 2
+"""It starts every run's name. Raise it with any change that gives the same transfers on one fabric another time."""
 
 
 class KeptRun(pydantic.BaseModel, extra="forbid", allow_inf_nan=False):
@@ -51,6 +53,15 @@ def keep(folder: PathLike, runs: Mapping[str, KeptRun]) -> None:
     """Add a file of runs. Files are never rewritten, so several sweeps may share a folder at once."""
     document = {"format_version": FORMAT_VERSION, "runs": {key: run.model_dump() for key, run in runs.items()}}
     write_text(Path(folder) / f"runs-{fingerprint(list(runs))}.json", json.dumps(document, indent=1))
+
+
+def run_name(*parts: object) -> str:
+    return f"{MODEL_REVISION}-{fingerprint(*parts)}"
+
+
+def is_stale(name: str) -> bool:
+    """The first revision's names have no number."""
+    return not name.startswith(f"{MODEL_REVISION}-")
 
 
 def fingerprint(*parts: object) -> str:

@@ -13,8 +13,9 @@ from workbench.fabric.edits import Names, as_names, fail_links, fail_switch
 from workbench.files import PathLike
 from workbench.limits import check_limit
 from workbench.routing.modes import Routing
+from workbench.simulation.settings import settings_of
 from workbench.simulation.simulate import simulate
-from workbench.studies.batches import Run
+from workbench.studies.points import Run
 from workbench.studies.runs import run_all
 from workbench.tables import Column, Schema
 from workbench.transport import Transport
@@ -50,6 +51,10 @@ def failure_impact(
     failures: int | Iterable[int] | None = None,
     trials: int = 20,
     background: Background | None = None,
+    device: Any = None,
+    precision: str = "float64",
+    tolerance: float = 0.0,
+    kernel: str = "auto",
     executor: Any = None,
     folder: PathLike | None = None,
     progress: bool = True,
@@ -63,9 +68,20 @@ def failure_impact(
         kind: What may fail: `"link"`, `"switch"` or `"both"`. Links inside a device fail only if `tier` names them.
         tier: Only links and switches of these tiers, such as `["leaf-spine", "spine"]`.
         failures: Fail this many at once, or each of these counts, in `trials` random draws.
+        trials: The number of those draws for each count.
         executor, folder: As in `sweep`.
+        fabric, workload, routing, transport, background, device, precision, tolerance, kernel, progress: As in
+            `simulate`.
+
+    Returns:
+        A row per failure or trial, the worst first, with its `slowdown`.
+
+    >>> fabric = wb.clos(hosts=8, hosts_per_leaf=4, spines=2, oversubscription=4, latency_us=0)
+    >>> wb.failure_impact(fabric, wb.all_to_all(8, "1GB"), "spray", tier="spine")["slowdown"].round(6).to_list()
+    [2.0, 2.0]
     """
-    intact = simulate(fabric, workload, routing, transport, seed, background=background, progress=False)
+    settings = settings_of(routing, transport, seed, tolerance, background, device, precision, kernel)
+    intact = simulate(fabric, workload, **settings.keywords, progress=False)
     if not intact.jct_s:
         raise WorkbenchError("The workload takes no time, so nothing can slow it. Give it some traffic.")
     parts = _parts(fabric, choose(kind, ("link", "switch", "both"), "kind of failure"), tier)
@@ -88,13 +104,11 @@ def failure_impact(
         switches=name.filter(~is_link),
     )
     runs = [
-        Run(index, arguments, routing, transport, seed)
+        Run(index, arguments, settings)
         for index, arguments in enumerate(cases.select("links", "switches").iter_rows(named=True))
     ]
     scenario = partial(_damaged, fabric, workload)
-    outcomes = run_all(
-        scenario, runs, "failures", background=background, executor=executor, folder=folder, progress=progress
-    )
+    outcomes = run_all(scenario, runs, "failures", executor=executor, folder=folder, progress=progress)
     table = cases.drop("case", "links", "switches").with_columns(
         jct_s=pl.Series([np.inf if outcome.unreachable else outcome.jct_s for outcome in outcomes], dtype=pl.Float64),
         partitioned=pl.Series([outcome.unreachable for outcome in outcomes]),

@@ -13,8 +13,10 @@ import polars as pl
 from workbench.errors import WorkbenchError, choose, some, suggest
 from workbench.files import PathLike
 from workbench.limits import check_limit
-from workbench.routing.modes import MODES, Routing, routing_name
-from workbench.studies.batches import Run, Scenario
+from workbench.routing.modes import Routing, routing_name
+from workbench.routing.routers import ROUTERS
+from workbench.simulation.settings import settings_of
+from workbench.studies.points import Run, Scenario
 from workbench.studies.runs import run_all
 from workbench.tables import Column, Schema, TableLike, as_polars
 from workbench.transport import Transport, as_transport
@@ -57,6 +59,10 @@ def sweep(
     transport: Transport | str | None = None,
     seed: int = 0,
     background: Background | None = None,
+    device: Any = None,
+    precision: str = "float64",
+    tolerance: float = 0.0,
+    kernel: str = "auto",
     folder: PathLike | None = None,
     progress: bool = True,
 ) -> pl.DataFrame:
@@ -72,19 +78,28 @@ def sweep(
         executor: A `concurrent.futures` executor or a Dask client.
         folder: Where to keep finished runs. A later sweep calls the scenario again, and simulates only the points
             whose fabric, workload or settings the folder has not seen.
+        transport, seed, background, device, precision, tolerance, kernel, progress: As in `simulate`.
+
+    Returns:
+        A row per point, routing and seed, with its `jct_s` or its `error`.
+
+    >>> def scenario(ratio):
+    ...     return wb.clos(8, 4, oversubscription=ratio, latency_us=0), wb.all_to_all(8, "8GB")
+    >>> wb.sweep(scenario, {"ratio": [2, 4]}, routing="spray")["jct_s"].round(3).to_list()
+    [0.16, 0.32]
     """
     seed_list = seed_values(seeds, seed)
-    routings = [
-        choose(mode, (*MODES, "configured"), "routing") if isinstance(mode, str) else mode
+    routings: list[Any] = [
+        choose(mode, ROUTERS, "routing") if isinstance(mode, str) else mode
         for mode in (routing if isinstance(routing, list | tuple) else [routing])
     ]
     points = _points(grid, len(seed_list) * len(routings))
     if not routings or (len(routings) > 1 and "routing" in points[0]):
         raise WorkbenchError("Give one or more routings, either in the grid or as routing=.")
     scenario_names, transport_names = _sort_names(scenario, list(points[0]))
-    settings = {"transport": as_transport(transport)}
+    settings = settings_of(routings[0], transport, seed, tolerance, background, device, precision, kernel)
     rows = [
-        {"routing": mode, **settings, **point, "seed": number}
+        {"routing": mode, "transport": settings.transport, **point, "seed": number}
         for point, mode, number in product(points, routings, seed_list)
     ]
 
@@ -94,11 +109,9 @@ def sweep(
         arguments = case[0].arguments if case else {name: row[name] for name in scenario_names}
         changes = {name: row[name] for name in transport_names}
         tuned = replace(as_transport(row["transport"]), **changes) if changes else row["transport"]
-        case.append(Run(index, arguments, row["routing"], tuned, row["seed"]))
+        case.append(Run(index, arguments, replace(settings, routing=row["routing"], transport=tuned, seed=row["seed"])))
     runs = [run for case in cases.values() for run in case]
-    outcomes = run_all(
-        scenario, runs, "sweep", background=background, executor=executor, folder=folder, progress=progress
-    )
+    outcomes = run_all(scenario, runs, "sweep", executor=executor, folder=folder, progress=progress)
 
     for row in rows:
         row["transport"] = row["transport"] or "ideal"

@@ -12,8 +12,11 @@ from workbench.limits import check_limit
 from workbench.units import parse_size, whole_number
 from workbench.workload.types import Collective
 
-Ranks = int | Iterable[str] | Iterable[int] | Iterable[Iterable[str]] | Iterable[Iterable[int]]
-"""Endpoint names, positions in `fabric.endpoints`, or a count of the first endpoints; or equal groups of them."""
+Ranks = int | str | Iterable[str] | Iterable[int] | Iterable[Iterable[str]] | Iterable[Iterable[int]]
+"""Endpoint names, positions in `fabric.endpoints`, or a count of the first endpoints; or equal groups of them.
+
+A host's name, or a Slurm host list such as `"gpu[01-32]"`, stands for all its endpoints.
+"""
 
 ALGORITHMS = {
     "all_reduce": ("ring", "tree", "hierarchical", "nvls", "nvls_tree", "sharp", "binary_tree", "butterfly", "auto"),
@@ -54,6 +57,54 @@ def reduce_scatter(ranks: Ranks, size: float | str, algorithm: str = "ring", *, 
 def all_to_all(ranks: Ranks, size: float | str, algorithm: str = "direct", *, name: str | None = None) -> Collective:
     """Every rank sends `size / N` to each of the others: `"direct"`, or changing rail inside the host (`"pxn"`)."""
     return collective("all_to_all", ranks, size, algorithm, name)
+
+
+def all_to_all_v(ranks: Ranks, sizes: Any, *, name: str | None = None) -> Collective:
+    """Every rank sends an amount of its own to each of the others, as direct flows.
+
+    Args:
+        ranks: As for `all_reduce`. Groups all use the same `sizes`.
+        sizes: A square table, in which `sizes[i][j]` is the bytes from rank i to rank j, as a number or as text such
+            as `"1MiB"`. What a rank keeps for itself uses no link, and a size of 0 makes no flow.
+        name: The step's name in results.
+
+    Returns:
+        A step.
+
+    >>> uneven = wb.all_to_all_v(3, [[0, 1e9, 4e9], [0, 0, 0], [1e9, 0, 0]])
+    >>> wb.simulate(wb.clos(3, 3, 0, latency_us=0), uneven).flows["fct_s"].round(3).to_list()
+    [0.04, 0.1, 0.02]
+    """
+    members, groups = members_of(ranks)
+    count = len(members) // groups
+    check_limit("flows", groups * count * (count - 1), f"An all-to-all of {count:,} ranks")
+    table = bytes_array(sizes, "sizes")
+    if table.shape != (count, count):
+        raise WorkbenchError(f"sizes has shape {table.shape}. Give {count:,} rows of {count:,} sizes, one per rank.")
+    most_bytes = float(table.sum(axis=1).max())
+    return Collective(
+        kind="all_to_all_v",
+        ranks=members,
+        size_bytes=most_bytes,
+        algorithm="direct",
+        name=name,
+        groups=groups,
+        sizes=table,
+    )
+
+
+def bytes_array(sizes: Any, name: str) -> np.ndarray:
+    """A new array of sizes, from numbers or from text such as `"1GiB"`."""
+    try:
+        given = np.asarray(sizes)
+    except ValueError:
+        raise WorkbenchError(f"The rows of {name} differ in length. Give them all the same.") from None
+    if given.dtype.kind not in "iuf":
+        return np.vectorize(parse_size, otypes=[float])(np.asarray(sizes, object))
+    if len(bad := np.argwhere(~(np.isfinite(given) & (given >= 0)))):
+        place = "".join(f"[{index}]" for index in bad[0])
+        raise WorkbenchError(f"{name}{place} is {given[tuple(bad[0])]}. Give a finite number of bytes, at least 0.")
+    return given.astype(np.float64)
 
 
 def broadcast(
@@ -112,12 +163,14 @@ def collective(
 def members_of(ranks: Any) -> tuple[pl.Series, int]:
     """All the ranks, and the number of groups that they form."""
     ranks = ranks.tolist() if isinstance(ranks, np.ndarray) else ranks
+    if isinstance(ranks, str):
+        ranks = [ranks]
     if isinstance(ranks, Integral):
         ranks = range(whole_number(ranks, "ranks"))
     if isinstance(ranks, range):
         check_limit("nodes", (ranks.stop - ranks.start) // ranks.step, "The number of ranks")
-    expected = "ranks must be a count, a list of endpoint names, or a list of positions in fabric.endpoints"
-    if isinstance(ranks, str) or not isinstance(ranks, Iterable):
+    expected = "ranks must be a count, endpoint or host names, or a list of positions in fabric.endpoints"
+    if not isinstance(ranks, Iterable):
         raise WorkbenchError(f"{expected}, not {ranks!r}.")
     ranks, groups = list(ranks), 1
     if ranks and all(isinstance(group, Collection) and not isinstance(group, str) for group in ranks):

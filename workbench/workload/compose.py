@@ -1,4 +1,4 @@
-"""Flows, compute, and the three ways to put workloads together."""
+"""Flows, compute, and sequences, parallels and loops of workloads."""
 
 from typing import TypeVar
 
@@ -60,17 +60,17 @@ def compute(seconds: float, *, name: str | None = None) -> Compute:
 
 def sequence(*parts: Workload, name: str | None = None) -> Sequence:
     """Run the parts in order, with a barrier after each."""
-    return _checked(Sequence(members=parts, name=name))
+    return checked_composite(Sequence(members=parts, name=name))
 
 
 def parallel(*parts: Workload, name: str | None = None) -> Parallel:
     """Start the parts together; they compete for links."""
-    return _checked(Parallel(members=parts, name=name))
+    return checked_composite(Parallel(members=parts, name=name))
 
 
 def repeat(body: Workload, times: int, *, name: str | None = None) -> Repeat:
     """Run `body` again and again, with a barrier after each iteration."""
-    return _checked(Repeat(body=body, times=whole_number(times, "times", least=0), name=name))
+    return checked_composite(Repeat(body=body, times=whole_number(times, "times", least=0), name=name))
 
 
 def check_workload(workload: object) -> None:
@@ -81,7 +81,7 @@ def check_workload(workload: object) -> None:
         )
 
 
-def _checked(workload: Composite) -> Composite:
+def checked_composite(workload: Composite) -> Composite:
     for part in workload.parts:
         check_workload(part)
     check_limit("nesting", workload.depth, "The workload's nesting")

@@ -1,10 +1,11 @@
-"""The immutable tree of a workload: steps at the leaves; sequences, parallels and loops above them."""
+"""The immutable tree of a workload: steps at the leaves; sequences, parallels, graphs and loops above them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 import polars as pl
 
 from workbench.display import ROWS_SHOWN, summary_html
@@ -36,17 +37,53 @@ class Workload:
         return sum(part.step_count for part in self.parts) if self.parts else 1
 
     def named(self, name: str) -> Self:
+        """This workload under another name."""
         return replace(self, name=name)
+
+    def using(self, transport: Transport | str | None = None, *, queue: int | None = None) -> Self:
+        """This workload with a transport or a QoS queue of its own, for every step in it that moves bytes.
+
+        Args:
+            transport: A preset's name or a `Transport`. It takes the place of the simulation's, and of any that a step
+                had. None leaves that as it is.
+            queue: The queue that ranks the steps against background traffic. None leaves that as it is.
+
+        Returns:
+            A workload of the same shape.
+
+        >>> job = wb.sequence(wb.compute(1), wb.all_reduce(4, "1GB")).using("tcp")
+        >>> job.parts[1].transport.name
+        'tcp'
+        """
+        changes: dict[str, Any] = {} if transport is None else {"transport": as_transport(transport)}
+        if queue is not None:
+            changes["queue"] = whole_number(queue, "queue", least=0)
+        changed: dict[int, Any] = {}  # A part that is used many times stays one object.
+
+        def change(part: Workload) -> Any:
+            if id(part) not in changed:
+                changed[id(part)] = replace(part, **changes) if isinstance(part, Traffic) else part._with_parts(change)
+            return changed[id(part)]
+
+        return change(self)
+
+    def _with_parts(self, change: Callable[["Workload"], "Workload"]) -> Self:
+        return self
 
     def describe(self) -> str:
         """What this node of the tree does, in a few words."""
         return type(self).__name__.lower()
 
-    def outline(self, indent: str = "") -> Iterator[str]:
+    @property
+    def part_names(self) -> tuple[str | None, ...]:
+        return tuple(part.name for part in self.parts)
+
+    def outline(self, indent: str = "", name: str | None = None) -> Iterator[str]:
         """A line per node of the tree."""
-        yield f"{indent}{self.name}: {self.describe()}" if self.name else indent + self.describe()
-        for part in self.parts:
-            yield from part.outline(indent + "· ")
+        name = name or self.name
+        yield f"{indent}{name}: {self.describe()}" if name else indent + self.describe()
+        for part, part_name in zip(self.parts, self.part_names, strict=True):
+            yield from part.outline(indent + "· ", part_name)
 
     def __repr__(self) -> str:
         return f"<Workload {next(self.outline())}>"
@@ -64,17 +101,11 @@ class Traffic(Workload):
     transport: Transport | None = None
     queue: int = 0
 
-    def using(self, transport: Transport | str | None = None, *, queue: int | None = None) -> Self:
-        """This step with its own transport, or in another QoS queue."""
-        return replace(
-            self,
-            transport=self.transport if transport is None else as_transport(transport),
-            queue=self.queue if queue is None else whole_number(queue, "queue", least=0),
-        )
-
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Flows(Traffic):
+    """The table's `source` and `target` hold node names or, from `wb.arrivals`, positions in `fabric.endpoints`."""
+
     table: pl.DataFrame
 
     def describe(self) -> str:
@@ -84,7 +115,8 @@ class Flows(Traffic):
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Collective(Traffic):
     """`ranks` holds endpoint names, or positions in `fabric.endpoints`. They form `groups` equal groups, one after
-    another, which each run the collective at the same time. `root` is a position in a group.
+    another, which each run the collective at the same time. `root` is a position in a group. `sizes` holds the
+    bytes between each two ranks of an `all_to_all_v`, whose `size_bytes` is the most that one rank has to send.
     """
 
     kind: str
@@ -94,6 +126,7 @@ class Collective(Traffic):
     root: int = 0
     tree: Any = None
     groups: int = 1
+    sizes: np.ndarray | None = None
 
     @property
     def group_size(self) -> int:
@@ -120,6 +153,9 @@ class Group(Workload):
     def parts(self) -> tuple[Workload, ...]:
         return self.members
 
+    def _with_parts(self, change: Callable[[Workload], Workload]) -> Self:
+        return replace(self, members=tuple(map(change, self.members)))
+
 
 class Sequence(Group):
     """Each member starts when the one before it has finished."""
@@ -130,6 +166,26 @@ class Parallel(Group):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Graph(Group):
+    """Each member starts when those that it waits for have finished. `keys` name the members.
+
+    `edges` has a row for each wait, with the positions of the earlier and the later member. `turn` is each member's
+    place in an order in which all edges point forwards.
+    """
+
+    keys: tuple[str, ...]
+    edges: np.ndarray
+    turn: np.ndarray
+
+    @property
+    def part_names(self) -> tuple[str | None, ...]:
+        return self.keys
+
+    def describe(self) -> str:
+        return f"graph of {counted(len(self.members), 'part')} and {counted(len(self.edges), 'wait')}"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Repeat(Workload):
     body: Workload
     times: int
@@ -137,6 +193,9 @@ class Repeat(Workload):
     @property
     def parts(self) -> tuple[Workload, ...]:
         return (self.body,)
+
+    def _with_parts(self, change: Callable[[Workload], Workload]) -> Self:
+        return replace(self, body=change(self.body))
 
     def describe(self) -> str:
         return f"repeat {counted(self.times, 'time')}"

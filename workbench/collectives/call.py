@@ -1,0 +1,56 @@
+"""A collective's ranks on one fabric, which is all that an algorithm gets."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from workbench.collectives.layout import Layout
+from workbench.collectives.stage import PerItem, Stage, rank_rows
+from workbench.fabric.core import Fabric
+from workbench.fabric.ranks import rank_endpoints
+from workbench.transport import Transport
+from workbench.workload.collectives import members_of
+from workbench.workload.types import Collective
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """An algorithm turns this into stages, with sizes for a buffer of one byte.
+
+    Attributes:
+        ranks: Rows of `fabric.nodes`. Each group has a row here, which starts at its root.
+        keeps_order: Whether a ring follows the ranks as they are listed. NCCL's own rings go host by host.
+    """
+
+    step: Collective
+    fabric: Fabric
+    transport: Transport
+    ranks: np.ndarray
+    keeps_order: bool
+
+    @property
+    def count(self) -> int:
+        """The ranks in one group."""
+        return self.ranks.shape[1]
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.ranks, self.fabric, keep_order=self.keeps_order)
+
+    def sends(self, source: np.ndarray, target: np.ndarray, size_bytes: PerItem) -> Stage:
+        """Separate flows between these places of every group."""
+        return Stage(self.ranks[:, source].ravel(), self.ranks[:, target].ravel(), size_bytes)
+
+    def first_group(self) -> "Call":
+        return replace(self, ranks=self.ranks[:1])
+
+
+def call_of(step: Collective, fabric: Fabric, transport: Transport) -> Call:
+    members, root = step.ranks, step.root
+    if rank_endpoints(fabric, members) is not members:  # Some are hosts. A root among those is its first endpoint.
+        groups = (members.slice(first, step.group_size) for first in range(0, len(members), step.group_size))
+        root = len(rank_endpoints(fabric, members[:root]))
+        members, _ = members_of([rank_endpoints(fabric, group).to_list() for group in groups])
+    rows = rank_rows(fabric, members).reshape(step.groups, -1)
+    return Call(step, fabric, transport, np.roll(rows, -root, axis=1), keeps_order=step.algorithm == "ring")

@@ -1,0 +1,23 @@
+"""NCCL's all-to-all for hosts with several GPUs and NICs."""
+
+import numpy as np
+
+from workbench.collectives.call import Call
+from workbench.collectives.layout import Hops
+from workbench.collectives.stage import Stage
+from workbench.limits import check_limit
+from workbench.routing.hops import expand
+
+
+def pxn(call: Call) -> list[Stage]:
+    """All-to-all that changes rail inside the sending host, then sends each peer one message for the whole host."""
+    layout = call.layout
+    hosts = layout.hosts[layout.group]
+    check_limit("flows", hosts.sum() + (layout.width**2).sum(), f"An all-to-all of {layout.count:,} ranks")
+    target, host = expand(layout.first_host[layout.group], hosts)
+    source = layout.first_rank[host] + layout.place[target] % layout.width[host]
+    across = Hops(source, target, layout.width[host] * (source != target) / layout.widest[layout.group[target]])
+    sender, relay = expand(layout.first_rank[layout.host], layout.width[layout.host])
+    inside = Hops(sender, relay, np.bincount(source)[relay] * (sender != relay) / layout.widest[layout.group[sender]])
+    size = layout.widest / layout.count
+    return [layout.pipeline([inside, across], size, steps=layout.hosts - 1, scale_up_steps=1, overlaps=True)]

@@ -1,0 +1,83 @@
+"""Which function runs each algorithm of each collective."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from workbench.collectives import binary_tree, butterfly, direct, hierarchical, pxn, ring, sharp, tree
+from workbench.collectives.call import Call
+from workbench.collectives.layout import Layout
+from workbench.collectives.stage import IDLE, Expansion, Stage
+from workbench.errors import WorkbenchError, suggest
+from workbench.transport import Transport
+
+
+class Algorithm(NamedTuple):
+    stages: Callable[[Call], list[Stage]]
+    knows_hosts: bool = False
+
+
+ALGORITHMS = {
+    ("all_reduce", "ring"): Algorithm(ring.ring, knows_hosts=True),
+    ("all_reduce", "tree"): Algorithm(tree.tree, knows_hosts=True),
+    ("all_reduce", "hierarchical"): Algorithm(hierarchical.hierarchical, knows_hosts=True),
+    ("all_reduce", "nvls"): Algorithm(tree.nvls_tree, knows_hosts=True),
+    ("all_reduce", "nvls_tree"): Algorithm(tree.nvls_tree, knows_hosts=True),
+    ("all_reduce", "sharp"): Algorithm(sharp.sharp, knows_hosts=True),
+    ("all_reduce", "binary_tree"): Algorithm(binary_tree.all_reduce),
+    ("all_reduce", "butterfly"): Algorithm(butterfly.butterfly),
+    ("all_gather", "ring"): Algorithm(ring.ring, knows_hosts=True),
+    ("reduce_scatter", "ring"): Algorithm(ring.ring, knows_hosts=True),
+    ("all_to_all", "direct"): Algorithm(direct.all_to_all),
+    ("all_to_all", "pxn"): Algorithm(pxn.pxn, knows_hosts=True),
+    ("all_to_all_v", "direct"): Algorithm(direct.all_to_all_v),
+    ("broadcast", "ring"): Algorithm(ring.chain, knows_hosts=True),
+    ("broadcast", "tree"): Algorithm(binary_tree.broadcast),
+    ("broadcast", "direct"): Algorithm(direct.broadcast),
+    ("scatter", "direct"): Algorithm(direct.scatter),
+    ("gather", "direct"): Algorithm(direct.gather),
+}
+
+
+def expand_call(call: Call, algorithm: str) -> Expansion:
+    """The stages of one algorithm, which is not `"auto"`."""
+    kind = call.step.kind
+    if (kind, algorithm) not in ALGORITHMS:
+        known = [name for other, name in ALGORITHMS if other == kind]
+        raise WorkbenchError(f"There is no algorithm {algorithm!r} for {kind!r}. {suggest(algorithm, known)}")
+    if call.count == 1:
+        return Expansion([IDLE], algorithm, call.count)
+    if not ALGORITHMS[kind, algorithm].knows_hosts:
+        return Expansion(ALGORITHMS[kind, algorithm].stages(call), algorithm, call.count)
+    runs = without_needless_levels(algorithm, call.layout, call.transport)
+    return Expansion(ALGORITHMS[kind, runs].stages(call), runs, call.count, tuple(_assumed(call, algorithm, runs)))
+
+
+def without_needless_levels(algorithm: str, layout: Layout, transport: Transport) -> str:
+    """What an algorithm with two levels comes down to where the ranks have only one."""
+    if algorithm.startswith("nvls") and not layout.has_scale_up:
+        raise WorkbenchError(f"algorithm={algorithm!r} needs ranks that scale-up links join. Use 'tree' or 'ring'.")
+    if algorithm == "nvls" and layout.spans_hosts:
+        raise WorkbenchError("algorithm='nvls' works inside one host. Use 'nvls_tree' or 'sharp' across hosts.")
+    if not layout.spans_hosts:
+        algorithm = {"nvls_tree": "nvls", "sharp": "nvls" if transport.nvls else "ring"}.get(algorithm, algorithm)
+    if not (layout.spans_hosts and layout.has_scale_up):
+        algorithm = {"hierarchical": "ring", "pxn": "direct"}.get(algorithm, algorithm)
+    return algorithm
+
+
+def _assumed(call: Call, asked: str, algorithm: str) -> list[str]:
+    layout, notes = call.layout, []
+    if algorithm != asked:
+        where = "share no host" if layout.spans_hosts else "are all in one host"
+        notes.append(f"algorithm={asked!r} ran as {algorithm!r} where its ranks {where}.")
+    if algorithm.startswith("nvls") and not call.transport.nvls:
+        notes.append("NVLS assumes that each host's scale-up switch can reduce.")
+    machines = call.fabric.nodes["host"][layout.rows[layout.first_rank[: layout.hosts[0]]]].drop_nulls()
+    if machines.is_duplicated().any():
+        notes.append(
+            "Ranks of one host that no link inside it joins, or that a ring does not list together, talk as if they "
+            "were in separate hosts."
+        )
+    if (layout.channels < layout.widest)[layout.hosts > 1].any():
+        notes.append("Hosts hold unequal numbers of ranks: rings and trees have as many channels as the smallest has.")
+    return notes

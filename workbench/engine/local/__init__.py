@@ -1,0 +1,1 @@
+"""The local kernel, in numba: every event touches only what it changes. It runs on the CPU."""

@@ -1,0 +1,106 @@
+"""Several problems as one differentiable step of a JAX function, which calls back to the host in both directions."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from workbench.engine.local import driver
+from workbench.engine.local.events import LOG
+from workbench.engine.problem import Array, Piece, Quantities, Times
+
+_LOG_WORDS = LOG.itemsize // 4
+
+
+class LocalSolver:
+    """It has the methods of `ArraySolver`. Call them in 64-bit mode."""
+
+    def __init__(self, pieces: list[Piece], delay: np.ndarray, dtype: Any) -> None:
+        self._pieces, self._is_solved = pieces, np.zeros(len(delay), bool)
+        for piece in pieces:
+            self._is_solved[piece.transfers] = True
+
+    def inputs(self, whole: Quantities) -> Quantities:
+        return whole
+
+    def solve(self, inputs: Quantities, skew: float) -> Times:
+        return _solve(self, skew, inputs)
+
+    def merged(self, whole: Times, solved: Times) -> Times:
+        return jax.tree.map(partial(jnp.where, self._is_solved), solved, whole)
+
+    def run(self, given: Quantities) -> Times:
+        whole = Times(*np.zeros((2, len(given.size))))
+        for problem, links, transfers in self._pieces:
+            whole.start[transfers], whole.busy[transfers] = driver.run(problem, given.at(links, transfers))[0]
+        return whole
+
+    def record(self, given: Quantities) -> tuple[Times, np.ndarray]:
+        whole, log = Times(*np.zeros((2, len(given.size)))), np.zeros((len(given.size), 2), LOG)
+        for problem, links, transfers in self._pieces:
+            times, own = driver.record(problem, given.at(links, transfers))
+            whole.start[transfers], whole.busy[transfers], log[transfers] = *times, own.reshape(-1, 2)
+        return whole, log.view(np.uint32)
+
+    def pull_back(self, skew: float, given: Quantities, times: Times, log: np.ndarray, times_bar: Times) -> Quantities:
+        whole = jax.tree.map(np.zeros_like, given)
+        for problem, links, transfers in self._pieces:
+            own, own_bar = (Times(each.start[transfers], each.busy[transfers]) for each in (times, times_bar))
+            own_log = np.ascontiguousarray(log[transfers]).view(LOG).ravel()
+            found = driver.pull_back(problem, given.at(links, transfers), own, own_log, own_bar, skew)
+            whole.capacity[links] += found.capacity  # Problems may share their links.
+            for values, part in zip(whole[1:], found[1:], strict=True):
+                if part is not None:
+                    values[transfers] = part
+        return whole
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _solve(solver: LocalSolver, skew: float, given: Quantities) -> Times:
+    return _on_host(solver.run, _times_like(given), given)
+
+
+def _forward(solver: LocalSolver, skew: float, given: Quantities) -> tuple[Times, tuple]:
+    log_like = jax.ShapeDtypeStruct((len(given.size), 2 * _LOG_WORDS), np.uint32)
+    times, log = _on_host(solver.record, (_times_like(given), log_like), given)
+    return times, (given, times, log)
+
+
+def _backward(solver: LocalSolver, skew: float, saved: tuple, times_bar: Times) -> tuple[Quantities]:
+    return (_on_host(partial(solver.pull_back, skew), saved[0], *saved, times_bar),)
+
+
+_solve.defvjp(_forward, _backward)
+
+
+def _times_like(given: Quantities) -> Times:
+    return Times(*[jax.ShapeDtypeStruct((len(given.size),), np.float64)] * 2)
+
+
+def _on_host(function: Callable, like: Any, *arguments: Any) -> Any:
+    """`function` of numpy arrays. Outside `jit` and `vmap` it is simply called, so Ctrl-C can stop it."""
+    if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arguments)):
+        return jax.device_put(function(*jax.device_get(arguments)))
+
+    # A callback runs outside our 64-bit scope, where JAX would round float64. So that travels as pairs of words.
+    def is_wide(leaf: Any) -> bool:
+        return leaf.dtype == np.float64
+
+    def on_words(*words: Any) -> Any:
+        plain = jax.tree.map(lambda leaf, wide: np.array(leaf).view(np.float64)[:, 0] if wide else leaf, words, widths)
+        found = function(*jax.device_get(plain))
+        return jax.tree.map(lambda leaf: leaf[:, None].copy().view(np.uint32) if is_wide(leaf) else leaf, found)
+
+    def as_words(leaf: Array) -> Array:
+        return jax.lax.bitcast_convert_type(leaf, np.uint32)
+
+    def from_words(leaf: Array, wanted: Any) -> Array:
+        return jax.lax.bitcast_convert_type(leaf, wanted.dtype)
+
+    widths = jax.tree.map(is_wide, arguments)
+    shapes = jax.eval_shape(partial(jax.tree.map, as_words), like)
+    found = jax.pure_callback(on_words, shapes, *jax.tree.map(as_words, arguments), vmap_method="sequential")
+    return jax.tree.map(from_words, found, like)

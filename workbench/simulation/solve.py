@@ -1,0 +1,43 @@
+"""Solves a program from the host, on numpy parameters."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.compile.lower import Program, check_not_starved, lower, unhindered
+from workbench.compile.types import Parameters
+from workbench.display import progress_bar
+from workbench.engine.choice import Engine
+from workbench.engine.problem import Piece, Times
+from workbench.errors import WorkbenchError
+from workbench.simulation.settings import Settings
+from workbench.simulation.timing import Timing, with_waits
+
+
+class Solution(NamedTuple):
+    timing: Timing
+    engine: Engine
+    events: int
+
+
+def solve(program: Program, parameters: Parameters, settings: Settings, *, progress: bool = False) -> Solution:
+    engine, quantities = settings.engine(program), lower(program, parameters)
+    check_not_starved(program, parameters.capacity_gbps, quantities)
+    timing = Timing(quantities, Times(quantities.delay.copy(), unhindered(quantities).busy), parameters.compute_s)
+    lone, joint = program.rounds
+    total = sum(len(piece.problem.route) for piece in (*lone, *joint))
+
+    with progress_bar(total, "Simulating", " flows", show=progress) as bar:
+
+        def run(piece: Piece) -> int:
+            given = timing.quantities.at(piece.links, piece.transfers)
+            times, events = engine.run(piece.problem, given, settings.tolerance, bar.update)
+            timing.times.start[piece.transfers], timing.times.busy[piece.transfers] = times
+            return events
+
+        events = sum(map(run, lone))
+        timing = with_waits(program, timing)
+        events += sum(map(run, joint))
+    if not np.isfinite(timing.end_s).all():
+        raise WorkbenchError(f"Some times overflow {engine.dtype}. Check the sizes and capacities, and their units.")
+    return Solution(timing, engine, events)
