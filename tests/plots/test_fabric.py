@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import workbench as wb
 from tests.plots.fabrics import torus
 from tests.support import sample
-from workbench.plots.fabric_boxes import HIGHLIGHT_FILL
+from workbench.plots.fabric_boxes import HIGHLIGHT_FILL, SMALLEST_FONT_PX
 from workbench.plots.fabric_view import MOST_IN_ROW, fabric_view
 
 SMALL = wb.clos(8, 4, 2)
@@ -133,3 +133,42 @@ def test_selene_is_drawn_by_rack_and_pod():
 def test_a_text_keeps_its_colour_in_every_focus():
     whole, spine = (wb.plot_fabric(SMALL, color="tier", focus=focus) for focus in (None, "spine0"))
     assert trace(whole, "leaf-spine").line.color == trace(spine, "leaf-spine").line.color
+
+
+@pytest.mark.parametrize(
+    ("options", "names"),
+    [({"planes": 2}, ["plane0", "plane1"]), ({"rails": "only"}, ["rail0", "rail1", "rail2", "rail3"]), ({}, [])],
+)
+def test_separate_networks_stand_side_by_side(options, names):
+    fabric = wb.fat_tree(32, 16, gpus_per_host=4, **options)
+    view = fabric_view(fabric)
+    assert_tidy(view)
+    assert [name.text for name in wb.plot_fabric(fabric).layout.annotations] == names
+    spans = view.boxes.filter(kind="switch").group_by("pod").agg(left=pl.min("x"), right=pl.max("x")).sort("left")
+    assert (spans["left"][1:] > spans["right"][:-1]).all()
+    for name in names:
+        assert fabric_view(fabric, name).devices.height * len(names) == fabric.nodes.filter(kind="switch").height
+
+
+def test_storage_and_the_switches_inside_racks_are_not_counted_as_hosts():
+    figure = wb.plot_fabric(wb.fat_tree(36, gpus_per_host=4, hosts_per_domain=18, storage=5))
+    assert figure.layout.yaxis.ticktext[:2] == ("<b>scale-up</b><br>2", "<b>host</b><br>36<br><b>storage</b><br>5")
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: wb.fat_tree(1024, storage=40),
+        lambda: wb.fat_tree(256, 128, 200, planes=4),
+        lambda: wb.fat_tree(256, rails="only"),
+        lambda: wb.fat_tree(288, gpus_per_host=4, hosts_per_domain=18),
+        lambda: wb.dragonfly(33, 8, 4, 4, storage=33),
+        lambda: wb.dragonfly(5, 4, 4, 2, spines_per_group=4),
+    ],
+)
+def test_every_topology_leaves_room_for_its_labels(build):
+    fabric = build()
+    for width_px in (400, 1000):
+        view = fabric_view(fabric, width_px=width_px)
+        assert_tidy(view)
+        assert view.boxes["width"].min() * view.plot_px >= SMALLEST_FONT_PX

@@ -18,6 +18,7 @@ from workbench.simulation.result import Result
 from workbench.tables import TableLike, as_polars
 
 ROW_PX = 120
+TIERS_NAMED = 3
 
 
 class Picture(NamedTuple):
@@ -49,7 +50,7 @@ def plot_fabric(
     """Draw a fabric: tiers in rows, grouped by pod and rack, with parallel cables merged into one line.
 
     A row with too many devices to label is drawn by rack or pod, and a merged line shows the largest value among its
-    links.
+    links. Planes, and rails that no switch joins, stand side by side.
 
     Args:
         fabric: The fabric to draw.
@@ -57,7 +58,7 @@ def plot_fabric(
         color: The column that colours the links, from `link_values`, `result.links` or `fabric.links`.
         link_values: A table with `link` and a numeric or text column. Links that it leaves out or null are grey.
         highlight: Nodes, devices or links to mark.
-        focus: A pod, rack, switch or host, or a list of them, to draw with its neighbours. A host shows its insides.
+        focus: A plane, pod, rack, switch or host, or a list, to draw with its neighbours. A host shows its insides.
         title: By default the fabric's name and the focus.
         width_px: The least width at which every box must bear its label; 560 by default. A narrower picture merges
             more devices, and a wider one has longer labels. The figure still fills whatever space it is shown in.
@@ -127,13 +128,14 @@ def _draw(picture: Picture, highlight: Iterable[str] | None, title: str | None) 
     view, boxes = picture.view, picture.view.boxes
     marked_nodes, marked_links = _marked(view.fabric, highlight)
     names = [plain(span(names)) for names in boxes["names"].to_list()]
-    rows = boxes.filter(~pl.col("in_grid")).group_by("row").agg(pl.col("units").list.len().sum(), "tier").sort("row")
+    rows = _row_labels(boxes)
     bottom, top = boxes.select(bottom=pl.col("row").min(), top=pl.col("row").max()).row(0)
     place = f"{view.fabric.name}: {span(view.focus)}" if view.focus else view.fabric.name
     lines = link_traces(view, picture.lines, names, picture.color, marked_links)
     bands = pod_bands(view)
-    floor = bottom - BOX_HEIGHT / 2 - (0.32 if bands.height else 0.1)
-    ceiling = max([top + BOX_HEIGHT / 2 + 0.1, *(float(np.nanmax(trace.y)) + 0.05 for trace in lines)])
+    room_below, room_above = (0.32 if named.any() else 0.1 for named in (~bands["above"], bands["above"]))
+    floor = bottom - BOX_HEIGHT / 2 - room_below
+    ceiling = max([top + BOX_HEIGHT / 2 + room_above, *(float(np.nanmax(trace.y)) + 0.05 for trace in lines)])
     has_color_bar = picture.values is not None and picture.values.dtype.is_numeric()
     key_px = 70 if picture.color else 30
     figure = new_figure(plain(title or place), height=min(round(50 + key_px + ROW_PX * (ceiling - floor)), 900))
@@ -143,8 +145,8 @@ def _draw(picture: Picture, highlight: Iterable[str] | None, title: str | None) 
         yaxis={
             "showgrid": False,
             "range": [floor, ceiling],
-            "tickvals": rows["row"].to_list(),
-            "ticktext": [f"<b>{plain(tiers[0])}</b><br>{count:,}" for _, count, tiers in rows.rows()],
+            "tickvals": list(rows),
+            "ticktext": list(rows.values()),
         },
         barmode="overlay",
         uniformtext={"mode": "hide", "minsize": SMALLEST_FONT_PX},
@@ -155,6 +157,16 @@ def _draw(picture: Picture, highlight: Iterable[str] | None, title: str | None) 
         hoverdistance=6,
         **band_layout(bands),
     )
+
+
+def _row_labels(boxes: pl.DataFrame) -> dict[int, str]:
+    """Each row's largest tiers, with how many units each has."""
+    tiers = boxes.filter(~pl.col("in_grid")).group_by("row", "tier").agg(pl.col("units").list.len().sum())
+    tiers = tiers.sort("row", "units", "tier", descending=[False, True, False])
+    return {
+        row: "<br>".join(f"<b>{plain(tier)}</b><br>{count:,}" for _, tier, count in named.head(TIERS_NAMED).rows())
+        for (row,), named in tiers.group_by("row", maintain_order=True)
+    }
 
 
 def _marked(fabric: Fabric, highlight: Iterable[str] | None) -> tuple[pl.Series, np.ndarray]:

@@ -32,7 +32,7 @@ def box_traces(view: View, names: list[str], highlight: pl.Series) -> list[go.Ba
     """Boxes are bars, because plotly turns a bar's label to fit, and hides it until there is room."""
     boxes = view.boxes
     host = f"{view.devices['device'][0]}." if view.devices.height == 1 else ""
-    labels = np.array([_label(box, host, view.plot_px) for box in boxes.iter_rows(named=True)], dtype=object)
+    labels = np.array(_labels(boxes, host, view.plot_px), dtype=object)
     x, base = boxes["x"].to_numpy(), boxes["row"].to_numpy() - BOX_HEIGHT / 2
     narrow = boxes["width"].to_numpy() * view.plot_px < ONE_LINE_PX
     lettering = {"insidetextanchor": "middle", "textfont": {"color": "white", "size": 12}, "showlegend": False}
@@ -89,6 +89,13 @@ def _hovers(view: View, names: list[str]) -> list[str]:
     return hovers
 
 
+def _labels(boxes: pl.DataFrame, host: str, plot_px: float) -> list[str]:
+    """If one range of a tier has room only for its numbers, as in 96…103, so have the others."""
+    labelled = [(box, _label(box, host, plot_px)) for box in boxes.iter_rows(named=True)]
+    bare = {box["tier"] for box, label in labelled if re.match(r"\d+…", label)}
+    return [re.sub(r"^[a-z]+(?=\d+…)", "", label) if box["tier"] in bare else label for box, label in labelled]
+
+
 def _label(box: dict[str, Any], host: str, plot_px: float) -> str:
     """What to write in a box: as much of the end of its name as fits, and how many units it holds."""
     count, width_px = len(box["units"]), box["width"] * plot_px
@@ -109,7 +116,7 @@ def _label(box: dict[str, Any], host: str, plot_px: float) -> str:
 
 
 def pod_bands(view: View) -> pl.DataFrame:
-    """The corners of a band behind each pod, and whether it is wide enough to be `named`."""
+    """The corners of a band behind each pod, whether it is wide enough to be `named`, and whether `above`."""
     pods = (
         view.boxes.drop_nulls("pod")
         .group_by("pod", maintain_order=True)
@@ -121,16 +128,21 @@ def pod_bands(view: View) -> pl.DataFrame:
         )
     )
     width_px = (pl.col("x1") - pl.col("x0")) * view.plot_px
-    pods = pods.with_columns(named=width_px >= pl.col("pod").str.len_chars() * NAME_CHARACTER_PX)
+    lowest, highest = view.boxes.select(lowest=pl.min("row"), highest=pl.max("row")).row(0)
+    pods = pods.with_columns(
+        named=width_px >= pl.col("pod").str.len_chars() * NAME_CHARACTER_PX,
+        above=((pl.col("y0") > lowest) & (pl.col("y1") > highest)).all(),  # Planes have the hosts' cables below them.
+    )
     return pods if 1 < pods.height <= MOST_BANDS else pods.clear()
 
 
 def band_layout(bands: pl.DataFrame) -> dict[str, list[dict[str, Any]]]:
     """The shapes and annotations that draw `pod_bands`."""
     look = {"type": "rect", "layer": "below", "fillcolor": "rgba(128,140,160,0.11)", "line": {"width": 0}}
-    below = {"yanchor": "top", "showarrow": False, "captureevents": True, "font": {"size": 12}}
-    named = bands.filter("named").select("pod", "x0", "x1", "y0").rows()
+    above = bands["above"].any()
+    place = {"yanchor": "bottom" if above else "top", "showarrow": False, "captureevents": True, "font": {"size": 12}}
+    named = bands.filter("named").select("pod", "x0", "x1", "y1" if above else "y0").rows()
     return {
-        "shapes": [band | look for band in bands.drop("pod", "named").to_dicts()],
-        "annotations": [{"text": plain(pod), "x": (x0 + x1) / 2, "y": y0, **below} for pod, x0, x1, y0 in named],
+        "shapes": [band | look for band in bands.drop("pod", "named", "above").to_dicts()],
+        "annotations": [{"text": plain(pod), "x": (x0 + x1) / 2, "y": y, **place} for pod, x0, x1, y in named],
     }

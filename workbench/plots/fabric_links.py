@@ -143,7 +143,7 @@ def _shades(values: pl.Series, color: str) -> tuple[np.ndarray, dict]:
     numbers = values.to_numpy()
     low, high = np.nanmin(np.append(numbers, 0)), np.nanmax(np.append(numbers, 0))
     falling = bool(-low > high)
-    high = max(high, 1) if color == "utilization" or low == high else high
+    high = max(high, 1) if color.endswith("utilization") or low == high else high
     share = (numbers - low) / (high - low)
     shade = np.nan_to_num(1 + np.round((1 - share if falling else share) * (SHADES - 1))).astype(int)
     bar = {

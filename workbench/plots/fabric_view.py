@@ -11,11 +11,13 @@ from workbench.errors import WorkbenchError, some, suggest
 from workbench.fabric.completion import positions
 from workbench.fabric.core import Fabric, check_fabric
 from workbench.fabric.grouping import DEVICE_OF_NODE, group_devices, natural_order
+from workbench.fabric.schemas import SCALE_UP
 from workbench.plots.layout import WIDEST_BOX, grid_cells, place_in_rows, rows_inside
+from workbench.plots.planes import planes_of
 from workbench.units import whole_number
 
 Focus = str | Sequence[str] | None
-"""Names of pods, racks, hosts, switches or nodes; None is the whole fabric."""
+"""Names of planes, pods, racks, hosts, switches or nodes; None is the whole fabric."""
 
 MOST_IN_ROW = 40
 FEWEST_IN_ROW = 5
@@ -60,6 +62,12 @@ def fabric_view(fabric: Fabric, focus: Focus = None, width_px: int | None = None
     return _view(fabric, tuple(names), width_px - MARGINS_PX)
 
 
+def group_names(fabric: Fabric) -> pl.Series:
+    """The planes, pods and racks that can be in focus."""
+    groups = [planes_of(fabric), *group_devices(fabric).select("pod", "rack")]
+    return pl.concat(groups).drop_nulls().unique(maintain_order=True)
+
+
 @lru_cache(maxsize=4)
 def _view(fabric: Fabric, focus: tuple[str, ...], plot_px: float) -> View:
     names = list(focus)
@@ -69,16 +77,7 @@ def _view(fabric: Fabric, focus: tuple[str, ...], plot_px: float) -> View:
     link_rows = np.flatnonzero(chosen[device_of_node[fabric.link_ends]].any(axis=1))
     shown = chosen.copy()
     shown[device_of_node[fabric.link_ends[link_rows]]] = True
-    units = devices.select(
-        "tier",
-        "pod",
-        "rack",
-        name="device",
-        row="level",
-        kind=pl.when("is_host").then(pl.lit("host")).otherwise(pl.lit("switch")),
-        outside=~chosen,
-    ).with_row_index("order")
-    units, unit_of_node = units.filter(shown), np.where(shown, shown.cumsum() - 1, -1)[device_of_node]
+    units, unit_of_node = _units(fabric, chosen, shown), np.where(shown, shown.cumsum() - 1, -1)[device_of_node]
     opened = chosen[device_of_node]
     if chosen.sum() == 1 and opened.sum() > 1 and (fabric.nodes["kind"].filter(opened) == "endpoint").any():
         units, unit_of_node = _with_parts(fabric, units, unit_of_node, opened, link_rows)
@@ -91,15 +90,29 @@ def _view(fabric: Fabric, focus: tuple[str, ...], plot_px: float) -> View:
     return View(fabric, names, devices.filter(chosen), boxes, box_of_node, drawn, between_units, plot_px)
 
 
+def _units(fabric: Fabric, chosen: np.ndarray, shown: np.ndarray) -> pl.DataFrame:
+    """The devices to draw. Switches of several planes stand by plane, which takes the place of their pod and rack."""
+    devices = group_devices(fabric).with_columns(planes_of(fabric), outside=~chosen).with_row_index("order")
+    devices = devices.filter(shown)
+    if devices["plane"].drop_nulls().n_unique() > 1:
+        devices = devices.with_columns(pod="plane", rack=pl.when(pl.col("plane").is_null()).then("rack"))
+    storage = fabric.nodes.filter(kind="storage").select(DEVICE_OF_NODE).to_series()
+    kind = pl.when(pl.col("device").is_in(storage.implode())).then(pl.lit("storage"))
+    kind = kind.when("is_host").then(pl.lit("host")).otherwise(pl.lit("switch"))
+    # A rack's scale-up switch hangs below its trays, as a host's does below its GPUs.
+    row = pl.when((pl.col("tier") == SCALE_UP) & ~pl.col("is_host")).then(-1).otherwise("level")
+    return devices.select("order", "tier", "pod", "rack", "outside", name="device", row=row, kind=kind)
+
+
 def _chosen(fabric: Fabric, devices: pl.DataFrame, device_of_node: np.ndarray, names: list[str]) -> np.ndarray:
     if not names:
         return np.ones(devices.height, bool)
     wanted, nodes = pl.Series(names, dtype=pl.String, strict=False), fabric.nodes["node"]
-    known = pl.concat([devices["pod"], devices["rack"], devices["device"], nodes]).drop_nulls()
+    known = pl.concat([group_names(fabric), devices["device"], nodes])
     if missing := wanted.filter(~wanted.is_in(known.implode())).to_list():
         raise WorkbenchError(f"{fabric.name} has no pod, rack or device {some(missing)}. {suggest(missing[0], known)}")
-    named = pl.any_horizontal(pl.col("pod", "rack", "device").is_in(wanted.implode()).fill_null(False))
-    chosen = devices.select(named).to_series().to_numpy(writable=True)
+    named = pl.any_horizontal(pl.col("plane", "pod", "rack", "device").is_in(wanted.implode()).fill_null(False))
+    chosen = devices.with_columns(planes_of(fabric)).select(named).to_series().to_numpy(writable=True)
     chosen[device_of_node[nodes.is_in(wanted.implode()).to_numpy()]] = True
     return chosen
 
@@ -125,8 +138,10 @@ def _boxes(units: pl.DataFrame, ends: np.ndarray, most_in_row: int) -> tuple[pl.
     in_grid = in_grid & (MOST_UNGRIDDED < in_grid.sum() <= len(direct) + 1)
     units = units.with_columns(pl.col("row").rank("dense").cast(pl.Int64) - 1, in_grid=in_grid)
     ordered = units.filter(~in_grid).sort(natural_order("pod"), natural_order("rack"), "order", nulls_last=True)
+    # Those that share a row, such as hosts and storage, share its room by their numbers.
+    ordered = ordered.with_columns(share=1 / pl.len().over("row"))
     kinds = ordered.partition_by("row", "tier", "outside", maintain_order=True)
-    rows = [_with_box_keys(row, most_in_row) for row in kinds]
+    rows = [_with_box_keys(part, max(round(most_in_row * part["share"].sum()), 1)) for part in kinds]
     parts = []
     if rows:
         merged = _merged(pl.concat(rows), "row", "tier", "outside", "key", "piece")

@@ -1,5 +1,6 @@
 """The one visual style: colour-blind safe, and legible on light and dark pages."""
 
+import re
 from html import escape
 from typing import Any
 
@@ -69,6 +70,7 @@ def plain(text: object) -> str:
 
 def column_title(column: str) -> str:
     """A column's name as an axis title, with its unit spelt out: `capacity_gbps` is `capacity (Gb/s)`."""
+    column = re.sub("_per_s$", " per second", column)
     words, _, suffix = column.rpartition("_")
     unit = {"gbps": "Gb/s", "s": "s", "us": "µs"}.get(suffix) if words else None
     return plain((f"{words} ({unit})" if unit else column).replace("_", " "))
