@@ -195,3 +195,32 @@ def test_colouring_by_diff_and_by_sharp_tree():
         assert explorer.table.select(pl.col(column).first().is_not_null()).item()
         click_row(explorer, 0)
         assert explorer.error == ""
+
+
+def test_every_column_of_link_health_colours_the_picture():
+    folder = ROOT / "data/operations/after"
+    fabric = wb.read_fabric(folder / "ibnetdiscover.txt")
+    run = wb.simulate(fabric, wb.all_reduce(8, "1GB"))
+    health = wb.link_health(fabric, folder / "counters-1.csv", folder / "counters-2.csv", predicted=run)
+    explorer = wb.FabricExplorer(fabric, link_values=health)
+    for column in health.drop("link", "source", "target", "tier", "capacity_gbps").columns:
+        explorer.color.value = column
+        assert (explorer.error, explorer.table.columns[1]) == ("", column)
+    explorer.color.value = "flaps"
+    assert explorer.table["link"][0] == health.filter(status="flapping")["link"].item()
+
+
+def test_measured_load_stands_beside_predicted_load_on_one_scale():
+    run = wb.simulate(SMALL, wb.flows({"source": ["host0"], "target": ["host1"], "bytes": ["1GB"]}))
+    measured = {"link": ["host1--leaf0", "host5--leaf1"], "utilization": [0.9, 0.4]}
+    explorer = wb.FabricExplorer(SMALL, run, link_values=measured)
+    explorer.color.value = "measured beside predicted"
+    assert listed(explorer).content["rows"][0][:3] == ["host5--leaf1", "40.0%", "0.0%"]
+    assert listed(explorer).content["rows"][1][:3] == ["host1--leaf0", "90.0%", "100.0%"]
+    left, right = parts(explorer, Canvas)
+    lines = [next(canvas.figure.select_traces({"name": "links"})) for canvas in (left, right)]
+    assert [(line.marker.cmin, line.marker.cmax) for line in lines] == [(0, 1), (0, 1)]
+    point = next(n for n, text in enumerate(lines[1].hovertext) if "host5 to leaf1" in text)
+    right._handle_custom_msg({"trace": "links", "point": point}, [])
+    assert explorer.table["link"].to_list() == ["host5--leaf1"]
+    assert_agrees(explorer)

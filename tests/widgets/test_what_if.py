@@ -134,3 +134,49 @@ def test_unexpected_failures_show_in_the_widget_too(panel, monkeypatch):
     assert "ZeroDivisionError" in panel.error
     assert (panel.headline, panel.figure, panel.code) == ({}, None, "")
     assert "wb-busy" not in panel._dom_classes
+
+
+@pytest.mark.parametrize("routing", ["ecmp", "adaptive"])
+def test_a_fat_tree_is_built_again_from_whole_cables(routing):
+    def built(ratio):
+        return wb.fat_tree(24, 12, gpus_per_host=1, oversubscription=ratio)
+
+    job = wb.all_to_all(24, "1GB")
+    panel = wb.WhatIf(built(1), job, routing)
+    assert (panel.headline["switches"], panel.headline["cables"]) == ("6", "48")  # Four leaves of 6 + 6 ports.
+    panel.oversubscription.value = 2
+    assert (panel.headline["switches"], panel.headline["cables"]) == ("4", "36")  # Three leaves of 8 + 4.
+    assert set(panel.fabric.links["capacity_gbps"]) == {400}
+    separate_s = [wb.simulate(built(ratio), job, routing).jct_s for ratio in panel.curve["oversubscription"]]
+    assert panel.curve["jct_s"].to_list() == pytest.approx(separate_s)
+    assert len(separate_s) == 7
+    assert_agrees(panel)
+
+
+def test_the_curve_leaves_out_builds_that_lack_a_failed_link():
+    panel = wb.WhatIf(wb.fat_tree(24, 12, gpus_per_host=1), routing="spray")
+    enter(panel.failed_links, "leaf3--spine1")
+    assert (panel.error, panel.curve["oversubscription"].max()) == ("", 1.5)
+    assert "The curve has no point at 2:1" in panel._warnings.value
+    panel.oversubscription.value = 2
+    assert "no link 'leaf3--spine1'" in panel.error
+
+
+def test_a_dragonfly_gets_a_curve_over_the_global_ports_that_can_be_built():
+    job = wb.all_to_all(20, "1GB")
+    panel = wb.WhatIf(wb.dragonfly(5, 2, 2, 4, switch_ports=11), job, "adaptive")
+    # Two switches need two ports each to reach four groups, and have 11 - 2 - 1 to spare.
+    assert panel.curve["global_ports"].to_list() == [2, 3, 4, 6, 8]
+    panel.global_ports.value, panel.global_gbps.value = 2, 100
+    slowed = wb.scale_links(wb.dragonfly(5, 2, 2, 2), 0.25, tier="global")
+    assert panel.jct_s == pytest.approx(wb.simulate(slowed, job, "adaptive").jct_s)
+    assert_agrees(panel)
+
+
+def test_an_edited_fabric_keeps_its_edit_along_an_adaptive_curve():
+    fabric = wb.scale_links(wb.fat_tree(24, 12, gpus_per_host=1), 0.5, links="leaf0--spine0")
+    panel = wb.WhatIf(fabric, wb.all_to_all(24, "1GB"), "adaptive")
+    panel.oversubscription.value = 4
+    separate = wb.simulate(wb.set_oversubscription(fabric, 4), panel.workload, "adaptive")
+    assert panel.curve.filter(oversubscription=4)["jct_s"].item() == pytest.approx(separate.jct_s)
+    assert "by the rate of the uplinks" in panel._warnings.value

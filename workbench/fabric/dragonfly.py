@@ -7,10 +7,12 @@ from workbench.errors import WorkbenchError
 from workbench.fabric import building
 from workbench.fabric.building import Hosts, grid, names
 from workbench.fabric.core import Fabric
+from workbench.fabric.recipes import keeps_recipe
 from workbench.limits import check_limit
 from workbench.units import counted, number, whole_number
 
 
+@keeps_recipe
 def dragonfly(
     groups: int = 9,
     switches_per_group: int = 4,

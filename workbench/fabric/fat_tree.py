@@ -9,6 +9,7 @@ from workbench.errors import WorkbenchError, choose
 from workbench.fabric import building
 from workbench.fabric.building import Hosts, grid, names
 from workbench.fabric.core import Fabric
+from workbench.fabric.recipes import keeps_recipe
 from workbench.fabric.tiers import UpperTiers, most_downlinks, three_tiers, two_tiers, uplinks_for
 from workbench.limits import check_limit
 from workbench.units import counted, format_ratio, number, parse_ratio, ratio_warnings, whole_number
@@ -18,6 +19,7 @@ RACKS_PER_POD = 8  # NVIDIA's scalable unit of NVL72 racks.
 MOST_PORTS = 4096
 
 
+@keeps_recipe
 def fat_tree(
     hosts: int = 128,
     switch_ports: int = 64,

@@ -14,19 +14,22 @@ from workbench.plots.results import check_result
 from workbench.sharp.links import overlay_sharp
 from workbench.studies.sensitivity import sensitivity
 from workbench.tables import as_polars
-from workbench.widgets.answers.links import LINK_COLUMNS, read_link_values
+from workbench.widgets.answers.links import LINK_COLUMNS, read_link_values, with_prediction
 from workbench.widgets.inputs import given_or_read
 from workbench.widgets.terms import Memo, Term, call
 
 AT_A_TIME = "utilization at a time"
+COMPARED = "measured beside predicted"
+PREDICTED = "predicted_utilization"
 
 
 class Coloring(NamedTuple):
-    """A column of a table of links, or of the fabric's own; and any other fabric to draw it on."""
+    """A column of a table of links, or of the fabric's own; any other fabric to draw it on; and a second column."""
 
     column: str
     values: Term | None = None
     fabric: Term | None = None
+    beside: str | None = None
 
 
 PLAIN = {"tier": Coloring("tier"), "capacity": Coloring("capacity_gbps")}
@@ -61,12 +64,17 @@ def by_diff(memo: Memo, fabric: Term, diff: Any) -> dict[str, Coloring]:
     return {"diff": Coloring("change", fabric=overlay)}
 
 
-def by_columns(memo: Memo, fabric: Term, link_values: Any) -> dict[str, Coloring]:
-    """One for each column of numbers or text; a `status` first."""
+def by_columns(memo: Memo, fabric: Term, link_values: Any, result: Term | None) -> dict[str, Coloring]:
+    """One for each column of numbers or text, a `status` first; and measured load beside a prediction, if both are."""
     values = given_or_read(memo, "link_values", link_values, read_link_values)
     table = as_polars(memo.value(values), "link_values")
     columns = [name for name, dtype in table.schema.items() if name not in LINK_COLUMNS and not dtype.is_nested()]
     if not columns:
         raise WorkbenchError("link_values has nothing to colour by. Give it a column of numbers or text beside 'link'.")
     link_colors(memo.value(fabric), table, columns[0])  # It refuses links that the fabric lacks.
-    return {name: Coloring(name, values) for name in sorted(columns, key=lambda name: name != "status")}
+    ways = {name: Coloring(name, values) for name in sorted(columns, key=lambda name: name != "status")}
+    if "utilization" in columns and PREDICTED in columns:
+        ways[COMPARED] = Coloring("utilization", values, beside=PREDICTED)
+    elif "utilization" in columns and result is not None:
+        ways[COMPARED] = Coloring("utilization", call(with_prediction, values, result).named("loads"), beside=PREDICTED)
+    return ways

@@ -13,7 +13,7 @@ from workbench.files import PathLike
 from workbench.formats.fabrics import read_fabric
 from workbench.onex.experiment import run_config
 from workbench.plots.fabric_boxes import span
-from workbench.plots.fabric_view import Focus
+from workbench.plots.fabric_view import Focus, group_names
 from workbench.plots.results import check_result
 from workbench.plots.style import time_unit
 from workbench.routing.modes import MODES
@@ -45,7 +45,8 @@ class FabricExplorer(FabricPanel):
         diff: A diff table, a later fabric, or the path of either, for colouring by change.
         sharp: SHARP jobs or their path, for colouring by their trees.
         link_values: A table with a `link` column, such as `wb.link_health` gives, or its CSV or Parquet file. Each of
-            its other columns is offered as a colouring.
+            its other columns is offered as a colouring. A measured `utilization` can be set beside the table's
+            `predicted_utilization`, or else beside that of `result`.
 
     Attributes:
         fabric, result: The fabric on show, and its run if there is one.
@@ -68,7 +69,7 @@ class FabricExplorer(FabricPanel):
         sharp: SharpJobs | PathLike | None = None,
         link_values: TableLike | PathLike = None,
     ) -> None:
-        super().__init__()
+        super().__init__(canvases=2)
         self.fabric: Fabric | None = None
         self.result: Result | None = None
         self._fabric: Term | None = None
@@ -105,21 +106,27 @@ class FabricExplorer(FabricPanel):
             [row(self.path, self.upload, self._run_button), self._tools],
             [self._invitation, self._map, row(self.time), self._facts, self._actions, self._table],
         )
-        extras = {colorings.by_sharp: sharp, colorings.by_diff: diff, colorings.by_columns: link_values}
-        self._change(self._start, fabric, result, {make: given for make, given in extras.items() if given is not None})
+        self._change(self._start, fabric, result, sharp, diff, link_values)
 
-    def _start(self, fabric: Any, result: Any, extras: dict[Any, Any]) -> None:
+    def _start(self, fabric: Any, result: Any, sharp: Any, diff: Any, link_values: Any) -> None:
         if fabric is None and result is None:
-            if extras:
+            if any(extra is not None for extra in (sharp, diff, link_values)):
                 raise WorkbenchError("Give the fabric too, as the first argument, to colour its links.")
             return
         opened = self._open(fabric, result)
-        for make, given in extras.items():
-            added = make(self._memo, opened, given)
-            # A column may share its name with a colouring of the run.
-            added = {f"{name} (given)" if name in self._colorings else name: way for name, way in added.items()}
-            self._colorings |= added
-            self._offer("utilization" if self.result and make is not colorings.by_columns else next(iter(added)))
+        for make, given in ((colorings.by_sharp, sharp), (colorings.by_diff, diff)):
+            if given is not None:
+                first = self._add_colorings(make(self._memo, opened, given))
+                self._offer("utilization" if self.result else first)
+        if link_values is not None:
+            self._offer(self._add_colorings(colorings.by_columns(self._memo, opened, link_values, self._result)))
+
+    def _add_colorings(self, ways: dict[str, Coloring]) -> str:
+        """Returns the name of the first. A column of the user's may be named as one of the explorer's colourings."""
+        taken = {*self._colorings, PATH, AT_A_TIME}
+        added = {f"{name} (given)" if name in taken else name: way for name, way in ways.items()}
+        self._colorings |= added
+        return next(iter(added))
 
     def _open(self, source: Any, result: Any = None) -> Term:
         """Nothing changes unless all of it can be read. A new memo makes sure that the files are read again."""
@@ -185,9 +192,8 @@ class FabricExplorer(FabricPanel):
     def _complete_name(self, typed: str) -> pl.DataFrame:
         if self._drawn is None:
             return containing([], typed)
-        devices = group_devices(self._drawn.view.fabric)
-        groups = pl.concat([devices["pod"], devices["rack"]]).drop_nulls().unique(maintain_order=True)
-        return containing(pl.concat([groups, devices["device"]]), typed)
+        fabric = self._drawn.view.fabric
+        return containing(pl.concat([group_names(fabric), group_devices(fabric)["device"]]), typed)
 
     def _complete_node(self, typed: str) -> pl.DataFrame:
         if self.fabric is None:
@@ -213,7 +219,7 @@ class FabricExplorer(FabricPanel):
         self._select([])
         if not text:
             return
-        groups = group_devices(fabric).select(group=pl.concat([pl.col("pod"), pl.col("rack")]))["group"]
+        groups = group_names(fabric)
         if len(named := groups.filter(groups.str.to_lowercase() == text.lower())):
             self.focus = [named[0]]
             return
@@ -295,7 +301,7 @@ class FabricExplorer(FabricPanel):
     def _describe(self) -> Description | None:
         if self._fabric is None or self.fabric is None:
             return None
-        column, values, overlay = self._colorings[self.color.value]
+        column, values, overlay, beside = self._colorings[self.color.value]
         fabric, title, on_path = overlay or self._fabric, self._title(), self.color.value == PATH
         self._forget_what_is_gone(self._memo.value(fabric))
         if self.color.value == AT_A_TIME and self._result is not None:
@@ -305,28 +311,30 @@ class FabricExplorer(FabricPanel):
         link = self._link or self._line
         marked = self.selected or (self._ends if on_path else [])
 
-        table: Term
-        if self._hits is not None:
-            table, caption = call(answers.find_devices, fabric, self._hits).named("devices"), "Devices found"
-            _, figure = self._draw(fabric, column, values, table.call("get_column", "device"), title)
-            headline = call(answers.matches_headline, table)
+        hits = None if self._hits is None else call(answers.find_devices, fabric, self._hits).named("devices")
+        highlight = hits.call("get_column", "device") if hits else [*marked, link] if link else marked
+        picture, figure = self._draw(fabric, column, values, highlight, "Measured" if beside else title)
+        other, figures = None, [figure]
+        if beside:
+            other, figure = self._draw(fabric, beside, values, highlight, "Predicted", beside=True)
+            figures.append(figure)
+
+        if hits:
+            table, caption, headline = hits, "Devices found", call(answers.matches_headline, hits)
         else:
-            picture, figure = self._draw(fabric, column, values, [*marked, link] if link else marked, title)
-            table = call(answers.list_links, picture, line=self._line, device=self._device).named("links")
+            table = call(answers.list_links, picture, line=self._line, device=self._device, beside=other).named("links")
             if self._line is not None:
                 headline, caption = call(answers.links_headline, table), "Links on the chosen line"
             elif self._device is not None:
-                headline, caption = (
-                    call(answers.device_headline, fabric, self._device, table),
-                    f"Links of {self._device}",
-                )
+                headline = call(answers.device_headline, fabric, self._device, table)
+                caption = f"Links of {self._device}"
             elif on_path:
                 table = call(answers.list_path, fabric, values, self._ends[0]).named("links")
                 headline, caption = call(answers.path_headline, table), "Links of the path, hop by hop"
             else:
                 headline, caption = call(answers.view_headline, picture, table, result=self._result), "Links in view"
         warnings = [*self._notes, *self.fabric.warnings, *(self.result.warnings if self.result else ())]
-        return Description(headline, [figure], table, caption, marked={"link": self._link}, warnings=warnings)
+        return Description(headline, figures, table, caption, marked={"link": self._link}, warnings=warnings)
 
     @property
     def _time_s(self) -> float:

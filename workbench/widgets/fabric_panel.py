@@ -10,7 +10,7 @@ from workbench.fabric.grouping import group_devices
 from workbench.plots.fabric import Picture, fabric_picture, plot_fabric
 from workbench.plots.fabric_boxes import pod_bands, span
 from workbench.plots.fabric_view import Focus, fabric_view
-from workbench.widgets.panel import Panel, reveal, row
+from workbench.widgets.panel import Panel, reveal, row, split
 from workbench.widgets.parts import Click
 from workbench.widgets.terms import Term, call
 
@@ -22,14 +22,15 @@ NARROWEST_PX = 200
 class FabricPanel(Panel):
     """`focus` holds the pods, racks or devices that are open; it is empty for the whole fabric."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, canvases: int = 1) -> None:
+        super().__init__(canvases)
         self.focus: list[str] = []
         self._drawn: Picture | None = None
+        self._beside: Picture | None = None
         self._steps: list[list[str]] = []
         self._trail = [self._button("", partial(self._go_back, step)) for step in range(TRAIL_STEPS)]
         hint = ui.HTML('<span class="wb-note">Click a box, a line or a row. Drag to zoom in.</span>')
-        self._map = ui.VBox([row(*self._trail, hint), *self._canvases], layout={"display": "none"})
+        self._map = ui.VBox([row(*self._trail, hint), split(*self._canvases)], layout={"display": "none"})
         self._canvases[0].observe(lambda _: self._change(keep_error=True), "width")
 
     @property
@@ -61,8 +62,8 @@ class FabricPanel(Panel):
         """A click on the line that this link is drawn in."""
 
     def _clicked(self, click: Click) -> None:
-        trace, point, _ = click
-        view, lines = self._picture.view, self._picture.lines
+        trace, point = click.trace, click.point
+        view, lines, *_ = self._beside if click.figure_number and self._beside else self._picture
         pods = pod_bands(view).filter("named")["pod"]
         if trace == "links" and point < lines.height:
             self._pick_line(lines["link"][point])
@@ -77,12 +78,22 @@ class FabricPanel(Panel):
                 self._go_to(box["units"] if box["names"] == self.focus else box["names"])
 
     def _draw(
-        self, fabric: Term, color: str, link_values: Term | None, highlight: Sequence[str] | Term, title: str | Term
+        self,
+        fabric: Term,
+        color: str,
+        link_values: Term | None,
+        highlight: Sequence[str] | Term,
+        title: str | Term,
+        *,
+        beside: bool = False,
     ) -> tuple[Term, Term]:
-        """The boxes and lines that clicks refer to, and their figure."""
+        """The boxes and lines that clicks refer to, and their figure: the first, or the one `beside` it."""
         shape = {"color": color, "link_values": link_values, "focus": self.focus or None, "width_px": self._width_px}
         picture = call(fabric_picture, fabric, **shape).named("picture")
-        self._drawn = self._memo.value(picture)
+        if beside:
+            self._beside = self._memo.value(picture)
+        else:
+            self._drawn = self._memo.value(picture)
         return picture, call(plot_fabric, fabric, **shape, highlight=highlight or None, title=title or None)
 
     def _show_controls(self, described: bool) -> None:

@@ -56,7 +56,7 @@ class Panel(ui.VBox):
         self._turn = threading.RLock()  # JupyterLab may deliver a click in one thread while a cell runs in another.
         self._sorted_by: tuple[str, bool] | None = None
         self._status, self._facts = Status(), ui.HTML()
-        self._canvases = [Canvas(partial(self._change, self._clicked)) for _ in range(canvases)]
+        self._canvases = [Canvas(partial(self._change, self._clicked), number) for number in range(canvases)]
         self._table = Table(partial(self._change, self._row_clicked), partial(self._change, self._sort))
         self._message, self._warnings, self._listing = (ui.HTML(layout={"display": "none"}) for _ in range(3))
         self._show_code = ui.Checkbox(description="Show the code", indent=False)

@@ -26,11 +26,12 @@ def shipped(*names: str) -> str:
 
 
 class Click(NamedTuple):
-    """The name of a trace, or "annotations"; the number of a point in it; and the texts that the point bears."""
+    """The name of a trace, or "annotations"; the number of a point in it; the texts that it bears; and its figure."""
 
     trace: str
     point: int
-    labels: Sequence[str] = ()
+    labels: Sequence[str]
+    figure_number: int
 
 
 class Canvas(anywidget.AnyWidget):
@@ -47,11 +48,11 @@ class Canvas(anywidget.AnyWidget):
     scene = traitlets.Int(0).tag(sync=True)
     width = traitlets.Int(0)
 
-    def __init__(self, on_click: Callable[[Click], None]) -> None:
+    def __init__(self, on_click: Callable[[Click], None], number: int) -> None:
         super().__init__(layout={"display": "none"})
         self.figure: Figure | None = None
         self._marks: object = None
-        self._on_click = on_click
+        self._on_click, self._number = on_click, number
         self.on_msg(self._receive)
 
     def show(self, figure: Figure | None) -> None:
@@ -74,7 +75,7 @@ class Canvas(anywidget.AnyWidget):
         elif "width" in message:
             self.width = message["width"]
         elif self.figure is not None and message.get("scene", self.scene) == self.scene:
-            self._on_click(Click(message["trace"], message["point"], message.get("labels", ())))
+            self._on_click(Click(message["trace"], message["point"], message.get("labels", ()), self._number))
 
 
 class Table(anywidget.AnyWidget):
@@ -132,9 +133,9 @@ def _unit_of(column: str) -> str:
 def header_text(column: str) -> str:
     if column in _HEADERS:
         return _HEADERS[column]
-    if column in ("old_gbps", "new_gbps", "link_gbps", "global_gbps"):
+    if column in ("old_gbps", "new_gbps", "link_gbps", "global_gbps", "forward_gbps", "reverse_gbps", "excess_gbps"):
         return column.replace("_gbps", " rate")
-    words = column.removesuffix(_unit_of(column)).replace("_per_s", " per second")
+    words = column.removesuffix(_unit_of(column))
     return unescape(column_title(words)).replace("gpu", "GPU").replace("guid", "GUID")
 
 
@@ -148,7 +149,7 @@ def cell_text(column: str, cell: object) -> str:
     if _unit_of(column) == "_s":
         return "cannot run" if cell == float("inf") else format_seconds(cell)
     if _unit_of(column) == "_gbps":
-        return format_rate(cell) if cell or column == "capacity_gbps" else "0 Gb/s"
+        return "-" * (cell < 0) + format_rate(abs(cell)) if cell or column == "capacity_gbps" else "0 Gb/s"
     return format_cell(cell)
 
 

@@ -1,5 +1,6 @@
 """The scenarios of the what-if panel: what a fabric offers to vary, and the runs that answer each setting."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,18 +8,24 @@ import polars as pl
 
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
+from workbench.fabric.dragonfly import dragonfly
 from workbench.fabric.edits import fail_links, scale_links, set_oversubscription
+from workbench.fabric.fat_tree import fat_tree
 from workbench.fabric.placement import place_ranks
+from workbench.fabric.recipes import Recipe, recipe_of
 from workbench.fabric.schemas import SCALE_UP, UNLIMITED_GBPS
 from workbench.simulation.model import FlowModel
 from workbench.simulation.simulate import simulate
 from workbench.studies.sensitivity import tier_elasticities
+from workbench.units import parse_ratio
 from workbench.widgets.answers.what_if import curve_table
+from workbench.widgets.inputs import given
 from workbench.widgets.terms import Term, call
 from workbench.workload import collectives
 
 RATIOS = (1.0, 1.5, 2.0, 3.0, 4.0, 6.0, 8.0)
 SPEEDS_GBPS = (100.0, 200.0, 400.0, 800.0, 1600.0)
+PORT_FACTORS = (0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4)
 GLOBAL = "global"
 GIVEN, AS_GIVEN = "given workload", "as given"
 
@@ -29,6 +36,7 @@ class Scenario(NamedTuple):
     oversubscription: float
     link_gbps: float
     global_gbps: float
+    global_ports: int
     failed_links: tuple[str, ...]
     routing: str
     collective: str
@@ -39,12 +47,19 @@ class Scenario(NamedTuple):
 
 
 class Built(NamedTuple):
-    """A fabric's own value on each axis, or None where it has no such links; and the tiers of its other cables."""
+    """A fabric's own value on each axis, or None where it has no such links.
+
+    Attributes:
+        cable_tiers: Those that the link speed applies to.
+        recipe: How to build the fabric again at another value of its `axis`. Without one, its rates are scaled.
+    """
 
     oversubscription: float | None
     link_gbps: float
     global_gbps: float | None
+    global_ports: int | None
     cable_tiers: list[str]
+    recipe: Recipe | None
 
     @classmethod
     def of(cls, fabric: Fabric) -> "Built":
@@ -57,21 +72,38 @@ class Built(NamedTuple):
         cables = cables.join(between_groups, on="link", how="anti", maintain_order="left")
         lowest = cables.filter(pl.col("lower_level") == pl.col("lower_level").min())
         ratios = fabric.summary().filter(pl.col("tier") != SCALE_UP)["oversubscription"].drop_nulls().round_sig_figs(6)
+        ratio, global_ports, recipe = ratios[0] if len(ratios) else None, None, recipe_of(fabric)
+        if recipe and recipe.builder is fat_tree and ratio:
+            ratio = parse_ratio(recipe.value("oversubscription"))
+        elif recipe and recipe.builder is dragonfly and between_groups.height and not recipe.value("links_per_pair"):
+            global_ports = int(recipe.value("global_ports"))
+        else:
+            recipe = None
         return cls(
-            ratios[0] if len(ratios) else None,
+            ratio,
             _usual_gbps(lowest),
             _usual_gbps(between_groups) if between_groups.height else None,
+            global_ports,
             cables["tier"].unique(maintain_order=True).to_list(),
+            recipe,
         )
 
     @property
     def axis(self) -> str:
         """What the curve runs along."""
-        return "global_gbps" if self.global_gbps else "oversubscription" if self.oversubscription else "link_gbps"
+        axes = ("global_ports", "global_gbps", "oversubscription", "link_gbps")
+        return next(axis for axis in axes if getattr(self, axis))
+
+    def is_rebuilt(self, axis: str) -> bool:
+        return self.recipe is not None and axis == self.axis
 
     def stops(self, axis: str) -> list[float]:
         built = getattr(self, axis)
-        return [1.0] if built is None else sorted({*(RATIOS if axis == "oversubscription" else SPEEDS_GBPS), built})
+        if built is None:
+            return [1.0]
+        if axis == "global_ports":
+            return sorted({max(round(built * factor), 1) for factor in PORT_FACTORS})
+        return sorted({*(RATIOS if axis == "oversubscription" else SPEEDS_GBPS), built})
 
 
 def _usual_gbps(cables: pl.DataFrame) -> float:
@@ -94,9 +126,25 @@ class Runs:
     seed: int
     settings: dict[str, Term]
 
+    def build_at(self, stop: float) -> Term:
+        """The switches and cables at a value of the curve's axis."""
+        recipe, axis = self.built.recipe, self.built.axis
+        if recipe is None or stop == getattr(self.built, axis):
+            return self.fabric
+        arguments = {name: given(name, value) for name, value in recipe.arguments.items()}
+        return call(recipe.builder, **{**arguments, axis: stop})
+
+    def build_of(self, scenario: Scenario) -> Term:
+        return self.build_at(getattr(scenario, self.built.axis))
+
+    def is_resized(self, scenario: Scenario) -> bool:
+        """Whether its oversubscription comes from the uplinks' rates, and not from their number."""
+        changed = self.built.oversubscription not in (None, scenario.oversubscription)
+        return changed and not self.built.is_rebuilt("oversubscription")
+
     def fabric_of(self, scenario: Scenario) -> Term:
-        fabric, built = self.fabric, self.built
-        if built.oversubscription and scenario.oversubscription != built.oversubscription:
+        fabric, built = self.build_of(scenario), self.built
+        if self.is_resized(scenario):
             fabric = call(set_oversubscription, fabric, scenario.oversubscription)
         if scenario.link_gbps != built.link_gbps:
             fabric = call(scale_links, fabric, scenario.link_gbps / built.link_gbps, tier=built.cable_tiers)
@@ -105,12 +153,13 @@ class Runs:
         return call(fail_links, fabric, scenario.failed_links) if scenario.failed_links else fabric
 
     def workload_of(self, scenario: Scenario, prefix: str = "") -> Term:
+        build = self.build_of(scenario)
         if scenario.collective == GIVEN and self.workload is not None:
             if scenario.placement == AS_GIVEN:
                 return self.workload
-            ranks = call(place_ranks, self.fabric, self.workload.get("gpus"), scenario.placement, seed=self.seed)
+            ranks = call(place_ranks, build, self.workload.get("gpus"), scenario.placement, seed=self.seed)
             return self.workload.call("placed", ranks).named(f"{prefix}placed")
-        ranks = call(place_ranks, self.fabric, scenario.ranks, scenario.placement, seed=self.seed)
+        ranks = call(place_ranks, build, scenario.ranks, scenario.placement, seed=self.seed)
         collective = getattr(collectives, scenario.collective)
         return call(collective, ranks.named(f"{prefix}ranks"), scenario.size, scenario.algorithm).named(f"{prefix}job")
 
@@ -134,9 +183,11 @@ class Runs:
     def tiers_of(self, scenario: Scenario, prefix: str = "") -> Term:
         return call(tier_elasticities, self.model_of(scenario, prefix)).named(f"{prefix}tiers")
 
-    def curve_of(self, scenario: Scenario, prefix: str = "") -> Term:
-        """A run of its own for each point, since an algorithm or a route may be chosen by the capacities."""
-        axis = self.built.axis
-        points = {stop: scenario._replace(**{axis: stop}) for stop in self.built.stops(axis)}  # type: ignore[arg-type]
-        times_s = {stop: self.result_of(point, prefix).get("jct_s") for stop, point in points.items()}
-        return call(curve_table, axis, times_s).named(f"{prefix}curve")
+    def time_at(self, scenario: Scenario, stop: float, prefix: str = "") -> Term:
+        """A run of its own for each point of a curve, since an algorithm or a route may be chosen by the capacities."""
+        point = scenario._replace(**{self.built.axis: stop})  # type: ignore[arg-type]
+        return self.result_of(point, prefix).get("jct_s")
+
+    def curve_of(self, scenario: Scenario, stops: Iterable[float], prefix: str = "") -> Term:
+        times_s = {stop: self.time_at(scenario, stop, prefix) for stop in stops}
+        return call(curve_table, self.built.axis, times_s).named(f"{prefix}curve")

@@ -33,7 +33,7 @@ COLLECTIVES = ("all_to_all", "all_reduce", "all_gather", "reduce_scatter", "broa
 FIRST_RANKS = 128
 RESIZED = (
     "Oversubscription is set here by the rate of the uplinks. A real build has fewer cables at full rate, which "
-    "differs under hashed routing; wb.fat_tree(oversubscription=...) builds one."
+    "differs under hashed routing. Only a fabric straight from wb.fat_tree is built again from whole cables."
 )
 
 
@@ -41,18 +41,20 @@ class WhatIf(Panel):
     """A widget whose controls change a fabric and its traffic, and which answers with the job time and what limits it.
 
     Args:
-        fabric: A fabric or its path. An ONEx config also brings its workload, background traffic and routing.
+        fabric: A fabric or its path. An ONEx config also brings its workload, background traffic and routing. One
+            straight from `wb.fat_tree` or `wb.dragonfly` is built again, from whole cables, at each oversubscription
+            or number of global ports.
         workload: A workload, such as a training step, or its path. Without one, the chosen collective runs.
         routing: The first choice of routing: by default a config's own, and otherwise `"ecmp"`.
         transport, seed, background: As for `wb.simulate`.
 
     Attributes:
         fabric, workload, jct_s: What the controls now describe, and its job time.
-        curve: Job time against oversubscription; on a dragonfly, against the speed of its global links; and where
+        curve: Job time against oversubscription; on a dragonfly, against its global ports or their speed; and where
             there are no uplinks, against link speed.
         pinned: A row per pinned scenario.
-        oversubscription, link_gbps, global_gbps, failed_links, routing, collective, algorithm, size, ranks, placement:
-            The controls.
+        oversubscription, link_gbps, global_gbps, global_ports, failed_links, routing: The controls of the fabric.
+        collective, algorithm, size, ranks, placement: The controls of the traffic.
 
     >>> panel = wb.WhatIf(wb.clos(16, 4, 2, latency_us=0), routing="spray")
     >>> panel.oversubscription.value = 8
@@ -72,7 +74,7 @@ class WhatIf(Panel):
     ) -> None:
         super().__init__(canvases=2)
         self._runs = runs = self._read(fabric, workload, routing, transport, seed, background)
-        self.fabric = self._as_built = self._memo.value(runs.fabric)
+        self.fabric = self._memo.value(runs.fabric)
         self.workload: Workload | None = None if runs.workload is None else self._memo.value(runs.workload)
         self._tokens = getattr(self.workload, "tokens", None)
         self._given_placements = [AS_GIVEN, *PLACEMENTS] if hasattr(self.workload, "placed") else [AS_GIVEN]
@@ -85,6 +87,7 @@ class WhatIf(Panel):
         self.oversubscription = self._axis_slider("Oversubscription", "oversubscription", "{:.3g}:1".format)
         self.link_gbps = self._axis_slider("Link speed", "link_gbps", format_gbps)
         self.global_gbps = self._axis_slider("Global links", "global_gbps", format_gbps)
+        self.global_ports = self._axis_slider("Global ports", "global_ports", "{:g} a switch".format)
         self.size = _slider("Size", SIZES, "1GiB")
         self.ranks = _slider("Ranks", counts, min(endpoints, FIRST_RANKS), continuous_update=False)
         self.collective = Choice("Traffic", COLLECTIVES if runs.workload is None else [GIVEN, *COLLECTIVES])
@@ -101,7 +104,9 @@ class WhatIf(Panel):
         self._fail = self._button("Fail the busiest uplink", self._fail_busiest, icon="chain-broken")
         self._arrange(
             [
-                split(self.oversubscription, self.link_gbps, self.global_gbps, self.size, self.ranks),
+                split(
+                    self.oversubscription, self.link_gbps, self.global_ports, self.global_gbps, self.size, self.ranks
+                ),
                 row(self.collective, self.algorithm, self.placement, self.routing),
                 row(self.failed_links, self._fail),
             ],
@@ -130,10 +135,35 @@ class WhatIf(Panel):
 
     def _axis_slider(self, description: str, axis: str, label: Callable[[float], str]) -> ui.SelectionSlider:
         built, stops = getattr(self._runs.built, axis), self._runs.built.stops(axis)
+        if self._runs.built.is_rebuilt(axis):
+            stops = [stop for stop in stops if not self._refusal(self._runs.build_at(stop))]
         options = [(f"{label(stop)}, as built" if stop == built else label(stop), stop) for stop in stops]
         slider = _slider(description, options, built or stops[0], disabled=built is None)
         reveal(slider, built)
         return slider
+
+    def _refusal(self, term: Term) -> str:
+        """Why a term cannot be computed, or "" if it can."""
+        try:
+            self._memo.value(term)
+        except WorkbenchError as error:
+            return str(error)
+        return ""
+
+    def _curve_of(self, scenario: Scenario, prefix: str = "") -> tuple[Term, list[str]]:
+        """A curve, and why it lacks any points: another build may not have a failed link, or may need it."""
+        runs, stops, notes = self._runs, [], []
+        for label, stop in getattr(self, runs.built.axis).options:
+            if refusal := self._refusal(runs.time_at(scenario, stop)):
+                notes.append(f"The curve has no point at {label}. {refusal}")
+            else:
+                stops.append(stop)
+        return runs.curve_of(scenario, stops, prefix), notes
+
+    @property
+    def _build(self) -> Fabric:
+        """The switches and cables of the scenario on show, before any is slowed or failed."""
+        return self._memo.value(self._runs.build_of(self._scenario()))
 
     @property
     def result(self) -> Result:
@@ -164,7 +194,7 @@ class WhatIf(Panel):
     def _complete_link(self, typed: str) -> pl.DataFrame:
         """Live links, from the top of the fabric down, with their ends unless their names tell them."""
         link = pl.col("link")
-        links = self._as_built.oriented_links().sort("lower_level", descending=True, maintain_order=True)
+        links = self._build.oriented_links().sort("lower_level", descending=True, maintain_order=True)
         links = links.filter(pl.col("capacity_gbps") > 0, ~link.is_in(self.failed_links.value))
         told = pl.all_horizontal(link.str.contains(pl.col(end), literal=True) for end in ("source", "target"))
         ends = links.select(pl.when(~told).then(pl.format("{} to {}", "source", "target"))).to_series()
@@ -172,7 +202,7 @@ class WhatIf(Panel):
 
     def _spell_link(self, typed: str) -> str:
         """A link by its name in any letter case, or by its ends in either order; else the text, to be refused."""
-        links, wanted = self._as_built.links, typed.lower()
+        links, wanted = self._build.links, typed.lower()
         by_name = links.filter(pl.col("link").str.to_lowercase() == wanted)
         turned = links.filter(pl.format("{}--{}", "target", "source").str.to_lowercase() == wanted)
         found = pl.concat([links.filter(link=typed), by_name, turned])["link"]
@@ -208,17 +238,18 @@ class WhatIf(Panel):
             runs.time_of(now),
             pin_1_s=runs.time_of(self._pins[0], "pin_1_") if pins else None,
             tokens=self._tokens if now.collective == GIVEN else None,
+            build=runs.build_of(now) if runs.built.recipe else None,
         )
         self._show_early(value(headline()))  # What limits the time, and the curve, take a dozen more runs.
-        points = {
-            prefix.replace("_", " ").strip() or "now": [runs.curve_of(one, prefix), getattr(one, runs.built.axis)]
-            for prefix, one in {"": now, **pins}.items()
-        }
+        curve, warnings = self._curve_of(now)
+        points = {"now": [curve, getattr(now, runs.built.axis)]}
+        for number, (prefix, pin) in enumerate(pins.items(), 1):
+            points[f"pin {number}"] = [self._curve_of(pin, prefix)[0], getattr(pin, runs.built.axis)]
         tiers = runs.tiers_of(now)
         figures = [call(answers.plot_curves, points).named("curves"), call(answers.plot_limits, tiers).named("limits")]
-        warnings = list(value(runs.model_of(now)).warnings)
-        if runs.built.oversubscription not in (None, now.oversubscription) and "ports" in self._as_built.nodes.columns:
-            warnings += [RESIZED] if self._as_built.nodes["ports"].count() else []
+        warnings += value(runs.model_of(now)).warnings
+        if runs.is_resized(now) and "ports" in self._build.nodes.columns and self._build.nodes["ports"].count():
+            warnings.append(RESIZED)
         runs_pinned = [runs.time_of(pin).key for pin in self._pins]
         run_now = runs.time_of(now).key
         marked = {"pin": runs_pinned.index(run_now) + 1} if run_now in runs_pinned else None
@@ -234,9 +265,7 @@ class WhatIf(Panel):
             cells = {
                 "jct_s": runs.time_of(pin, f"pin_{number}_"),
                 "limiting_tier": call(answers.limiting_tier, runs.tiers_of(pin, f"pin_{number}_")),
-                "oversubscription": pin.oversubscription,
-                "link_gbps": pin.link_gbps,
-                **({"global_gbps": pin.global_gbps} if runs.built.global_gbps else {}),
+                **{axis: getattr(pin, axis) for axis in answers.AXES if getattr(runs.built, axis)},
                 "failed_links": len(pin.failed_links),
                 "routing": pin.routing,
                 "traffic": traffic,
@@ -251,7 +280,7 @@ class WhatIf(Panel):
         self.jct_s, self.curve = None, pl.DataFrame()
         if described:
             self.fabric, self.workload = value(runs.fabric_of(now)), value(runs.workload_of(now))
-            self.jct_s, self.curve = value(runs.time_of(now)), value(runs.curve_of(now))
+            self.jct_s, self.curve = value(runs.time_of(now)), value(self._curve_of(now)[0])
         for control in (self.algorithm, self.size, self.ranks):
             reveal(control, now.collective != GIVEN)
         reveal(self.placement, len(self.placement.options) > 1)

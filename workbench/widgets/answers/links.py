@@ -9,11 +9,12 @@ from workbench.display import format_cell
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
 from workbench.fabric.grouping import DEVICE_OF_NODE, find_nodes, group_devices
-from workbench.fabric.schemas import UNLIMITED_GBPS
+from workbench.fabric.schemas import SCALE_UP, UNLIMITED_GBPS
 from workbench.files import PathLike, read_text
 from workbench.plots.fabric import Picture
 from workbench.plots.fabric_links import format_rate
 from workbench.simulation.result import Result
+from workbench.tables import TableLike, as_polars
 from workbench.units import format_gbps, format_seconds
 from workbench.widgets.answers.headline import Headline
 
@@ -30,8 +31,19 @@ def read_link_values(path: PathLike) -> pl.DataFrame:
         raise WorkbenchError(f"Cannot read {path} as a table: {error}. Save it with wb.write_table.") from None
 
 
-def list_links(picture: Picture, *, line: str | None = None, device: str | None = None) -> pl.DataFrame:
-    """The links in view, those drawn as one `line` with a link, or those of a `device`; the most striking first."""
+def with_prediction(measured: TableLike, result: Result) -> pl.DataFrame:
+    predicted = result.links.select("link", predicted_utilization="utilization")
+    loads = as_polars(measured, "link_values").select(pl.col("link").cast(pl.String), "utilization")
+    return predicted.join(loads, on="link", how="left", maintain_order="left")
+
+
+def list_links(
+    picture: Picture, *, line: str | None = None, device: str | None = None, beside: Picture | None = None
+) -> pl.DataFrame:
+    """The links in view, those drawn as one `line` with a link, or those of a `device`; the most striking first.
+
+    With a picture `beside` this one, the most striking are those whose two values differ most.
+    """
     fabric, rows = picture.view.fabric, picture.view.focus_link_rows
     if line is not None:
         rows = picture.links_on_line(line)
@@ -47,15 +59,21 @@ def list_links(picture: Picture, *, line: str | None = None, device: str | None 
     # Of texts, such as a link's health, the rare ones are the news.
     weight = value.abs() if values.dtype.is_numeric() else pl.when(value.is_not_null()).then(1 / pl.len().over(value))
     links = links.with_columns((values if values.dtype.is_numeric() else values.cast(pl.String)).alias(picture.color))
+    leading = ["link", picture.color]
+    if beside is not None and beside.values is not None and beside.color is not None:
+        links, leading = links.with_columns(beside.values[rows].alias(beside.color)), [*leading, beside.color]
+        weight = (value - pl.col(beside.color)).abs()
     links = links.sort(weight, descending=True, nulls_last=True, maintain_order=True)
-    return links.select("link", picture.color, pl.exclude("link", picture.color))
+    return links.select(*leading, pl.exclude(leading))
 
 
 def view_headline(picture: Picture, links: pl.DataFrame, result: Result | None = None) -> Headline:
-    hosts = picture.view.devices["is_host"]
+    devices = picture.view.devices
+    stores = devices["device"].is_in(picture.view.fabric.nodes.filter(kind="storage")["host"].implode())
+    switches = devices.filter(~pl.col("is_host"), pl.col("tier") != SCALE_UP)
     job_time = None if result is None else format_seconds(result.jct_s)
-    counts = {"job time": job_time, "hosts": int(hosts.sum()), "switches": int((~hosts).sum())}
-    return Headline({**counts, **links_headline(links)})
+    counts = {"hosts": int((devices["is_host"] & ~stores).sum()), "storage": int(stores.sum()) or None}
+    return Headline({"job time": job_time, **counts, "switches": switches.height, **links_headline(links)})
 
 
 def links_headline(links: pl.DataFrame) -> Headline:

@@ -5,6 +5,8 @@ from typing import Any
 
 import polars as pl
 
+from workbench.fabric.core import Fabric
+from workbench.fabric.schemas import SCALE_UP
 from workbench.plots.sensitivity import plot_sensitivity
 from workbench.plots.style import COLORS, Figure, new_figure, time_unit
 from workbench.units import format_seconds
@@ -14,6 +16,7 @@ FIGURE_HEIGHT = 300
 AXES = {
     "oversubscription": ("oversubscription", ":1"),
     "link_gbps": ("link speed (Gb/s)", ""),
+    "global_ports": ("global ports on a switch", ""),
     "global_gbps": ("global link speed (Gb/s)", ""),
 }
 
@@ -25,9 +28,14 @@ def limiting_tier(tiers: pl.DataFrame) -> str:
 
 
 def what_if_headline(
-    jct_s: float, tiers: pl.DataFrame | None = None, *, pin_1_s: float | None = None, tokens: int | None = None
+    jct_s: float,
+    tiers: pl.DataFrame | None = None,
+    *,
+    pin_1_s: float | None = None,
+    tokens: int | None = None,
+    build: Fabric | None = None,
 ) -> Headline:
-    facts = {
+    facts: dict[str, object] = {
         "job time": format_seconds(jct_s),
         "tokens a second": round(tokens / jct_s) if tokens and jct_s else None,
         "against pin 1": f"{round(jct_s / pin_1_s - 1, 3) + 0:+.1%}" if pin_1_s else None,
@@ -36,7 +44,16 @@ def what_if_headline(
         facts["limiting tier"] = limiting_tier(tiers)
         if facts["limiting tier"] != "none":
             facts["if it were 1% slower"] = f"{-tiers['downgrade_elasticity'].to_numpy().min():+.2f}%"
-    return Headline(facts)
+    return Headline(facts if build is None else facts | _parts(build))
+
+
+def _parts(build: Fabric) -> dict[str, object]:
+    ratios = build.summary().filter(pl.col("tier") != SCALE_UP)["oversubscription"].drop_nulls()
+    return {
+        "switches": build.nodes.filter(kind="switch").height,
+        "cables": build.links.filter(~pl.col("internal")).height,
+        "ratio reached": f"{ratios[0]:.3g}:1" if len(ratios) else None,
+    }
 
 
 def pinned_table(pins: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
@@ -62,6 +79,7 @@ def plot_curves(points: Mapping[str, tuple[pl.DataFrame, float]]) -> Figure:
         sharing.setdefault(tuple(curve.rows()), {}).setdefault(place, []).append(name)
     hover = f"%{{x:.3~g}}{suffix}: %{{y:.4~g}} {unit}"
     marks = []
+    axis_stops = sorted({place for rows in sharing for place, _ in rows})
     for number, (rows, names_at) in enumerate(sharing.items()):
         color, times = COLORS[number % len(COLORS)], {place: time_s * per_s for place, time_s in rows}
         name = ", ".join(name for names in names_at.values() for name in names)
@@ -74,7 +92,7 @@ def plot_curves(points: Mapping[str, tuple[pl.DataFrame, float]]) -> Figure:
         mode="markers+text",
         text=[", ".join(together) for together in names],
         textposition=[
-            "top left" if place == max(times) else "top right" if place == min(times) else "top center"
+            "top left" if place == axis_stops[-1] else "top right" if place == axis_stops[0] else "top center"
             for place in places
         ],
         marker={
@@ -89,9 +107,9 @@ def plot_curves(points: Mapping[str, tuple[pl.DataFrame, float]]) -> Figure:
         showlegend=False,
     )
     if axis == "oversubscription":
-        figure.update_xaxes(tickvals=[ratio for ratio in times if ratio % 1 == 0], ticksuffix=suffix, tickangle=0)
+        figure.update_xaxes(tickvals=[ratio for ratio in axis_stops if ratio % 1 == 0], ticksuffix=suffix, tickangle=0)
     else:
-        figure.update_xaxes(type="log", tickvals=list(times), tickformat=",.0f", tickangle=0)
+        figure.update_xaxes(type="log", tickvals=axis_stops, tickformat=",.0f", tickangle=0)
     return figure.update_layout(showlegend=len(sharing) > 1, yaxis_rangemode="tozero")
 
 
