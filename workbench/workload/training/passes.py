@@ -1,0 +1,136 @@
+"""One stage's passes through its units, as the compute and the collectives in their order."""
+
+from collections.abc import Iterable
+from functools import cache
+from itertools import groupby
+
+from workbench.workload.training.job import DENSE_LAYER, EMBEDDING, EXPERT_LAYER, OUTPUT, Job
+from workbench.workload.training.schedules import BACKWARD, FORWARD, INPUT_GRADIENT, WEIGHT_GRADIENT
+from workbench.workload.training.traffic import Steps, Traffic
+from workbench.workload.training.work import Block, Costs, Work
+from workbench.workload.types import Parallel, Repeat, Sequence, Workload
+
+Units = tuple[str, ...]
+
+
+class Passes:
+    """Equal passes are one object, so that they are compiled once."""
+
+    def __init__(self, job: Job, costs: Costs, traffic: Traffic, stage: int) -> None:
+        self._job, self._costs, self._traffic, self._stage = job, costs, traffic, stage
+        self.alone, self.paired = cache(self._alone), cache(self._paired)
+        self._unit = cache(self._unit_steps)
+
+    def _alone(self, kind: str, units: Units) -> Workload:
+        """`units` are in the order of the pass."""
+        runs = [(unit, len(list(same))) for unit, same in groupby(units)]
+        return in_order(step for unit, count in runs for step in _repeated(self._unit(kind, unit), count))
+
+    def _paired(self, forward: Units, backward: Units) -> Workload:
+        """Expert layers of the two passes run in pairs, each exchanging tokens while the other computes."""
+        pairs = min(forward.count(EXPERT_LAYER), backward.count(EXPERT_LAYER)) if self._job.expert > 1 else 0
+        if not pairs:
+            return in_order([self.alone(FORWARD, forward), self.alone(BACKWARD, backward)])
+        *others, experts = self._costs.blocks[EXPERT_LAYER]
+        out, back = (self._traffic.exchange(self._stage, outward=outward) for outward in (True, False))
+        layer = [
+            *self._recomputed(EXPERT_LAYER),
+            *_beside([step for block in others for step in self._forward(block)], out),
+            *_beside(self._backward(experts, INPUT_GRADIENT), out),
+            *_beside([*self._forward(experts), *self._backward(experts, WEIGHT_GRADIENT)], back),
+            *_beside([step for block in others[::-1] for step in self._backward(block, BACKWARD)], back),
+        ]
+        ahead, behind = forward.index(EXPERT_LAYER), backward.index(EXPERT_LAYER)
+        before = [self.alone(FORWARD, forward[:ahead]), self.alone(BACKWARD, backward[:behind])]
+        after = [self.alone(FORWARD, forward[ahead + pairs :]), self.alone(BACKWARD, backward[behind + pairs :])]
+        return in_order(step for step in (*before, *_repeated(layer, pairs), *after) if step.parts)
+
+    def _unit_steps(self, kind: str, unit: str) -> Steps:
+        blocks = self._costs.blocks[unit]
+        steps = self._recomputed(unit) if kind in (BACKWARD, INPUT_GRADIENT) else []
+        for block in blocks if kind == FORWARD else blocks[::-1]:
+            own = self._forward(block) if kind == FORWARD else self._backward(block, kind)
+            if block.role == "experts" and kind != WEIGHT_GRADIENT:
+                out, back = (self._traffic.exchange(self._stage, outward=outward) for outward in (True, False))
+                own = [*out, *own, *back]
+            steps += own
+        return steps
+
+    def _recomputed(self, unit: str) -> Steps:
+        is_recomputed = self._job.recompute == "full" and unit in (DENSE_LAYER, EXPERT_LAYER)
+        return list(self._unit(FORWARD, unit)) if is_recomputed else []
+
+    def _forward(self, block: Block) -> Steps:
+        """The input is gathered if the sequence is split, and the tensor ranks' partial outputs are summed."""
+        before = self._gather(block) if block.role != EMBEDDING else []
+        after = self._sum(block) if block.role != OUTPUT else []
+        work = self._costs.forward(block)
+        compute = self._attending(block, work, ("all_gather",))
+        if self._job.tensor_overlap:
+            return _beside(compute, [*before, *after])
+        return [*before, *compute, *after]
+
+    def _backward(self, block: Block, kind: str) -> Steps:
+        """The mirror image. The sum can run beside the gradients of the weights that take the block's input."""
+        job, work = self._job, self._costs.backward(block)
+        flops = 2 * block.matrix_flops + (3 if job.recompute == "selective" else 2) * block.score_flops
+        weights_share = block.matrix_flops / flops if flops else 0.0
+        # Only a slice of the input was kept, so the weights' gradients need it gathered again.
+        again = self._gather(block) if block.role not in (EMBEDDING, "experts") else []
+        if kind == WEIGHT_GRADIENT:
+            return [*again, *self._compute(work.scaled(weights_share))]
+        before = self._gather(block) if block.role != OUTPUT else []
+        after = self._sum(block) if block.role != EMBEDDING else []
+        rings = ("all_gather", "reduce_scatter")
+        if kind == INPUT_GRADIENT:
+            work, again = work.scaled(1 - weights_share), []
+        if job.tensor_overlap:
+            return _beside(self._attending(block, work, rings), [*before, *again, *after])
+        if not (job.overlap and after) or kind == INPUT_GRADIENT or block.role == "experts":
+            return [*before, *again, *self._attending(block, work, rings), *after]
+        late_share = weights_share * block.input_share
+        early, late = self._attending(block, work.scaled(1 - late_share), rings), self._compute(work.scaled(late_share))
+        return [*before, *_beside(early, again), *_beside(late, after)]
+
+    def _attending(self, block: Block, work: Work, rings: tuple[str, ...]) -> Steps:
+        """A block's compute. Under context parallelism, keys and values travel while attention is worked out."""
+        if block.role != "attention" or self._job.context == 1:
+            return self._compute(work)
+        traffic = [step for kind in rings for step in self._traffic.context(self._stage, kind)]
+        if not self._job.overlap:
+            return [*traffic, *self._compute(work)]
+        # The last of the ring's steps has nothing left to fetch.
+        share = block.score_flops / (block.score_flops + block.matrix_flops) * (1 - 1 / self._job.context)
+        return [*_beside(self._compute(work.scaled(share)), traffic), *self._compute(work.scaled(1 - share))]
+
+    def _gather(self, block: Block) -> Steps:
+        return self._tensor(block, "all_gather") if self._is_split(block) else []
+
+    def _sum(self, block: Block) -> Steps:
+        return self._tensor(block, "reduce_scatter" if self._is_split(block) else "all_reduce")
+
+    def _is_split(self, block: Block) -> bool:
+        return self._job.sequence_parallel or block.role == "experts"
+
+    def _tensor(self, block: Block, kind: str) -> Steps:
+        job = self._job
+        copies = job.model.experts_per_token * job.expert_imbalance if block.role == "experts" else 1
+        name = "embedding" if block.role in (EMBEDDING, OUTPUT) else "tensor"
+        return self._traffic.tensor(self._stage, kind, copies * job.activations_bytes, name)
+
+    def _compute(self, work: Work) -> Steps:
+        return [self._costs.kernels(work)]
+
+
+def in_order(steps: Iterable[Workload]) -> Workload:
+    return Sequence(members=tuple(steps))
+
+
+def _beside(first: Steps, second: Steps) -> Steps:
+    if not (first and second):
+        return [*first, *second]
+    return [Parallel(members=tuple(steps[0] if len(steps) == 1 else in_order(steps) for steps in (first, second)))]
+
+
+def _repeated(steps: Steps, times: int) -> Steps:
+    return steps if times == 1 else [Repeat(body=in_order(steps), times=times)]

@@ -1,0 +1,192 @@
+"""What one GPU computes, holds and keeps for each unit of the model, and how long that takes it."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workbench.units import S_PER_US
+from workbench.workload.training.job import DENSE_LAYER, EMBEDDING, EXPERT_LAYER, OUTPUT, Job
+from workbench.workload.types import Compute
+
+# Bytes that kernels other than matrix products read and write in a forward pass, for each value of 16 bits.
+_NORM_AND_RESIDUAL_BYTES = 11
+_ROTATE_OR_PERMUTE_BYTES = 4
+_SCORE_BYTES = 13
+_LOGIT_BYTES = 16
+_BACKWARD_MEMORY_FACTOR = 1.5
+_ADAM_BYTES = 34  # For each weight: its gradient, master copy and two moments are read, and all but one written.
+# Bytes kept for the backward pass.
+_KEPT_SCORE_BYTES = 5
+_KEPT_LOGIT_BYTES = 4
+
+EFFICIENCIES = ("matrix_efficiency", "fp8_efficiency", "memory_efficiency", "launch_us")
+
+
+class Work(NamedTuple):
+    """Seconds at the GPU's peak rates, and the number of layers' forward passes that are launched."""
+
+    matrix_s: Any = 0.0
+    fp8_s: Any = 0.0
+    memory_s: Any = 0.0
+    launches: Any = 0.0
+
+    def scaled(self, factor: float) -> "Work":
+        return Work(*(factor * part for part in self))
+
+    def seconds(self, matrix_efficiency: Any, fp8_efficiency: Any, memory_efficiency: Any, launch_us: Any) -> Any:
+        """For numbers or arrays alike. The CPU launches kernels while the GPU runs them, so the slower one counts."""
+        busy_s = self.matrix_s / matrix_efficiency + self.fp8_s / fp8_efficiency + self.memory_s / memory_efficiency
+        return np.maximum(busy_s, self.launches * launch_us * S_PER_US)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Kernels(Compute):
+    """A compute step that remembers its work, so that a fit can time it for other efficiencies."""
+
+    work: Work
+
+
+class Block(NamedTuple):
+    """Attention, an MLP, the routed experts or an embedding, on one GPU for one microbatch.
+
+    Attributes:
+        role: `"attention"`, `"mlp"`, `"experts"`, `"embedding"` or `"output"`.
+        weights: The parameters that the GPU holds before any ZeRO sharding.
+        matrix_flops, score_flops: Forward operations with weights, and between queries, keys and values.
+        memory_bytes, score_bytes: Forward memory traffic outside matrix products; the second is attention's own.
+        input_share: The share of `matrix_flops` that is in the matrices which take the block's input.
+        kept_bytes: What it keeps for the backward pass if nothing is recomputed, besides the scores.
+    """
+
+    role: str
+    weights: float
+    matrix_flops: float
+    memory_bytes: float
+    input_share: float
+    kept_bytes: float
+    score_flops: float = 0.0
+    score_bytes: float = 0.0
+
+
+class Costs:
+    """The blocks of each kind of unit, and their work."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, model = job, job.model
+        # Norms and residual sums are repeated on every tensor rank, unless those split the sequence.
+        self._stream_values = job.tokens * model.hidden / (job.tensor if job.sequence_parallel else 1)
+        table = model.vocabulary * model.hidden / job.tensor
+        logits = job.tokens * model.vocabulary / job.tensor
+        shares_table = model.tied_embeddings and job.pipeline == 1
+        attention = self._attention()
+        shared = [self._mlp(model.shared_experts * model.mlp_hidden)] if model.shared_experts else []
+        self.blocks: dict[str, list[Block]] = {
+            EMBEDDING: [Block(EMBEDDING, table, 0, _ROTATE_OR_PERMUTE_BYTES * self._stream_values, 0, 0)],
+            DENSE_LAYER: [attention, self._mlp(model.dense_mlp_hidden or model.mlp_hidden)],
+            EXPERT_LAYER: [attention, *shared, self._experts()],
+            OUTPUT: [
+                Block(
+                    OUTPUT,
+                    weights=0 if shares_table else table,
+                    matrix_flops=2 * job.tokens * table,
+                    memory_bytes=_LOGIT_BYTES * logits,
+                    input_share=1,
+                    kept_bytes=_KEPT_LOGIT_BYTES * logits,
+                )
+            ],
+        }
+
+    def _attention(self) -> Block:
+        job, model = self._job, self._job.model
+        share = job.tokens / job.tensor
+        heads_values = share * (model.query_width + model.key_value_width)
+        scores = 0 if job.fused_attention else share * model.head_count * model.sequence
+        return Block(
+            "attention",
+            weights=model.attention_parameters / job.tensor,
+            matrix_flops=2 * share * model.attention_parameters,
+            memory_bytes=_NORM_AND_RESIDUAL_BYTES * self._stream_values + _ROTATE_OR_PERMUTE_BYTES * heads_values,
+            input_share=1 - model.attended_width * model.hidden / model.attention_parameters,
+            kept_bytes=job.activation_bytes * (self._stream_values + heads_values + share * model.attended_width),
+            # Only a fused kernel skips the scores that the causal mask hides.
+            score_flops=share * model.score_flops_per_token * (1 if job.fused_attention else 2),
+            score_bytes=_SCORE_BYTES * scores,
+        )
+
+    def _mlp(self, width: int, passes: float = 1) -> Block:
+        job, matrices = self._job, self._job.model.mlp_matrices
+        weights = matrices * job.model.hidden * width / job.tensor
+        inner_values = passes * job.tokens * width / job.tensor
+        return Block(
+            "mlp",
+            weights=weights,
+            matrix_flops=2 * passes * job.tokens * weights,
+            memory_bytes=_NORM_AND_RESIDUAL_BYTES * self._stream_values + 2 * matrices * inner_values,
+            input_share=1 - 1 / matrices,
+            kept_bytes=job.activation_bytes * (self._stream_values + (matrices - 1) * inner_values),
+        )
+
+    def _experts(self) -> Block:
+        """On the busiest GPU, for which the others wait."""
+        job, model = self._job, self._job.model
+        passes = model.experts_per_token * job.expert_imbalance
+        one, routed_values = self._mlp(model.mlp_hidden, passes), passes * job.tokens * model.hidden
+        return one._replace(
+            role="experts",
+            weights=one.weights * model.experts / job.expert,
+            memory_bytes=one.memory_bytes + 2 * _ROTATE_OR_PERMUTE_BYTES * routed_values,
+            kept_bytes=one.kept_bytes + job.dispatch_bytes * routed_values,
+        )
+
+    def weights(self, units: tuple[str, ...], *, routed: bool) -> float:
+        """Those of the routed experts, or all others."""
+        blocks = (block for unit in units for block in self.blocks[unit])
+        return sum(block.weights for block in blocks if (block.role == "experts") == routed)
+
+    def kept_bytes(self, unit: str, recompute: str) -> float:
+        """What one microbatch leaves in a unit until its backward pass."""
+        if recompute == "full" and unit in (DENSE_LAYER, EXPERT_LAYER):
+            return self._job.activation_bytes * self._stream_values
+        per_score_byte = _KEPT_SCORE_BYTES / _SCORE_BYTES if recompute == "none" else 0
+        return sum(block.kept_bytes + per_score_byte * block.score_bytes for block in self.blocks[unit])
+
+    def forward(self, block: Block) -> Work:
+        read_bytes = 0 if block.role == EMBEDDING else block.weights * self._job.parameter_bytes
+        memory_bytes = block.memory_bytes + block.score_bytes + read_bytes
+        return self._work(block, block.matrix_flops, block.score_flops, memory_bytes, launches=0.5)
+
+    def backward(self, block: Block) -> Work:
+        """Each product has two gradients. The weights are read, and their gradients summed into those so far."""
+        job = self._job
+        score_flops = 2 * block.score_flops
+        memory_bytes = _BACKWARD_MEMORY_FACTOR * (block.memory_bytes + block.score_bytes)
+        memory_bytes += block.weights * (job.parameter_bytes + 2 * job.gradient_bytes)
+        if job.recompute == "selective":
+            score_flops += block.score_flops
+            memory_bytes += block.score_bytes
+        return self._work(block, 2 * block.matrix_flops, score_flops, memory_bytes, launches=1)
+
+    def optimizer(self, weights: float) -> Work:
+        return Work(memory_s=self._memory_s(_ADAM_BYTES * weights))
+
+    def kernels(self, work: Work, name: str = "compute") -> Kernels:
+        job = self._job
+        seconds = work.matrix_s if job.gpu_tflops else work.seconds(*(getattr(job.gpu, each) for each in EFFICIENCIES))
+        return Kernels(seconds=float(seconds), work=work, name=name)
+
+    def _work(self, block: Block, matrix_flops: float, score_flops: float, memory_bytes: float, launches: float) -> Work:
+        job, gpu = self._job, self._job.hardware
+        if job.gpu_tflops:
+            return Work(matrix_s=(matrix_flops + score_flops) / job.gpu_tflops / 1e12)
+        in_layer = block.role not in (EMBEDDING, OUTPUT)
+        fp8_flops = matrix_flops if job.precision == "fp8" and in_layer else 0
+        return Work(
+            matrix_s=(matrix_flops - fp8_flops + score_flops) / gpu.bf16_tflops / 1e12,
+            fp8_s=fp8_flops / gpu.fp8_tflops / 1e12 if fp8_flops else 0.0,
+            memory_s=self._memory_s(memory_bytes),
+            launches=launches if in_layer else 0.0,
+        )
+
+    def _memory_s(self, memory_bytes: float) -> float:
+        return 0.0 if self._job.gpu_tflops else memory_bytes / self._job.hardware.memory_gbytes_per_s / 1e9
