@@ -23,7 +23,21 @@ _WEB_SPACES = {"\u00a0": " ", "\u2007": " ", "\u202f": " ", "\u200b": "", "\u206
 
 def read_text(path: PathLike) -> str:
     """A UTF-8 file, gzipped or not, as `clean_text`."""
-    file_path = _as_path(path)
+    return as_text(read_bytes(path), path)
+
+
+def as_text(content: bytes, path: PathLike) -> str:
+    """What `read_bytes` gave for a UTF-8 file, as `clean_text`."""
+    try:
+        return clean_text(content.decode("utf-8"))
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise WorkbenchError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+
+
+def read_bytes(path: PathLike) -> bytes:
+    """A file's content, unpacked if it is gzipped."""
+    file_path = as_path(path)
     try:
         check_limit("file_bytes", file_path.stat().st_size, str(path))
         with file_path.open("rb") as file:
@@ -32,10 +46,7 @@ def read_text(path: PathLike) -> str:
             for _ in _chunks(gzip.GzipFile(fileobj=io.BytesIO(content)), f"{path}, unpacked,"):
                 pass  # Measure it first, so that a file that unpacks past the limit takes no memory.
             content = gzip.decompress(content)
-        return clean_text(content.decode("utf-8"))
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise WorkbenchError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+        return content
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise WorkbenchError(f"{path} is a damaged gzip file ({error}). Copy it again.") from None
     except OSError as error:
@@ -52,7 +63,7 @@ def clean_text(text: str) -> str:
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a temporary path that takes the place of `path` once the block ends well."""
-    target = Path(os.path.realpath(_as_path(path)))  # A symbolic link stays one.
+    target = Path(os.path.realpath(as_path(path)))  # A symbolic link stays one.
     temporary = target.parent / f".{uuid.uuid4().hex}.tmp{target.suffix}"
     try:
         temporary.touch()
@@ -72,13 +83,13 @@ def replacing(path: PathLike) -> Iterator[Path]:
 
 def write_text(path: PathLike, text: str) -> Path:
     """Write UTF-8 text, gzipped if the path ends in `.gz`. A failed write leaves the old file whole."""
-    target, content = _as_path(path), text.encode("utf-8")
+    target, content = as_path(path), text.encode("utf-8")
     with replacing(target) as temporary:
         temporary.write_bytes(gzip.compress(content, mtime=0) if target.suffix.lower() == ".gz" else content)
     return target
 
 
-def _as_path(path: PathLike) -> Path:
+def as_path(path: PathLike) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise WorkbenchError(f"Expected the path of a file, not {type(path).__name__}.")
     if "\0" in str(path):

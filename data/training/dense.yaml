@@ -11,3 +11,5 @@ tensor: 8
 pipeline: 4
 microbatches: 16
 gpu_tflops: 500
+sequence_parallel: true
+zero: 1

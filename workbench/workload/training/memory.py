@@ -29,7 +29,9 @@ def memory_table(job: Job, costs: Costs) -> pl.DataFrame:
     rows = []
     kept_bytes = [sum(costs.kept_bytes(unit, job.recompute) for unit in units) for units in job.chunks]
     for stage, turns in enumerate(job.turns):
-        units = tuple(unit for chunk, held in enumerate(job.chunks) if stage in job.stages_holding(chunk) for unit in held)
+        units = tuple(
+            unit for chunk, held in enumerate(job.chunks) if stage in job.stages_holding(chunk) for unit in held
+        )
         whole = _weights(costs, units)
         shard = sum(costs.weights(units, routed=each) / shard_count(job, routed=each) for each in (False, True))
         weights = gradients = whole

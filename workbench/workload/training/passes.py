@@ -6,7 +6,7 @@ from itertools import groupby
 
 from workbench.workload.training.job import DENSE_LAYER, EMBEDDING, EXPERT_LAYER, OUTPUT, Job
 from workbench.workload.training.schedules import BACKWARD, FORWARD, INPUT_GRADIENT, WEIGHT_GRADIENT
-from workbench.workload.training.traffic import Steps, Traffic
+from workbench.workload.training.traffic import JobTraffic, Steps
 from workbench.workload.training.work import Block, Costs, Work
 from workbench.workload.types import Parallel, Repeat, Sequence, Workload
 
@@ -16,7 +16,7 @@ Units = tuple[str, ...]
 class Passes:
     """Equal passes are one object, so that they are compiled once."""
 
-    def __init__(self, job: Job, costs: Costs, traffic: Traffic, stage: int) -> None:
+    def __init__(self, job: Job, costs: Costs, traffic: JobTraffic, stage: int) -> None:
         self._job, self._costs, self._traffic, self._stage = job, costs, traffic, stage
         self.alone, self.paired = cache(self._alone), cache(self._paired)
         self._unit = cache(self._unit_steps)

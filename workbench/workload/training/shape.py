@@ -70,7 +70,9 @@ class ModelShape:
         if self.experts == 1 and (self.dense_layers or self.shared_experts or self.dense_mlp_hidden):
             raise WorkbenchError("dense_layers, dense_mlp_hidden and shared_experts need experts above 1.")
         if self.key_value_rank is None and (self.query_rank or self.rope_width or self.value_width):
-            raise WorkbenchError("query_rank, rope_width and value_width describe latent attention. Give key_value_rank.")
+            raise WorkbenchError(
+                "query_rank, rope_width and value_width describe latent attention. Give key_value_rank."
+            )
         if self.key_value_rank and (self.heads is None or self.key_value_share != 1):
             raise WorkbenchError("Latent attention (key_value_rank) needs heads, and takes no key_value_share.")
 

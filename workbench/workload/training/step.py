@@ -58,7 +58,8 @@ class TrainingStep(Graph):
         job = self.job
         degrees = [f"{name} {getattr(job, name)}" for name in job.order if getattr(job, name) > 1]
         layout = ", ".join([*degrees, job.schedule] if job.pipeline > 1 else degrees)
-        what = f"{job.model.parameters / 1e9:,.3g} billion parameters and {counted(self.tokens, 'token')}"
+        billions = float(f"{job.model.parameters / 1e9:.3g}")
+        what = f"{billions:,g} billion parameters and {counted(self.tokens, 'token')}"
         return f"{what} on {counted(self.gpus, 'GPU')}" + (f" ({layout})" if layout else "")
 
     def _repr_html_(self) -> str:
@@ -148,7 +149,9 @@ def training_step(
 def _built(job: Job, ranks: Ranks | None) -> TrainingStep:
     members, _ = members_of(job.gpus if ranks is None else ranks)
     if len(members) != job.gpus:
-        raise WorkbenchError(f"data * context * tensor * pipeline is {job.gpus:,}, but there are {len(members):,} ranks.")
+        raise WorkbenchError(
+            f"data * context * tensor * pipeline is {job.gpus:,}, but there are {len(members):,} ranks."
+        )
     costs = Costs(job)
     wiring, memory = Wiring(job, costs, members.to_numpy()), memory_table(job, costs)
     plain = replace(graph(wiring.parts, wiring.after, name="training step"), warnings=assumptions(job, memory))

@@ -14,7 +14,7 @@ Steps = list[Workload]
 """Steps that run one after another. Groups of a single rank have none."""
 
 
-class Traffic:
+class JobTraffic:
     """Builds the traffic of each dimension on the ranks of a job, which are given in the job's order."""
 
     def __init__(self, job: Job, costs: Costs, ranks: np.ndarray) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from workbench.workload.training.job import EMBEDDING, OUTPUT, Job
 from workbench.workload.training.passes import Passes, Units, in_order
 from workbench.workload.training.schedules import BACKWARD, FORWARD, INPUT_GRADIENT, WEIGHT_GRADIENT, Pass, Turn
-from workbench.workload.training.traffic import Steps, Traffic, shard_count
+from workbench.workload.training.traffic import JobTraffic, Steps, shard_count
 from workbench.workload.training.work import Costs
 from workbench.workload.types import Repeat, Workload
 
@@ -34,7 +34,7 @@ class Wiring:
         self.parts: dict[str, Workload] = {}
         self.after: dict[str, list[str]] = {}
         self.labels: list[Label] = []
-        self._job, self._costs, self._traffic = job, costs, Traffic(job, costs, ranks)
+        self._job, self._costs, self._traffic = job, costs, JobTraffic(job, costs, ranks)
         self._passes = [Passes(job, costs, self._traffic, stage) for stage in range(job.pipeline)]
         self._sends: dict[tuple[int, int], Workload] = {}
         self._streams: dict[tuple, str] = {}  # The latest node of each queue whose nodes run in order.

@@ -175,7 +175,9 @@ class Costs:
         seconds = work.matrix_s if job.gpu_tflops else work.seconds(*(getattr(job.gpu, each) for each in EFFICIENCIES))
         return Kernels(seconds=float(seconds), work=work, name=name)
 
-    def _work(self, block: Block, matrix_flops: float, score_flops: float, memory_bytes: float, launches: float) -> Work:
+    def _work(
+        self, block: Block, matrix_flops: float, score_flops: float, memory_bytes: float, launches: float
+    ) -> Work:
         job, gpu = self._job, self._job.hardware
         if job.gpu_tflops:
             return Work(matrix_s=(matrix_flops + score_flops) / job.gpu_tflops / 1e12)

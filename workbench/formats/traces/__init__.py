@@ -1,0 +1,1 @@
+"""Recorded and generated traces of training steps. docs/traces.md says how each format is replayed."""

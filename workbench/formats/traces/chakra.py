@@ -1,0 +1,132 @@
+"""One rank's Chakra execution trace: a graph of compute and communication nodes."""
+
+import json
+from typing import Any
+
+import networkx as nx
+
+from workbench.errors import WorkbenchError
+from workbench.formats.traces.chakra_messages import attributes_of, parse_nodes
+from workbench.formats.traces.records import RECEIVE, SEND, Call, RankFile
+from workbench.units import S_PER_US, number, whole_number
+from workbench.workload.training.job import DEFAULT_TFLOPS
+
+_METADATA, _COMPUTE, _SEND, _RECEIVE, _COLLECTIVE = 1, 4, 5, 6, 7
+_KINDS = (
+    *("all_reduce", "reduce", "all_gather", "gather", "scatter", "broadcast", "all_to_all"),
+    *("reduce_scatter", "reduce_scatter", "barrier"),
+)
+
+
+def read_chakra(content: bytes, path: str, rank_in_name: int | None) -> RankFile:
+    nodes = parse_nodes(content, path)
+    if not nodes:
+        raise WorkbenchError(f"{path} holds no Chakra nodes. Give the trace of a whole step.")
+    return _Reader(nodes, RankFile(path, rank_in_name or 0)).file
+
+
+class _Reader:
+    def __init__(self, nodes: list[Any], file: RankFile) -> None:
+        self.file, self._nodes = file, {node.id: node for node in nodes}
+        if len(self._nodes) < len(nodes):
+            raise WorkbenchError(f"{file.path} gives two nodes the same id. Give one rank's trace in each file.")
+        self._attributes = {node.id: attributes_of(node) for node in nodes}
+        self._groups = {name: ranks for node in nodes for name, ranks in self._groups_in(node).items()}
+        on_gpu = [node for node in nodes if not self._attributes[node.id].get("is_cpu_op")]
+        self._has_kernels = any(node.type == _COMPUTE for node in on_gpu)
+        if self._has_kernels and len(on_gpu) < len(nodes):
+            file.warnings.append("CPU operators take no time in the replay: their recorded times overlap the kernels'.")
+        self._add_nodes()
+
+    def _add_nodes(self) -> None:
+        """A node that takes no time is replaced by those that it waits for."""
+        stands_for: dict[int, list[int]] = {}
+        queues: dict[tuple, list[int]] = {}
+        awaited: set[int] = set()
+        for identity in self._order():
+            node, attributes = self._nodes[identity], self._attributes[identity]
+            after = list({place for each in node.data_deps for place in stands_for.get(each, ())})
+            work = self._call(node, attributes) or self._seconds(node, attributes)
+            if not work:
+                stands_for[identity] = after
+                continue
+            if not isinstance(work, Call):
+                awaited.update(after)
+            # Kernels on one stream run in order, as do the collectives of one group.
+            own_queues: list[tuple] = [("stream", attributes["stream"])] if "stream" in attributes else []
+            if isinstance(work, Call) and node.type == _COLLECTIVE:
+                own_queues.append(("group", work.group))
+            after += [place for queue in own_queues for place in queues.get(queue, ())]
+            stands_for[identity] = [self.file.add(work, after)]
+            queues.update(dict.fromkeys(own_queues, stands_for[identity]))
+        calls = {place for place, node in enumerate(self.file.nodes) if isinstance(node.work, Call)}
+        if calls and self._has_kernels and not calls & awaited:
+            self.file.warnings.append(
+                "No compute in the trace depends on a collective, as happens when a converter loses those waits. The "
+                "replay therefore hides all communication that it can, and is too fast on a slow fabric."
+            )
+
+    def _order(self) -> list[int]:
+        """By id, as far as the data dependencies allow. Recorded control dependencies form loops, so none is used."""
+        edges = [(each, node.id) for node in self._nodes.values() for each in node.data_deps]
+        known = [edge for edge in edges if edge[0] in self._nodes]
+        if len(known) < len(edges):
+            self.file.warnings.append("Dependencies on nodes that are not in the trace are ignored.")
+        graph = nx.DiGraph(known)
+        graph.add_nodes_from(self._nodes)
+        try:
+            return list(nx.lexicographical_topological_sort(graph))
+        except nx.NetworkXUnfeasible:
+            node = self._nodes[nx.find_cycle(graph)[0][0]]
+            raise WorkbenchError(
+                f"{self.file.path}: node {node.id} ({node.name!r:.80}) depends on itself through a loop of data_deps."
+            ) from None
+
+    def _seconds(self, node: Any, attributes: dict[str, Any]) -> float:
+        if node.type == _METADATA or (self._has_kernels and attributes.get("is_cpu_op")):
+            return 0.0
+        if node.duration_micros or not attributes.get("num_ops"):
+            return node.duration_micros * S_PER_US
+        self.file.warnings.append(f"Compute that has only a count of operations runs at {DEFAULT_TFLOPS:g} TFLOP/s.")
+        return number(attributes["num_ops"], f"{self.file.path}, node {node.id}: num_ops") / DEFAULT_TFLOPS / 1e12
+
+    def _call(self, node: Any, attributes: dict[str, Any]) -> Call | None:
+        if node.type not in (_SEND, _RECEIVE, _COLLECTIVE) or attributes.get("is_cpu_op"):
+            return None
+
+        def whole(name: str, default: int | None = None) -> int:
+            return whole_number(attributes.get(name, default), f"{self.file.path}, node {node.id}: {name}", least=0)
+
+        peer = None
+        if node.type != _COLLECTIVE:
+            kind, peer_name = (SEND, "comm_dst") if node.type == _SEND else (RECEIVE, "comm_src")
+            peer = whole(peer_name) if peer_name in attributes else None
+        elif whole("comm_type") < len(_KINDS):
+            kind = _KINDS[whole("comm_type")]
+        else:
+            raise WorkbenchError(f"{self.file.path}, node {node.id}: comm_type {whole('comm_type')} is not known.")
+        group = str(attributes["pg_name"]) if attributes.get("pg_name", "") != "" else None
+        return Call(
+            kind,
+            size_bytes=float(whole("comm_size", 0 if kind == "barrier" else None)),
+            is_share=kind in ("all_gather", "gather"),
+            group=group,
+            members=self._groups.get(group or ""),
+            peer=peer,
+            tag=whole("comm_tag", 0),
+            recorded_s=node.duration_micros * S_PER_US or None,
+        )
+
+    def _groups_in(self, node: Any) -> dict[str, tuple[int, ...]]:
+        """An empty list of ranks is the whole job."""
+        if "process_group:init" not in node.name:
+            return {}
+        try:
+            groups = json.loads(node.inputs.values[2:-2])
+            members = {str(group["pg_name"]): tuple(map(int, group["ranks"])) for group in groups}
+            for group in groups:
+                if not group["ranks"] and "group_size" in group:
+                    self.file.job_size = int(group["group_size"])
+        except (ValueError, KeyError, TypeError):
+            raise WorkbenchError(f"{self.file.path}, node {node.id}: its list of process groups is damaged.") from None
+        return members

@@ -1,0 +1,172 @@
+"""`wb.read_trace`."""
+
+import re
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+
+from workbench.errors import WorkbenchError
+from workbench.files import PathLike, as_path, as_text, read_bytes
+from workbench.formats.traces import simai
+from workbench.formats.traces.chakra import read_chakra
+from workbench.formats.traces.kineto import read_kineto
+from workbench.formats.traces.matching import Operation, match_calls
+from workbench.formats.traces.records import Call, RankFile
+from workbench.formats.traces.replay import replay
+from workbench.formats.traces.trace import CALLS, STEPS, Trace
+from workbench.limits import check_limit
+from workbench.units import counted, whole_number
+
+CHAKRA, KINETO, SIMAI = "Chakra", "PyTorch profiler", "SimAI"
+_CHAKRA_NAME = re.compile(r"(.*?)(\d*)\.et(\.gz)?", re.IGNORECASE)
+_OPENING_BYTES = 4096
+
+
+def read_trace(*paths: PathLike, ranks: int | None = None) -> Trace:
+    """A training job's trace: Chakra execution traces, PyTorch profiler JSON or SimAI workload text, gzipped or not.
+
+    Args:
+        paths: The files of one job, or the folder that holds them. Chakra and the profiler write one for each rank.
+        ranks: The size of the job, where the files omit it.
+
+    Returns:
+        A `wb.Trace`. Its `calls` is a table, and its `workload()` replays on any fabric.
+
+    >>> trace = wb.read_trace("data/training/two-layers.simai.txt")
+    >>> trace.ranks, trace.calls["kind"].unique().sort().to_list()
+    (16, ['all_gather', 'all_reduce', 'reduce_scatter'])
+    """
+    ranks = None if ranks is None else whole_number(ranks, "ranks")
+    warnings: list[str] = []
+    read: dict[str, list] = {}
+    listed = [path for given in paths for path in (given if isinstance(given, list | tuple) else [given])]
+    for path, is_named in _files(listed):
+        content = read_bytes(path)
+        kind = trace_format(path, content)
+        if kind is None and is_named:
+            raise WorkbenchError(
+                f"{path} is not a trace. Give Chakra files (NAME.RANK.et), PyTorch profiler JSON with traceEvents, or a "
+                "SimAI workload."
+            )
+        if kind is None:
+            warnings.append(f"{path.name} is not a trace, and was skipped.")
+        else:
+            read.setdefault(kind, []).append(_read(kind, path, content))
+    if len(read) != 1:
+        found = f"{' and '.join(read)} files" if read else "no trace"
+        raise WorkbenchError(
+            f"Found {found} in {', '.join(map(str, listed)) or 'no path'}. Give the files of one trace."
+        )
+    ((kind, files),) = read.items()
+    return _simai_trace(files, ranks, warnings) if kind == SIMAI else _ranks_trace(kind, files, ranks, warnings)
+
+
+def trace_format(path: Path, content: bytes) -> str | None:
+    opening = content[:_OPENING_BYTES].decode("utf-8-sig", "replace").lstrip()
+    if _CHAKRA_NAME.fullmatch(path.name):
+        return CHAKRA
+    if opening.startswith("{") and b'"traceEvents"' in content:
+        return KINETO
+    return SIMAI if simai.HEADER.search(opening.partition("\n")[0]) else None
+
+
+def _files(paths: list[PathLike]) -> list[tuple[Path, bool]]:
+    """Each file, and whether it was named and not just found in a folder."""
+    files = []
+    for path in map(as_path, paths):
+        if path.is_dir():
+            files += [(each, False) for each in sorted(path.glob("[!.]*")) if each.is_file()]
+        else:
+            files.append((path, True))
+    return files
+
+
+def _read(kind: str, path: Path, content: bytes) -> RankFile | simai.SimaiFile:
+    if kind == SIMAI:
+        return simai.read_simai(as_text(content, path), str(path))
+    if kind == KINETO:
+        named = re.search(r"(?i)(?:rank|worker)[-_]?(\d+)", path.name)
+        return read_kineto(as_text(content, path), str(path), int(named[1]) if named else None)
+    named = _CHAKRA_NAME.fullmatch(path.name)
+    return read_chakra(content, str(path), int(named[2]) if named and named[2] else None)
+
+
+def _job_size(stated: dict[int | None, str], ranks: int | None) -> int | None:
+    """`stated` has a file for each size that one states."""
+    sizes = {size: source for size, source in (stated | {ranks: "ranks"}).items() if size}
+    if len(sizes) > 1:
+        claims = " and ".join(f"{size:,} by {source}" for size, source in sizes.items())
+        raise WorkbenchError(
+            f"The job's size is given as {claims}. Give one job's files, and ranks only if they omit it."
+        )
+    size = next(iter(sizes), None)
+    check_limit("nodes", size or 0, "The number of ranks")
+    return size
+
+
+def _ranks_trace(kind: str, files: list[RankFile], ranks: int | None, warnings: list[str]) -> Trace:
+    by_rank: dict[int, RankFile] = {}
+    for file in files:
+        if (other := by_rank.setdefault(file.rank, file)) is not file:
+            raise WorkbenchError(
+                f"{other.path} and {file.path} are both rank {file.rank}. Give the files of one trace."
+            )
+    files = [by_rank[rank] for rank in sorted(by_rank)]
+    size = _job_size({file.job_size: file.path for file in files}, ranks)
+    calls = [node.work for file in files for node in file.nodes if isinstance(node.work, Call)]
+    if size is None and (len(files) > 1 or not calls or any(call.members for call in calls)):
+        size = 1 + max([*by_rank, *(max(call.members or [call.peer or 0]) for call in calls)])
+        check_limit("nodes", size, "The number of ranks")
+        warnings.append(
+            f"The files do not give the job's size. It is taken as {size:,}, from the highest rank in them."
+        )
+    if size and files[-1].rank >= size:
+        raise WorkbenchError(f"{files[-1].path} is rank {files[-1].rank}, but the job has {counted(size, 'rank')}.")
+    if size and len(files) < size:
+        warnings.append(
+            f"Only {len(files):,} of {size:,} ranks are recorded. The others are assumed to copy them and keep in step, "
+            "which is wrong for pipelines and uneven all-to-alls. Waiting for them outside calls stays in the replay."
+        )
+    warnings += [warning for file in files for warning in file.warnings]
+    operations = match_calls(files, size, warnings)
+    steps = [{"rank": file.rank, "step": name, "recorded_s": s} for file in files for name, s in file.steps_s.items()]
+    compute_s = {file.rank: sum(node.work for node in file.nodes if not isinstance(node.work, Call)) for file in files}
+    tables = _calls_table(operations), STEPS.from_rows(steps)
+    return Trace(
+        kind, size, *tables, compute_s, list(dict.fromkeys(warnings)), _replay=partial(replay, files, operations)
+    )
+
+
+def _calls_table(operations: list[Operation]) -> pl.DataFrame:
+    rows = (
+        {name: getattr(call, name) for name in ("kind", "size_bytes", "group", "peer", "step", "recorded_s")}
+        | {"rank": rank, "call": operation.places[rank], "operation": number}
+        | {"group_size": len(operation.members) if operation.members else None}
+        for number, operation in enumerate(operations)
+        for rank, call in operation.calls.items()
+    )
+    table = CALLS.from_rows(rows).sort("rank", "call")
+    return table.with_columns(
+        call=pl.int_range(pl.len()).over("rank"), transfer_s=pl.min("recorded_s").over("operation")
+    )
+
+
+def _simai_trace(files: list[simai.SimaiFile], ranks: int | None, warnings: list[str]) -> Trace:
+    file, *others = files
+    if others:
+        raise WorkbenchError(f"{file.path} and {others[0].path} are each a whole SimAI workload. Give one of them.")
+    size = _job_size({file.job_size: file.path}, ranks)
+    sizes = {name: groups.shape[1] for name, groups in file.groups(size).items()} if size else {"tensor": file.tensor}
+    rows = (
+        {"rank": 0, "call": number, "operation": number, "group_size": sizes.get(phase.group)}
+        | {"kind": phase.kind, "size_bytes": phase.size_bytes, "group": phase.group}
+        for number, phase in enumerate(phase for phase in file.phases if phase.kind)
+    )
+    warnings.append(
+        "A SimAI file describes all ranks alike. Tensor ranks are taken to be neighbours, the calls of weight gradients "
+        "overlap the rest of the backward pass, and the column of update times is left out."
+    )
+    compute_s = {0: sum(phase.compute_s for phase in file.phases)}
+    tables = CALLS.from_rows(rows), STEPS.empty()
+    return Trace(SIMAI, size, *tables, compute_s, warnings, _replay=partial(simai.replay_simai, file))

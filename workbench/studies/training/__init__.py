@@ -1,0 +1,1 @@
+"""Questions about training steps: what a result says of them, and how they compare with measured runs."""
