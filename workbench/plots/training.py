@@ -84,7 +84,7 @@ def plot_exposed_communication(tables: TableLike | Mapping[str, TableLike], *, t
 def plot_pipeline(result: Result, *, title: str | None = None) -> Figure:
     """Each pipeline stage's passes over time, with the traffic between data ranks as a thin bar below them.
 
-    Gaps are the bubble and the waits for sends. Odd microbatches are paler. A very long timeline shows only some stages.
+    Gaps are the bubble and the waits for sends. Odd microbatches are paler. A very long one shows only some stages.
 
     Args:
         result: From `wb.simulate`, of a training step or of any workload that holds some.

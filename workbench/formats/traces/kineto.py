@@ -115,7 +115,7 @@ class _Reader:
         return Span(event["ts"], _end_us(event), launch["ts"] if launch else None, event["args"].get("stream"))
 
     def _call(self, kernel: Event) -> Call | None:
-        """A kernel's own name does not tell. Newer files describe it in its `args`, and older ones around its launch."""
+        """A kernel's name does not tell. Newer files describe it in its `args`, and older ones around its launch."""
         launch = self._launches.get(kernel["args"].get("correlation"))
         described = [kernel] if "Collective name" in kernel["args"] else []
         if launch:

@@ -46,8 +46,8 @@ def read_trace(*paths: PathLike, ranks: int | None = None) -> Trace:
         kind = trace_format(path, content)
         if kind is None and is_named:
             raise WorkbenchError(
-                f"{path} is not a trace. Give Chakra files (NAME.RANK.et), PyTorch profiler JSON with traceEvents, or a "
-                "SimAI workload."
+                f"{path} is not a trace. Give Chakra files (NAME.RANK.et), PyTorch profiler JSON with traceEvents, "
+                "or a SimAI workload."
             )
         if kind is None:
             warnings.append(f"{path.name} is not a trace, and was skipped.")
@@ -125,7 +125,7 @@ def _ranks_trace(kind: str, files: list[RankFile], ranks: int | None, warnings: 
         raise WorkbenchError(f"{files[-1].path} is rank {files[-1].rank}, but the job has {counted(size, 'rank')}.")
     if size and len(files) < size:
         warnings.append(
-            f"Only {len(files):,} of {size:,} ranks are recorded. The others are assumed to copy them and keep in step, "
+            f"Only {len(files):,} of {size:,} ranks are recorded. The others are assumed to copy them in step, "
             "which is wrong for pipelines and uneven all-to-alls. Waiting for them outside calls stays in the replay."
         )
     warnings += [warning for file in files for warning in file.warnings]
@@ -164,8 +164,8 @@ def _simai_trace(files: list[simai.SimaiFile], ranks: int | None, warnings: list
         for number, phase in enumerate(phase for phase in file.phases if phase.kind)
     )
     warnings.append(
-        "A SimAI file describes all ranks alike. Tensor ranks are taken to be neighbours, the calls of weight gradients "
-        "overlap the rest of the backward pass, and the column of update times is left out."
+        "A SimAI file describes all ranks alike. Tensor ranks are taken to be neighbours, the calls of weight "
+        "gradients overlap the rest of the backward pass, and the column of update times is left out."
     )
     compute_s = {0: sum(phase.compute_s for phase in file.phases)}
     tables = CALLS.from_rows(rows), STEPS.empty()

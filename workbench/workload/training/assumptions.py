@@ -15,11 +15,12 @@ def assumptions(job: Job, memory: pl.DataFrame) -> tuple[str, ...]:
 def _shortfall(job: Job, memory: pl.DataFrame) -> Iterator[str]:
     worst, gpu = memory.sort("total_gb", descending=True, maintain_order=True).row(0, named=True), job.hardware
     if worst["total_gb"] > gpu.memory_gb:
-        parts = ", ".join(f"{name} {worst[f'{name}_gb']:,.0f}" for name in ("weights", "gradients", "optimizer"))
+        names = ("weights", "gradients", "optimizer", "activations")
+        parts = ", ".join(f"{name} {worst[f'{name}_gb']:,.0f}" for name in names)
         yield (
-            f"The job does not fit in memory: a GPU of stage {worst['stage']} needs {worst['total_gb']:,.0f} GB ({parts}"
-            f", activations {worst['activations_gb']:,.0f}), and the {gpu.name} has {gpu.memory_gb:g} GB. It is timed "
-            "as if it did. Shard it further (zero, tensor, pipeline), recompute, or name a larger GPU."
+            f"The job does not fit in memory: a GPU of stage {worst['stage']} needs {worst['total_gb']:,.0f} GB "
+            f"({parts}), and the {gpu.name} has {gpu.memory_gb:g} GB. It is timed as if it did. Shard it further "
+            "(zero, tensor, pipeline), recompute, or name a larger GPU."
         )
 
 
@@ -27,7 +28,7 @@ def _compute(job: Job) -> Iterator[str]:
     gpu = job.hardware
     if job.gpu_tflops:
         judged = "" if job.gpu else f" No gpu was named, so the job is judged against the {gpu.name}'s data sheet."
-        yield f"Compute is assumed to run at a flat {job.gpu_tflops:g} TFLOP/s, and the optimiser to take no time.{judged}"
+        yield f"Compute is assumed to run at a flat {job.gpu_tflops:g} TFLOP/s, with no optimiser time.{judged}"
     else:
         fp8 = f", {gpu.fp8_efficiency:.0%} of its FP8 peak" if job.precision == "fp8" else ""
         yield (
@@ -70,8 +71,8 @@ def _experts(job: Job) -> Iterator[str]:
         yield "Tokens are assumed to go to the experts evenly, and none is dropped. expert_imbalance sets a skew."
     else:
         yield (
-            f"One GPU of each expert group is assumed to get {job.expert_imbalance:g} times the mean of tokens in every "
-            "layer, and the others equal shares of the rest."
+            f"One GPU of each expert group is assumed to get {job.expert_imbalance:g} times the mean of tokens in "
+            "every layer, and the others equal shares of the rest."
         )
     if (copies := copies_per_token(job)) < job.model.experts_per_token:
         yield (
