@@ -15,11 +15,18 @@ if TYPE_CHECKING:
 
 def run(
     config: Annotated[Path, Argument(help="An ONEx, infra.proto, InfraGraph or InfiniBand cabling file.")],
+    files: Annotated[
+        list[Path] | None, Argument(help="What to run on it: a training file, or a trace's files or folder.")
+    ] = None,
+    workload: Annotated[list[Path] | None, Option(help="The same as FILES. May be repeated.")] = None,
+    placement: Annotated[str | None, Option(help="Where the ranks go: packed, spread or random.")] = None,
     collective: Annotated[
         str | None, Option(help="Run this, such as all_to_all, in place of the file's workload.")
     ] = None,
     size: Annotated[str | None, Option(help="The collective's whole buffer; 1GiB by default.")] = None,
-    ranks: Annotated[int | None, Option(min=1, help="Run the collective on this many endpoints.")] = None,
+    ranks: Annotated[
+        int | None, Option(min=1, help="The collective's ranks, or those of a trace that omits them.")
+    ] = None,
     algorithm: Annotated[str | None, Option(help="The collective's algorithm, such as ring or tree.")] = None,
     routing: Annotated[str, Option(help="ecmp, ecmp_3_tuple, spray, or configured: as in the file.")] = "configured",
     transport: Annotated[str | None, Option(help="A preset such as roce, infiniband or tcp.")] = None,
@@ -35,6 +42,7 @@ def run(
     """Print a config's job time, slowest flows and busiest links.
 
     A file with no workload runs one collective: a ring all-reduce on all endpoints, unless told otherwise.
+    For a training file or a trace, it prints where the time goes instead of single flows.
     """
     from workbench.engine.cache import enable_compilation_cache
 
@@ -43,15 +51,22 @@ def run(
     from workbench.simulation.simulate import simulate
     from workbench.studies.job import read_job
 
-    choice = {"collective": collective, "size": size, "ranks": ranks, "algorithm": algorithm}
-    workload = {key: value for key, value in choice.items() if value is not None} or None
+    choice: dict[str, object] = {
+        "collective": collective,
+        "size": size,
+        "ranks": ranks,
+        "algorithm": algorithm,
+        "placement": placement,
+    }
+    choice["files"] = [*(files or []), *(workload or [])] or None
+    chosen = {key: value for key, value in choice.items() if value is not None} or None
     if gbps_by_link:
         rates = dict(map(_named_rate, gbps_by_link))
-        job = read_job(read_fabric(config, link_gbps=link_gbps, latency_us=latency_us, gbps_by_link=rates), workload)
+        job = read_job(read_fabric(config, link_gbps=link_gbps, latency_us=latency_us, gbps_by_link=rates), chosen)
     else:
-        job = read_job(config, workload, transport, link_gbps=link_gbps, latency_us=latency_us)
+        job = read_job(config, chosen, transport, link_gbps=link_gbps, latency_us=latency_us)
     result = simulate(job.fabric, job.workload, routing, transport, seed, background=job.background)
-    print_lines(_summary(result, job.description, top))
+    print_lines(_summary(result, job.description, top, by_flow=not choice["files"]))
     print_lines(["", "Warnings", *(f"- {text}" for text in dict.fromkeys(job.warnings + result.warnings))], err=True)
 
 
@@ -63,25 +78,52 @@ def _named_rate(text: str) -> tuple[str, float]:
         raise WorkbenchError(f"Cannot read --gbps-by-link {text!r}. Write a name and a rate: nvlink=900.") from None
 
 
-def _summary(result: "Result", workload: str, top: int) -> list[str]:
+def _summary(result: "Result", workload: str, top: int, *, by_flow: bool) -> list[str]:
     from workbench.fabric.schemas import UNLIMITED_GBPS
+    from workbench.routing.modes import routing_name
 
-    slowest = result.flows_once.sort("fct_s", descending=True, maintain_order=True).head(top)
     used = result.links.filter(result.links["bytes"] > 0, result.links["capacity_gbps"] < UNLIMITED_GBPS)
     busiest = used.sort("utilization", descending=True, maintain_order=True).head(top)
-    flows = [
-        (source, target, step or "", format_bytes(size_bytes), format_seconds(fct_s))
-        for source, target, step, size_bytes, fct_s in slowest["source", "target", "name", "bytes", "fct_s"].rows()
-    ]
     links = [
         (link, tier, format_gbps(gbps), f"{utilization:.1%}")
         for link, tier, gbps, utilization in busiest["link", "tier", "capacity_gbps", "utilization"].rows()
     ]
-    caveat = " (no link with a rate carries this traffic)" if flows and not links else ""
+    caveat = (
+        " (no link with a rate carries this traffic)"
+        if not links and (result.step_totals["kind"] != "compute").any()
+        else ""
+    )
     return [
         f"Fabric:   {result.fabric.name}, {counted(len(result.fabric.endpoints), 'endpoint')}",
         f"Workload: {workload}",
+        f"Routing:  {routing_name(result.routing)}",
         f"Job time: {format_seconds(result.jct_s)}{caveat}",
-        *table_lines("Slowest flows", ("source", "target", "step", "size", "time"), flows),
+        *(_slowest_flows(result, top) if by_flow else _where_time_goes(result)),
         *table_lines("Busiest links", ("link", "tier", "capacity", "utilization"), links),
     ]
+
+
+def _slowest_flows(result: "Result", top: int) -> list[str]:
+    slowest = result.flows_once.sort("fct_s", descending=True, maintain_order=True).head(top)
+    flows = [
+        (source, target, step or "", format_bytes(size_bytes), format_seconds(fct_s))
+        for source, target, step, size_bytes, fct_s in slowest["source", "target", "name", "bytes", "fct_s"].rows()
+    ]
+    return table_lines("Slowest flows", ("source", "target", "step", "size", "time"), flows)
+
+
+def _where_time_goes(result: "Result") -> list[str]:
+    from workbench.studies.exposed import exposed_communication
+    from workbench.studies.training.timeline import training_summary
+    from workbench.workload.training.step import TrainingStep
+
+    lines = []
+    if isinstance(result.workload, TrainingStep):
+        job = training_summary(result).row(0, named=True)
+        lines += [
+            f"Speed:    {job['tokens_per_s']:,.0f} tokens a second, {job['flop_utilization']:.1%} FLOP utilisation",
+            f"Memory:   {job['memory_gb']:,.1f} GB on the fullest GPU",
+        ]
+    exposed = exposed_communication(result)["dimension", "exposed_s", "share"].rows()
+    rows = [(name, format_seconds(exposed_s), f"{share:.1%}") for name, exposed_s, share in exposed]
+    return [*lines, *table_lines("Compute, and traffic that it does not hide", ("step", "time", "share"), rows)]
