@@ -93,10 +93,10 @@ def _summary(result: "Result", workload: str, top: int, *, by_flow: bool) -> lis
         if not links and (result.step_totals["kind"] != "compute").any()
         else ""
     )
+    endpoints = counted(len(result.fabric.endpoints), "endpoint")
     return [
-        f"Fabric:   {result.fabric.name}, {counted(len(result.fabric.endpoints), 'endpoint')}",
+        f"Fabric:   {result.fabric.name}, {endpoints}, {routing_name(result.routing)} routing",
         f"Workload: {workload}",
-        f"Routing:  {routing_name(result.routing)}",
         f"Job time: {format_seconds(result.jct_s)}{caveat}",
         *(_slowest_flows(result, top) if by_flow else _where_time_goes(result)),
         *table_lines("Busiest links", ("link", "tier", "capacity", "utilization"), links),

@@ -5,6 +5,7 @@ from typing import Any
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, as_path, read_text
 from workbench.formats.documents import parse_json
+from workbench.formats.format import is_folder
 from workbench.units import whole_number
 from workbench.workload.training.shape import ModelShape
 
@@ -57,7 +58,7 @@ def read_model_config(path: PathLike, *, sequence: int | None = None) -> ModelSh
     >>> round(wb.read_model_config("data/training/config.json", sequence=4096).parameters / 1e9, 2)
     8.03
     """
-    path = as_path(path) / "config.json" if as_path(path).is_dir() else path
+    path = as_path(path) / "config.json" if is_folder(path) else path
     config = parse_json(read_text(path), str(path))
     if not isinstance(config, dict):
         raise WorkbenchError(f"{path} is not a Hugging Face config: it must hold one JSON object.")

@@ -4,6 +4,7 @@ import re
 
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, as_path, read_bytes
+from workbench.formats.format import is_folder
 from workbench.formats.traces.reader import trace_format
 
 _MODEL_KEY = re.compile(rb"""(?m)(?:^(?:\xef\xbb\xbf)?\s*|[{,]\s*)["']?model["']?\s*:""")
@@ -11,7 +12,7 @@ _SHAPE_KEY = re.compile(rb"""\b(?:mlp_hidden|layers|config)["']?\s*:""")
 
 
 def is_training_file(path: PathLike) -> bool:
-    if as_path(path).is_dir():
+    if is_folder(path):
         return False
     content = read_bytes(path)
     return trace_format(as_path(path), content) is None and bool(
@@ -22,7 +23,7 @@ def is_training_file(path: PathLike) -> bool:
 def is_workload_file(path: PathLike) -> bool:
     """Whether this is a training file, a trace's file, or a folder with such traces. One that cannot be read is not."""
     given = as_path(path)
-    files = (each for each in sorted(given.glob("[!.]*")) if each.is_file()) if given.is_dir() else [given]
+    files = (each for each in sorted(given.glob("[!.]*")) if each.is_file()) if is_folder(given) else [given]
     try:
         return any(trace_format(each, read_bytes(each)) for each in files) or is_training_file(given)
     except WorkbenchError:

@@ -8,6 +8,7 @@ import polars as pl
 
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, as_path, as_text, read_bytes
+from workbench.formats.format import is_folder
 from workbench.formats.traces import simai
 from workbench.formats.traces.chakra import read_chakra
 from workbench.formats.traces.kineto import read_kineto
@@ -75,7 +76,7 @@ def _files(paths: list[PathLike]) -> list[tuple[Path, bool]]:
     """Each file, and whether it was named and not just found in a folder."""
     files = []
     for path in map(as_path, paths):
-        if path.is_dir():
+        if is_folder(path):
             files += [(each, False) for each in sorted(path.glob("[!.]*")) if each.is_file()]
         else:
             files.append((path, True))
