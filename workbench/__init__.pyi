@@ -35,10 +35,14 @@ from .formats.infiniband.topo_diff import apply_topo_diff as apply_topo_diff
 from .formats.infiniband.topo_diff import read_topo_diff as read_topo_diff
 from .formats.infiniband.topoconfig import read_topoconfig as read_topoconfig
 from .formats.infiniband.topoconfig import write_topoconfig as write_topoconfig
+from .formats.model_config import read_model_config as read_model_config
 from .formats.nccl import read_nccl_tests as read_nccl_tests
 from .formats.onex.scenario import read_workload as read_workload
 from .formats.sacct import read_sacct as read_sacct
+from .formats.traces.reader import read_trace as read_trace
+from .formats.traces.trace import Trace as Trace
 from .formats.training import read_training_step as read_training_step
+from .formats.training_runs import read_training_runs as read_training_runs
 from .formats.yunikorn.reader import read_yunikorn as read_yunikorn
 from .limits import set_limits as set_limits
 from .onex.experiment import Experiment as Experiment
@@ -70,6 +74,8 @@ from .plots.studies import plot_failures as plot_failures
 from .plots.studies import plot_frontier as plot_frontier
 from .plots.sweep import plot_sweep as plot_sweep
 from .plots.training import plot_exposed_communication as plot_exposed_communication
+from .plots.training import plot_pipeline as plot_pipeline
+from .plots.training import plot_training_errors as plot_training_errors
 from .reports.cabling import report_cabling as report_cabling
 from .reports.choice import make_report as make_report
 from .reports.export import write_table as write_table
@@ -124,6 +130,10 @@ from .studies.replay import replay as replay
 from .studies.sensitivity import sensitivity as sensitivity
 from .studies.sweep import summarize_seeds as summarize_seeds
 from .studies.sweep import sweep as sweep
+from .studies.training.calibration import TrainingFit as TrainingFit
+from .studies.training.calibration import calibrate_training as calibrate_training
+from .studies.training.timeline import pipeline_timeline as pipeline_timeline
+from .studies.training.timeline import training_summary as training_summary
 from .transport import Transport as Transport
 from .transport import transport_preset as transport_preset
 from .widgets.diff_viewer import DiffViewer as DiffViewer
@@ -150,4 +160,7 @@ from .workload.compose import sequence as sequence
 from .workload.graph import graph as graph
 from .workload.training import ModelShape as ModelShape
 from .workload.training import training_step as training_step
+from .workload.training.gpus import Gpu as Gpu
+from .workload.training.gpus import gpu_preset as gpu_preset
+from .workload.training.step import TrainingStep as TrainingStep
 from .workload.types import Workload as Workload

@@ -34,8 +34,12 @@ class _Reader:
         self._groups = {name: ranks for node in nodes for name, ranks in self._groups_in(node).items()}
         on_gpu = [node for node in nodes if not self._attributes[node.id].get("is_cpu_op")]
         self._has_kernels = any(node.type == _COMPUTE for node in on_gpu)
-        if self._has_kernels and len(on_gpu) < len(nodes):
-            file.warnings.append("CPU operators take no time in the replay: their recorded times overlap the kernels'.")
+        self._is_recorded = self._has_kernels and len(on_gpu) < len(nodes)
+        if self._is_recorded:
+            file.warnings.append(
+                "CPU operators take no time in the replay, as their recorded times overlap the kernels'. Kernels that "
+                "name no stream run one after another, and a call waits for the kernel that was launched before it."
+            )
         self._add_nodes()
 
     def _add_nodes(self) -> None:
@@ -43,6 +47,7 @@ class _Reader:
         stands_for: dict[int, list[int]] = {}
         queues: dict[tuple, list[int]] = {}
         awaited: set[int] = set()
+        latest_kernel: list[int] = []
         for identity in self._order():
             node, attributes = self._nodes[identity], self._attributes[identity]
             after = list({place for each in node.data_deps for place in stands_for.get(each, ())})
@@ -50,15 +55,19 @@ class _Reader:
             if not work:
                 stands_for[identity] = after
                 continue
-            if not isinstance(work, Call):
-                awaited.update(after)
             # Kernels on one stream run in order, as do the collectives of one group.
             own_queues: list[tuple] = [("stream", attributes["stream"])] if "stream" in attributes else []
-            if isinstance(work, Call) and node.type == _COLLECTIVE:
-                own_queues.append(("group", work.group))
+            if isinstance(work, Call):
+                own_queues += [("group", work.group)] if node.type == _COLLECTIVE else []
+                after += latest_kernel if self._is_recorded else []
+            else:
+                own_queues = own_queues or ([("stream", None)] if self._is_recorded else [])
+                awaited.update(after)
             after += [place for queue in own_queues for place in queues.get(queue, ())]
             stands_for[identity] = [self.file.add(work, after)]
             queues.update(dict.fromkeys(own_queues, stands_for[identity]))
+            if not isinstance(work, Call):
+                latest_kernel = stands_for[identity]
         calls = {place for place, node in enumerate(self.file.nodes) if isinstance(node.work, Call)}
         if calls and self._has_kernels and not calls & awaited:
             self.file.warnings.append(

@@ -8,7 +8,8 @@ from workbench.errors import WorkbenchError
 from workbench.formats.traces.matching import Operation
 from workbench.formats.traces.records import RECEIVE, Call, RankFile
 from workbench.workload.collectives import ALGORITHMS, all_to_all_v, collective
-from workbench.workload.compose import compute, graph, sequence
+from workbench.workload.compose import compute, sequence
+from workbench.workload.graph import graph
 from workbench.workload.types import Collective, Workload
 
 _STAND_INS = {

@@ -39,6 +39,7 @@ def _compute(job: Job) -> Iterator[str]:
         "The GPUs of a pipeline stage are assumed to keep in step, with no stragglers, and compute does not slow while "
         "traffic overlaps it. Data loading, checkpoints and the small reductions of losses and norms are left out."
     )
+    yield "What a GPU holds is a lower bound: Adam's state, no buffers, and nothing that is cheap to work out again."
 
 
 def _layout(job: Job) -> Iterator[str]:

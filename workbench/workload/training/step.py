@@ -9,7 +9,7 @@ from workbench.display import summary_html
 from workbench.errors import WorkbenchError
 from workbench.units import counted
 from workbench.workload.collectives import Ranks, members_of
-from workbench.workload.compose import graph
+from workbench.workload.graph import graph
 from workbench.workload.training.assumptions import assumptions
 from workbench.workload.training.gpus import Gpu
 from workbench.workload.training.job import Job, checked_job

@@ -102,13 +102,16 @@ class Costs:
         share = job.tokens / job.tensor
         heads_values = share * (model.query_width + model.key_value_width)
         scores = 0 if job.fused_attention else share * model.head_count * model.sequence
+        kept_values = heads_values
+        if model.key_value_rank:  # Latent attention keeps what is compressed, and expands it again.
+            kept_values = job.tokens * (model.key_value_rank + model.rope_width + (model.query_rank or model.hidden))
         return Block(
             "attention",
             weights=model.attention_parameters / job.tensor,
             matrix_flops=2 * share * model.attention_parameters,
             memory_bytes=_NORM_AND_RESIDUAL_BYTES * self._stream_values + _ROTATE_OR_PERMUTE_BYTES * heads_values,
             input_share=1 - model.attended_width * model.hidden / model.attention_parameters,
-            kept_bytes=job.activation_bytes * (self._stream_values + heads_values + share * model.attended_width),
+            kept_bytes=job.activation_bytes * (self._stream_values + kept_values + share * model.attended_width),
             # Only a fused kernel skips the scores that the causal mask hides.
             score_flops=share * model.score_flops_per_token * (1 if job.fused_attention else 2),
             score_bytes=_SCORE_BYTES * scores,
@@ -118,13 +121,14 @@ class Costs:
         job, matrices = self._job, self._job.model.mlp_matrices
         weights = matrices * job.model.hidden * width / job.tensor
         inner_values = passes * job.tokens * width / job.tensor
+        inner_bytes = 1 if job.precision == "fp8" else job.activation_bytes
         return Block(
             "mlp",
             weights=weights,
             matrix_flops=2 * passes * job.tokens * weights,
             memory_bytes=_NORM_AND_RESIDUAL_BYTES * self._stream_values + 2 * matrices * inner_values,
             input_share=1 - 1 / matrices,
-            kept_bytes=job.activation_bytes * (self._stream_values + (matrices - 1) * inner_values),
+            kept_bytes=job.activation_bytes * self._stream_values + inner_bytes * (matrices - 1) * inner_values,
         )
 
     def _experts(self) -> Block:
