@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from workbench.simulation.result import Result
-from workbench.studies.training.timeline import Iteration, iterations, waits_of
+from workbench.studies.training.timeline import Iteration, iterations
 from workbench.tables import Column, Schema
 from workbench.workload.training.wiring import GATHER, REDUCE
 
@@ -66,10 +66,11 @@ def _covered(instants: np.ndarray, spans: pl.DataFrame) -> np.ndarray:
 def _holding_up(iteration: Iteration) -> pl.DataFrame:
     """The steps on the longest chain of waits, and the compute that runs beside its traffic between data ranks."""
     step, times = iteration.step, iteration.part_times()
-    finish_s, waits = times["finish_s"].to_list(), waits_of(step)
+    finish_s = times["finish_s"].to_numpy()
+    last_awaited = {later: earlier for earlier, later in step.edges[np.argsort(finish_s[step.edges[:, 0]])].tolist()}
     chain = [int(np.argmax(finish_s))]
-    while waits[chain[-1]]:
-        chain.append(max(waits[chain[-1]], key=finish_s.__getitem__))
+    while chain[-1] in last_awaited:
+        chain.append(last_awaited[chain[-1]])
     labels = step.labels.unique("part", keep="first", maintain_order=True).select("stage", "phase")
     steps = iteration.steps.hstack(labels[iteration.steps["part"]])
     spans = [steps.filter(pl.col("part").is_in(chain))]

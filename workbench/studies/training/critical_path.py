@@ -11,11 +11,10 @@ import numpy as np
 
 from workbench.simulation.model import FlowModel
 from workbench.studies.training.runs import ROUTING, Parameters, Run
-from workbench.studies.training.timeline import waits_of
 from workbench.units import S_PER_US
 from workbench.workload.compose import sequence
-from workbench.workload.training.work import Kernels, Work
-from workbench.workload.types import Collective, Graph, Parallel, Repeat, Workload
+from workbench.workload.training.work import EFFICIENCIES, Kernels, Work
+from workbench.workload.types import Collective, Parallel, Repeat, Workload
 
 _THROTTLE = 1e-6  # An efficiency so low that links of its kind are the only limit.
 
@@ -51,78 +50,77 @@ class TimesAlone:
 
 
 class CriticalPath:
-    """A step as a list of terms. Each is a leaf's time, or a multiple of the sum or maximum of earlier terms."""
+    """A step's graph, over a list of terms. Each is a leaf's time, or a multiple of a sum or maximum of others."""
 
     def __init__(self, run: Run, software: str, start: Parameters, times_alone: TimesAlone) -> None:
         self._run, self._start = run, start
-        self._term_of: dict[int, int] = {}
-        self._leaves: list[tuple[int, Workload]] = []
-        self._terms: list[tuple[list[int], bool, float]] = []
-        self._add(run.step(software, start))
-        operands, is_maximum, factor = zip(*self._terms, strict=True)
-        ends = np.cumsum([0, *map(len, operands)])
-        flat = np.array([term for each in operands for term in each], np.int64)
-        self._program = ends, flat, np.array(is_maximum), np.array(factor, np.float64)
-        kernels = {term: leaf.work for term, leaf in self._leaves if isinstance(leaf, Kernels)}
-        collectives = {term: leaf for term, leaf in self._leaves if isinstance(leaf, Collective)}
-        self._timed = np.array([*kernels, *collectives], np.int64)
+        step, terms = run.step(software, start), _Terms()
+        part_terms = np.array([terms.add(part) for part in step.parts])
+        earlier, later = step.turn[step.edges].T
+        order = np.argsort(later)
+        first_wait = np.searchsorted(later[order], np.arange(len(part_terms) + 1))
+        self._graph = part_terms[np.argsort(step.turn)], first_wait, earlier[order]
+        self._terms = terms.arrays()
+        kernels = {term: leaf.work for term, leaf in terms.leaves.items() if isinstance(leaf, Kernels)}
+        collectives = {term: leaf for term, leaf in terms.leaves.items() if isinstance(leaf, Collective)}
+        self._leaves = np.array([*kernels, *collectives])
         self._work = Work(*np.array(list(kernels.values())).T[:, :, None])
         self._latency_s, self._scale_up_s, self._nic_s = times_alone(list(collectives.values()))[:, :, None]
-        del self._terms, self._term_of, self._leaves
 
     def step_s(self, given: Parameters) -> np.ndarray:
         """Each of `given` is an array, with a value for each candidate."""
-        compute_s = self._work.seconds(*given[:4])
+        compute_s = self._work.seconds(*(getattr(given, name) for name in EFFICIENCIES))
         nic_share = given.nic_efficiency
         if not self._run.row["nic_gbps"]:
             nic_share = given.unstated_nic_gbps / self._start.unstated_nic_gbps
         wire_s = np.maximum(self._scale_up_s / given.scale_up_efficiency, self._nic_s / nic_share)
-        leaves_s = np.concatenate([compute_s, self._latency_s + given.startup_us * S_PER_US + wire_s])
-        return _evaluate(*self._program, self._timed, leaves_s)
+        terms_s = np.zeros((len(self._terms[0]), len(given.startup_us)))
+        terms_s[self._leaves] = np.concatenate([compute_s, self._latency_s + given.startup_us * S_PER_US + wire_s])
+        _fill_terms(terms_s, *self._terms)
+        return np.array([_longest_s(column, *self._graph) for column in np.ascontiguousarray(terms_s.T)])
 
-    def _add(self, node: Workload) -> int:
+
+class _Terms:
+    """An object that is used many times is one term."""
+
+    def __init__(self) -> None:
+        self.leaves: dict[int, Workload] = {}
+        self._term_of: dict[int, int] = {}
+        self._rows: list[tuple[float, bool, list[int]]] = []
+
+    def add(self, node: Workload) -> int:
         if id(node) not in self._term_of:
-            if isinstance(node, Graph):
-                term = self._add_graph(node)
-            else:
-                times = node.times if isinstance(node, Repeat) else 1
-                term = self._new([self._add(part) for part in node.parts], isinstance(node, Parallel), times)
-            if not node.parts:
-                self._leaves.append((term, node))
-            self._term_of[id(node)] = term
+            operands = [self.add(part) for part in node.parts]
+            self._term_of[id(node)] = len(self._rows)
+            if not operands:
+                self.leaves[len(self._rows)] = node
+            self._rows.append((node.times if isinstance(node, Repeat) else 1, isinstance(node, Parallel), operands))
         return self._term_of[id(node)]
 
-    def _add_graph(self, graph: Graph) -> int:
-        finish: dict[int, int] = {}
-        waits = waits_of(graph)
-        for number in np.argsort(graph.turn).tolist():
-            earlier = [finish[each] for each in waits[number]]
-            start = [self._new(earlier, True)] if len(earlier) > 1 else earlier
-            finish[number] = self._new([*start, self._add(graph.parts[number])], False)
-        return self._new(list(finish.values()), True)
-
-    def _new(self, operands: list[int], is_maximum: bool, factor: float = 1) -> int:
-        self._terms.append((operands, is_maximum, factor))
-        return len(self._terms) - 1
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        factor, is_maximum, operands = zip(*self._rows, strict=True)
+        flat = np.array([term for each in operands for term in each], np.int64)
+        return np.array(factor, np.float64), np.array(is_maximum), np.cumsum([0, *map(len, operands)]), flat
 
 
 @numba.njit(cache=True)
-def _evaluate(
-    ends: np.ndarray,
-    operands: np.ndarray,
-    is_maximum: np.ndarray,
-    factor: np.ndarray,
-    leaves: np.ndarray,
-    leaves_s: np.ndarray,
-) -> np.ndarray:
-    candidates = leaves_s.shape[1]
-    values = np.zeros((len(factor), candidates))
-    for number, leaf in enumerate(leaves):
-        for candidate in range(candidates):
-            values[leaf, candidate] = leaves_s[number, candidate]
+def _fill_terms(
+    terms_s: np.ndarray, factor: np.ndarray, is_maximum: np.ndarray, first: np.ndarray, operands: np.ndarray
+) -> None:
     for term in range(len(factor)):
-        for place in range(ends[term], ends[term + 1]):
-            for candidate in range(candidates):
-                so_far, value = values[term, candidate], factor[term] * values[operands[place], candidate]
-                values[term, candidate] = max(so_far, value) if is_maximum[term] else so_far + value
-    return values[-1].copy()
+        for operand in operands[first[term] : first[term + 1]]:
+            for candidate in range(terms_s.shape[1]):
+                so_far, value = terms_s[term, candidate], factor[term] * terms_s[operand, candidate]
+                terms_s[term, candidate] = max(so_far, value) if is_maximum[term] else so_far + value
+
+
+@numba.njit(cache=True)
+def _longest_s(terms_s: np.ndarray, part_terms: np.ndarray, first_wait: np.ndarray, waits: np.ndarray) -> float:
+    """Parts are numbered so that each comes after those that it waits for."""
+    finish_s = np.empty(len(part_terms))
+    for part in range(len(part_terms)):
+        start_s = 0.0
+        for wait in range(first_wait[part], first_wait[part + 1]):
+            start_s = max(start_s, finish_s[waits[wait]])
+        finish_s[part] = start_s + terms_s[part_terms[part]]
+    return finish_s.max()

@@ -11,7 +11,7 @@ from workbench.routing.modes import routing_name
 from workbench.simulation.result import Result
 from workbench.tables import Column, Schema
 from workbench.workload.training.step import TrainingStep
-from workbench.workload.types import Graph, Repeat, Workload
+from workbench.workload.types import Repeat, Workload
 
 _JOB = Column("job", pl.String, "the training step's name, numbered if several share it")
 TIMELINE = Schema(
@@ -121,14 +121,6 @@ def iterations(result: Result) -> list[Iteration]:
         )
         found += [Iteration(job, step, each) for each in rows.partition_by("run")]
     return found
-
-
-def waits_of(graph: Graph) -> list[list[int]]:
-    """For each part, the positions of those that it waits for."""
-    waits: list[list[int]] = [[] for _ in graph.parts]
-    for earlier, later in graph.edges.tolist():
-        waits[later].append(earlier)
-    return waits
 
 
 def _required(result: Result) -> list[Iteration]:
