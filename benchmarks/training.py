@@ -1,11 +1,12 @@
 """Training steps against measured runs and traces, and their speed. Prints the tables of docs/training-accuracy.md.
 
-`python -m benchmarks.training [FAMILY...]` prints the accuracy alone.
+`python -m benchmarks.training [speed | accuracy | traces | FAMILY]...` prints a part.
 """
 
 import sys
 from collections.abc import Iterator
 from functools import cache
+from itertools import chain
 
 import polars as pl
 
@@ -102,13 +103,15 @@ def accuracy_figures() -> Iterator[Figure]:
     yield llama_figure()
     yield from (family_figure(family) for family in families if family not in TARGETS)
     yield single_host_figure()
-    yield from trace_figures()
 
 
 def measure() -> Iterator[Figure]:
     yield from speed_figures()
     yield from accuracy_figures()
+    yield from trace_figures()
 
 
 if __name__ == "__main__":
-    print_figures(map(family_figure, sys.argv[1:]) if sys.argv[1:] else accuracy_figures())
+    parts = {"all": measure, "speed": speed_figures, "accuracy": accuracy_figures, "traces": trace_figures}
+    chosen = (parts[name]() if name in parts else [family_figure(name)] for name in sys.argv[1:] or ["all"])
+    print_figures(chain.from_iterable(chosen))
