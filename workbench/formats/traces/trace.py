@@ -48,6 +48,12 @@ class Trace:
         steps: The recorded time of each profiler step.
         compute_s: The time outside calls on each recorded rank, summed.
         warnings: What had to be inferred. The workload repeats them, and adds those of the replay.
+
+    >>> trace = wb.read_trace("data/training/two-layers.simai.txt")
+    >>> trace.describe()
+    'SimAI trace of 16 ranks, with 14 operations'
+    >>> wb.simulate(wb.clos(16), trace.workload()).jct_s > trace.compute_s[0]
+    True
     """
 
     format: str
@@ -79,6 +85,11 @@ class Trace:
         return replace(workload, warnings=(*self.warnings, *workload.warnings))
 
     def describe(self) -> str:
+        """The trace in a few words.
+
+        Returns:
+            Its format, its ranks and the number of its operations.
+        """
         ranks = counted(self.ranks, "rank") if self.ranks else "a job of unknown size"
         return f"{self.format} trace of {ranks}, with {counted(self.calls['operation'].n_unique(), 'operation')}"
 

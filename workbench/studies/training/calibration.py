@@ -39,6 +39,15 @@ class TrainingFit:
     Attributes:
         parameters: A row for each cluster.
         warnings: Runs that were left out, blanks that were filled, and parameters that the runs say nothing about.
+
+    >>> runs = wb.read_training_runs("data/training/runs.csv")
+    >>> fit = wb.calibrate_training(runs[::2])
+    >>> fit.predict(runs[1])["error"].abs().max() < 0.05, fit.cross_validate().height
+    (True, 5)
+    >>> step = wb.training_step(wb.ModelShape(8, 1024, 4096, 2048), data=4, **fit.keywords())
+    >>> result = wb.simulate(wb.clos(4), step, transport=fit.transport())
+    >>> round(fit.gpu().matrix_efficiency, 1)
+    0.6
     """
 
     def __init__(self, measured: pl.DataFrame, clusters: dict[str, Cluster], warnings: list[str]) -> None:
@@ -96,16 +105,37 @@ class TrainingFit:
         return _predicted(self._measured, rows, [fits[run.number] for run in rows], [[] for _ in rows], progress)
 
     def gpu(self, cluster: str | None = None) -> Gpu:
-        """A cluster's GPU with its fitted efficiencies. `cluster` may be left out if there is only one."""
+        """A cluster's GPU with its fitted efficiencies.
+
+        Args:
+            cluster: A name in `parameters`. It may be left out if there is only one.
+
+        Returns:
+            A `wb.Gpu`, for `wb.training_step(gpu=)`.
+        """
         name = self._named(cluster)
         return self._fits[name].parameters.applied_to(self._clusters[name].runs[0].gpu)
 
     def transport(self, cluster: str | None = None) -> Transport:
-        """A cluster's fitted transport, for `wb.simulate`."""
+        """A cluster's fitted link efficiencies and start-up time.
+
+        Args:
+            cluster: A name in `parameters`. It may be left out if there is only one.
+
+        Returns:
+            A `wb.Transport`, for `wb.simulate(transport=)`.
+        """
         return self._fits[self._named(cluster)].parameters.transport()
 
     def keywords(self, cluster: str | None = None) -> dict:
-        """A cluster's GPU and kind of software, for `wb.training_step(model, **fit.keywords())`."""
+        """A cluster's fitted GPU and kind of software.
+
+        Args:
+            cluster: A name in `parameters`. It may be left out if there is only one.
+
+        Returns:
+            Keywords for `wb.training_step(model, **fit.keywords())`.
+        """
         return {"gpu": self.gpu(cluster), **SOFTWARE[self._fits[self._named(cluster)].software]}
 
     def _named(self, cluster: str | None) -> str:
@@ -149,9 +179,9 @@ def calibrate_training(runs: TableLike, *, progress: bool = True) -> TrainingFit
         A `wb.TrainingFit`, with `parameters`, `predict(runs)` and `cross_validate()`.
 
     >>> runs = wb.read_training_runs("data/training/runs.csv")
-    >>> fit = wb.calibrate_training(runs.head(4))
-    >>> abs(fit.predict(runs[4:5])["error"].item()) < 0.1
-    True
+    >>> fit = wb.calibrate_training(runs[::2])
+    >>> fit.parameters.select("software", pl.col("matrix_efficiency").round(1)).row(0)
+    ('overlapped', 0.6)
     """
     table = checked_runs(runs)
     measured = table.filter(pl.col("step_s").is_not_null())

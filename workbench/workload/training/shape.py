@@ -113,6 +113,7 @@ class ModelShape:
 
     @property
     def mlp_matrices(self) -> int:
+        """Three in a gated MLP, and two in a plain one."""
         return 3 if self.gated_mlp else 2
 
     @property
@@ -122,6 +123,7 @@ class ModelShape:
 
     @property
     def expert_layers(self) -> int:
+        """The layers that have routed experts."""
         return self.layers - self.dense_layers if self.experts > 1 else 0
 
     @property

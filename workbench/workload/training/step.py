@@ -30,6 +30,12 @@ class TrainingStep(Graph):
         job: The settings, with every default filled in.
         memory: What a GPU of each pipeline stage needs at its peak.
         labels: The stage, phase, chunk and microbatch of each part of the graph.
+        name, warnings: As for any workload. The warnings list what the step assumes.
+        members, keys, edges, turn: The graph, as from `wb.graph`.
+
+    >>> step = wb.training_step(wb.ModelShape(8, 1024, 4096, 2048), data=2, pipeline=2)
+    >>> step.placed([0, 2, 4, 6]).describe()
+    '0.396 billion parameters and 4,096 tokens on 4 GPUs (data 2, pipeline 2, 1f1b)'
     """
 
     job: Job
@@ -38,6 +44,7 @@ class TrainingStep(Graph):
 
     @property
     def gpus(self) -> int:
+        """The ranks of the job."""
         return self.job.gpus
 
     @property
@@ -51,10 +58,22 @@ class TrainingStep(Graph):
         return 3 * self.tokens * self.job.model.forward_flops_per_token
 
     def placed(self, ranks: Ranks) -> "TrainingStep":
-        """The same job on other endpoints, given in rank order as from `wb.place_ranks`."""
+        """The same job on other endpoints.
+
+        Args:
+            ranks: The endpoints in rank order, as from `wb.place_ranks`.
+
+        Returns:
+            A new training step.
+        """
         return replace(_built(self.job, ranks), name=self.name)
 
     def describe(self) -> str:
+        """The job in a few words.
+
+        Returns:
+            The sizes of its model and its batch, and its layout.
+        """
         job = self.job
         degrees = [f"{name} {getattr(job, name)}" for name in job.order if getattr(job, name) > 1]
         layout = ", ".join([*degrees, job.schedule] if job.pipeline > 1 else degrees)
