@@ -158,9 +158,9 @@ from .workload.compose import parallel as parallel
 from .workload.compose import repeat as repeat
 from .workload.compose import sequence as sequence
 from .workload.graph import graph as graph
-from .workload.training import ModelShape as ModelShape
-from .workload.training import training_step as training_step
 from .workload.training.gpus import Gpu as Gpu
 from .workload.training.gpus import gpu_preset as gpu_preset
+from .workload.training.shape import ModelShape as ModelShape
 from .workload.training.step import TrainingStep as TrainingStep
+from .workload.training.step import training_step as training_step
 from .workload.types import Workload as Workload
