@@ -8,6 +8,7 @@ import doctest
 import importlib
 import inspect
 import re
+from contextlib import ExitStack
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +16,9 @@ import polars as pl
 import pytest
 
 import workbench as wb
-from tests.support import ROOT
+from tests.infiniband import ufm_stand_in
+from tests.scheduler import stand_in
+from tests.support import ROOT, sample
 from workbench.cli.lab import copy_examples
 
 PUBLIC = [getattr(wb, name) for name in wb.__all__]
@@ -116,11 +119,28 @@ def example_folder(tmp_path_factory):
     return folder
 
 
+@pytest.fixture
+def clients(example):
+    """The clients that the example of a client's method takes as given, each with a stand-in of its own."""
+    used = {name for line in example.examples for name in re.findall(r"\b(\w+)\.", line.source)}
+    found = {}
+    with ExitStack() as stack:
+        if example.name.startswith("workbench.clients."):
+            for name, release in {"scheduler": "1.9", "old_scheduler": "0.12"}.items():
+                if name in used:
+                    found[name] = wb.YuniKorn(stack.enter_context(stand_in.serving(release)).url, allow_writes=True)
+            if "ufm" in used:
+                sample("infiniband/ufm-guide")
+                server = stack.enter_context(ufm_stand_in.serving())
+                found["ufm"] = wb.UFM(server.url, token=ufm_stand_in.TOKEN, allow_writes=True)
+        yield {name: stack.enter_context(client) for name, client in found.items()}
+
+
 @pytest.mark.parametrize("example", list(examples()), ids=lambda example: example.name)
-def test_example_runs(example, example_folder, monkeypatch):
-    """Each runs with `wb`, `np` and `pl` alone in scope, in a folder that holds a copy of data/."""
+def test_example_runs(example, example_folder, clients, monkeypatch):
+    """Each runs with `wb`, `np` and `pl` in scope, in a folder that holds a copy of data/."""
     monkeypatch.chdir(example_folder)
-    example.globs = {"wb": wb, "np": np, "pl": pl}
+    example.globs = {"wb": wb, "np": np, "pl": pl, **clients}
     printed = []
     runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
     if runner.run(example, out=printed.append).failed:

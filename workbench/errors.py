@@ -9,7 +9,15 @@ FAULTS_SHOWN = 25
 
 
 class WorkbenchError(Exception):
-    """Base of every error that bad input can raise. The message says where the fault is and what to do."""
+    """Base of every error that bad input can raise. The message says where the fault is and what to do.
+
+    Example:
+        >>> try:
+        ...     wb.clos(hosts=-1)
+        ... except wb.WorkbenchError as error:
+        ...     print(error)
+        hosts must be a whole number of at least 1, not -1.
+    """
 
 
 @dataclass(frozen=True)
@@ -26,7 +34,19 @@ class Fault:
 
 
 class ValidationError(WorkbenchError):
-    """Every fault found in one input; `faults` holds them all, the message the first few."""
+    """Every fault found in one input. The message shows the first few.
+
+    Attributes:
+        source: The file or table.
+        faults: All of them, each with its `place`, its `problem` and a likely `fix`.
+
+    Example:
+        >>> try:
+        ...     wb.Experiment({"hostz": []})
+        ... except wb.ValidationError as error:
+        ...     print(error.faults[0].fix)
+        Did you mean 'hosts'?
+    """
 
     def __init__(self, source: str, faults: Sequence[Fault]) -> None:
         super().__init__(source, tuple(faults))
@@ -43,15 +63,34 @@ class ValidationError(WorkbenchError):
 
 
 class LimitError(WorkbenchError):
-    """An input is past one of `workbench.limits`."""
+    """An input is past a limit on size or nesting. `wb.set_limits` raises the limits.
+
+    Example:
+        >>> wb.clos(hosts=10**9)
+        Traceback (most recent call last):
+        workbench.errors.LimitError: clos is too large: ... is past the nodes limit of 2,000,000. ...
+    """
 
 
 class RoutingError(WorkbenchError):
-    """Traffic cannot get from its source to its target."""
+    """Traffic cannot get from its source to its target.
+
+    Example:
+        >>> try:
+        ...     wb.simulate(wb.fail_switch(wb.clos(8, 4), "leaf0"), wb.all_reduce(8, "1GB"))
+        ... except wb.RoutingError:
+        ...     print("A leaf's hosts are cut off.")
+        A leaf's hosts are cut off.
+    """
 
 
 class RemoteError(WorkbenchError):
-    """A server refused a request or could not be reached."""
+    """A UFM or YuniKorn server refused a request or could not be reached. The message never holds a credential.
+
+    Example:
+        >>> issubclass(wb.RemoteError, wb.WorkbenchError)
+        True
+    """
 
 
 def suggest(word: object, known: Iterable[str]) -> str:

@@ -24,7 +24,20 @@ LIMITS = Limits()
 
 
 def set_limits(**changes: int) -> dict[str, int]:
-    """Change limits for this process, such as `set_limits(flows=10**8)`. Returns the earlier values of all."""
+    """Change the limits on the size of inputs, for this process.
+
+    Args:
+        changes: New values for any of `file_bytes`, `nesting` (levels), `yaml_alias_nodes`, `nodes`, `links`,
+            `flows`, `steps`, `loop_runs`, `route_entries` and `table_rows` (all counts).
+
+    Returns:
+        The earlier values of all limits, to pass back afterwards.
+
+    Example:
+        >>> earlier = wb.set_limits(flows=10**8)
+        >>> wb.set_limits(**earlier)["flows"]
+        100000000
+    """
     earlier = {field.name: getattr(LIMITS, field.name) for field in fields(LIMITS)}
     checked = {choose(name, earlier, "limit"): whole_number(value, name) for name, value in changes.items()}
     for name, value in checked.items():

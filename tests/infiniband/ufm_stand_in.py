@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from tests.infiniband.cases import guide, synthetic, ufm_resources
 
 USER, PASSWORD, TOKEN = "operator", "made-up-password", "made-up-token"
-KNOWN_NODES = {"r-ufm51", "r-ufm55", "r-ufm77", "f452140300383a01", "f452140300383a02"}
+KNOWN_NODES = {"gpu01", "gpu02", "r-ufm51", "r-ufm55", "r-ufm77", "f452140300383a01", "f452140300383a02"}
 TOPOCONFIG, REPORT = "static_topology/sm_topology_file", "static_topology/sm_topo_diff_report"
 
 

@@ -104,7 +104,19 @@ class HttpClient:
         )
 
     def get(self, path: str, params: Mapping[str, Any] | None = None) -> Reply:
-        """Read, trying again after a lost connection or a busy server."""
+        """Read any path of the API, trying again after a lost connection or a busy server.
+
+        Args:
+            path: What follows the client's `url`.
+            params: The query's parameters. Those that are None are left out.
+
+        Returns:
+            The answer, with its `status`, `headers`, `text` and `json()`.
+
+        Example:
+            >>> scheduler.get("ws/v1/partitions").json()[0]["name"]
+            'default'
+        """
         for attempt in range(self.retries):
             try:
                 return self._reply("GET", path, params=params)
@@ -115,7 +127,21 @@ class HttpClient:
         return self._reply("GET", path, params=params)
 
     def send(self, method: str, path: str, *, changes: bool = True, **request: Any) -> Reply:
-        """Send once. `changes=False` marks a call that only makes a report, and so needs no `allow_writes`."""
+        """Send any request, once.
+
+        Args:
+            method: Such as `"POST"`.
+            path: What follows the client's `url`.
+            changes: False marks a call that only makes a report, and so needs no `allow_writes`.
+            request: Keywords for httpx, such as `json`, `content` or `params`.
+
+        Returns:
+            The answer, with its `status`, `headers`, `text` and `json()`.
+
+        Example:
+            >>> scheduler.send("POST", "ws/v1/validate-conf", changes=False, content=scheduler.config()).status
+            200
+        """
         if changes and self.allow_writes is not True:
             raise WorkbenchError(
                 f"{method} {path} would change {self.url}, so it was not sent. Connect with allow_writes=True."
@@ -127,7 +153,21 @@ class HttpClient:
 
     @contextmanager
     def stream(self, method: str, path: str, **request: Any) -> Iterator[httpx.Response]:
-        """A successful response whose body is not read yet. Any failure inside the block becomes a `RemoteError`."""
+        """Open a request whose answer is read piece by piece. Any failure in the block becomes a `RemoteError`.
+
+        Args:
+            method: Such as `"GET"`.
+            path: What follows the client's `url`.
+            request: Keywords for httpx, such as `params` or `timeout`.
+
+        Yields:
+            A successful httpx response whose body is not read yet.
+
+        Example:
+            >>> with scheduler.stream("GET", "ws/v1/partitions") as response:
+            ...     response.status_code
+            200
+        """
         if self._http.is_closed:
             raise WorkbenchError(f"The connection to {self.url} is closed. Make a new client.")
         source = self._source(method, path)
@@ -147,6 +187,11 @@ class HttpClient:
             raise _TransientError(f"{source} failed ({reason}). Check the address and the network.") from None
 
     def close(self) -> None:
+        """Close the connection, as the end of a `with` block does.
+
+        Example:
+            >>> scheduler.close()
+        """
         self._http.close()
 
     def __enter__(self) -> Self:

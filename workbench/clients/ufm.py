@@ -37,7 +37,17 @@ _FAILED = ("completed with errors", "aborted", "failed", "canceled", "cancelled"
 
 @dataclass(frozen=True)
 class ReservationOutcome:
-    """UFM's answer to a reservation. `partial` means that it did not find some of the nodes, and reserved the rest."""
+    """UFM's answer to a SHARP reservation.
+
+    Attributes:
+        app_id: The reservation's name.
+        partial: Whether UFM did not find some of the nodes, and reserved the rest.
+        message: What UFM said.
+
+    Example:
+        >>> ufm.create_reservation("training", hosts=["gpu01", "gpu02"]).partial
+        False
+    """
 
     app_id: str
     partial: bool
@@ -57,6 +67,12 @@ class UFM(HttpClient):
         timeout_s: The longest wait to connect, and for each part of an answer.
         job_timeout_s: The longest wait for a job that UFM runs in the background.
         retries: How many more times a read is tried after a lost connection or a busy server. Writes go once.
+        allow_writes: Whether calls that change the fabric may be sent.
+
+    Example:
+        >>> ufm = wb.UFM("https://ufm.example", token="your-token")  # Nothing is sent until you ask for something.
+        >>> ufm
+        <UFM https://ufm.example/ufmRestV3, read only>
     """
 
     def __init__(
@@ -93,11 +109,31 @@ class UFM(HttpClient):
         self.job_timeout_s = number(job_timeout_s, "job_timeout_s", positive=True)
 
     def version(self) -> str:
-        """UFM's release."""
+        """Which release of UFM the server runs.
+
+        Returns:
+            Its version, as UFM writes it.
+
+        Example:
+            >>> ufm.version()
+            '6.20.0-1'
+        """
         return str(_field(self.get("app/ufm_version"), "ufm_release_version"))
 
     def fabric(self, *, link_gbps: float | None = None, latency_us: float | None = None) -> Fabric:
-        """The cabling now, from UFM's links, ports and systems."""
+        """The cabling now, from UFM's links, ports and systems.
+
+        Args:
+            link_gbps: The rate of links for which UFM gives none; by default the commonest known rate.
+            latency_us: The one-way delay of each link.
+
+        Returns:
+            The fabric, as `read_fabric` gives it for saved cabling.
+
+        Example:
+            >>> len(ufm.fabric().endpoints)
+            32
+        """
         (links, source), notes, answers = self._all_pages("resources/links"), [], []
         for resource in ("ports", "systems"):
             try:
@@ -112,27 +148,75 @@ class UFM(HttpClient):
         return fabric.replace(name=self.url.split("/")[2])
 
     def topoconfig(self) -> pl.DataFrame:
-        """The deployed topoconfig, as `read_topoconfig` gives it."""
+        """The topoconfig that is deployed.
+
+        Returns:
+            A row per cable, as `read_topoconfig` gives.
+
+        Example:
+            >>> ufm.topoconfig().columns[:2]
+            ['source_guid', 'source_port']
+        """
         reply = self.get(_TOPOCONFIG)
         return parse_topoconfig(reply.text, reply.source)
 
     def create_topoconfig(self, *, progress: bool = True) -> str:
-        """Have UFM write the cabling now as a topoconfig, without deploying it. Returns its path on the server."""
+        """Have UFM write the cabling now as a topoconfig, without deploying it.
+
+        Args:
+            progress: Whether a wait that lasts shows a progress bar.
+
+        Returns:
+            The file's path on the server.
+
+        Example:
+            >>> path = ufm.create_topoconfig()
+        """
         return str(self._finish(self.send("POST", _TOPOCONFIG, changes=False), progress).get("Summary", ""))
 
     def deploy_topoconfig(self, cabling: Fabric | TableLike | PathLike) -> None:
-        """Replace the topoconfig with a fabric, table or file. The subnet manager reloads, and drops unlisted links."""
+        """Replace the topoconfig. The subnet manager reloads, and drops unlisted links. Needs `allow_writes=True`.
+
+        Args:
+            cabling: A fabric, a table as `read_topoconfig` gives, or a topoconfig file.
+
+        Example:
+            >>> ufm.deploy_topoconfig("data/infiniband/topoconfig.conf")
+        """
         text = topoconfig_text(read_topoconfig(cabling) if isinstance(cabling, str | os.PathLike) else cabling)
         if not text:
             raise WorkbenchError("The topoconfig is empty, which would switch OpenSM to dynamic discovery. Not sent.")
         self.send("POST", "static_topology/master_topoconfig", files={"file": ("topoconfig.csv", text.encode())})
 
     def patch_topoconfig(self, *, progress: bool = True) -> str:
-        """Have UFM bring its topoconfig up to date with the fabric. The subnet manager reloads. Returns its message."""
+        """Have UFM bring its topoconfig up to date. The subnet manager reloads. Needs `allow_writes=True`.
+
+        Args:
+            progress: Whether a wait that lasts shows a progress bar.
+
+        Returns:
+            UFM's message.
+
+        Example:
+            >>> message = ufm.patch_topoconfig()
+        """
         return str(self._finish(self.send("PATCH", _TOPOCONFIG), progress).get("Summary", ""))
 
     def topo_diff(self, *, hca_only: bool = False, refresh: bool = True, progress: bool = True) -> pl.DataFrame:
-        """How the fabric differs from the deployed topoconfig. `refresh=False` reads the last report that was made."""
+        """How the fabric differs from the deployed topoconfig.
+
+        Args:
+            hca_only: Report only replaced HCAs.
+            refresh: False reads the last report that was made, rather than make a new one.
+            progress: Whether a wait that lasts shows a progress bar.
+
+        Returns:
+            A row per cable that differs, as `diff_fabrics` gives.
+
+        Example:
+            >>> ufm.topo_diff(hca_only=True)["reason"].unique().to_list()
+            ['replaced_hca']
+        """
         if refresh:
             params = {"hca_only": "true" if hca_only else None}
             self._finish(self.send("POST", _DIFF_REPORT, changes=False, params=params), progress)
@@ -141,7 +225,17 @@ class UFM(HttpClient):
         return diff.filter(reason="replaced_hca") if hca_only else diff
 
     def sharp_reservations(self, app_id: str | None = None) -> pl.DataFrame:
-        """Every SHARP reservation, or one, a row per GUID."""
+        """The SHARP reservations.
+
+        Args:
+            app_id: The name of one; by default all.
+
+        Returns:
+            A row per reserved GUID.
+
+        Example:
+            >>> guids = ufm.sharp_reservations()["guid"]
+        """
         errors = []
         for path in _RESERVATIONS:
             try:
@@ -163,7 +257,23 @@ class UFM(HttpClient):
         resources_limit: int | None = None,
         allow_partial: bool = True,
     ) -> ReservationOutcome:
-        """Reserve SHARP for hosts, or for port GUIDs. With `allow_partial=False`, one absent node fails it all."""
+        """Reserve SHARP for some nodes. Needs `allow_writes=True`.
+
+        Args:
+            app_id: A name for the reservation.
+            hosts: Host names.
+            guids: Port GUIDs, in place of `hosts`.
+            pkey: The partition key.
+            resources_limit: UFM's `app_resources_limit`, where -1 is no limit.
+            allow_partial: With False, one absent node fails it all.
+
+        Returns:
+            Whether every node was found, and UFM's message.
+
+        Example:
+            >>> ufm.create_reservation("training", hosts=["gpu01", "gpu02"]).partial
+            False
+        """
         body = {"app_id": str(app_id), **_nodes(hosts, guids)}
         if pkey is not None:
             body["pkey"] = _pkey(pkey)
@@ -180,11 +290,32 @@ class UFM(HttpClient):
         guids: Iterable[str] | None = None,
         allow_partial: bool = True,
     ) -> ReservationOutcome:
-        """Set the hosts, or the port GUIDs, of a SHARP reservation."""
+        """Set the nodes of a SHARP reservation. Needs `allow_writes=True`.
+
+        Args:
+            app_id: The reservation's name.
+            hosts: Host names.
+            guids: Port GUIDs, in place of `hosts`.
+            allow_partial: With False, one absent node fails it all.
+
+        Returns:
+            Whether every node was found, and UFM's message.
+
+        Example:
+            >>> ufm.update_reservation("training", hosts=["gpu01"]).partial
+            False
+        """
         return self._reserve("PUT", f"{_SHARP}/{segment(app_id)}", app_id, _nodes(hosts, guids), allow_partial)
 
     def delete_reservation(self, app_id: str) -> None:
-        """Release a SHARP reservation."""
+        """Release a SHARP reservation. Needs `allow_writes=True`.
+
+        Args:
+            app_id: The reservation's name.
+
+        Example:
+            >>> ufm.delete_reservation("99")
+        """
         self.send("DELETE", f"{_SHARP}/{segment(app_id)}")
 
     def sharp_jobs(
@@ -195,7 +326,20 @@ class UFM(HttpClient):
         blocking: bool = True,
         progress: bool = True,
     ) -> SharpJobs:
-        """The active SHARP jobs, or one of them. With `blocking=False`, UFM gathers them in a background job."""
+        """The active SHARP jobs, or one of them.
+
+        Args:
+            job_id, reservation_key: Together they name one job.
+            blocking: With False, UFM gathers them in a background job, which is waited for.
+            progress: Whether a wait that lasts shows a progress bar.
+
+        Returns:
+            The jobs, as `read_sharp_jobs` gives them.
+
+        Example:
+            >>> ufm.sharp_jobs(58, "99").jobs["job"].to_list()
+            ['99:58']
+        """
         if (job_id is None) != (reservation_key is None):
             raise WorkbenchError("A SHARP job is known by job_id and reservation_key together. Give both, or neither.")
         path = f"{_SHARP}/{'jobs' if blocking else 'jobs_nb'}" + ("" if job_id is None else f"/{segment(job_id)}")
@@ -203,7 +347,19 @@ class UFM(HttpClient):
         return parse_sharp_jobs(reply.json() if blocking else self._finish(reply, progress), reply.source)
 
     def job(self, job_id: str | int) -> dict[str, Any]:
-        """The state of one of UFM's background jobs, as UFM gives it."""
+        """How one of UFM's background jobs is doing.
+
+        Args:
+            job_id: The job's number.
+
+        Returns:
+            Its state as UFM gives it, with `Status` and `Summary`.
+
+        Example:
+            >>> started = ufm.send("POST", "static_topology/sm_topo_diff_report", changes=False)
+            >>> ufm.job(started.json()["job_id"])["Status"]
+            'Running'
+        """
         reply = self.get(f"jobs/{segment(job_id)}")
         state = reply.json()
         state = state[0] if isinstance(state, list) and len(state) == 1 else state
@@ -212,7 +368,20 @@ class UFM(HttpClient):
         return state
 
     def wait(self, job_id: str | int, *, progress: bool = True) -> dict[str, Any]:
-        """Poll a background job until it completes, and return its last state."""
+        """Poll a background job until it completes, for at most `job_timeout_s`.
+
+        Args:
+            job_id: The job's number.
+            progress: Whether a wait that lasts shows a progress bar.
+
+        Returns:
+            Its last state, as `job` gives it.
+
+        Example:
+            >>> started = ufm.send("POST", "static_topology/sm_topo_diff_report", changes=False)
+            >>> ufm.wait(started.json()["job_id"])["Status"]
+            'Completed'
+        """
         deadline_s, pause_s = time.monotonic() + self.job_timeout_s, FIRST_POLL_S
         with progress_bar(100, "UFM job", "%", show=progress) as bar:
             while True:

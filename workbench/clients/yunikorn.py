@@ -31,33 +31,106 @@ _STALLED_PAGES = 3
 
 
 class YuniKorn(HttpClient):
-    """A live YuniKorn scheduler, such as `YuniKorn("http://localhost:9080")`. Reads give the tables of a history.
+    """A live YuniKorn scheduler, from 0.12 to 1.9. Reads give the tables of a `SchedulerHistory`.
 
-    Each call tries the newest endpoint and falls back to those of older releases. `timeout_s`, `retries`, `auth`,
-    `verify` and `allow_writes` are keywords. A `partition` of None means all of them.
+    Each call tries the newest endpoint and falls back to those of older releases. In the methods' examples,
+    `old_scheduler` is a client of release 0.12 that allows writes.
+
+    Args:
+        url: The scheduler's address.
+        auth: User name and password, for a proxy in front of it.
+        authorization: The whole value of the `Authorization` header, in place of `auth`.
+        certificate: A client certificate file, or a pair of certificate and key files.
+        verify: `True` trusts the usual authorities, a path trusts that CA file, and `False` checks nothing.
+        timeout_s: The longest wait to connect, and for each part of an answer.
+        retries: How many more times a read is tried after a lost connection or a busy server. Writes go once.
+        allow_writes: Whether calls that change the scheduler may be sent.
+
+    Example:
+        >>> scheduler = wb.YuniKorn("http://localhost:9080")  # Nothing is sent until you ask for something.
+        >>> scheduler
+        <YuniKorn http://localhost:9080, read only>
     """
 
     def snapshot(self) -> SchedulerHistory:
-        """Everything that the scheduler shows now, with its 24 hours of counts."""
+        """Everything that the scheduler shows now.
+
+        Returns:
+            A history of one poll, with the scheduler's 24 hours of counts.
+
+        Example:
+            >>> scheduler.snapshot().applications.height
+            1
+        """
         seen = Observations()
         self.observe(seen)
         return seen.history(self.url)
 
     def state_dump(self) -> str:
-        """The full state dump as text, to save for `read_yunikorn`."""
+        """The full state dump, to save for `read_yunikorn`.
+
+        Returns:
+            Its JSON, as text.
+
+        Example:
+            >>> scheduler.state_dump()[0]
+            '{'
+        """
         return self._debug("fullstatedump").text
 
     def clusters(self) -> pl.DataFrame:
+        """The scheduler's version and start time.
+
+        Returns:
+            A row per cluster.
+
+        Example:
+            >>> scheduler.clusters().height
+            1
+        """
         return self._table("clusters", [self._first("clusters")])
 
     def partitions(self) -> pl.DataFrame:
+        """The capacity and use of each partition.
+
+        Returns:
+            A row per partition.
+
+        Example:
+            >>> scheduler.partitions()["partition"].to_list()
+            ['default']
+        """
         return self._table("partitions", [self._first("partitions")])
 
     def queues(self, partition: str | None = None) -> pl.DataFrame:
+        """The quotas and use of every queue.
+
+        Args:
+            partition: One partition; by default all.
+
+        Returns:
+            A row per queue.
+
+        Example:
+            >>> scheduler.queues()["queue"].to_list()
+            ['root', 'root.ml', 'root.ml.vision']
+        """
         return self._each_partition("queues", partition, lambda at: [self._first(f"{at}/queues", "queues")])
 
     def queue(self, queue: str, partition: str = "default") -> pl.DataFrame:
-        """One queue's row."""
+        """The quotas and use of one queue.
+
+        Args:
+            queue: Its full name.
+            partition: Its partition.
+
+        Returns:
+            Its row of `queues`.
+
+        Example:
+            >>> scheduler.queue("root").height
+            1
+        """
         path = f"queue/{segment(queue)}"
         queues = self._each_partition(
             "queues", partition, lambda at: [self._first(f"{at}/{path}", f"{at}/queues", "queues")]
@@ -65,23 +138,71 @@ class YuniKorn(HttpClient):
         return self._one(queues, "queue", queue)
 
     def nodes(self, partition: str | None = None) -> pl.DataFrame:
+        """The capacity and use of every node.
+
+        Args:
+            partition: One partition; by default all.
+
+        Returns:
+            A row per node.
+
+        Example:
+            >>> scheduler.nodes()["node"].to_list()
+            ['n1', 'n2']
+        """
         return self._each_partition("nodes", partition, lambda at: [self._first(f"{at}/nodes", "nodes")])
 
     def node(self, node: str, partition: str = "default") -> pl.DataFrame:
-        """One node's row."""
+        """The capacity and use of one node.
+
+        Args:
+            node: Its name.
+            partition: Its partition.
+
+        Returns:
+            Its row of `nodes`.
+
+        Example:
+            >>> scheduler.node(scheduler.nodes()["node"][0]).height
+            1
+        """
         path = f"node/{segment(node)}"
         nodes = self._each_partition("nodes", partition, lambda at: [self._first(f"{at}/{path}", f"{at}/nodes")])
         return self._one(nodes, "node", node)
 
     def applications(self, partition: str | None = None, queue: str | None = None) -> pl.DataFrame:
-        """Active, completed and rejected applications. With `queue`, only the active ones from 1.2 on."""
+        """Active, completed and rejected applications.
+
+        Args:
+            partition: One partition; by default all.
+            queue: One queue. From 1.2 on, this gives only its active applications.
+
+        Returns:
+            A row per application.
+
+        Example:
+            >>> scheduler.applications()["state"].to_list()
+            ['Running']
+        """
         if queue is None:
             return self._each_partition("applications", partition, self._applications)
         path = f"queue/{segment(queue)}/applications"
         return self._each_partition("applications", partition or "default", lambda at: [self._first(f"{at}/{path}")])
 
     def application(self, application: str, partition: str = "default") -> pl.DataFrame:
-        """The rows of one application ID: its active application, or else the finished ones."""
+        """One application, active or finished.
+
+        Args:
+            application: Its ID.
+            partition: Its partition.
+
+        Returns:
+            The row of the active application with that ID, or else a row for each finished one.
+
+        Example:
+            >>> scheduler.application(scheduler.applications()["application"][0]).height
+            1
+        """
 
         def fetch(at: str) -> list[Reply]:
             try:
@@ -96,50 +217,137 @@ class YuniKorn(HttpClient):
         return self._one(self._each_partition("applications", partition, fetch), "application", application)
 
     def usage(self, *, user: str | None = None, group: str | None = None, partition: str = "default") -> pl.DataFrame:
-        """What all users and groups hold now, or one of them. From 1.2."""
+        """What users and groups hold now. From 1.2.
+
+        Args:
+            user, group: The name of one; by default all.
+            partition: Their partition.
+
+        Returns:
+            A row per user or group and queue.
+
+        Example:
+            >>> held = scheduler.usage()
+        """
         named = [f"{kind}/{segment(name)}" for kind, name in {"user": user, "group": group}.items() if name is not None]
         at = f"partition/{segment(partition)}/usage"
         return self._table("usage", [self._first(f"{at}/{path}") for path in named or ("users", "groups")])
 
     def utilization(self) -> pl.DataFrame:
-        """Nodes in ten bands of use. In 0.12 and from 1.4."""
+        """How many nodes are in each of ten bands of use. In 0.12 and from 1.4.
+
+        Returns:
+            A row per resource and band.
+
+        Example:
+            >>> bands = scheduler.utilization()
+        """
         paths = ("scheduler/node-utilizations", "scheduler/node-utilization", "nodes/utilization")
         return self._table("utilization", [self._first(*paths)])
 
     def cluster_utilization(self) -> pl.DataFrame:
-        """Totals for each resource. Only in 0.12; `partitions` has the same figures in every release."""
+        """Totals for each resource. Only in 0.12; `partitions` has the same figures in every release.
+
+        Returns:
+            A row per resource.
+
+        Example:
+            >>> totals = old_scheduler.cluster_utilization()
+        """
         return self._table("cluster_utilization", [self._first("clusters/utilization")])
 
     def placement_rules(self, partition: str | None = None) -> pl.DataFrame:
-        """The rules in force, or before 1.6 the configured ones."""
+        """The rules that put applications in queues: those in force, or before 1.6 the configured ones.
+
+        Args:
+            partition: One partition; by default all.
+
+        Returns:
+            A row per rule.
+
+        Example:
+            >>> rules = scheduler.placement_rules()
+        """
         return self._each_partition(
             "placement_rules", partition, lambda at: [self._first(f"{at}/placementrules", "config")]
         )
 
     def history(self) -> pl.DataFrame:
-        """Running applications and containers for each minute of the last 24 hours."""
+        """How many applications and containers ran in the last 24 hours.
+
+        Returns:
+            A row per minute.
+
+        Example:
+            >>> counts = scheduler.history()
+        """
         return self._table("history", [self._first("history/apps"), self._first("history/containers")])
 
     def health_checks(self) -> pl.DataFrame:
-        """The last health checks. An unhealthy scheduler gives failed rows, not an error."""
+        """The last health checks. An unhealthy scheduler gives failed rows, not an error.
+
+        Returns:
+            A row per check.
+
+        Example:
+            >>> scheduler.health_checks()["succeeded"].all()
+            True
+        """
         return self._table("health_checks", [self._health()])
 
     def metrics(self) -> pl.DataFrame:
+        """The scheduler's Prometheus metrics.
+
+        Returns:
+            A row per sample.
+
+        Example:
+            >>> samples = scheduler.metrics()
+        """
         return self._table("metrics", [self._first("metrics")])
 
     def stacks(self) -> pl.DataFrame:
+        """What each of the scheduler's goroutines is doing.
+
+        Returns:
+            A row per frame of each stack.
+
+        Example:
+            >>> traces = scheduler.stacks()
+        """
         return self._table("stacks", [self._debug("stack")])
 
     def events(self, start: int = 0, *, page_size: int = 10_000) -> pl.DataFrame:
-        """The events from ID `start` on that the scheduler still holds, fetched page by page. From 1.4."""
+        """The events that the scheduler still holds, fetched page by page. From 1.4.
+
+        Args:
+            start: The ID of the first event to fetch.
+            page_size: Events in one request.
+
+        Returns:
+            A row per event.
+
+        Example:
+            >>> events = scheduler.events()
+        """
         seen = Observations()
         self.observe_events(seen, (None, whole_number(start, "start", least=0)), whole_number(page_size, "page_size"))
         return seen.table("events")
 
     def stream_events(self, recent: int = 0) -> Iterator[dict[str, Any]]:
-        """Replay `recent` events, then follow new ones, each as a row of `events`. From 1.5.
+        """Follow the scheduler's events as they happen. From 1.5.
 
         It waits for as long as the scheduler is quiet, and ends when the scheduler closes the stream.
+
+        Args:
+            recent: How many past events to replay first.
+
+        Yields:
+            Each event, as a row of `events`.
+
+        Example:
+            >>> for event in scheduler.stream_events(recent=10):
+            ...     last_time = event["time"]
         """
         params = {"count": whole_number(recent, "recent", least=0) or None}
         timeout, instance = httpx.Timeout(self.timeout_s, read=None), None
@@ -153,17 +361,43 @@ class YuniKorn(HttpClient):
                 yield from (row | {"instance": instance} for row in seen.table("events").iter_rows(named=True))
 
     def config(self) -> str:
-        """The queue config as YAML, with the checksum that `update_config` needs."""
+        """The queue config, to read or to edit.
+
+        Returns:
+            Its YAML, with the checksum that `update_config` needs.
+
+        Example:
+            >>> "partitions" in scheduler.config()
+            True
+        """
         return self._first("config").text
 
     def queue_configs(self) -> pl.DataFrame:
-        """The queue config as a table, in the units of the scheduler's own release."""
+        """The queue config as a table, in the units of the scheduler's own release.
+
+        Returns:
+            A row per queue.
+
+        Example:
+            >>> scheduler.queue_configs()["queue"][0]
+            'root'
+        """
         seen = Observations(self._config_version())
         self._read(seen, [self._first("config")], time.time_ns())
         return seen.table("queue_configs")
 
     def validate_config(self, config: str | Path) -> tuple[bool, str]:
-        """Whether the scheduler would accept a config (YAML text or a `Path`), and if not, why. It changes nothing."""
+        """Whether the scheduler would accept a config. It changes nothing.
+
+        Args:
+            config: YAML text, or the `Path` of a file.
+
+        Returns:
+            The verdict, and the scheduler's reason if it is False.
+
+        Example:
+            >>> allowed, reason = scheduler.validate_config(scheduler.config())
+        """
         request = {"changes": False, "content": _config_text(config).encode()}
         try:
             reply = self.send("POST", f"{API}/validate-conf", **request)  # type: ignore[arg-type]
@@ -178,7 +412,12 @@ class YuniKorn(HttpClient):
     def update_config(self, config: str | Path, checksum: str | None = None) -> None:
         """Replace the queue config; up to 1.1, and only with `allow_writes=True`.
 
-        The text must keep the checksum of the config that it was edited from, or be given it as `checksum`.
+        Args:
+            config: YAML text, or the `Path` of a file.
+            checksum: That of the config that it was edited from, unless the text has kept it.
+
+        Example:
+            >>> old_scheduler.update_config(old_scheduler.config())
         """
         content = _config_text(config)
         if checksum is not None:
@@ -200,21 +439,57 @@ class YuniKorn(HttpClient):
             raise StatusError(f"{error} {advice}", error.status) from None
 
     def set_state_dumps(self, enabled: bool, period_s: int = 60) -> None:
-        """Switch the periodic dump to yunikorn-state.txt; only with `allow_writes=True`. No effect from 1.2."""
+        """Switch the periodic dump to yunikorn-state.txt; only with `allow_writes=True`. No effect from 1.2.
+
+        Args:
+            enabled: Whether it writes them.
+            period_s: Seconds between dumps.
+
+        Example:
+            >>> old_scheduler.set_state_dumps(True, period_s=300)
+        """
         switch = "enable" if enabled else "disable"
         self.send("PUT", f"{API}/periodicstatedump/{switch}/{whole_number(period_s, 'period_s')}")
 
     def log_level(self) -> str:
-        """The log level. Up to 1.3."""
+        """How much the scheduler logs. Up to 1.3.
+
+        Returns:
+            The level's name.
+
+        Example:
+            >>> old_scheduler.log_level()
+            'info'
+        """
         return self._first("loglevel").text.strip().strip('"')
 
     def set_log_level(self, level: str) -> None:
-        """Change the log level; up to 1.3, and only with `allow_writes=True`."""
+        """Change the log level; up to 1.3, and only with `allow_writes=True`.
+
+        Args:
+            level: `"debug"`, `"info"`, `"warn"`, `"error"`, `"dpanic"`, `"panic"` or `"fatal"`.
+
+        Example:
+            >>> old_scheduler.set_log_level("debug")
+        """
         level = choose(level, ("debug", "info", "warn", "error", "dpanic", "panic", "fatal"), "log level")
         self.send("PUT", f"{API}/loglevel/{level}")
 
     def observe(self, seen: Observations) -> None:
-        """Add one poll to `seen`: the state dump, and what it leaves out. A missing extra is a warning."""
+        """Add one poll to a recorder's observations. In a notebook, use `snapshot`.
+
+        It reads the state dump, and what that leaves out. A missing extra is a warning.
+
+        Args:
+            seen: The observations so far.
+
+        Example:
+            >>> from workbench.formats.yunikorn.observations import Observations
+            >>> seen = Observations()
+            >>> scheduler.observe(seen)
+            >>> seen.table("polls").height
+            1
+        """
         try:
             self._read(seen, [self._debug("fullstatedump")], None)
         except StatusError as error:
@@ -236,7 +511,20 @@ class YuniKorn(HttpClient):
                 seen.warn(f"{name} were not read. {error}")
 
     def observe_events(self, seen: Observations, cursor: EventCursor, page_size: int = 10_000) -> EventCursor:
-        """Add the events from `cursor` to the newest one, and return the cursor that follows them."""
+        """Add the new events to a recorder's observations. In a notebook, use `events`.
+
+        Args:
+            seen: The observations so far.
+            cursor: The scheduler's instance, or None at first, and the ID of the next event.
+            page_size: Events in one request.
+
+        Returns:
+            The cursor that follows the newest event.
+
+        Example:
+            >>> from workbench.formats.yunikorn.observations import Observations
+            >>> cursor = scheduler.observe_events(Observations(), (None, 0))
+        """
         (instance, start), newest, stalled, fetched = cursor, None, 0, 0
         while newest is None or start <= newest:
             reply = self._first("events/batch", params={"start": start, "count": page_size})

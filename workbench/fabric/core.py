@@ -22,8 +22,20 @@ if TYPE_CHECKING:
 class Fabric:
     """An immutable network: a table of nodes and a table of full-duplex links.
 
-    `nodes` needs `node` and `kind`; `links` needs `source`, `target` and `capacity_gbps`. Other declared columns are
-    filled in, and columns of your own are kept. Endpoints are ranked in the order of their rows.
+    Most come from `wb.read_fabric`, `wb.fat_tree` or `wb.clos`. In tables of your own, other declared columns are
+    filled in, and any further columns are kept.
+
+    Args:
+        nodes: A table with `node` and `kind`. Endpoints are ranked in the order of their rows.
+        links: A table with `source`, `target` and `capacity_gbps`, the rate each way.
+        name: What messages and figures call it.
+        warnings: What was assumed in making it.
+
+    Example:
+        >>> nodes = {"node": ["a", "b", "top"], "kind": ["endpoint", "endpoint", "switch"]}
+        >>> links = {"source": ["a", "b"], "target": ["top", "top"], "capacity_gbps": [400, 200]}
+        >>> wb.Fabric(nodes, links, name="pair")
+        <Fabric 'pair': 2 endpoints on 2 hosts, 1 switch, 2 links>
     """
 
     def __init__(
@@ -38,14 +50,17 @@ class Fabric:
 
     @property
     def name(self) -> str:
+        """What messages and figures call it."""
         return self._name
 
     @property
     def nodes(self) -> pl.DataFrame:
+        """A row per endpoint, switch or component, with its `kind`, `tier`, `device` and `host`."""
         return self._nodes.clone()
 
     @property
     def links(self) -> pl.DataFrame:
+        """A row per full-duplex link, with its name as `link`, its `tier`, `capacity_gbps` and `latency_us`."""
         return self._links.clone()
 
     @property
@@ -69,11 +84,35 @@ class Fabric:
         return [*self._island_warnings, *self._warnings]
 
     def node_rows(self, names: Iterable[str] | pl.Series) -> np.ndarray:
-        """The row of `nodes` for each name."""
+        """Where some nodes are in `nodes`.
+
+        Args:
+            names: Node names. An unknown one is an error.
+
+        Returns:
+            A row number for each name.
+
+        Example:
+            >>> fabric = wb.clos(8, 4)
+            >>> fabric.nodes[fabric.node_rows(["host0", "leaf1"])]["kind"].to_list()
+            ['endpoint', 'switch']
+        """
         return self._rows(names, self._nodes["node"])
 
     def link_rows(self, names: Iterable[str] | pl.Series) -> np.ndarray:
-        """The row of `links` for each link name."""
+        """Where some links are in `links`, and so in any array of capacities or gradients.
+
+        Args:
+            names: Link names. An unknown one is an error.
+
+        Returns:
+            A row number for each name.
+
+        Example:
+            >>> fabric = wb.clos(8, 4)
+            >>> fabric.link_rows(fabric.links["link"][2:4]).tolist()
+            [2, 3]
+        """
         return self._rows(names, self._links["link"])
 
     def _rows(self, names: Iterable[str] | pl.Series, known: pl.Series) -> np.ndarray:
@@ -92,7 +131,21 @@ class Fabric:
         name: str | None = None,
         warnings: Iterable[str] = (),
     ) -> "Fabric":
-        """A new fabric with either table or the name replaced, and `warnings` added to this one's."""
+        """This fabric with some parts replaced. The tables are checked again.
+
+        Args:
+            nodes, links: New tables; by default this fabric's.
+            name: A new name.
+            warnings: Added to this fabric's.
+
+        Returns:
+            A new fabric.
+
+        Example:
+            >>> fabric = wb.clos(8, 4)
+            >>> fabric.replace(links=fabric.links.with_columns(latency_us=5.0)).links["latency_us"].max()
+            5.0
+        """
         return Fabric(
             self._nodes if nodes is None else nodes,
             self._links if links is None else links,
@@ -101,7 +154,20 @@ class Fabric:
         )
 
     def with_capacity(self, capacity_gbps: ArrayLike, *, warnings: Iterable[str] = ()) -> "Fabric":
-        """A new fabric with a new capacity for each row of `links`. It is much quicker than `replace`."""
+        """This fabric with other link rates. It is much quicker than `replace`.
+
+        Args:
+            capacity_gbps: A rate for each row of `links`. 0 takes a link down.
+            warnings: Added to this fabric's.
+
+        Returns:
+            A new fabric.
+
+        Example:
+            >>> fabric = wb.clos(8, 4, link_gbps=400)
+            >>> fabric.with_capacity(fabric.links["capacity_gbps"] * 2).links["capacity_gbps"].max()
+            800.0
+        """
         gbps = float_array(capacity_gbps, "capacity_gbps")
         if gbps.shape != (self._links.height,) or not (gbps >= 0).all():
             raise WorkbenchError(
@@ -113,7 +179,15 @@ class Fabric:
         return changed
 
     def oriented_links(self) -> pl.DataFrame:
-        """`links` with the device and level at each one's lower and upper end."""
+        """Which end of each link is nearer the hosts.
+
+        Returns:
+            `links`, with `lower_device`, `upper_device`, `lower_level` and `upper_level` added.
+
+        Example:
+            >>> wb.clos(8, 4).oriented_links().select("lower_device", "upper_device").row(0)
+            ('host0', 'leaf0')
+        """
         level, device = self._nodes["level"].to_numpy(), self._nodes["device"]
         source, target = self._link_ends.T
         falling = level[source] > level[target]
@@ -123,7 +197,15 @@ class Fabric:
         )
 
     def summary(self) -> pl.DataFrame:
-        """Counts, capacity and real oversubscription for each tier of links, from the hosts up."""
+        """Counts, capacity and real oversubscription for each tier of links, from the hosts up.
+
+        Returns:
+            A row per tier.
+
+        Example:
+            >>> wb.clos(8, 4, oversubscription=2).summary().select("tier", "capacity_gbps", "oversubscription").rows()
+            [('host-leaf', 3200.0, None), ('leaf-spine', 1600.0, 2.0)]
+        """
         links = self.oriented_links().with_columns(rising=pl.col("lower_level") < pl.col("upper_level"))
         gbps = pl.col("capacity_gbps")
         down = links.filter("rising").group_by(device="upper_device").agg(down=gbps.sum())
@@ -148,7 +230,15 @@ class Fabric:
         return SUMMARY.arrange(tiers.join(ratios, on="tier", how="left").sort("height", "tier").drop("height"))
 
     def to_networkx(self) -> "nx.MultiGraph":
-        """A multigraph with an edge per link, keyed by link name. Every other column is an attribute."""
+        """The fabric for NetworkX's graph algorithms.
+
+        Returns:
+            A multigraph with an edge per link, keyed by link name. Every other column is an attribute.
+
+        Example:
+            >>> wb.clos(8, 4, spines=2).to_networkx().degree["leaf0"]
+            6
+        """
         import networkx as nx
 
         graph = nx.MultiGraph(name=self._name)

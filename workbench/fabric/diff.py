@@ -40,6 +40,18 @@ def diff_fabrics(before: Fabric, after: Fabric) -> pl.DataFrame:
     Nodes are matched by GUID, or by name where they have none. A cable that is down counts as absent. A cable that
     keeps one port is "changed": `replaced_hca` if an HCA that is gone gave way to a new one, and `recabled` otherwise.
     A rate that was only assumed is not compared with a known one.
+
+    Args:
+        before, after: The two fabrics.
+
+    Returns:
+        A row per cable that differs, with its `change`, its ends, and its rates before and after.
+
+    Example:
+        >>> before = wb.clos(8, 4)
+        >>> after = wb.scale_links(before, 0.5, links=before.links["link"][-1])
+        >>> wb.diff_fabrics(before, after).select("change", "reason", "old_gbps", "new_gbps").rows()
+        [('changed', 'rate', 400.0, 200.0)]
     """
     check_fabric(before, "before")
     check_fabric(after, "after")

@@ -14,9 +14,20 @@ _STATED = ("change", "old_gbps", "new_gbps")
 def overlay_diff(fabric: Fabric, diff: TableLike) -> Fabric:
     """A fabric to draw a diff on: its links gain a `change` column, and the diff's other cables are added to them.
 
-    `fabric` may be the state before or after. `change` is `added`, `removed`, `replaced HCA`, `rate changed`,
-    `recabled, old` or `recabled, new`, and null for a cable that the diff does not name. A changed cable also has the
-    diff's `old_gbps` and `new_gbps`.
+    Args:
+        fabric: The state before or after.
+        diff: From `diff_fabrics` or `read_topo_diff`.
+
+    Returns:
+        A new fabric. Its links' `change` is `added`, `removed`, `replaced HCA`, `rate changed`, `recabled, old` or
+        `recabled, new`, and null for a cable that the diff does not name. A changed cable also has the diff's
+        `old_gbps` and `new_gbps`.
+
+    Example:
+        >>> before = wb.clos(8, 4)
+        >>> diff = wb.diff_fabrics(before, wb.fail_switch(before, "spine0"))
+        >>> wb.overlay_diff(before, diff).links["change"].drop_nulls().to_list()
+        ['removed', 'removed']
     """
     check_fabric(fabric)
     changes = accept_diff(diff).with_row_index("row")

@@ -22,10 +22,18 @@ def set_oversubscription(
     Links that are down stay down, and the others do not make up for them. Tiers further up keep their own ratios.
 
     Args:
+        fabric: The fabric to start from.
         ratio: `3` or `"3:1"`.
         tier: A tier of links (`"leaf-spine"`) or of the switches below them (`"leaf"`). By default, the lowest uplinks.
         per_switch: Size each switch by its own downlinks. By default all get the uplinks that the fullest one needs,
             as in `clos` and ONEx, so a half-empty rack is less oversubscribed.
+
+    Returns:
+        A new fabric with the same links at other rates.
+
+    Example:
+        >>> wb.set_oversubscription(wb.clos(8, 4), "4:1").summary()["oversubscription"].to_list()
+        [None, 4.0]
     """
     check_fabric(fabric)
     warnings, ratio = ratio_warnings(ratio), parse_ratio(ratio)
@@ -57,9 +65,20 @@ def set_oversubscription(
 
 
 def scale_links(fabric: Fabric, factor: float, *, tier: Names | None = None, links: Names | None = None) -> Fabric:
-    """The fabric with the rates of a tier, of named links, or else of all links multiplied by `factor`.
+    """The fabric with some links faster or slower. Unlimited links stay unlimited.
 
-    Unlimited links stay unlimited.
+    Args:
+        fabric: The fabric to start from.
+        factor: What to multiply their rates by: 0.5 is half rate.
+        tier: The name of a tier of links, or a list of them.
+        links: The name of a link, or a list of them, in place of `tier`. With neither, all links are scaled.
+
+    Returns:
+        A new fabric with the same links at other rates.
+
+    Example:
+        >>> wb.scale_links(wb.clos(8, 4), 0.5, tier="leaf-spine").summary()["capacity_gbps"].to_list()
+        [3200.0, 1600.0]
     """
     check_fabric(fabric)
     factor = number(factor, "factor", positive=True)
@@ -71,13 +90,38 @@ def scale_links(fabric: Fabric, factor: float, *, tier: Names | None = None, lin
 
 
 def fail_links(fabric: Fabric, links: Names) -> Fabric:
-    """The fabric with the named links down. They keep their rows, with no capacity, and routing avoids them."""
+    """The fabric with the named links down. They keep their rows, with no capacity, and routing avoids them.
+
+    Args:
+        fabric: The fabric to start from.
+        links: A name from `fabric.links["link"]`, or a list of them.
+
+    Returns:
+        A new fabric.
+
+    Example:
+        >>> fabric = wb.clos(8, 4)
+        >>> wb.fail_links(fabric, fabric.links["link"][-1]).summary()["links_down"].to_list()
+        [0, 1]
+    """
     check_fabric(fabric)
     return fabric.with_capacity(np.where(_named(fabric, links), 0.0, fabric.links["capacity_gbps"]))
 
 
 def fail_switch(fabric: Fabric, switch: Names) -> Fabric:
-    """The fabric with every cable of a switch, or of several, down. Name a switch by its device, node or GUID."""
+    """The fabric with every cable of a switch down.
+
+    Args:
+        fabric: The fabric to start from.
+        switch: A switch's device name, node name or GUID, or a list of them.
+
+    Returns:
+        A new fabric.
+
+    Example:
+        >>> wb.fail_switch(wb.clos(8, 4), "spine0").summary()["links_down"].to_list()
+        [0, 2]
+    """
     check_fabric(fabric)
     return fail_links(fabric, _switch_links(fabric, switch))
 

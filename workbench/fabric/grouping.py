@@ -33,9 +33,19 @@ def natural_order(column: str) -> pl.Expr:
 
 
 def group_devices(fabric: Fabric) -> pl.DataFrame:
-    """A row per host or switch, with its pod and rack; inferred from the cabling where the fabric states none.
+    """Which pod and rack each host or switch is in; inferred from the cabling where the fabric states none.
 
     An inferred rack is a set of hosts with the leaves that they share, so on a rail fabric it is a scalable unit.
+
+    Args:
+        fabric: Any fabric.
+
+    Returns:
+        A row per device, with its `tier`, `pod` and `rack`.
+
+    Example:
+        >>> wb.group_devices(wb.clos(8, 4)).filter("is_host")["rack"].n_unique()
+        2
     """
     return _grouped(fabric).clone()
 

@@ -101,9 +101,23 @@ def guid_rows(fabric: Fabric, guids: pl.Series, plus: pl.Series | int = 0) -> pl
 
 
 def locate_guids(table: TableLike, fabric: Fabric, column: str = "guid") -> pl.DataFrame:
-    """A table with the `node` and `host` that each GUID of `column` belongs to; null where the fabric has none.
+    """Which node and host each GUID in a table belongs to.
 
     Node GUIDs, port GUIDs and aggregation node GUIDs all match, in any spelling.
+
+    Args:
+        table: Any table with GUIDs as text.
+        fabric: InfiniBand cabling.
+        column: The column that holds the GUIDs.
+
+    Returns:
+        The table with `node` and `host` added; they are null where the fabric has no such GUID.
+
+    Example:
+        >>> fabric = wb.read_fabric("data/infiniband/before.ibnetdiscover.txt")
+        >>> members = wb.read_sharp_jobs("data/infiniband/sharp-jobs.json").members
+        >>> wb.locate_guids(members, fabric).select("guid", "host").row(0)
+        ('0x0200000000300060', 'gpu06')
     """
     check_fabric(fabric)
     frame = as_polars(table, "table")

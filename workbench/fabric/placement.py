@@ -20,9 +20,19 @@ def place_ranks(
     """Endpoint names for `count` ranks, to pass to a collective. Each host is filled before the next, as Slurm does.
 
     Args:
+        fabric: The fabric to place them on.
+        count: How many ranks.
         placement: `"packed"` fills leaf after leaf and pod after pod. `"spread"` takes a host from each pod and leaf
-            in turn. `"random"` shuffles the hosts by `seed`. A list gives the order yourself: endpoints, hosts, or
-            positions in `fabric.endpoints`.
+            in turn. `"random"` shuffles the hosts. A list gives the order yourself: endpoints, hosts, or positions in
+            `fabric.endpoints`.
+        seed: Seeds the shuffle.
+
+    Returns:
+        An endpoint's name for each rank.
+
+    Example:
+        >>> wb.place_ranks(wb.clos(8, 4), 4, "spread")
+        ['host0', 'host4', 'host1', 'host5']
     """
     check_fabric(fabric)
     count, seed = whole_number(count, "count"), whole_number(seed, "seed", least=0)

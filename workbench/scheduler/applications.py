@@ -51,7 +51,20 @@ TIMELINE = Schema(
 
 
 def wait_times(history: SchedulerHistory, by: By = "queue") -> pl.DataFrame:
-    """Wait and run times of the applications submitted in a history's period, by queue, user or both."""
+    """How long the applications submitted in a history's period waited, and how long they ran.
+
+    Args:
+        history: From `read_yunikorn` or `read_sacct`.
+        by: `"queue"`, `"user"`, or a list of both.
+
+    Returns:
+        A row per group, with its counts and the mean, median, 95th percentile and maximum, in seconds.
+
+    Example:
+        >>> waits = wb.wait_times(wb.read_yunikorn("data/scheduler/week"))
+        >>> waits.sort("p95_wait_s")["queue"].last()
+        'root.research'
+    """
     check_history(history)
     keys, submitted = groupings(by), pl.col("submit_time")
     figures = [
@@ -78,10 +91,22 @@ def wait_times(history: SchedulerHistory, by: By = "queue") -> pl.DataFrame:
 
 
 def gpu_hours(history: SchedulerHistory, by: By = "queue", every: str | None = None) -> pl.DataFrame:
-    """GPU-, core- and node-hours held within a history's period, in all or for intervals such as `every="1d"`.
+    """Who held how many GPU-, core- and node-hours within a history's period.
 
     Allocations count from their start to their end. An application whose allocations were never seen counts with
     the scheduler's own GPU seconds, or else with its peak for as long as it ran.
+
+    Args:
+        history: From `read_yunikorn` or `read_sacct`.
+        by: `"queue"`, `"user"`, or a list of both.
+        every: The length of an interval, such as `"1d"` or `"6h"`. By default the whole period is one.
+
+    Returns:
+        A row per group and interval. `gpu_hours` is null where the source does not track GPUs.
+
+    Example:
+        >>> wb.gpu_hours(wb.read_yunikorn("data/scheduler/week"), every="1d")["time"].n_unique()
+        7
     """
     check_history(history)
     keys = groupings(by)
@@ -95,7 +120,18 @@ def gpu_hours(history: SchedulerHistory, by: By = "queue", every: str | None = N
 
 
 def application_timeline(history: SchedulerHistory) -> pl.DataFrame:
-    """When each application waited and when it ran."""
+    """When each application waited and when it ran.
+
+    Args:
+        history: From `read_yunikorn` or `read_sacct`.
+
+    Returns:
+        A row per application and `phase`, with its `start_time` and `end_time` within the period.
+
+    Example:
+        >>> wb.application_timeline(wb.read_yunikorn("data/scheduler/week"))["phase"].unique().sort().to_list()
+        ['running', 'unknown', 'waiting']
+    """
     check_history(history)
     applications = history.applications.with_columns(end_time=known_end(history))
     started = pl.col("wait_s").is_not_null()

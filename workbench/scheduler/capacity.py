@@ -49,7 +49,17 @@ STRANDED_GPUS = Schema(
 def queue_use(history: SchedulerHistory, resource: str | None = None) -> pl.DataFrame:
     """Each queue's use against its guarantee and maximum, at every poll.
 
-    `resource` is `"gpus"`, `"vcores"` or `"memory_bytes"`; by default GPUs, or cores if the cluster has none.
+    Args:
+        history: From `read_yunikorn`.
+        resource: `"gpus"`, `"vcores"` or `"memory_bytes"`; by default GPUs, or cores if the cluster has none.
+
+    Returns:
+        A row per queue and poll, in units of that resource.
+
+    Example:
+        >>> use = wb.queue_use(wb.read_yunikorn("data/scheduler/week"))
+        >>> use.filter(queue="root.research")["used"].max()
+        160.0
     """
     resource = _resource(history, resource)
     table = _quotas(history.queues, resource).with_columns(
@@ -59,7 +69,19 @@ def queue_use(history: SchedulerHistory, resource: str | None = None) -> pl.Data
 
 
 def queue_tree(history: SchedulerHistory, resource: str | None = None) -> pl.DataFrame:
-    """The queue hierarchy with use and quotas at the last poll, or as configured if only a config was read."""
+    """The queue hierarchy with use and quotas at the last poll, or as configured if only a config was read.
+
+    Args:
+        history: From `read_yunikorn`.
+        resource: `"gpus"`, `"vcores"` or `"memory_bytes"`; by default GPUs, or cores if the cluster has none.
+
+    Returns:
+        A row per queue, each parent before its children, with its `depth`.
+
+    Example:
+        >>> wb.queue_tree(wb.read_yunikorn("data/scheduler/week")).select("queue", "depth").row(0)
+        ('root', 0)
+    """
     resource = _resource(history, resource)
     table = last_poll(queue_use(history, resource))
     if table.is_empty():
@@ -70,7 +92,19 @@ def queue_tree(history: SchedulerHistory, resource: str | None = None) -> pl.Dat
 
 
 def node_use(history: SchedulerHistory, resource: str | None = None) -> pl.DataFrame:
-    """How full each node was at every poll; `resource` is as for `queue_use`."""
+    """How full each node was at every poll.
+
+    Args:
+        history: From `read_yunikorn`.
+        resource: `"gpus"`, `"vcores"` or `"memory_bytes"`; by default GPUs, or cores if the cluster has none.
+
+    Returns:
+        A row per node and poll, with its `capacity`, what is `used`, and their ratio as `utilization`.
+
+    Example:
+        >>> wb.node_use(wb.read_yunikorn("data/scheduler/week"))["utilization"].max()
+        1.0
+    """
     resource = _resource(history, resource)
     used = pl.col(f"allocated_{resource}") + pl.col(f"occupied_{resource}")
     share = pl.when(pl.col(resource) > 0).then(used / pl.col(resource))
@@ -85,6 +119,19 @@ def stranded_gpus(
 
     By default a GPU needs the median cores and memory per GPU of the history's GPU allocations. If there are none,
     a GPU is stranded only once its node has no cores or no memory left.
+
+    Args:
+        history: From `read_yunikorn`.
+        vcores_per_gpu: The cores that a GPU needs.
+        memory_per_gpu: The memory that a GPU needs, in bytes or as text such as `"64GiB"`.
+
+    Returns:
+        A row per GPU node and poll, with its `free_gpus`, `stranded_gpus` and the `cause`.
+
+    Example:
+        >>> stranded = wb.stranded_gpus(wb.read_yunikorn("data/scheduler/week"), memory_per_gpu="1PB")
+        >>> (stranded["stranded_gpus"] == stranded["free_gpus"]).all()
+        True
     """
     check_history(history)
     per_gpu = (pl.col("vcores", "memory_bytes") / pl.col("gpus")).median().fill_null(0)

@@ -28,7 +28,26 @@ _TIME_COLUMNS = {
 class SchedulerHistory:
     """What a scheduler did, as tables with the same columns and units for every source and version.
 
-    `start` and `end` bound the period that analyses cover; both are None if nothing carries a time.
+    A table that the source does not give is empty.
+
+    Attributes:
+        name: What messages and figures call it.
+        start, end: The period that analyses cover, in UTC; None if nothing carries a time.
+        warnings: What was assumed or skipped.
+        applications: A row per run of an application or Slurm job.
+        state_changes, requests, job_steps: Each application's states, what it asked for, and a Slurm job's steps.
+        allocations, foreign_allocations: What ran on which node, and pods that another scheduler placed.
+        clusters, partitions, queues, nodes: Their capacity and use, at each poll.
+        utilization, cluster_utilization, usage: Nodes in bands of use, totals, and what users and groups held.
+        history: Counts of running applications and containers, by the minute.
+        events, health_checks, metrics, stacks: The scheduler's own events and diagnostics.
+        queue_configs, queue_limits, placement_rules: Its configuration.
+        polls, gaps: When it was polled, and the stretches that were missed.
+
+    Example:
+        >>> week = wb.read_yunikorn("data/scheduler/week")
+        >>> week.filter(start="2025-03-06", queue="root.research").applications["queue"].unique().to_list()
+        ['root.research']
     """
 
     name: str
@@ -61,7 +80,21 @@ class SchedulerHistory:
 
     @classmethod
     def from_tables(cls, tables: Tables, name: str, warnings: Iterable[str] = ()) -> "SchedulerHistory":
-        """A history whose period spans its tables. Tables and columns that are left out are empty."""
+        """A history from tables of your own, whose period spans them.
+
+        Args:
+            tables: Polars tables by name, as in `tables`. Tables and columns that are left out are empty.
+            name: What messages and figures call it.
+            warnings: What was assumed in making them.
+
+        Returns:
+            The history.
+
+        Example:
+            >>> jobs = wb.read_yunikorn("data/scheduler/week").applications.head(3)
+            >>> wb.SchedulerHistory.from_tables({"applications": jobs}, "three jobs").applications.height
+            3
+        """
         full = {key: schema.arrange(tables.get(key, pl.DataFrame())) for key, schema in TABLES.items()}
         times = pl.concat(full[key][column] for key, columns in _TIME_COLUMNS.items() for column in columns)
         start, end = times.to_frame("time").select(start=pl.min("time"), end=pl.max("time")).row(0)
@@ -83,10 +116,19 @@ class SchedulerHistory:
         user: Names | None = None,
         partition: Names | None = None,
     ) -> "SchedulerHistory":
-        """The part from `start` up to but not including `end`, for some queues (with their children) or users.
+        """One period of the history, or the part of some queues, users or partitions.
 
         Applications and allocations that overlap the period are kept whole. Rows that carry no time are kept, and so
         are tables that have no such column: choosing a queue leaves `nodes` as it is.
+
+        Args:
+            start, end: From `start` up to but not including `end`: datetimes, or text such as `"2025-03-06 14:00"`.
+                A time without a zone is UTC.
+            queue: A queue or a list of them, with their children.
+            user, partition: A name or a list of names.
+
+        Returns:
+            A new history.
         """
         tables, first, last, warnings = self.tables, self.start, self.end, list(self.warnings)
         if start is not None or end is not None:

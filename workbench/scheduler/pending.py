@@ -36,7 +36,19 @@ _REASONS = {
 
 
 def pending_reasons(history: SchedulerHistory, at: Moment | None = None) -> pl.DataFrame:
-    """Why applications were pending: all that were seen to wait in a history's period, or those waiting `at` a time."""
+    """Why applications were pending.
+
+    Args:
+        history: From `read_yunikorn` or `read_sacct`.
+        at: A time, for only those that were waiting then. By default, all that were seen to wait in the period.
+
+    Returns:
+        A row per application and `reason`, with how long it waited as `wait_s`.
+
+    Example:
+        >>> wb.pending_reasons(wb.read_yunikorn("data/scheduler/week"))["reason"].mode().to_list()
+        ['queue quota']
+    """
     check_history(history)
     moment = time_literal(history.end if at is None else as_time(at))
     applications = history.applications.with_columns(waited_until=pl.coalesce("start_time", known_end(history)))

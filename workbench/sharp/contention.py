@@ -32,9 +32,19 @@ CONTENTION = Schema(
 def sharp_contention(jobs: SharpJobs, fabric: Fabric | None = None, *, generation: str | None = None) -> pl.DataFrame:
     """The jobs that contend for a streaming tree, under the limit of each switch's generation.
 
-    `generation` ("Quantum" or "Quantum-2") sets that of every switch. Otherwise it comes from the fabric, and a switch
-    whose generation is unknown, or has no published limit, is checked under both. Without a fabric, two switches are
-    taken to have one cable between them.
+    Args:
+        jobs: From `read_sharp_jobs` or `UFM.sharp_jobs`.
+        fabric: The cabling. Without it, two switches are taken to have one cable between them.
+        generation: `"Quantum"` or `"Quantum-2"`, for every switch. Otherwise it comes from the fabric, and a switch
+            whose generation is unknown, or has no published limit, is checked under both.
+
+    Returns:
+        A row per job at each switch or port that is past its limit; none if no jobs contend.
+
+    Example:
+        >>> jobs = wb.read_sharp_jobs("data/infiniband/sharp-jobs.json")
+        >>> wb.sharp_contention(jobs, generation="Quantum")["job"].n_unique()
+        2
     """
     steps = tree_steps(jobs).with_columns(node=pl.lit(None, pl.String), cables=pl.lit(1, pl.Int64))
     switches = jobs.aggregation_nodes.with_columns(switch="description", known=pl.lit(None, pl.String))

@@ -68,7 +68,22 @@ _TABLES = ("jobs", "trees", "aggregation_nodes", "members")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SharpJobs:
-    """Active SHARP jobs as four tables. One job of them, from `select`, is a `tree` for `all_reduce`."""
+    """Active SHARP jobs as four tables. One job of them, from `select`, is a `tree` for `all_reduce`.
+
+    Attributes:
+        jobs: A row per job.
+        trees: A row per tree of each job.
+        aggregation_nodes: A row per switch of each tree, with its parent.
+        members: A row per HCA of each tree.
+        warnings: What was assumed or skipped.
+
+    Example:
+        >>> jobs = wb.read_sharp_jobs("data/infiniband/sharp-jobs.json")
+        >>> fabric = wb.read_fabric("data/infiniband/before.ibnetdiscover.txt")
+        >>> first = jobs.select(jobs.jobs["job"][0])
+        >>> len(first.ranks(fabric)) == first.on(fabric).members["node"].n_unique()
+        True
+    """
 
     jobs: pl.DataFrame
     trees: pl.DataFrame
@@ -77,7 +92,15 @@ class SharpJobs:
     warnings: tuple[str, ...] = ()
 
     def select(self, job: str | int, tree_id: int | None = None) -> "SharpJobs":
-        """One job, by its key (`"99:58"`) or by a `job_id` that only one has; and with `tree_id`, one of its trees."""
+        """One job, or one of its trees.
+
+        Args:
+            job: Its key, such as `"99:58"`, or a `job_id` that only one job has.
+            tree_id: Keep only this tree.
+
+        Returns:
+            The same four tables, with only those rows.
+        """
         found = self.jobs.filter((pl.col("job") == str(job)) | (pl.col("job_id").cast(pl.String) == str(job)))["job"]
         if len(found) != 1:
             fix = f"Give one of {some(found)}." if len(found) else suggest(job, self.jobs["job"])
@@ -91,7 +114,14 @@ class SharpJobs:
         return replace(self, **tables)
 
     def on(self, fabric: Fabric) -> "SharpJobs":
-        """These jobs with the fabric's `node` for each aggregation node, and `node` and `host` for each member."""
+        """These jobs with names beside their GUIDs.
+
+        Args:
+            fabric: Cabling of the same date.
+
+        Returns:
+            The jobs, with `node` for each aggregation node, and `node` and `host` for each member.
+        """
         switches, members = locate_guids(self.aggregation_nodes, fabric), locate_guids(self.members, fabric)
         absent = (
             pl.concat(table.filter(pl.col("node").is_null())["guid"] for table in (switches, members)).unique().sort()
@@ -102,7 +132,14 @@ class SharpJobs:
         )
 
     def ranks(self, fabric: Fabric) -> list[str]:
-        """The endpoints that are members, in the fabric's rank order."""
+        """The endpoints that are members, to pass to a collective.
+
+        Args:
+            fabric: Cabling of the same date.
+
+        Returns:
+            Their names, in the fabric's rank order.
+        """
         members = locate_guids(self.members, fabric)
         if (absent := members.filter(pl.col("node").is_null())["guid"]).len():
             raise WorkbenchError(

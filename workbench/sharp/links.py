@@ -32,12 +32,37 @@ def sharp_tree_links(fabric: Fabric, jobs: SharpJobs) -> pl.DataFrame:
 
     UFM does not say which of several parallel cables a tree takes. Jobs, and the trees of one type within a job, take
     turns over the fastest of them.
+
+    Args:
+        fabric: Cabling of the same date as the jobs.
+        jobs: From `read_sharp_jobs` or `UFM.sharp_jobs`.
+
+    Returns:
+        A row per step of a tree, with its `job`, `tree_id` and `link`.
+
+    Example:
+        >>> fabric = wb.read_fabric("data/infiniband/before.ibnetdiscover.txt")
+        >>> wb.sharp_tree_links(fabric, wb.read_sharp_jobs("data/infiniband/sharp-jobs.json"))["link"].null_count()
+        0
     """
     return located_steps(fabric, jobs).select(*TREE_LINKS.dtypes)
 
 
 def overlay_sharp(fabric: Fabric, jobs: SharpJobs) -> pl.DataFrame:
-    """A row per link that SHARP trees use, with its `job`: the `link_values` that `plot_sharp_trees` draws."""
+    """Which links SHARP trees use: the `link_values` that `plot_sharp_trees` draws.
+
+    Args:
+        fabric: Cabling of the same date as the jobs.
+        jobs: From `read_sharp_jobs` or `UFM.sharp_jobs`.
+
+    Returns:
+        A row per link in use, with its `job`, which is `"shared"` if several use it, and all of them as `jobs`.
+
+    Example:
+        >>> fabric = wb.read_fabric("data/infiniband/before.ibnetdiscover.txt")
+        >>> wb.overlay_sharp(fabric, wb.read_sharp_jobs("data/infiniband/sharp-jobs.json")).columns
+        ['link', 'job', 'jobs']
+    """
     users = pl.col("job").unique(maintain_order=True)
     return OVERLAY.arrange(
         sharp_tree_links(fabric, jobs)

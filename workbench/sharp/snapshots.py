@@ -25,6 +25,17 @@ def diff_sharp(before: SharpJobs | TableLike, after: SharpJobs | TableLike) -> p
     """What was added, removed or changed between two snapshots of SHARP jobs, or two tables of reservations.
 
     A job, tree or reservation that came or went as a whole is one row; its parts are not listed.
+
+    Args:
+        before, after: Both from `read_sharp_jobs`, or both from `read_sharp_reservations`.
+
+    Returns:
+        A row per difference, with its `change` and its `item`.
+
+    Example:
+        >>> jobs = wb.read_sharp_jobs("data/infiniband/sharp-jobs.json")
+        >>> wb.diff_sharp(jobs, jobs.select(jobs.jobs["job"][0])).select("change", "item").unique().rows()
+        [('removed', 'job')]
     """
     if isinstance(before, SharpJobs) != isinstance(after, SharpJobs):
         raise WorkbenchError("Compare jobs with jobs, or reservations with reservations.")

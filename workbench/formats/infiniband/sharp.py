@@ -78,7 +78,21 @@ class _Job(_Record):
 
 
 def read_sharp_reservations(path: PathLike) -> pl.DataFrame:
-    """UFM's SHARP reservations, a row per reserved GUID."""
+    """Read UFM's SHARP reservations.
+
+    Args:
+        path: UFM's answer, saved as JSON.
+
+    Returns:
+        A row per reserved GUID.
+
+    Example:
+        >>> from pathlib import Path
+        >>> saved = Path("reservations.json")
+        >>> _ = saved.write_text('{"training": {"guids": ["0x10", "0x11"], "pkey": "0x7fff"}}')
+        >>> wb.read_sharp_reservations(saved).select("app_id", "guid").rows()
+        [('training', '0x0000000000000010'), ('training', '0x0000000000000011')]
+    """
     text = read_text(path)
     return parse_sharp_reservations(parse_saved_json(text, str(path)), str(path), text)
 
@@ -102,7 +116,18 @@ def parse_sharp_reservations(tree: Any, source: str, text: str | None = None) ->
 
 
 def read_sharp_jobs(path: PathLike) -> SharpJobs:
-    """UFM's active SHARP jobs, plain or inside a job envelope: `.jobs`, `.trees`, `.aggregation_nodes`, `.members`."""
+    """Read UFM's active SHARP jobs.
+
+    Args:
+        path: UFM's answer saved as JSON, plain or inside a job envelope.
+
+    Returns:
+        The tables `jobs`, `trees`, `aggregation_nodes` and `members`.
+
+    Example:
+        >>> wb.read_sharp_jobs("data/infiniband/sharp-jobs.json")
+        <SharpJobs: 2 jobs, 4 trees, 6 aggregation nodes, 26 HCAs>
+    """
     text = read_text(path)
     return parse_sharp_jobs(parse_saved_json(text, str(path)), str(path), text)
 

@@ -39,7 +39,21 @@ _ROLES = ("source", "old_target", "new_target")
 
 
 def read_topo_diff(path: PathLike) -> pl.DataFrame:
-    """A UFM topology diff report of either shape, in the table that `diff_fabrics` gives."""
+    """Read a UFM topology diff report.
+
+    Args:
+        path: The full report or the HCA-only one, saved as JSON.
+
+    Returns:
+        A row per cable that differs, in the table that `diff_fabrics` gives.
+
+    Example:
+        >>> import json, pathlib
+        >>> removed = {"1": {"Removed Link": "GUID 0x1 (leaf) Port 3 to GUID 0x2 Port 1"}}
+        >>> _ = pathlib.Path("diff.json").write_text(json.dumps({"Removed Links": removed}))
+        >>> wb.read_topo_diff("diff.json").select("change", "source", "source_port").rows()
+        [('removed', 'leaf', 3)]
+    """
     text = read_text(path)
     return parse_topo_diff(parse_saved_json(text, str(path)), str(path), text)
 
@@ -115,10 +129,25 @@ def _row(entry: Any, change: str, path: KeyPath, report: FaultReport) -> dict[st
 
 
 def apply_topo_diff(topoconfig: Fabric | TableLike, diff: TableLike, *, hca_only: bool = False) -> pl.DataFrame:
-    """A topoconfig table with a diff's changes made, or only its replaced HCAs. Save it with `write_topoconfig`.
+    """Bring a topoconfig up to date with a diff.
 
     A change that is in the topoconfig already is passed over, with a warning. One that fits neither its old nor its
     new state is an error.
+
+    Args:
+        topoconfig: A table from `read_topoconfig`, or a fabric with GUIDs and port numbers.
+        diff: From `diff_fabrics` or `read_topo_diff`.
+        hca_only: Make only the changes that replace an HCA.
+
+    Returns:
+        A topoconfig table, to save with `write_topoconfig`.
+
+    Example:
+        >>> before = wb.read_fabric("data/infiniband/before.ibnetdiscover.txt")
+        >>> after = wb.read_fabric("data/infiniband/after.ibnetdiscover.txt")
+        >>> patched = wb.apply_topo_diff(before, wb.diff_fabrics(before, after))
+        >>> wb.diff_fabrics(wb.read_fabric(wb.write_topoconfig(patched, "patched.conf")), after).height
+        0
     """
     cables = topoconfig_table(topoconfig).with_columns(cable=cable_key(*TOPOCONFIG_ENDS), order=pl.int_range(pl.len()))
     changes = accept_diff(diff).with_row_index("row").filter(pl.col("reason").ne_missing("rate"))

@@ -56,9 +56,19 @@ _TARGET_KIND = (
 
 
 def read_topoconfig(path: PathLike) -> pl.DataFrame:
-    """The cables of an OpenSM topoconfig file, a row each. What is assumed or skipped comes as a Python warning.
+    """Read the cables that an OpenSM topoconfig file allows. `read_fabric` reads the same file as a `Fabric`.
 
-    `read_fabric` reads the same file as a `Fabric`.
+    What is assumed or skipped comes as a Python warning.
+
+    Args:
+        path: The file.
+
+    Returns:
+        A row per cable, with the GUID and port at each end.
+
+    Example:
+        >>> wb.read_topoconfig("data/infiniband/topoconfig.conf").columns[:4]
+        ['source_guid', 'source_port', 'target_guid', 'target_port']
     """
     return parse_topoconfig(read_text(path), str(path))
 
@@ -110,7 +120,20 @@ def topoconfig_sightings(text: str, source: str) -> tuple[pl.DataFrame, list[str
 
 
 def write_topoconfig(cabling: Fabric | TableLike, path: PathLike) -> Path:
-    """Write a fabric that has GUIDs and port numbers, or a table as `read_topoconfig` gives, as a topoconfig file."""
+    """Write cabling as an OpenSM topoconfig file. A failed write leaves an old file whole.
+
+    Args:
+        cabling: A fabric that has GUIDs and port numbers, or a table as `read_topoconfig` gives.
+        path: The file to write.
+
+    Returns:
+        That path.
+
+    Example:
+        >>> fabric = wb.read_fabric("data/infiniband/before.ibnetdiscover.txt")
+        >>> len(wb.read_fabric(wb.write_topoconfig(fabric, "cluster.conf")).endpoints)
+        32
+    """
     return write_text(path, topoconfig_text(cabling))
 
 

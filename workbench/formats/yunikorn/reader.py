@@ -26,6 +26,13 @@ def read_yunikorn(
         start, end: Keep one period, as `history.filter` does. Only that part of a recording is loaded.
         config_version: The release that queue configs were written for, such as `"0.12"` or `"1.9"`. A bare
             `vcore: 10` is 10 millicores in 0.12 and 10 cores since; by default the sizes decide, with a warning.
+
+    Returns:
+        The history, as tables of applications, allocations, queues, nodes and more.
+
+    Example:
+        >>> wb.read_yunikorn("data/scheduler/week", end="2025-03-04")
+        <SchedulerHistory 'week': 56 applications, 6 queues, 32 nodes, 2025-03-03 00:00 to 2025-03-04 00:00 UTC>
     """
     if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
         raise WorkbenchError("Give the paths of files or folders, as in wb.read_yunikorn('dumps') or (*paths).")
