@@ -56,7 +56,8 @@ def change(before: float, after: float, *, fine: bool = False) -> str:
     ratio = float(after / before)
     if ratio >= 1.9995:
         return f"{ratio:,.1f}{TIMES}"
-    size = f"{abs(ratio - 1):.1%}" if fine else percent(abs(ratio - 1))
+    share = min(abs(ratio - 1), 0.999) if after else 1.0  # Only nothing at all is 100% less.
+    size = f"{share:.1%}" if fine else percent(share)
     return f"+{size}" if ratio > 1 else f"-{size}"
 
 

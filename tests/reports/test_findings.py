@@ -64,6 +64,7 @@ def test_a_run_shows_the_cost_of_routing_both_flows_over_one_spine():
     [
         lambda: wb.report_run(small_clos(), wb.compute(2)),
         lambda: wb.report_run(small_clos(oversubscription=4), ALL_TO_ALL | {"compute_s": 100}),
+        lambda: wb.report_run(small_clos(oversubscription=4), ALL_TO_ALL | {"compute_s": 3}),
         lambda: wb.report_run(sample("onex/v0.0.1/sdk-ml-training.json")),
     ],
 )
@@ -123,12 +124,13 @@ def test_an_oversubscription_study_finds_the_knee():
         "Build 1.5:1 with spraying: against 1:1 it saves 33% of the leaf-spine capacity, and the job takes the same "
         "time.",
         "The next ratio, 2:1, is past the 5% allowed: the job would take 14% longer than at 1:1.",
+        "With adaptive routing, the answer and every time are the same as with spraying.",
         "As built, at 2:1, the job takes 20 ms with spraying. At 1.5:1 it would take 13% less time.",
     ]
     marks = {trace.name: trace for trace in report.figures[0].data}
     assert list(marks["limit: 5% over 1:1"].y) == pytest.approx([17.5 * 1.05] * 2)
     assert [*marks["build 1.5:1"].x, *marks["build 1.5:1"].y] == pytest.approx([1.5, 17.5])
-    assert list(report.terms) == ["Ratio", "Spraying"]
+    assert list(report.terms) == ["Ratio", "Spraying", "Adaptive routing"]
     lenient = wb.report_oversubscription(small_clos(), ALL_TO_ALL, max_slowdown=1.2, **options)
     assert lenient.lead.startswith("Build 2:1 with spraying: against 1:1 it saves 50% of the leaf-spine capacity")
     assert lenient.lead.endswith("the job takes 14% longer.")
@@ -144,6 +146,49 @@ def test_a_cabling_change_blames_the_slow_cable():
     assert "1 cable differs: 1 at another rate. New faults since the change: 1 slow cable." in said(report)
 
 
+def test_a_slow_uplink_is_priced_under_each_routing():
+    """Sprayed, it carries 1 GB at 400 Gb/s in 20 ms. Adaptive routing moves 2 GB at 1,200 Gb/s, within the 17.5 ms."""
+    before = small_clos()
+    report = wb.report_cabling(before, wb.scale_links(before, 0.5, links="leaf0--spine0"), ALL_TO_ALL)
+    assert report.lead.startswith("Repair this cable first:")
+    assert "14.3% longer with spraying" in report.lead
+    assert "the same time with adaptive routing" in report.lead
+    assert "with ECMP" in report.lead
+    assert all("Found in" in report.terms[term] for term in ("Adaptive routing", "Spraying", "ECMP"))
+
+
+def test_a_cable_is_blamed_under_adaptive_routing_too():
+    """At 4:1 a leaf's 2 GB take 40 ms. Half of one uplink doubles that if sprayed, and else adds a third."""
+    before = small_clos(oversubscription=4)
+    report = wb.report_cabling(before, wb.scale_links(before, 0.5, links="leaf0--spine0"), ALL_TO_ALL)
+    assert "With adaptive routing, this job is 33.3% slower (40 ms before, 53.33 ms after), because of" in said(report)
+    assert report.tables["job-time-by-cable"]["time_with_only_this_s"][0] == pytest.approx(0.08)
+    assert report.tables["job-time-by-cable-with-adaptive-routing"]["time_with_only_this_s"][0] == pytest.approx(
+        0.16 / 3
+    )
+
+
+def test_a_run_is_told_to_repair_a_slow_cable_before_it_adds_capacity():
+    fabric = wb.scale_links(small_clos(), 0.25, links=host_link(small_clos(), "host5"))
+    report = wb.report_run(fabric, ALL_TO_ALL, "adaptive")
+    assert report.lead == (
+        "The job takes 70 ms with adaptive routing. Repair the slow cable before you add capacity: with repairs it "
+        "would take 17.5 ms (-75%)."
+    )
+    assert "can make a higher one look free" in said(wb.report_oversubscription(fabric, ALL_TO_ALL, ratios=[1, 4]))
+
+
+def test_a_ratio_that_only_adaptive_routing_allows_is_named():
+    """With one uplink at half rate and 1:1, spraying is already past the hosts' 17.5 ms. Adaptive routing is not."""
+    fabric = wb.scale_links(small_clos(), 0.5, links="leaf0--spine0")
+    report = wb.report_oversubscription(fabric, ALL_TO_ALL, "spray", ratios=[1, 1.5, 4])
+    assert (values(report)["Highest ratio with spray"], values(report)["Highest ratio with adaptive routing"]) == (
+        "1:1",
+        "1.5:1",
+    )
+    assert report.tables["job-time"]["routing"].unique().to_list() == ["spray"]
+
+
 def test_a_repair_has_one_figure_in_the_headline_and_the_finding():
     after = small_clos()
     report = wb.report_cabling(wb.scale_links(after, 0.25, links=host_link(after, "host5")), after, ALL_TO_ALL)
@@ -153,7 +198,8 @@ def test_a_repair_has_one_figure_in_the_headline_and_the_finding():
 
 def test_a_tie_is_not_ranked_and_a_switch_whose_cables_cost_nothing_is_not_named():
     report = wb.report_cabling(BEFORE, AFTER, ALL_TO_ALL, "spray")
-    assert all(words in report.lead for words in ("2 cables that cost the same", "leaf2 port 23", "leaf3 port 28"))
+    assert all(words in report.lead for words in ("these two cables", "leaf2 port 23", "leaf3 port 28"))
+    assert "2 cables that cost the same" in report.findings[1]
     assert "leaf1" not in said(report)
 
 
@@ -229,9 +275,9 @@ def test_a_scheduler_comparison_names_the_queues_whose_waits_moved(tmp_path):
     report = wb.report_scheduler(sacct(tmp_path / "jobs.txt", jobs), split=date(2025, 3, 2))
     grew, fell = report.findings[:2]
     assert grew.startswith("Waits grew for queue slow:")
-    assert grew.endswith(f"(10.0{TIMES}).")
+    assert grew.endswith(f"(10.0{TIMES}). That rests on only 1 application before and 1 after.")
     assert fell.startswith("Waits fell for queue fast:")
-    assert fell.endswith("(-67%).")
+    assert "(-67%)." in fell
     # Three one-hour jobs on 8 GPUs in the first day hold one GPU on average.
     assert "3 after, which is 3.0 and 2.8 a day. The mean number of GPUs in use went from 1.0" in said(report)
     assert report.headlines["Median wait"] == ("3 min", "5 min before (-40%), over all applications")
@@ -279,7 +325,7 @@ def test_an_export_that_runs_on_after_its_last_submission_has_applications_on_bo
         (lambda: wb.report_run(small_clos(), {"ranks": 10**9}), "only 8 endpoints"),
         (lambda: wb.report_run(wb.clos(hosts=1)), "no endpoint that can reach another"),
         (lambda: wb.report_run(sample("onex/v0.0.48/sdk-qos-wred.json")), "wred.json has no fabric and no hosts"),
-        (lambda: wb.report_run(small_clos(), "all_reduce"), "Expected a workload"),
+        (lambda: wb.report_run(small_clos(), 7), "Expected a workload"),
         (lambda: wb.report_run(small_clos(), link_gbps=100), "only be set for a file"),
         (lambda: wb.report_oversubscription(small_clos(), ratios=[2, "2:1"]), "two different ratios"),
         (lambda: wb.report_oversubscription(small_clos(), max_slowdown=0.05), "give 1.05"),

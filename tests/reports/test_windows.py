@@ -96,6 +96,7 @@ def test_every_kind_of_report_is_covered():
     assert {name.partition(",")[0] for name in REPORTS} >= set(KINDS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", REPORTS)
 def test_no_text_overlaps_or_is_cut_at_any_width(browser, tmp_path, name):
     (page, problems), report = browser, report_of(name)

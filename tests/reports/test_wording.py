@@ -22,7 +22,12 @@ def test_long_times_are_given_in_two_whole_units(seconds, text):
 
 @pytest.mark.parametrize(
     ("after", "figure", "words"),
-    [(62, "-38%", "38% less time"), (162, "+62%", "62% longer"), (310, f"3.1{TIMES}", f"3.1{TIMES} as long")],
+    [
+        (62, "-38%", "38% less time"),
+        (0.01, "-99.9%", "99.9% less time"),
+        (162, "+62%", "62% longer"),
+        (310, f"3.1{TIMES}", f"3.1{TIMES} as long"),
+    ],
 )
 def test_a_headline_and_its_sentence_have_the_same_figure(after, figure, words):
     assert (change(100, after), longer(100, after)) == (figure, words)

@@ -22,7 +22,7 @@ def report(
     ranks: Annotated[int | None, Option(help="Run the collective on this many endpoints.")] = None,
     algorithm: Annotated[str | None, Option(help="The collective's algorithm, such as ring or tree.")] = None,
     routing: Annotated[
-        str | None, Option(help="ecmp, ecmp_3_tuple, spray or configured; or several, with commas.")
+        str | None, Option(help="adaptive, spray, ecmp, ecmp_3_tuple or configured; or several, with commas.")
     ] = None,
     transport: Annotated[str | None, Option(help="A preset such as roce, infiniband or tcp.")] = None,
     seed: Annotated[int | None, Option(help="The seed of the ECMP hash.")] = None,

@@ -48,7 +48,7 @@ class Hosts:
         if scale_up_gbps is None:
             scale_up_gbps = RACK_SCALE_UP_GBPS if per_domain > 1 else HOST_SCALE_UP_GBPS
             if gpus * per_domain > 1:
-                warnings.append(f"No scale_up_gbps was given: assumed {scale_up_gbps:g} Gb/s per GPU, each way.")
+                warnings.append(f"No scale-up rate was given: assumed {scale_up_gbps:g} Gb/s per GPU, each way.")
         return cls(count, gpus, nics, per_domain, number(scale_up_gbps, "scale_up_gbps"), tuple(warnings))
 
     @property

@@ -1,7 +1,6 @@
 """The report of a cabling change."""
 
 import math
-from statistics import fmean
 from typing import Annotated
 
 import polars as pl
@@ -15,15 +14,15 @@ from workbench.fabric.schemas import UNLIMITED_GBPS
 from workbench.files import PathLike
 from workbench.formats.validation import Integer
 from workbench.plots.cabling import plot_cabling_impact
+from workbench.reports.cabling_routings import compare_routings, times_by_routing
 from workbench.reports.changed_cables import add_cables, changes_in_words, common_device, draw_changes
-from workbench.reports.common import add_faults, explain_routings, fabric_size, faults_in_words, faults_of, record_job
+from workbench.reports.common import add_faults, fabric_size, faults_in_words, faults_of, record_job
 from workbench.reports.inputs import FABRIC
 from workbench.reports.recipe import Recipe, Slot
 from workbench.reports.report import Report
-from workbench.reports.routings import COMPARED, is_hashed
 from workbench.routing.modes import Routing
 from workbench.studies.cabling_impact import COSTLY, CablingImpact, cabling_impact
-from workbench.studies.job import MOST_DEFAULT_ALL_TO_ALL_RANKS, Job, WorkloadChoice, as_fabric, read_job
+from workbench.studies.job import MOST_DEFAULT_ALL_TO_ALL_RANKS, WorkloadChoice, as_fabric, read_job
 from workbench.studies.sweep import seed_values
 from workbench.transport import Transport
 from workbench.units import counted, format_gbps
@@ -33,7 +32,6 @@ from workbench.wording import (
     differs,
     duration,
     listed,
-    longer,
     routing_words,
     spoken,
 )
@@ -43,7 +41,7 @@ def report_cabling(
     before: Fabric | PathLike,
     after: Fabric | PathLike,
     workload: WorkloadChoice = None,
-    routing: Routing | tuple[Routing, Routing] = COMPARED[0],
+    routing: Routing | tuple[Routing, Routing] = "spray",
     transport: Transport | str | None = None,
     seed: int = 0,
     *,
@@ -58,13 +56,13 @@ def report_cabling(
         before, after: Fabrics, or any files that `read_fabric` reads.
         workload, link_gbps, latency_us: As for `report_run`. The default collective runs on the endpoints that both
             cablings reach: an all-to-all if there are up to 256, and else a ring all-reduce.
-        routing: As for `cabling_impact`. Cables are blamed under this one. Where the cost is another under adaptive
-            routing, spraying or ECMP, the report gives those too.
+        routing: As for `cabling_impact`. Where the cost is another under adaptive routing, spraying or ECMP, the
+            report leads with all of them, and blames cables under adaptive routing too.
         transport, seed, max_changes: As for `cabling_impact`.
         seeds: How many hash seeds that comparison runs for ECMP, counting from `seed`.
 
     Returns:
-        A `Report`, whose first finding gives the cost, its cause and the routing.
+        A `Report`, whose first finding gives the cost under each routing that matters, and what to repair.
 
     >>> before = wb.clos(8, 4, latency_us=0)
     >>> after = wb.scale_links(before, 0.8, tier="host-leaf")
@@ -84,26 +82,38 @@ def report_cabling(
     job = read_job(
         before, workload, transport, collective=collective, without=lost, link_gbps=link_gbps, latency_us=latency_us
     )
-    impact = cabling_impact(
-        old, new, job.workload, routing, transport, seed, background=job.background, max_changes=max_changes
-    )
+
+    def impact_of(routing: Routing | tuple[Routing, Routing], seed: int, max_changes: int) -> CablingImpact:
+        return cabling_impact(
+            old, new, job.workload, routing, transport, seed, background=job.background, max_changes=max_changes
+        )
+
+    impact = impact_of(routing, seed, max_changes)
+    times = second = None
+    if impact.changes.height and math.isfinite(impact.after_s):
+        times = times_by_routing(impact, impact_of, seed_list)
+    if times is not None:
+        second = impact_of("spray" if impact.routing == ("adaptive",) * 2 else "adaptive", seed, max_changes)
+    impacts = [impact, second] if second else [impact]
     faults = faults.join(old_faults, on=["check", "node", "port"], how="anti", nulls_equal=True, maintain_order="left")
 
     names = old.name if old.name == new.name else f"From {old.name} to {new.name}"
     report = Report("Cabling change", f"{names}, now {fabric_size(new)}. Workload: {spoken(job.description)}.")
     report.add_input(before, "before").add_input(after, "after")
     record_job(report, job, workload, routing if isinstance(routing, tuple | list) else [routing], transport)
-    _find_cost(report, impact, lost)
-    if impact.changes.height and math.isfinite(impact.after_s):
-        _compare_routings(report, impact, _times_by_routing(old, new, job, impact, transport, seed_list))
-    _find_changes(report, impact.changes)
+    _add_job_time(report, impact, name_routing=times is not None)
+    if times is None or lost:
+        _find_cost(report, impact, lost)
+    if times is not None:
+        compare_routings(report, times, impacts, lead=not lost)
+    _find_changes(report, impacts)
     report.add_headline("New faults", f"{faults.height:,}", f"{old_faults.height:,} before the change")
     if faults.height:
         report.add_finding(f"New faults since the change: {faults_in_words(faults)}.")
     tiers = _tiers(old, new)
     _find_capacity(report, tiers)
 
-    _add_body(report, new, impact)
+    _add_body(report, new, impacts)
     figures = ("live links", "capacity", "worst ratio")
     headers = ["tier", *(f"{name} {side}" for name in figures for side in ("before", "after"))]
     report.add_section("The fabric after the change")
@@ -111,16 +121,21 @@ def report_cabling(
     if faults.height:
         add_faults(report, faults, "New faults")
     report.add_settings(seed=seed, max_changes=max_changes, link_gbps=link_gbps, latency_us=latency_us)
-    return report.add_assumptions(impact.warnings)
+    return report.add_assumptions(warning for one in impacts for warning in one.warnings)
 
 
-def _find_cost(report: Report, impact: CablingImpact, lost: list[str]) -> None:
-    cost, *details = impact.sentences
+def _add_job_time(report: Report, impact: CablingImpact, *, name_routing: bool) -> None:
     if math.isinf(impact.after_s):
         report.add_headline("Job time", "cannot run", f"{duration(impact.before_s)} before")
     else:
         times = f"{duration(impact.before_s)} before, {duration(impact.after_s)} after"
+        if name_routing:
+            times += f", with {routing_words(impact.routing[1])}"
         report.add_headline("Job time", change(impact.before_s, impact.after_s, fine=True), times)
+
+
+def _find_cost(report: Report, impact: CablingImpact, lost: list[str]) -> None:
+    cost, *details = impact.sentences
     if lost and math.isfinite(impact.after_s):
         # The job was placed around them, so its time hides the worst of the change.
         report.add_finding(f"The change leaves {_lost_in_words(lost)}.", lead=True)
@@ -137,52 +152,12 @@ def _lost_in_words(lost: list[str]) -> str:
     return f"{counted(len(lost), 'endpoint')} gone or cut off: {listed(lost)}"
 
 
-def _times_by_routing(
-    old: Fabric, new: Fabric, job: Job, impact: CablingImpact, transport: Transport | str | None, seeds: list[int]
-) -> pl.DataFrame:
-    """A row for each usual routing: its mean times over the seeds, and its least and greatest slowdown."""
-    rows = []
-    for mode in COMPARED:
-        runs = [impact]
-        if impact.routing != (mode, mode) or is_hashed(old, mode):
-            runs = [
-                cabling_impact(old, new, job.workload, mode, transport, seed, background=job.background, max_changes=0)
-                for seed in (seeds if is_hashed(old, mode) else seeds[:1])
-            ]
-        before_s, after_s = fmean(run.before_s for run in runs), fmean(run.after_s for run in runs)
-        slowdowns = [run.slowdown for run in runs]
-        rows.append((mode, before_s, after_s, after_s / before_s, min(slowdowns), max(slowdowns), len(runs)))
-    columns = ["routing", "before_s", "after_s", "slowdown", "least_slowdown", "greatest_slowdown", "seeds"]
-    return pl.DataFrame(rows, columns, orient="row").sort("slowdown", descending=True, maintain_order=True)
-
-
-def _compare_routings(report: Report, impact: CablingImpact, times: pl.DataFrame) -> None:
-    """Nothing is said if every routing gives the report's own verdict."""
-    others = [row for row in times.to_dicts() if impact.routing != (row["routing"],) * 2]
-    if not any(differs(impact.slowdown, row["slowdown"]) for row in others):
-        return
-    costs = []
-    for row in others:
-        routing, cost = routing_words(row["routing"]), change(1, row["slowdown"], fine=True)
-        note = f"{duration(row['before_s'])} before, {duration(row['after_s'])} after"
-        words = f"with {routing} the job takes {longer(1, row['slowdown'], fine=True)}"
-        if differs(row["least_slowdown"], row["greatest_slowdown"]):
-            ends = " to ".join(change(1, row[f"{end}_slowdown"], fine=True) for end in ("least", "greatest"))
-            words += f" on average ({ends} over {row['seeds']} hash seeds)"
-            note = f"mean of {row['seeds']} hash seeds"
-        report.add_headline(f"With {routing}", cost, note)
-        costs.append(words)
-    report.add_finding(f"The cost depends on the routing: {'; '.join(costs)}.")
-    explain_routings(report, COMPARED)
-    columns = {"routing": "routing, worst first", "before_s": "before", "after_s": "after", "slowdown": "change"}
-    report.add_section("What it costs").add_table(times, "Job time by routing", columns=columns)
-
-
-def _find_changes(report: Report, changes: pl.DataFrame) -> None:
+def _find_changes(report: Report, impacts: list[CablingImpact]) -> None:
+    changes = impacts[0].changes
     report.add_headline("Cables that differ", f"{changes.height:,}")
     if changes.is_empty():
         return
-    costly = changes.filter(COSTLY)
+    costly = pl.concat(impact.changes.filter(COSTLY) for impact in impacts).unique("cable", maintain_order=True)
     finding = changes_in_words(changes)
     harmless = changes.drop_nulls("alone_s").height - costly.height
     if costly.height and harmless:
@@ -211,21 +186,25 @@ def _lost_endpoints(old: Fabric, new: Fabric, faults: pl.DataFrame) -> list[str]
     return [endpoint for endpoint in old.endpoints if endpoint not in kept]
 
 
-def _add_body(report: Report, new: Fabric, impact: CablingImpact) -> None:
-    if impact.changes.is_empty():
+def _add_body(report: Report, new: Fabric, impacts: list[CablingImpact]) -> None:
+    changes = impacts[0].changes
+    if changes.is_empty():
         return
-    moved = (impact.changes["alone_slowdown"] - 1).abs().gt(BARELY_NOTICEABLE).any()
-    if moved or differs(1, impact.slowdown, fine=True):
-        if "job-time-by-routing" not in report.tables:
+    for nth, impact in enumerate(impacts):
+        moved = (impact.changes["alone_slowdown"] - 1).abs().gt(BARELY_NOTICEABLE).any()
+        if not (moved or differs(1, impact.slowdown, fine=True)):
+            continue
+        if len(impacts) == 1:
             report.add_section("What it costs")
         report.add_figure(plot_cabling_impact(impact), "Each cable's bar is its cost if it were the only change.")
         costs = impact.changes.select(
             "cable", time_with_only_this_s="alone_s", time_with_this_undone_s="repaired_s", recovered_share="recovered"
         )
         headers = ("cable, costliest first", "with only this change", "with only this undone", "loss won back")
-        report.add_table(costs, "Job time by cable", rows=10, columns=dict(zip(costs.columns, headers, strict=True)))
-    draw_changes(report.add_section("What changed"), new, impact.changes)
-    add_cables(report, impact.changes, rows=20)
+        title = "Job time by cable" + f", with {routing_words(impact.routing[1])}" * nth
+        report.add_table(costs, title, rows=10, columns=dict(zip(costs.columns, headers, strict=True)))
+    draw_changes(report.add_section("What changed"), new, changes)
+    add_cables(report, changes, rows=20)
 
 
 def _tiers(old: Fabric, new: Fabric) -> pl.DataFrame:

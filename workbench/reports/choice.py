@@ -24,8 +24,19 @@ _STUDY = marked("study", r"^[ \t{]{0,9}[\"']?study[\"']? *:")
 def make_report(*inputs: PathLike, **options: Any) -> Report:
     """The ready-made report that suits some files, known by their content; or the report that a study file describes.
 
-    `options` are the keys of a study file, and take the place of its own. The report ends with a study file that
-    makes it again.
+    Args:
+        inputs: Files or folders: fabrics, a training file or a trace, UFM's answers, scheduler histories; or one
+            study file.
+        options: Keys of a study file, such as `ratios=[1, 2, 4]` or `routing="adaptive"`. They take the place of the
+            file's own.
+
+    Returns:
+        A `Report`. Its `study` is the text of a study file that makes it again.
+
+    >>> wb.make_report("data/small.onex.yaml").title
+    'Job time on small'
+    >>> wb.make_report("data/small.onex.yaml", ratios=[1, 2], seeds=1).title
+    'Oversubscription of small'
     """
     if not all(map(is_path, inputs)):
         raise WorkbenchError("make_report takes paths. For objects, call wb.report_run or another wb.report_ function.")

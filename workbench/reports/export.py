@@ -20,6 +20,16 @@ def write_table(table: TableLike, path: PathLike) -> Path:
     """Write a table as `.csv`, `.csv.gz` or `.parquet`. In CSV, text that a spreadsheet would run gets a leading `'`.
 
     Parquet keeps every value and type as it is. A failed write leaves an old file whole.
+
+    Args:
+        table: A polars or pandas table.
+        path: Where to write. Its ending chooses the format.
+
+    Returns:
+        The path.
+
+    >>> wb.write_table(wb.clos(8, 4).links, "links.csv").name
+    'links.csv'
     """
     frame = as_polars(table, "The table")
     if str(path).lower().endswith(".csv.gz") or format_of(path, TABLE_FORMATS) == "csv":

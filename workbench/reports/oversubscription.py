@@ -14,10 +14,19 @@ from workbench.files import PathLike
 from workbench.plots.fabric import plot_fabric
 from workbench.plots.style import Figure
 from workbench.plots.sweep import plot_sweep
-from workbench.reports.common import add_tiers, job_subtitle, record_job
+from workbench.reports.common import (
+    add_faults,
+    add_tiers,
+    explain_routings,
+    faults_in_words,
+    faults_of,
+    job_subtitle,
+    record_job,
+)
 from workbench.reports.inputs import FABRIC
 from workbench.reports.recipe import Recipe, Slot
 from workbench.reports.report import Report
+from workbench.reports.routings import modes_used
 from workbench.reports.study_keys import checked
 from workbench.routing.modes import Routing
 from workbench.simulation.simulate import simulate
@@ -55,7 +64,8 @@ def report_oversubscription(
     Args:
         fabric, workload, link_gbps, latency_us: As for `report_run`, but the default collective is an all-to-all on up
             to 256 endpoints.
-        routing: One routing, or a list to compare.
+        routing: One routing, or a list to compare. The findings always give the answer for adaptive routing too, and
+            for ECMP if only adaptive routing was asked for.
         ratios: Downlink over uplink capacity, as `3` or `"3:1"`.
         tier: The uplinks to resize, as in `set_oversubscription`; the lowest by default.
         seeds: How many hash seeds to run, counting from `seed`.
@@ -78,10 +88,13 @@ def report_oversubscription(
     routings: list[Any] = list(routing) if isinstance(routing, list | tuple) else [routing]
     job = read_job(fabric, workload, transport, collective="all_to_all", link_gbps=link_gbps, latency_us=latency_us)
     fabrics = {ratio: set_oversubscription(job.fabric, ratio, tier) for ratio in values}
+    # A reader whose fabric routes otherwise still needs an answer.
+    used = {mode for one in routings for mode in modes_used(job.fabric, one)}
+    unasked = ["adaptive"] if "adaptive" not in used else ["ecmp"] if len(routings) == 1 else []
     runs = sweep(
         lambda oversubscription: (fabrics[oversubscription], job.workload),
         {"oversubscription": values},
-        routings,
+        [*routings, *unasked],
         seeds,
         transport=transport,
         seed=seed,
@@ -110,6 +123,11 @@ def report_oversubscription(
         _find_other_routing(report, curves[0], curve)
     for curve in curves:
         _find_bad_luck(report, curve)
+    if (faults := faults_of(job.fabric)).height:
+        report.add_finding(
+            f"The cabling has {faults_in_words(faults)}, and every time here includes that. A fault that slows the job "
+            "at every ratio can make a higher one look free, so check the answer again after repairs."
+        )
     if built := job.fabric.summary().filter(tier=resized)["oversubscription"][0]:
         report.add_headline("As built", format_ratio(built), resized)
         built_s = simulate(job.fabric, job.workload, routings[0], transport, seed, background=job.background).jct_s
@@ -128,6 +146,8 @@ def report_oversubscription(
         "uplinks.",
     )
 
+    asked = ~pl.col("routing").is_in(unasked)
+    runs, points, curves = runs.filter(asked), points.filter(asked), curves[: len(curves) - len(unasked)]
     report.add_section("Job time at each ratio").add_figure(_marked_figure(runs, curves), _caption(curves))
     columns = {
         "routing": "routing",
@@ -142,8 +162,11 @@ def report_oversubscription(
     report.add_table(table, "Job time", rows=40, columns=columns)
     report.add_section("The fabric as built").add_figure(plot_fabric(job.fabric, title="Switches and cables"))
     add_tiers(report, job.fabric)
+    if faults.height:
+        add_faults(report, faults, "Cabling faults")
     report.add_input(fabric, "fabric")
     record_job(report, job, workload, routings, transport)
+    explain_routings(report, unasked)
     report.add_settings(seeds=", ".join(map(str, seed_values(seeds, seed))), tier=resized)
     report.add_settings(allowed_slowdown=percent(max_slowdown - 1))
     report.add_settings(link_gbps=link_gbps, latency_us=latency_us)
@@ -219,7 +242,8 @@ def _add_highest_ratio(report: Report, curve: _Curve) -> None:
     note = f"within {curve.allowed} of the time at {curve.full.name}"
     if curve.too_slow and curve.choice is curve.full:
         note = f"{change(curve.full.mean_s, curve.too_slow.mean_s)} job time at {curve.too_slow.name}"
-    report.add_headline(f"Highest ratio with {spoken(curve.routing)}", curve.choice.name, note)
+    routing = routing_words(curve.routing) if curve.routing == "adaptive" else spoken(curve.routing)
+    report.add_headline(f"Highest ratio with {routing}", curve.choice.name, note)
 
 
 def _find_decision(report: Report, curve: _Curve, tier: str) -> None:
@@ -263,7 +287,7 @@ def _find_other_routing(report: Report, first: _Curve, other: _Curve) -> None:
     routing, first_routing = routing_words(other.routing), routing_words(first.routing)
     pairs = list(zip(first.points, other.points, strict=True))
     if other.choice.ratio == first.choice.ratio and not any(differs(one.mean_s, two.mean_s) for one, two in pairs):
-        report.add_finding(f"The same holds with {routing}, which gives the same time at every ratio.")
+        report.add_finding(f"With {routing}, the answer and every time are the same as with {first_routing}.")
         return
     _add_highest_ratio(report, other)
     there = next(two for one, two in pairs if one is first.choice)

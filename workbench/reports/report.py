@@ -28,20 +28,51 @@ class Report(Contents):
 
     Headlines and findings open the page, the body follows in the order added, and inputs, settings, versions and
     assumptions close it. All text is shown as it is, never read as markup. Each `add_` method returns the report.
+
+    Args:
+        title: The page's title.
+        subtitle: A line below it.
+
+    >>> fabric = wb.clos(8, 4, oversubscription=4, latency_us=0)
+    >>> result = wb.simulate(fabric, wb.all_to_all(8, "1GB"), "spray")
+    >>> report = wb.Report("Uplinks").add_finding("The uplinks are full.", lead=True)
+    >>> report = report.add_headline("Job time", f"{result.jct_s * 1e3:.0f} ms").add_term("Uplink", "Leaf to spine.")
+    >>> report = report.add_section("Load").add_text("Every uplink carries the same.")
+    >>> report = report.add_figure(wb.plot_links(result)).add_table(result.links, "Links", rows=5)
+    >>> report.add_input(fabric, "fabric").add_settings(routing="spray").add_assumptions(result.warnings)
+    <Report 'Uplinks': 1 finding, 1 figure, 1 table>
+    >>> "40 ms" in report.to_html()
+    True
+    >>> report.write("uplinks.html").name, report.write_tables("tables")[0].name
+    ('uplinks.html', 'links.csv')
     """
 
     def __init__(self, title: str, subtitle: str = "") -> None:
         super().__init__(str(title), str(subtitle))
 
     def add_headline(self, label: str, value: object, note: str = "") -> Self:
-        """A figure in large type at the top of the page."""
+        """A figure in large type at the top of the page.
+
+        Args:
+            label: What the figure is. It replaces an earlier headline with this label.
+            value: The figure, with its unit.
+            note: A few words below it.
+
+        Returns:
+            The report.
+        """
         self.headlines[str(label)] = (str(value), str(note))
         return self
 
     def add_finding(self, text: str, *, lead: bool = False) -> Self:
         """A conclusion, for the list that opens the page.
 
-        The `lead` finding is the decision. It comes first, in large type, and takes the place of an earlier one.
+        Args:
+            text: One or two sentences.
+            lead: Whether it is the decision, which comes first, in large type, in the place of an earlier one.
+
+        Returns:
+            The report.
         """
         if lead:
             self.findings[:] = [str(text), *(finding for finding in self.findings if finding not in (self.lead, text))]
@@ -51,16 +82,39 @@ class Report(Contents):
         return self
 
     def add_term(self, term: str, meaning: str) -> Self:
-        """Explain a word that the findings use, once, just below them."""
+        """Explain a word that the findings use, once, just below them.
+
+        Args:
+            term: The word.
+            meaning: A sentence or two.
+
+        Returns:
+            The report.
+        """
         self.terms[str(term)] = str(meaning)
         return self
 
     def add_section(self, title: str) -> Self:
-        """A heading, which the page's contents link to."""
+        """A heading, which the page's contents link to.
+
+        Args:
+            title: The heading.
+
+        Returns:
+            The report.
+        """
         return self._add(Section(str(title)))
 
     def add_text(self, text: str, *, code: bool = False) -> Self:
-        """Paragraphs, with a blank line between them; or with `code`, lines in fixed width."""
+        """Running text.
+
+        Args:
+            text: Paragraphs, with a blank line between them.
+            code: Whether to keep its lines, in fixed width.
+
+        Returns:
+            The report.
+        """
         return self._add(Text(str(text), code))
 
     def add_table(
@@ -68,7 +122,14 @@ class Report(Contents):
     ) -> Self:
         """A table's first `rows`, with a link to all of it as CSV. Columns such as `fct_s` are shown with units.
 
-        `columns` chooses the columns that the page shows, and their headings. The CSV has all, under their own names.
+        Args:
+            table: A polars or pandas table.
+            title: Its heading, and the name of its file.
+            rows: How many rows the page shows.
+            columns: A heading for each column to show. The CSV has all, under their own names.
+
+        Returns:
+            The report.
         """
         frame = as_polars(table, "The table")
         if not isinstance(columns, Mapping | None):
@@ -81,18 +142,41 @@ class Report(Contents):
         return self._add(Table(frame, str(title), name, whole_number(rows, "rows"), headers))
 
     def add_figure(self, figure: BaseFigure, caption: str = "") -> Self:
-        """A plotly figure as it is now. It stays interactive."""
+        """A plotly figure as it is now. It stays interactive.
+
+        Args:
+            figure: From a `wb.plot_` function, or your own.
+            caption: A sentence below it.
+
+        Returns:
+            The report.
+        """
         if not isinstance(figure, BaseFigure):
             raise WorkbenchError(f"Expected a plotly figure, such as wb.plot_fabric's, not {type(figure).__name__}.")
         return self._add(Plot(go.Figure(figure), str(caption)))
 
     def add_input(self, source: object, role: str = "input") -> Self:
-        """Record a file or folder with its SHA-256, or an object such as a fabric with a fingerprint."""
+        """Record a file or folder with its SHA-256, or an object such as a fabric with a fingerprint.
+
+        Args:
+            source: A path or an object.
+            role: What it was used as, such as `"fabric"`.
+
+        Returns:
+            The report.
+        """
         self.inputs.append(describe_input(source, str(role)))
         return self
 
     def add_settings(self, **settings: object) -> Self:
-        """Record what a reader needs to repeat the work, such as `routing="spray", seed=0`."""
+        """Record what a reader needs to repeat the work, such as `routing="spray", seed=0`.
+
+        Args:
+            settings: Names and values. Those that are None are left out.
+
+        Returns:
+            The report.
+        """
         self.settings |= {name: str(value) for name, value in settings.items() if value is not None}
         return self
 
@@ -100,6 +184,12 @@ class Report(Contents):
         """Record what was assumed or left out, such as `result.warnings`.
 
         Each is listed once, without any advice on what to pass or call, which a reader of the page cannot follow.
+
+        Args:
+            assumptions: One text, or several.
+
+        Returns:
+            The report.
         """
         added = [assumptions] if isinstance(assumptions, str) else map(str, assumptions)
         self.assumptions = list(dict.fromkeys([*self.assumptions, *map(without_code_hints, added)]))
@@ -116,18 +206,37 @@ class Report(Contents):
         return [block.figure for block in self.blocks if isinstance(block, Plot)]
 
     def to_html(self) -> str:
-        """The whole page."""
+        """The whole page.
+
+        Returns:
+            HTML that needs no other file.
+        """
         return render_page(self)
 
     def write(self, path: PathLike) -> Path:
-        """Write the page as `.html`, or as `.pdf` or `.png` with the `export` extra and Chrome or Chromium."""
+        """Write the page as `.html`, or as `.pdf` or `.png` with the `export` extra and Chrome or Chromium.
+
+        Args:
+            path: Where to write. Its ending chooses the format.
+
+        Returns:
+            The path.
+        """
         format = format_of(path, PAGE_FORMATS)
         if format in ("pdf", "png"):
             return print_page(self.to_html(), path, format)
         return write_text(path, self.to_html())
 
     def write_tables(self, folder: PathLike, format: str = "csv") -> list[Path]:
-        """Write every table in full into a folder, as `"csv"` or `"parquet"`."""
+        """Write every table in full into a folder.
+
+        Args:
+            folder: It is made if need be.
+            format: `"csv"` or `"parquet"`.
+
+        Returns:
+            The path of each file.
+        """
         format, target = choose(format, TABLE_FORMATS, "table format"), Path(folder).expanduser()
         try:
             target.mkdir(parents=True, exist_ok=True)

@@ -7,8 +7,9 @@ import polars as pl
 from workbench.errors import choose
 from workbench.fabric.core import Fabric
 from workbench.routing.modes import MODES, Routing, routing_name
+from workbench.routing.routers import ROUTERS
 
-COMPARED: tuple[str, ...] = tuple(mode for mode in ("adaptive", "spray", "ecmp") if mode in MODES)
+COMPARED = ("adaptive", "spray", "ecmp")
 """The routings under which a verdict is given, when it depends on the routing."""
 
 
@@ -50,16 +51,10 @@ def modes_used(fabric: Fabric, routing: Routing) -> list[str]:
         return list(dict.fromkeys(choose(mode, MODES, "routing mode") for mode in routing.values()))
     if not isinstance(routing, str):
         return []
-    if (mode := choose(routing, (*MODES, "configured"), "routing")) != "configured":
+    if (mode := choose(routing, ROUTERS, "routing")) != "configured":
         return [mode]
     stated = pl.concat([fabric.nodes["uplink_mode"], fabric.nodes["downlink_mode"]]).drop_nulls()
     return stated.unique(maintain_order=True).to_list() or ["ecmp"]
-
-
-def is_hashed(fabric: Fabric, routing: Routing) -> bool:
-    """Whether the seed can matter. A switch whose mode is not stated hashes."""
-    modes = modes_used(fabric, routing)
-    return any(mode.startswith("ecmp") for mode in modes) or (bool(modes) and routing not in MODES)
 
 
 def resolved_name(fabric: Fabric, routing: Routing) -> str:

@@ -1,5 +1,6 @@
 """The report of one run."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
@@ -24,9 +25,17 @@ from workbench.reports.common import (
 from workbench.reports.inputs import FABRIC
 from workbench.reports.recipe import Recipe, Slot
 from workbench.reports.report import Report
-from workbench.reports.routings import COMPARED, is_hashed, resolved_name
-from workbench.reports.upgrades import Upgrades, free_network, loaded_links, try_upgrades
+from workbench.reports.routings import COMPARED, resolved_name
+from workbench.reports.upgrades import (
+    Rerun,
+    Upgrades,
+    free_network,
+    loaded_links,
+    try_upgrades,
+    with_slow_cables_repaired,
+)
 from workbench.routing.modes import Routing
+from workbench.routing.routers import router_for
 from workbench.simulation.result import Result
 from workbench.simulation.simulate import simulate
 from workbench.studies.bottlenecks import bottlenecks
@@ -79,18 +88,21 @@ def report_run(
         return simulate(changed, job.workload, routing, seed=seed, **settings).jct_s
 
     result = simulate(job.fabric, job.workload, routing, seed=seed_list[0], **settings)
-    upgrades = try_upgrades(result, rerun, seed_list if is_hashed(job.fabric, routing) else seed_list[:1])
+    upgrades = try_upgrades(result, rerun, seed_list if router_for(routing).hashes else seed_list[:1])
     faults, name = faults_of(job.fabric), resolved_name(job.fabric, routing)
     assumed = routing == "configured" and job.fabric.nodes["uplink_mode"].is_null().all()
 
     report = Report(f"Job time on {job.fabric.name}", job_subtitle(job))
     report.add_headline("Job time", duration(result.jct_s), f"simulated, with {routing_words(name)}")
     record_job(report, job, workload, [routing], transport)
-    limits = None
-    if upgrades.capacity_matters:
+    limits, free_s = None, 0.0
+    if upgrades.all_doubled_s > result.jct_s * (1 - _SMALL_SHARE):
+        free_s = simulate(free_network(job.fabric), job.workload, "ecmp", "ideal").jct_s
+    if upgrades.capacity_matters and free_s <= result.jct_s * (1 - _SMALL_SHARE):
         limits = bottlenecks(job.fabric, job.workload, routing, seed=seed_list[0], **settings)
         others_s = {mode: rerun(job.fabric, seed_list[0], mode) for mode in COMPARED if mode != name}
-        _find_decision(report, upgrades, limits, name, others_s, assumed=assumed)
+        repair = _repair(job.fabric, faults, rerun, seed_list[0])
+        _find_decision(report, upgrades, limits, name, others_s, repair, assumed=assumed)
         _find_longest_step(report, result)
         _find_hot_link(report, loaded_links(result))
     elif result.links["bytes"].sum() and loaded_links(result).is_empty():
@@ -101,7 +113,6 @@ def report_run(
             lead=True,
         )
     else:
-        free_s = simulate(free_network(job.fabric), job.workload, "ecmp", "ideal").jct_s
         _find_no_limit(report, result.jct_s, free_s)
     if faults.height:
         report.add_finding(f"The cabling has {faults_in_words(faults)}. {worst_fault(faults)}")
@@ -138,40 +149,72 @@ def _find_no_limit(report: Report, jct_s: float, free_s: float) -> None:
     report.add_finding(lead, lead=True)
 
 
+@dataclass(frozen=True)
+class _Remedy:
+    """A way to shorten the job that needs no more capacity."""
+
+    advice: str
+    condition: str
+    time_s: float
+
+    def gain(self, jct_s: float) -> str:
+        return f"with {self.condition} it would take {duration(self.time_s)} ({change(jct_s, self.time_s)})"
+
+
+def _repair(fabric: Fabric, faults: pl.DataFrame, rerun: Rerun, seed: int) -> _Remedy | None:
+    slow = faults.filter(check="slow_link").drop_nulls("lost_share")
+    if slow.is_empty():
+        return None
+    cables = "the slow cable" if slow.height == 1 else f"the {slow.height:,} slow cables"
+    return _Remedy(f"Repair {cables}", "repairs", rerun(with_slow_cables_repaired(fabric, slow), seed))
+
+
 def _find_decision(
-    report: Report, upgrades: Upgrades, limits: pl.DataFrame, routing: str, others_s: dict[str, float], *, assumed: bool
+    report: Report,
+    upgrades: Upgrades,
+    limits: pl.DataFrame,
+    routing: str,
+    others_s: dict[str, float],
+    repair: _Remedy | None,
+    *,
+    assumed: bool,
 ) -> None:
-    """Lead with whichever gains more: other routing, or twice the capacity in one tier."""
+    """Lead with whichever gains most: a repair, other routing, or twice the capacity in one tier."""
     jct_s = upgrades.times_s[0]
     opening = f"The job takes {duration(jct_s)} with {routing_words(routing)}."
     capacity = _capacity_in_words(report, upgrades, limits)
-    best_doubled_s = min(times_s[0] for times_s in upgrades.doubled_s.values())
-    # A hash may win by luck, so it is never the advice. Of routings that tie, the first is named.
-    best = min(
-        [mode for mode in others_s if mode != "ecmp"] or ["ecmp"], key=lambda mode: round(others_s[mode] / jct_s, 3)
-    )
-    if best != "ecmp" and differs(jct_s, others_s[best]) and others_s[best] <= best_doubled_s * (1 + 1e-6):
-        gain = f"with {routing_words(best)} it would take {duration(others_s[best])} ({change(jct_s, others_s[best])})"
-        advice = "That routing is assumed, so check it" if assumed else "Change the routing"
-        report.add_finding(f"{opening} {advice} before you add capacity: {gain}.", lead=True)
-        report.add_headline(f"With {routing_words(best)}", change(jct_s, others_s[best]), duration(others_s[best]))
+    advice = "That routing is assumed, so check it" if assumed else "Change the routing"
+    # A hash may win by luck, so it is never the advice.
+    rerouted = {mode: _Remedy(advice, routing_words(mode), others_s[mode]) for mode in others_s if mode != "ecmp"}
+    remedies = [one for one in (repair, *rerouted.values()) if one and one.time_s < jct_s * (1 - NOTICEABLE)]
+    # Of remedies that tie, the first is named.
+    best = min(remedies, key=lambda remedy: round(remedy.time_s / jct_s, 3), default=None)
+    if best and best.time_s <= upgrades.best_doubled_s * (1 + 1e-6):
+        report.add_finding(f"{opening} {best.advice} before you add capacity: {best.gain(jct_s)}.", lead=True)
+        report.add_headline(f"With {best.condition}", change(jct_s, best.time_s), duration(best.time_s))
         report.add_finding(capacity)
-        explain_routings(report, [best])
-        others_s = {mode: time_s for mode, time_s in others_s.items() if differs(others_s[best], time_s)}
     else:
+        best = None
         report.add_finding(f"{opening} {capacity}", lead=True)
+    if repair and repair in remedies and repair is not best:
+        report.add_finding(f"Slow cables cost this job time: {repair.gain(jct_s)}.")
+    if led := [mode for mode, remedy in rerouted.items() if remedy is best]:
+        explain_routings(report, led)
+        others_s = {mode: time_s for mode, time_s in others_s.items() if mode not in led}
     if len(upgrades.seeds) > 1 and differs(upgrades.times_s.min(), upgrades.times_s.max()):
         report.add_finding(
             f"The times here are those of one hash seed. Over {len(upgrades.seeds)} seeds, the job "
             f"takes from {duration(upgrades.times_s.min())} to {duration(upgrades.times_s.max())}."
         )
-    if moved := {mode: time_s for mode, time_s in others_s.items() if differs(jct_s, time_s)}:
+    if others_s and (led or any(differs(jct_s, time_s) for time_s in others_s.values())):
+        # Once routing matters, a reader needs the time under their own, even if that is the same.
         times = [
             f"{duration(time_s)} with {routing_words(mode)} ({change(jct_s, time_s)})"
-            for mode, time_s in sorted(moved.items(), key=lambda item: -item[1])
+            for mode, time_s in sorted(others_s.items(), key=lambda item: -item[1])
         ]
-        report.add_finding(f"The time depends on the routing: it would be {listed(times)}.")
-        explain_routings(report, moved)
+        how = "Under other routing, it would take" if led else "The time depends on the routing: it would be"
+        report.add_finding(f"{how} {listed(times)}.")
+        explain_routings(report, others_s)
     _find_next_limit(report, upgrades, limits)
 
 

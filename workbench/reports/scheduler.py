@@ -31,6 +31,8 @@ _SIDES = ("before", "after")
 _CHANGES_IN_WORDS = 3
 # A smaller change in a wait is the noise of who happened to submit what.
 _WAIT_NOISE_S, _WAIT_NOISE_SHARE = 60.0, 0.1
+# With fewer, the 95th percentile is little more than the longest wait.
+_ENOUGH_APPLICATIONS = 20
 
 
 def report_scheduler(
@@ -78,7 +80,9 @@ def report_scheduler(
     if not has_applications and not all(map(_has_queues, sides)):
         raise WorkbenchError("There is nothing to compare. Give two histories with applications, or two queue configs.")
     comparison = compare_histories(*sides, by)
+    counts = comparison.filter(figure="applications").select(by, count_before="before", count_after="after")
     waits = comparison.filter(figure="p95_wait_s").drop_nulls("difference")
+    waits = waits.join(counts, on=by, how="left", nulls_equal=True, maintain_order="left")
     grown = _moved(waits, 1)
     slowed = grown["queue"].drop_nulls().to_list() if by == "queue" else []
     changes = worst_first(changes, slowed)
@@ -146,7 +150,7 @@ def _find_load(report: Report, sides: Sides) -> None:
         old, new = totals["mean_gpus"]
         report.add_headline("GPUs in use, mean", f"{new:,.1f}", f"{old:,.1f} before ({change(old, new)})")
         if differs(old, new):
-            load += f" The mean number of GPUs in use went from {old:,.1f} to {new:,.1f} ({change(old, new)})."
+            load += f" The mean number of GPUs in use went from {old:,.1f} to {new:,.1f}."
     report.add_finding(load)
 
 
@@ -203,9 +207,13 @@ def _find_waits(report: Report, waits: pl.DataFrame, by: str, cause: str) -> Non
         old, new, shift = found.select(*_SIDES, "difference").row(0)
         alone_in_front = found.filter(difference=shift).height == 1
         most = " most" if found.height > 1 and alone_in_front else ""
+        earlier, later = map(int, found.select("count_before", "count_after").row(0))
+        few = f" That rests on only {counted(earlier, 'application')} before and {later:,} after."
         report.add_finding(
             f"Waits {verb}{most} for {by} {names[0]}{cause if sign > 0 else ''}: the 95th percentile went from "
             f"{duration(old)} to {duration(new)} ({change(old, new)})."
+            + few
+            * (min(earlier, later) < _ENOUGH_APPLICATIONS)
         )
         if found.height > 1:
             others = [

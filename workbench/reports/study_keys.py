@@ -8,7 +8,7 @@ import pydantic
 from workbench.errors import WorkbenchError, choose
 from workbench.fabric.placement import PLACEMENTS
 from workbench.formats.validation import Integer, Number, StrictModel
-from workbench.routing.modes import MODES
+from workbench.routing.routers import ROUTERS
 from workbench.transport import as_transport
 from workbench.units import parse_size
 from workbench.workload.collectives import ALGORITHMS
@@ -36,7 +36,7 @@ def one_of(words: Iterable[str], what: str) -> pydantic.BeforeValidator:
 LISTED = pydantic.BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 Count = Annotated[Integer, pydantic.Field(ge=1)]
 Size = Annotated[Any, checked(parse_size)]
-_Routing = Annotated[str, one_of((*MODES, "configured"), "routing")]
+_Routing = Annotated[str, one_of(ROUTERS, "routing")]
 
 
 class Section(StrictModel):

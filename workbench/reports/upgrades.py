@@ -27,6 +27,10 @@ class Upgrades:
     all_doubled_s: float
 
     @property
+    def best_doubled_s(self) -> float:
+        return min(times_s[0] for times_s in self.doubled_s.values())
+
+    @property
     def capacity_matters(self) -> bool:
         return bool(self.all_doubled_s < self.times_s[0] * (1 - NOTICEABLE))
 
@@ -69,6 +73,12 @@ def loaded_links(result: Result) -> pl.DataFrame:
     """The links that have a rate and carry traffic, busiest first."""
     used = result.links.filter(pl.col("bytes") > 0, pl.col("capacity_gbps") < UNLIMITED_GBPS)
     return used.sort(pl.col("utilization").round(9), descending=True, maintain_order=True)
+
+
+def with_slow_cables_repaired(fabric: Fabric, slow: pl.DataFrame) -> Fabric:
+    """`slow` has a `link` and the `lost_share` of its usual rate."""
+    lost = pl.col("link").replace_strict(slow["link"], slow["lost_share"], default=0.0, return_dtype=pl.Float64)
+    return fabric.with_capacity(fabric.links.select(pl.col("capacity_gbps") / (1 - lost)).to_series().to_numpy())
 
 
 def free_network(fabric: Fabric) -> Fabric:

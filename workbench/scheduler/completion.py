@@ -74,7 +74,7 @@ def _unknown_across_restarts(applications: pl.DataFrame, clusters: pl.DataFrame)
         return applications, []
     warning = (
         f"The scheduler restarted under {counted(int(unknown.sum()), 'application')}, and stamped the start anew: "
-        "wait_s and run_s are null, and GPU-hours count from the restart."
+        "the wait and the run time are unknown, and GPU-hours count from the restart."
     )
     return applications.with_columns(pl.when(~unknown).then(pl.col("wait_s", "run_s"))), [warning]
 

@@ -41,9 +41,19 @@ _COST = (pl.col("recovered").round(6).clip(0).fill_null(0), pl.col("alone_slowdo
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CablingImpact:
-    """A job's time before and after a change of cabling, and each changed cable's part in it.
+    """What `wb.cabling_impact` returns: a job's time before and after a change, and each changed cable's part in it.
 
-    `routing` names the routing before and after.
+    Attributes:
+        before_s, after_s: The job time in seconds on each cabling; inf if the job can no longer run.
+        changes: A row for each changed cable, costliest first.
+        warnings: What the model assumed or left out.
+        routing: The names of the routing before and after.
+
+    >>> before = wb.clos(8, 4, latency_us=0)
+    >>> after = wb.scale_links(before, 0.5, links=before.links["link"][0])
+    >>> impact = wb.cabling_impact(before, after, wb.all_reduce(8, "1GB"), "adaptive")
+    >>> round(impact.slowdown, 3), impact.costliest.height
+    (2.0, 1)
     """
 
     before_s: float
@@ -56,6 +66,18 @@ class CablingImpact:
     def slowdown(self) -> float:
         """The time after over the time before; inf if the job can no longer run."""
         return self.after_s / self.before_s
+
+    @property
+    def costliest(self) -> pl.DataFrame:
+        """The row of `changes` that costs most, or several that tie. It is empty if the job is no slower."""
+        causes = self._causes()
+        return causes[0] if causes else self.changes.clear()
+
+    def _causes(self) -> list[pl.DataFrame]:
+        """The cables that cost time, worst first, with those that tie together."""
+        if self.slowdown <= 1 + BARELY_NOTICEABLE:
+            return []
+        return self.changes.filter(COSTLY).with_columns(cost=pl.struct(*_COST)).partition_by("cost", include_key=False)
 
     @property
     def verdict(self) -> str:
@@ -77,10 +99,9 @@ class CablingImpact:
             finding = f"{routed[0].upper()}{routed[1:]}, this job {_slower(self.slowdown)} ({times})"
         if self.slowdown < 1:
             return [f"{finding}."]
-        guilty = self.changes.filter(COSTLY)
-        if guilty.is_empty():
+        if not (causes := self._causes()):
             return [f"{finding}, but no one cable was shown to cause it."]
-        worst, *others = guilty.with_columns(cost=pl.struct(*_COST)).partition_by("cost")
+        worst, *others = causes
         recovered, apart = worst["recovered"][0], worst["group"].n_unique() > 1
         in_part = recovered is not None and recovered < 0.5 and (bool(others) or not apart)
         sentences = [f"{finding}, {'partly because' if in_part else 'because'} of {_cables_in_words(worst)}."]
@@ -114,12 +135,23 @@ def cabling_impact(
 ) -> CablingImpact:
     """How much slower a job runs after a change of cabling, and because of which cable.
 
-    The workload names endpoints of `before`; a replaced HCA keeps its rank. Each changed cable is simulated alone,
-    and again as the only one undone. Cables that traded ports go together.
+    Each changed cable is simulated alone, and again as the only one undone. Cables that traded ports go together.
 
     Args:
+        before, after: The two cablings.
+        workload: What runs, on endpoints of `before`. A replaced HCA keeps its rank.
         routing: As for `simulate`, or a pair for before and after, such as the two states' forwarding tables.
         max_changes: How many changes are simulated one by one, those on the job's busiest links first.
+        transport, seed, background: As for `simulate`.
+        progress: Whether a long run shows a progress bar.
+
+    Returns:
+        A `wb.CablingImpact`. Its `verdict` is the answer in words, with the routing that it holds for.
+
+    >>> before = wb.clos(8, 4, latency_us=0)
+    >>> after = wb.scale_links(before, 0.8, links=before.links["link"][0])
+    >>> wb.cabling_impact(before, after, wb.all_reduce(8, "1GB"), "adaptive").verdict
+    'With adaptive routing, this job is 25.0% slower (35 ms before, 43.75 ms after), because of this cable: ...'
     """
     max_changes = whole_number(max_changes, "max_changes", least=0)
     routings = routing if isinstance(routing, tuple | list) else (routing, routing)
