@@ -25,10 +25,12 @@ dependencies:
   - protobuf>=5.29
   - pyarrow>=17
   - pydantic>=2.8
+  - pydantic-core>=2.20
   - pyyaml>=6
-  - scipy>=1.14
+  - scipy>=1.15
   - tqdm>=4.66
-  - typer>=0.15
+  - traitlets>=5.14
+  - typer>=0.16
   - pip
   - pip:
       - --editable . # Only the workbench itself: all that it needs is above.

@@ -1,7 +1,8 @@
 """Sets up .venv beside this file on first use, then runs one command in it. Needs only Python 3.11 or later.
 
 python start.py lab [JupyterLab options]    open JupyterLab on the first notebook
-python start.py test [pytest options]       run the tests
+python start.py test [pytest options]       run the quick tests; with -m "" all of them
+python start.py docs                        build the manual as a site, in build/site
 python start.py install                     only set up
 """
 
@@ -15,9 +16,11 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+COMPILE = "from workbench.engine.local.driver import compile_kernel; compile_kernel()"
 COMMANDS = {
     "lab": ["-m", "workbench", "lab"],
-    "test": ["-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"],
+    "test": ["-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile", "-m", "not slow"],
+    "docs": ["-m", "docs.build_site"],
     "install": [],
 }
 
@@ -34,6 +37,9 @@ def install() -> None:
     for step in (["ensurepip"], ["pip", "install", "--constraint", "constraints.txt", "--editable", ".[dev]"]):
         if subprocess.call([PYTHON, "-m", *step], cwd=ROOT):
             sys.exit(f"{step[0]} failed, as it says above. Mend that and run this command again.")
+    # Otherwise the first simulation would stop for half a minute to do this.
+    if subprocess.call([PYTHON, "-c", COMPILE], cwd=ROOT):
+        sys.exit("Compiling the simulator failed, as it says above. Mend that and run this command again.")
     stamp.write_text(wanted)
 
 

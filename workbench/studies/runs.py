@@ -6,6 +6,7 @@ from collections.abc import Generator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ProcessPoolExecutor, wait
 from contextlib import closing
 from dataclasses import replace
+from multiprocessing import get_start_method
 from typing import Any
 
 from workbench.display import progress_bar
@@ -58,13 +59,24 @@ def _as_executor(executor: Any) -> Executor:
         return executor.get_executor(pure=False)
     if not hasattr(executor, "submit"):
         raise WorkbenchError(f"executor must be a concurrent.futures executor or a Dask client, not {executor!r}.")
-    context = executor._mp_context if isinstance(executor, ProcessPoolExecutor) else None
-    if context and context.get_start_method() == "fork":
+    if isinstance(executor, ProcessPoolExecutor) and _forks(executor):
         raise WorkbenchError(
             "JAX and polars hang in forked processes. "
             'Make the pool with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")).'
         )
     return executor
+
+
+def _forks(pool: ProcessPoolExecutor) -> bool:
+    try:
+        return pool.submit(_start_method).result() == "fork"
+    except RuntimeError:  # A pool that is broken or shut down is reported when it is given the runs.
+        return False
+
+
+def _start_method() -> str | None:
+    """Asked of a worker. Sent by itself, `get_start_method` would take this process's answer with it."""
+    return get_start_method()
 
 
 def _remote(solver: Solver, runs: list[Run], executor: Executor) -> Generator[Outcome, None, None]:
