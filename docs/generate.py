@@ -1,73 +1,70 @@
-"""Writes docs/reference.md and docs/tables.md from the source.
+"""Writes docs/reference.md, the public names by task, and docs/tables.md, every table's columns, from the source.
 
-Signatures are read from the source text and types are named here, so the pages are the same on every Python and polars.
+Types are named here, so that the pages are the same with every polars.
 """
 
-import ast
-import importlib.util
+import importlib
+import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+import workbench as wb
 from workbench.tables import SCHEMAS
 
 DOCS = Path(__file__).parent
 PACKAGE = DOCS.parent / "workbench"
 NOTICE = "<!-- Written by docs/generate.py. Change the source, then run it again. -->"
 
-# A name goes under the first topic whose pattern its module matches.
-TOPICS = {
-    "Widgets": r"^widgets",
-    "Reports": r"^reports",
-    "InfiniBand and SHARP": r"infiniband|sharp|ufm|forwarding|diff|cabling|guids|lint",
-    "Schedulers": r"scheduler|yunikorn|sacct",
-    "Workloads": r"^workload|onex\.scenario|^formats.*training",
-    "Calibration": r"calibrat|nccl",
-    "Fabrics": r"^fabric|^formats",
-    "Simulation": r"^simulation|^onex|^routing|^transport",
-    "Studies": r"^studies",
-    "Figures": r"^plots",
-    "Errors and settings": r"",
+# In reading order. A name goes under the last task whose pattern matches its module and name, as in `fabric.clos.clos`.
+TASKS = {
+    "Build, read and change a fabric": r"^fabric|^formats|plot_fabric",
+    "Describe a workload": r"^workload|read_workload",
+    "Run it": r"^simulation|^onex|^routing|^transport|^plots.results",
+    "Compare designs": r"^studies|^plots.(studies|sweep|sensitivity)",
+    "Choose what to buy": r"buying|catalog|prices|optimize|frontier|choose|choice\.(?!make_report)",
+    "Match measured collectives": r"calibrat|nccl",
+    "Model a training job": r"training|model_config|trace|exposed|pipeline",
+    "Check InfiniBand cabling": r"infiniband|ufm|forwarding|diff|cabling|guids|lint",
+    "Inspect SHARP": r"sharp",
+    "Find why a job got slower": r"diagnos|counters|fill_hosts",
+    "Study a scheduler's history": r"scheduler|yunikorn|sacct|replay",
+    "Explore with widgets": r"^widgets",
+    "Write a report": r"^reports",
+    "Handle errors and limits": r"^errors|^limits|^engine|^tables|^files",
 }
-READING_ORDER = [
-    "Fabrics",
-    "Workloads",
-    "Simulation",
-    "Studies",
-    "Calibration",
-    "InfiniBand and SHARP",
-    "Schedulers",
-    "Figures",
-]
 TYPE_NAMES = {"String": "text", "Boolean": "true or false", "Datetime": "time (UTC)", "Enum": "text"}
 
-Definition = ast.FunctionDef | ast.ClassDef
+
+def names_by_task() -> dict[str, list[str]]:
+    """Within a task: functions, then their plots, then classes."""
+    found: dict[str, list[str]] = {task: [] for task in TASKS}
+    for name in sorted(wb.__all__, key=lambda name: (name[0].isupper(), name.startswith("plot_"), name)):
+        place = f"{getattr(wb, name).__module__.removeprefix('workbench.')}.{name}"
+        tasks = [task for task, pattern in TASKS.items() if re.search(pattern, place)]
+        found[tasks[-1] if tasks else next(iter(TASKS))].append(name)
+    return found
 
 
-def reference_page() -> str:
-    entries: dict[str, dict[str, Definition]] = {topic: {} for topic in [*READING_ORDER, *TOPICS]}
-    for line in _parsed(PACKAGE / "__init__.pyi"):
-        assert isinstance(line, ast.ImportFrom)
-        module = line.module or ""
-        topic = next(topic for topic, pattern in TOPICS.items() if re.search(pattern, module))
-        body = _parsed(Path(importlib.util.find_spec(f"workbench.{module}").origin))
-        defined = {node.name: node for node in body if isinstance(node, Definition)}
-        entries[topic] |= {alias.name: defined[alias.name] for alias in line.names}
-    entries = {topic: names for topic, names in entries.items() if names}
+def source_of(name: str) -> str:
+    path = Path(inspect.getfile(getattr(wb, name)))
+    return f"../{path.relative_to(Path(wb.__file__).parent.parent).as_posix()}"
+
+
+def reference_page(address_of: Callable[[str], str] = source_of) -> str:
     lines = [
         "# Reference",
         NOTICE,
-        "Every public name, after `import workbench as wb`. `help(wb.simulate)` gives a name's whole description, and "
-        "[tables.md](tables.md) gives the columns of each table.",
-        "\n".join(f"- {_link(topic)}" for topic in entries),
+        "Every public name, after `import workbench as wb`. Follow its link, or type `wb.simulate?` in a notebook, for "
+        "its arguments, what it returns and an example. [Tables](tables.md) gives the columns of each table.",
+        "The examples take `wb`, `np` (numpy) and `pl` (polars) as imported, and run in the folder that holds `data/`.",
     ]
-    for topic, names in entries.items():
-        lines.append(f"## {topic}")
-        for name in sorted(names, key=lambda name: (name.startswith("plot_"), name)):
-            lines += _entry(names[name])
+    for task, names in names_by_task().items():
+        rows = [(f"[`{name}`]({address_of(name)})", _summary(name)) for name in names]
+        lines += [f"## {task}", _grid(("Name", "What it is for"), rows)]
     return "\n\n".join(lines) + "\n"
 
 
@@ -96,72 +93,8 @@ def tables_page() -> str:
     return "\n\n".join(lines) + "\n"
 
 
-def _parsed(path: Path) -> list[ast.stmt]:
-    return ast.parse(path.read_text(encoding="utf-8")).body
-
-
-def _entry(node: Definition) -> Iterator[str]:
-    if not (summary := _summary(node)):
-        raise SystemExit(f"wb.{node.name} has no docstring. Give it one whose first line stands alone.")
-    yield f"### `wb.{node.name}`"
-    if (arguments := _arguments(node)) is not None:
-        yield f"```text\n{_wrapped(f'wb.{node.name}(', arguments, ')' + _returns(node))}\n```"
-    yield summary
-    methods = [member for member in node.body if isinstance(member, ast.FunctionDef) and member.name[0] != "_"]
-    if isinstance(node, ast.ClassDef) and methods:
-        yield "\n".join(dict.fromkeys(map(_member, methods)))
-
-
-def _member(method: ast.FunctionDef) -> str:
-    is_property = any(re.search("property|setter", ast.unparse(decorator)) for decorator in method.decorator_list)
-    call = "" if is_property else f"({', '.join(_arguments(method) or [])})"
-    return f"- `.{method.name}{call}`: {_summary(method)}".removesuffix(": ")
-
-
-def _summary(node: Definition) -> str:
-    return " ".join((ast.get_docstring(node) or "").split("\n\n")[0].split())
-
-
-def _arguments(node: Definition) -> list[str] | None:
-    """Names and defaults; None for a class that has no constructor of its own."""
-    if isinstance(node, ast.ClassDef):
-        if made := next((member for member in node.body if getattr(member, "name", "") == "__init__"), None):
-            return _arguments(made)  # type: ignore[arg-type]
-        fields = [member for member in node.body if isinstance(member, ast.AnnAssign)]
-        return [_argument(ast.unparse(field.target), _field_default(field.value)) for field in fields] or None
-    spec = node.args
-    defaults = [*[None] * (len(spec.posonlyargs + spec.args) - len(spec.defaults)), *spec.defaults]
-    arguments = [
-        _argument(one.arg, default) for one, default in zip(spec.posonlyargs + spec.args, defaults, strict=True)
-    ]
-    arguments += [f"*{spec.vararg.arg}"] if spec.vararg else ["*"] * bool(spec.kwonlyargs)
-    arguments += [_argument(one.arg, default) for one, default in zip(spec.kwonlyargs, spec.kw_defaults, strict=True)]
-    arguments += [f"**{spec.kwarg.arg}"] if spec.kwarg else []
-    return [argument for argument in arguments if argument not in ("self", "cls")]
-
-
-def _field_default(value: ast.expr | None) -> ast.expr | None:
-    if isinstance(value, ast.Call) and ast.unparse(value.func) == "field":
-        return next((keyword.value for keyword in value.keywords if keyword.arg == "default"), ast.Constant(...))
-    return value
-
-
-def _argument(name: str, default: ast.expr | None) -> str:
-    return name if default is None else f"{name}={ast.unparse(default)}".replace("'", '"')
-
-
-def _returns(node: Definition) -> str:
-    returned = ast.unparse(node.returns).strip("'") if isinstance(node, ast.FunctionDef) and node.returns else "None"
-    return "" if returned == "None" else f" -> {returned}"
-
-
-def _wrapped(opening: str, arguments: list[str], closing: str) -> str:
-    lines = [opening]
-    for nth, argument in enumerate(arguments, 1):
-        if len(lines[-1]) + len(argument) > 96:
-            lines.append("    ")
-        lines[-1] += argument + ", " * (nth < len(arguments))
-    return "\n".join(line.rstrip() for line in lines) + closing
+def _summary(name: str) -> str:
+    return " ".join((getattr(wb, name).__doc__ or "").split("\n\n")[0].split()).replace("|", r"\|")
 
 
 def _type_name(dtype: Any) -> str:
