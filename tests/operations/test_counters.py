@@ -34,8 +34,9 @@ def health(folder, before, after, link=UPLINK, **options):
 
 def test_real_tools_on_the_simulator_land_on_the_right_links(tmp_path):
     def reading(name):
-        errors = run("ibqueryerrors", "--data", "--report-port", check=False)
-        errors += run("ibqueryerrors", "--counters", check=False)
+        # OpenSM has left by now, so nothing answers the query for service levels.
+        errors = run("ibqueryerrors", "--skip-sl", "--data", "--report-port", check=False)
+        errors += run("ibqueryerrors", "--skip-sl", "--counters", check=False)
         ports = [["-l", lids["leaf0"]], ["-l", lids["spine2"]], [lids["gpu09 mlx5_0"], 1]]
         queries = "".join(run("perfquery", *wide, *port) for port in ports for wide in ([], ["-x"]))
         return saved(tmp_path, errors, f"{name}.errors"), saved(tmp_path, queries, f"{name}.perfquery")

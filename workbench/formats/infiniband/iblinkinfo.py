@@ -63,7 +63,8 @@ def parse_iblinkinfo(text: str, source: str) -> tuple[pl.DataFrame, list[str]]:
 
 def _possible_rate() -> pl.Expr:
     """From a remark such as `(Could be 4X Could be 53.125 Gbps)`, which may name the width, the speed or both."""
-    width = pl.col("remark").str.extract(r"(?i)could\s+be\s+([0-9]+)X")
+    # 8X and 12X take several ports and another cable, so a link that lacks them is not degraded.
+    width = pl.col("remark").str.extract(r"(?i)could\s+be\s+([24])X")
     speed = pl.col("remark").str.extract(r"(?i)could\s+be\s+(FDR10|[0-9.]+\s*Gbps)")
     possible = rate_name(pl.coalesce(width, "width"), pl.coalesce(speed, "speed"))
     return pl.when(rate_gbps(possible) > rate_gbps(rate_name(pl.col("width"), pl.col("speed")))).then(possible)

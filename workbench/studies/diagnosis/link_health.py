@@ -82,7 +82,7 @@ def link_health(
     health = health_table(fabric, _readings(before), None if after is None else _readings(after), seconds, notes)
     for note in dict.fromkeys(notes):
         warnings.warn(note, stacklevel=2)
-    return health if predicted is None else _with_prediction(health, predicted)
+    return health if predicted is None else with_prediction(health, predicted)
 
 
 def health_table(
@@ -180,7 +180,7 @@ def _by_link(fabric: Fabric, rises: pl.DataFrame) -> pl.DataFrame:
     return LINK_HEALTH.arrange(table).select(*LINK_HEALTH.dtypes)
 
 
-def _with_prediction(health: pl.DataFrame, result: Result) -> pl.DataFrame:
+def with_prediction(health: pl.DataFrame, result: Result) -> pl.DataFrame:
     if not isinstance(result, Result):
         raise WorkbenchError(f"predicted takes the result of wb.simulate, not {type(result).__name__}.")
     loads = health.select("link").join(result.links, on="link", how="left", maintain_order="left")

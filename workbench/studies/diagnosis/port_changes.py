@@ -16,8 +16,8 @@ _TRAFFIC = [counter.column for counter in TRAFFIC]
 def located(fabric: Fabric, readings: pl.DataFrame, warnings: list[str]) -> pl.DataFrame:
     """A row per reading of a counter: `directed_link` (that leaves its port), `counter`, `time`, `value`, `stuck`.
 
-    The zeros of the ports that ibqueryerrors did not list are there too, as `implied`. They are `doubtful` if it
-    checked fewer ports than the fabric has.
+    ibqueryerrors' zeros are there for every port, and yield to what it lists. They are `doubtful` if it checked fewer
+    ports than the fabric has.
     """
     nodes, ends = INFINIBAND_NODES.arrange(fabric.nodes), cable_ends(fabric).drop_nulls("port")
     ends = ends.unique(["row", "port"], keep="first").select("row", "port", "directed_link")
@@ -35,7 +35,7 @@ def located(fabric: Fabric, readings: pl.DataFrame, warnings: list[str]) -> pl.D
         if unknown.height == ports.height:
             raise WorkbenchError(f"{problem}. Give cabling of the same fabric; for perfquery, of the same day.")
         warnings.append(f"{problem}: left out {counted(unknown.height, 'port')}.")
-    listed = ports.join(ends, on=["row", "port"]).with_columns(implied=False, doubtful=False)
+    listed = ports.join(ends, on=["row", "port"]).with_columns(doubtful=False)
     if (
         uncabled := ports.drop_nulls("row").join(ends, on=["row", "port"], how="anti").filter(pl.col("link_downs") > 0)
     ).height:
@@ -44,10 +44,9 @@ def located(fabric: Fabric, readings: pl.DataFrame, warnings: list[str]) -> pl.D
     rest = (
         readings.filter(pl.col("port").is_null())
         .join(ends.select("directed_link"), how="cross")
-        .join(listed, on=["directed_link", "file", "time"], how="anti", nulls_equal=True)
-        .with_columns(implied=True, doubtful=pl.col("ports_checked").fill_null(0) < ends.height)
+        .with_columns(doubtful=pl.col("ports_checked").fill_null(0) < ends.height)
     )
-    index = ["directed_link", "time", "saturated", "implied", "doubtful"]
+    index = ["directed_link", "time", "saturated", "doubtful"]
     both = pl.concat(table.select(*index, pl.col(COUNTER_COLUMNS).cast(pl.Float64)) for table in (listed, rest))
     values = both.unpivot(COUNTER_COLUMNS, index=index, variable_name="counter").drop_nulls("value")
     return values.with_columns(stuck=pl.col("saturated").list.contains(pl.col("counter")).fill_null(False)).drop(
@@ -57,7 +56,7 @@ def located(fabric: Fabric, readings: pl.DataFrame, warnings: list[str]) -> pl.D
 
 def latest(values: pl.DataFrame) -> pl.DataFrame:
     """Each counter's last reading. Of readings at one time the largest is the widest, as counters only rise."""
-    return values.sort("time", "value").unique(_KEY, keep="last")
+    return values.sort("time", "value", ~pl.col("stuck"), ~pl.col("doubtful")).unique(_KEY, keep="last")
 
 
 def first_and_last(values: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:

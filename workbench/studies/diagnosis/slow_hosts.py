@@ -134,7 +134,7 @@ def suspects(runs: pl.DataFrame, fabric: Fabric | None, notes: list[str]) -> pl.
         for suspect, own in sorted(taken.items(), key=lambda item: (_KINDS.index(item[0][0]), item[0][1]))
         if len(own & fast) <= _FAST_RUNS_ALLOWED * len(own) and 2 * len(own & slow) >= len(own)
     }
-    rows = []
+    rows: list[dict[str, Any]] = []
     for finding, group in enumerate(_findings(possible), 1):
         for suspect in group:
             own = sorted(taken[suspect])

@@ -1,0 +1,65 @@
+"""A workload on other hosts, or with another algorithm."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import polars as pl
+
+from workbench.fabric.core import Fabric
+from workbench.fabric.ranks import host_endpoints, rank_endpoints
+from workbench.workload.types import Collective, Flows, Group, Repeat, Workload
+
+
+def steps_of(workload: Workload) -> Iterator[Workload]:
+    if not workload.parts:
+        yield workload
+    for part in workload.parts:
+        yield from steps_of(part)
+
+
+def with_steps(workload: Workload, change: Callable[[Workload], Workload]) -> Workload:
+    """The same tree with `change` made to each step."""
+    if isinstance(workload, Group):
+        return replace(workload, members=tuple(with_steps(member, change) for member in workload.members))
+    if isinstance(workload, Repeat):
+        return replace(workload, body=with_steps(workload.body, change))
+    return change(workload)
+
+
+def hosts_of(workload: Workload, fabric: Fabric) -> list[str]:
+    """The hosts that a workload runs on, in the fabric's order."""
+    used = set[str]()
+    for step in steps_of(workload):
+        if isinstance(step, Collective):
+            used.update(_names(step.ranks, fabric))
+        elif isinstance(step, Flows):
+            used.update(*(_names(step.table[end].unique(), fabric) for end in ("source", "target")))
+    return [host for host, endpoints in host_endpoints(fabric).items() if not used.isdisjoint(endpoints)]
+
+
+def moved(workload: Workload, fabric: Fabric, targets: dict[str, str]) -> Workload:
+    """The workload with each host's ranks on its target host. Pinned paths and SHARP trees stay behind."""
+    endpoints = host_endpoints(fabric)
+    new = {
+        node: endpoints[target][position % len(endpoints[target])]
+        for host, target in targets.items()
+        for position, node in enumerate(endpoints[host])
+    }
+
+    def move(step: Workload) -> Workload:
+        if isinstance(step, Collective):
+            return replace(step, ranks=_names(step.ranks, fabric).replace(new), tree=None)
+        if isinstance(step, Flows):
+            ends = [_names(step.table[end], fabric).replace(new).alias(end) for end in ("source", "target")]
+            return replace(step, table=step.table.with_columns(*ends, pl.lit(None, step.table["path"].dtype).alias("path")))
+        return step
+
+    return with_steps(workload, move)
+
+
+def _names(ranks: pl.Series, fabric: Fabric) -> pl.Series:
+    if ranks.dtype == pl.String:
+        return rank_endpoints(fabric, ranks)
+    endpoints = pl.Series(fabric.endpoints)
+    # A position past the end is refused, with its own message, when the workload is simulated.
+    return endpoints.gather(ranks.clip(0, len(endpoints) - 1))

@@ -1,0 +1,129 @@
+"""Other jobs' traffic on the job's links: measured if the counters show it, and else supposed from the history."""
+
+import polars as pl
+
+from workbench.fabric.ranks import host_endpoints
+from workbench.studies.diagnosis.case import Case, Side, with_job_bytes
+from workbench.studies.diagnosis.job_runs import Run
+from workbench.studies.diagnosis.readings import Readings
+from workbench.studies.diagnosis.scenario import Cause, Effect
+from workbench.units import BYTES_PER_S_PER_GBPS, counted, format_gbps
+from workbench.wording import listed, percent
+from workbench.workload.compose import flows
+
+NOTICEABLE_SHARE = 0.05
+_WAYS = ("forward", "reverse")
+_ACTION = "Keep the two jobs under different leaves, or give them service levels of their own."
+
+
+def noisy_neighbours(case: Case, readings: Readings) -> tuple[list[Cause], Effect | None]:
+    """The cause, if there is one; and the effect of the traffic that the job already met before."""
+    if not case.has_cabling:
+        return [], None
+    taken = _measured(case.links, readings.traffic, case.after.hosts)
+    if taken is None:
+        return _supposed(case), None
+    earlier = None
+    if readings.earlier is not None:
+        links = with_job_bytes(case.before.evidence.fabric or case.cabling, case.model.run(case.before.workload))
+        earlier = _measured(links, readings.earlier, case.before.hosts)
+    if taken.is_empty():
+        return [], _effect(earlier)
+
+    worst = taken.sort(pl.col("taken_gbps") / pl.col("capacity_gbps"), descending=True).row(0, named=True)
+    evidence = [
+        f"The counters show other traffic on {counted(taken.height, 'link')} that the job uses: up to "
+        f"{format_gbps(worst['taken_gbps'])}, or {percent(worst['taken_gbps'] / worst['capacity_gbps'])}, of each "
+        f"uplink of {worst['lower_device']}."
+    ]
+    if earlier is not None:
+        most = earlier["taken_gbps"].max()
+        evidence.append("Before, there was next to none." if most is None else f"Before, it was at most {format_gbps(most)}.")  # type: ignore[arg-type]
+    switches = taken["lower_device"].unique().sort().to_list()
+    sharing = _sharing(case, case.after, taken)
+    new = [run for run in sharing if run.name not in {old.name for old in _sharing(case, case.before, case.links)}]
+    subject = _jobs_in_words(new or sharing) if sharing else f"other traffic through {listed(switches)}"
+    if sharing:
+        evidence.append(f"In the scheduler's history, {subject} ran on those switches at the time" + (", and not before." if new and case.before.run else "."))
+    # Without rates from before, only the history can show that the traffic is new.
+    confidence = "strong" if earlier is not None or (new and case.before.run) else "likely"
+    cause = Cause("noisy neighbour", subject, evidence, _ACTION, confidence, _effect(taken), taken["link"].to_list(), switches)
+    return [cause], _effect(earlier)
+
+
+def _effect(taken: pl.DataFrame | None) -> Effect | None:
+    return None if taken is None or taken.is_empty() else Effect(taken_gbps=dict(taken.select("socket", "taken_gbps").rows()))
+
+
+def _jobs_in_words(runs: list[Run]) -> str:
+    return f"job{'s' if len(runs) > 1 else ''} {listed(run.label for run in runs)}"
+
+
+def _measured(links: pl.DataFrame, health: pl.DataFrame | None, hosts: list[str]) -> pl.DataFrame | None:
+    """The job's links between switches with the `taken_gbps` of other traffic; None if the counters cannot say.
+
+    The cables of the job's hosts carry only the job, so they show how fast it ran. Which of a switch's uplinks each
+    flow took is not known, so those are pooled.
+    """
+    if health is None:
+        return None
+    links = links.join(health.select("link", "forward_gbps", "reverse_gbps"), on="link").filter(~pl.col("internal"))
+    gbps, sent = (pl.col(f"forward_{unit}") + pl.col(f"reverse_{unit}") for unit in ("gbps", "bytes"))
+    is_own = pl.col("lower_device").is_in(hosts)
+    gbps_per_byte = links.filter(is_own, "used").select((gbps / sent).median()).item()
+    uplinks = links.filter(pl.col("lower_level") > 0).drop_nulls(["forward_gbps", "reverse_gbps"])
+    if gbps_per_byte is None or uplinks.is_empty():
+        return None
+    # If the workload is not quite the real one, its own traffic must not pass for others': a leaf's other hosts set a limit.
+    others = links.filter(lower_level=0).group_by(lower_device="upper_device").agg(
+        pl.when(~is_own).then(pl.col(f"{way}_gbps").fill_null(pl.col("capacity_gbps"))).sum().alias(f"{way}_most") for way in _WAYS
+    )
+    excess = [
+        pl.min_horizontal(
+            (pl.col(f"{way}_gbps") - pl.col(f"{way}_bytes") * gbps_per_byte).sum().over("lower_device"), f"{way}_most"
+        )
+        for way in _WAYS
+    ]
+    per_link = pl.max_horizontal(excess) / pl.len().over("lower_device")
+    taken = uplinks.join(others, on="lower_device", how="left").with_columns(taken_gbps=per_link)
+    return taken.filter("used", pl.col("taken_gbps") > NOTICEABLE_SHARE * pl.col("capacity_gbps"))
+
+
+def _sharing(case: Case, side: Side, links: pl.DataFrame) -> list[Run]:
+    """The neighbours under the job's leaves among these links, those with the most hosts there first."""
+    cables = case.links.filter(~pl.col("internal"), lower_level=0)
+    leaves = set(cables.filter(pl.col("lower_device").is_in(side.hosts))["upper_device"]) & set(links["lower_device"])
+    under = set(cables.filter(pl.col("upper_device").is_in(leaves))["lower_device"]) - set(side.hosts)
+    runs = [run for run in (side.run.neighbours if side.run else []) if len(run.hosts) > 1 and under & set(run.hosts)]
+    return sorted(runs, key=lambda run: -len(under & set(run.hosts)))
+
+
+def _supposed(case: Case) -> list[Cause]:
+    """The most that new neighbours could do: each of their hosts sends at full rate to the one farthest along the job."""
+    known = {run.name for run in _sharing(case, case.before, case.links)}
+    runs = [run for run in _sharing(case, case.after, case.links) if run.name not in known]
+    if not runs:
+        return []
+    endpoints = host_endpoints(case.model.before)
+    nic_gbps = case.links.filter(~pl.col("internal"), lower_level=0)["capacity_gbps"].mode().max()
+    streams = [
+        {"source": source, "target": target, "bytes": nic_gbps * BYTES_PER_S_PER_GBPS}  # type: ignore[operator]
+        for run in runs
+        for position, host in enumerate(run.hosts)
+        for source, target in zip(endpoints[host], endpoints[run.hosts[position - len(run.hosts) // 2]], strict=False)
+    ]
+    loads = with_job_bytes(case.cabling, case.model.run(flows(streams)))
+    offered = loads.select(pl.max_horizontal("forward_bytes", "reverse_bytes") / BYTES_PER_S_PER_GBPS).to_series()
+    taken = case.links.with_columns(taken_gbps=pl.min_horizontal(offered, pl.col("capacity_gbps") / 2)).filter(
+        "used", pl.col("lower_level") > 0, pl.col("taken_gbps") > 0
+    )
+    if taken.is_empty():
+        case.noticed.append(("noisy neighbour", _jobs_in_words(runs), "It shares leaves with the job, but no link."))
+        return []
+    evidence = [
+        f"In the scheduler's history, {_jobs_in_words(runs)} ran under the job's leaves and could use "
+        f"{counted(taken.height, 'link')} of its own.",
+        "No counters show what was sent: the time is for full rate, with half of each shared link left to the job.",
+    ]
+    switches = taken["lower_device"].unique().sort().to_list()
+    return [Cause("noisy neighbour", _jobs_in_words(runs), evidence, _ACTION, "possible", _effect(taken), taken["link"].to_list(), switches)]
