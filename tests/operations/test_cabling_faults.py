@@ -65,6 +65,12 @@ def test_links_that_could_be_faster_are_slow_even_as_the_majority():
     ]
 
 
+def test_a_speed_that_every_link_could_have_is_no_fault():
+    fabric = wb.read_fabric(sample("infiniband/ibsim/fattree128.iblinkinfo.txt"))
+    assert wb.lint_fabric(fabric).is_empty()
+    assert warned(fabric, "support a higher speed")
+
+
 def test_an_edge_switch_without_hosts_under_directors_is_a_leaf():
     fabric = wb.read_fabric(FAULTS / "hostless-edge.txt")
     assert fabric.nodes.filter(node="edge3-hosts-off")["tier"].to_list() == ["leaf"]

@@ -1,5 +1,7 @@
 """What changed between two fabrics, a row per cable."""
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 
@@ -7,6 +9,7 @@ from workbench.errors import ValidationError
 from workbench.fabric.core import Fabric, check_fabric
 from workbench.fabric.guids import INFINIBAND_LINKS, accept_with_guids, cable_ends, guid_rows
 from workbench.tables import Column, Schema, TableLike, row_faults
+from workbench.units import format_gbps
 
 DIFF = Schema(
     "wb.diff_fabrics(), wb.read_topo_diff()",
@@ -135,6 +138,21 @@ def accept_diff(diff: TableLike) -> pl.DataFrame:
     if faults := row_faults(table, unknown, "change", "{} is unknown", f"Use {', '.join(CHANGES)}."):
         raise ValidationError("The diff", faults)
     return table
+
+
+def cable_in_words(change: str, reason: str | None, **cable: Any) -> str:
+    """A row of a diff as a clause."""
+    source, old, new = (
+        f"{cable[role]}" + f" port {cable[f'{role}_port']}" * (cable[f"{role}_port"] is not None)
+        for role in ("source", "old_target", "new_target")
+    )
+    if change != "changed":
+        return f"{source} to {old} is gone" if change == "removed" else f"{source} to {new} is new"
+    rates = f"runs at {format_gbps(cable['new_gbps'])}, not {format_gbps(cable['old_gbps'])}"
+    if reason == "rate":
+        return f"{source} to {old} {rates}"
+    what = f"has a new HCA, {new}" if reason == "replaced_hca" else f"leads to {new}, not to {old}"
+    return f"{source} {what}" + f", and {rates}" * (cable["old_gbps"] != cable["new_gbps"])
 
 
 def cable_key(guid: str | pl.Expr, port: str | pl.Expr, peer_guid: str | pl.Expr, peer_port: str | pl.Expr) -> pl.Expr:

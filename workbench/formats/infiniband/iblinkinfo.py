@@ -14,6 +14,7 @@ from workbench.formats.infiniband.lines import account_for_rest, line_list, matc
 from workbench.formats.infiniband.names import MOST_HCA_PORTS
 
 _HEADING = rf"^(?:Switch:? 0x(?<switch_guid>{GUID_DIGITS})\b|CA:|(?<router>Router:)) (?<heading>.*):$"
+_FASTER_SPEED = r"(?i)could\s+be\s+(FDR10|[0-9.]+\s*Gbps)"
 _PORT = (
     rf'^(?:0x(?<guid>{GUID_DIGITS})\s (?:"(?<description>.*)")?)? (?<lid>\d{{1,5}})\s (?<port>\d{{1,3}}) \[[^\]]*\]'
     r" ==\( (?:(?<width>\d+)X (?<speed>.*?))? (?<state>[a-z]+) /[^)]*\)[^>]*==>"
@@ -49,23 +50,28 @@ def parse_iblinkinfo(text: str, source: str) -> tuple[pl.DataFrame, list[str]]:
         ports = _with_peers_by_lid(ports, source)
     else:
         ports = ports.with_columns(kind=_kind("guid", "port"), peer_key=pl.lit(None, pl.String))
+    cabled = ports.drop_nulls("peer_lid")
+    if all_slower := cabled.height > 2 and cabled["remark"].str.contains(_FASTER_SPEED).all():
+        warnings.append(
+            "The ports of every link support a higher speed. That is taken for the cables' limit, and no fault."
+        )
     sightings = ports.with_columns(
         port_guid="guid",
         peer_port_guid="peer_guid",
         peer_kind=_kind(pl.coalesce("peer_guid", "peer_key"), "peer_port"),
         rate=rate_name(pl.col("width"), pl.col("speed")),
-        possible_rate=_possible_rate(),
+        possible_rate=_possible_rate(with_speed=not all_slower),
         peerless=pl.col("peer_lid").is_null() & (pl.col("state").str.to_lowercase() != "down"),
         down=pl.col("state").str.to_lowercase() != "active",
     )
     return sightings, [*warnings, PORT_GUIDS_ONLY]
 
 
-def _possible_rate() -> pl.Expr:
+def _possible_rate(*, with_speed: bool) -> pl.Expr:
     """From a remark such as `(Could be 4X Could be 53.125 Gbps)`, which may name the width, the speed or both."""
     # 8X and 12X take several ports and another cable, so a link that lacks them is not degraded.
     width = pl.col("remark").str.extract(r"(?i)could\s+be\s+([24])X")
-    speed = pl.col("remark").str.extract(r"(?i)could\s+be\s+(FDR10|[0-9.]+\s*Gbps)")
+    speed = pl.col("remark").str.extract(_FASTER_SPEED) if with_speed else pl.col("speed")
     possible = rate_name(pl.coalesce(width, "width"), pl.coalesce(speed, "speed"))
     return pl.when(rate_gbps(possible) > rate_gbps(rate_name(pl.col("width"), pl.col("speed")))).then(possible)
 

@@ -33,7 +33,11 @@ def attribute(
             if math.isinf(cause.alone_slowdown):
                 cause.evidence.append("In the model, the job cannot run at all with this.")
             bar.update()
-        shown = [(cause, effect) for cause, effect in simulated if cause.confidence != "possible" and math.isfinite(alone_s[id(cause)])]
+        shown = [
+            (cause, effect)
+            for cause, effect in simulated
+            if cause.confidence != "possible" and math.isfinite(alone_s[id(cause)])
+        ]
         after_s = model.time_s(workload, [effect for _, effect in shown]) if shown else sound_s
         if math.isinf(after_s):  # Each leaves a path, and together they leave none.
             after_s = max(alone_s[id(cause)] for cause, _ in shown)

@@ -4,8 +4,8 @@ from typing import Any
 
 import polars as pl
 
+from workbench.fabric.diff import cable_in_words
 from workbench.routing.forwarding import ENTRIES, Forwarding
-from workbench.studies.cabling_impact import cable_in_words
 from workbench.studies.diagnosis.case import Case
 from workbench.studies.diagnosis.readings import Readings
 from workbench.studies.diagnosis.scenario import Cause, Effect
@@ -28,7 +28,10 @@ def changed_cables(case: Case) -> list[Cause]:
         case.diff.with_row_index("row")
         .with_columns(group=case.model.change.groups, rewires=case.model.change.rewires)
         .join(earlier, on="old_link", how="left", maintain_order="left")
-        .with_columns(met=(pl.col("utilization") > 0).fill_null(False) | pl.col("new_link").is_in(case.links.filter("used")["link"].implode()))
+        .with_columns(
+            met=(pl.col("utilization") > 0).fill_null(False)
+            | pl.col("new_link").is_in(case.links.filter("used")["link"].implode())
+        )
     )
     causes = []
     tables = [routing for routing in case.model.routings if isinstance(routing, Forwarding)]
@@ -96,11 +99,19 @@ def unhealthy_cables(case: Case, readings: Readings, known: list[Cause]) -> list
     """Flaps and errors on the job's links. Counters do not say how long each stalled it, so none is simulated."""
     if readings.events is None:
         return []
-    links = case.links.select("link", "used", "lower_device", "upper_device", "lower_level", "source_port", "target_port")
+    links = case.links.select(
+        "link", "used", "lower_device", "upper_device", "lower_level", "source_port", "target_port"
+    )
     table = readings.events.join(links, on="link")
     flaps = pl.col("flaps")
-    rebooted = (pl.col("lower_level") == 0) & (pl.len() > 1).over("lower_device") & (flaps.min() * 2 > flaps.max()).over("lower_device")
-    found = table.with_columns(rebooted=rebooted.fill_null(False)).filter(pl.col("status").is_in(["flapping", "errors"]))
+    rebooted = (
+        (pl.col("lower_level") == 0)
+        & (pl.len() > 1).over("lower_device")
+        & (flaps.min() * 2 > flaps.max()).over("lower_device")
+    )
+    found = table.with_columns(rebooted=rebooted.fill_null(False)).filter(
+        pl.col("status").is_in(["flapping", "errors"])
+    )
     causes = []
     for row in found.sort("flaps", "errors", descending=True, nulls_last=True).iter_rows(named=True):
         kind = "flapping cable" if row["status"] == "flapping" else "cable errors"

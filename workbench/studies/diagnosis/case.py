@@ -74,7 +74,11 @@ class Case:
 
 def with_job_bytes(fabric: Fabric, run: Result) -> pl.DataFrame:
     loads = run.links.select("forward_bytes", "reverse_bytes", socket=sockets(run.fabric)).unique("socket")
-    links = fabric.oriented_links().with_columns(sockets(fabric)).join(loads, on="socket", how="left", maintain_order="left")
+    links = (
+        fabric.oriented_links()
+        .with_columns(sockets(fabric))
+        .join(loads, on="socket", how="left", maintain_order="left")
+    )
     return links.with_columns(pl.col("forward_bytes", "reverse_bytes").fill_null(0.0)).with_columns(
         used=pl.col("forward_bytes") + pl.col("reverse_bytes") > 0
     )
@@ -116,15 +120,23 @@ def open_case(
 
 def _one_switch(before: Evidence, after: Evidence, notes: list[str]) -> Fabric:
     """Without cabling, every host that the evidence names hangs from one switch."""
-    names = [side.nccl_runs["host_names"].explode(empty_as_null=False) for side in (before, after) if side.nccl_runs is not None]
+    names = [
+        side.nccl_runs["host_names"].explode(empty_as_null=False)
+        for side in (before, after)
+        if side.nccl_runs is not None
+    ]
     names += [side.history.allocations["node"] for side in (before, after) if side.history]
-    hosts = pl.concat([pl.Series(dtype=pl.String), *names]).drop_nulls().str.extract(r"^([0-9.]+$|[^.]+)").unique().sort()
+    hosts = (
+        pl.concat([pl.Series(dtype=pl.String), *names]).drop_nulls().str.extract(r"^([0-9.]+$|[^.]+)").unique().sort()
+    )
     if len(hosts) < 2:
         raise WorkbenchError(
             "There is nothing to diagnose from. Give the cabling (ibnetdiscover), which counters, forwarding tables "
             "and SHARP jobs need; or nccl-tests logs or a scheduler's history that name the hosts."
         )
-    notes.append(f"There is no cabling, so every host is taken to have one {DEFAULT_LINK_GBPS:g} Gb/s link to one switch.")
+    notes.append(
+        f"There is no cabling, so every host is taken to have one {DEFAULT_LINK_GBPS:g} Gb/s link to one switch."
+    )
     nodes = [{"node": host, "kind": "endpoint"} for host in hosts] + [{"node": "one switch", "kind": "switch"}]
     links = pl.DataFrame({"source": hosts}).with_columns(target=pl.lit("one switch"), capacity_gbps=DEFAULT_LINK_GBPS)
     return Fabric(nodes, links, name="the hosts")
@@ -144,7 +156,9 @@ def _repaired(cabling: Fabric, notes: list[str]) -> Fabric:
     slow = lint_fabric(cabling).filter(check="slow_link").drop_nulls("lost_share")
     if slow.is_empty():
         return cabling
-    notes.append(f"The cabling is of one day only: assumed that its {counted(slow.height, 'slow cable')} once ran at full rate.")
+    notes.append(
+        f"The cabling is of one day only: assumed that its {counted(slow.height, 'slow cable')} once ran at full rate."
+    )
     share_left = np.ones(cabling.links.height)
     share_left[cabling.link_rows(slow["link"])] = 1 - slow["lost_share"].to_numpy()
     return cabling.with_capacity(cabling.links["capacity_gbps"].to_numpy() / share_left)

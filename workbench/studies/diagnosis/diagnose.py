@@ -180,7 +180,9 @@ def diagnose(
     ['flapping cable', 'noisy neighbour', 'slow host']
     """
     if slowdown is not None and not 0.5 < number(slowdown, "slowdown") < 1e6:
-        raise WorkbenchError(f"slowdown is the time after over the time before, not {slowdown}. For 30% slower, give 1.3.")
+        raise WorkbenchError(
+            f"slowdown is the time after over the time before, not {slowdown}. For 30% slower, give 1.3."
+        )
     if not (isinstance(workload, Workload | Mapping | None) or callable(workload)):
         raise WorkbenchError(f"workload takes a workload, or a function of the ranks, not {type(workload).__name__}.")
     notes: list[str] = []
@@ -208,7 +210,9 @@ def diagnose(
 
     health = readings.events
     if health is not None:
-        health = with_prediction(case.cabling.links.select("link").join(health, on="link", maintain_order="left"), case.sound_run)
+        health = with_prediction(
+            case.cabling.links.select("link").join(health, on="link", maintain_order="left"), case.sound_run
+        )
     sides = {"before": case.before, "after": case.after}
     return Diagnosis(
         causes=table,
@@ -274,7 +278,11 @@ def _ranked(case: Case, causes: list[Cause], slowdown: float | None) -> tuple[pl
 
     rows = [
         vars(cause)
-        | {"rank": rank, "share": None if cause.loss is None else cause.loss / extra, "evidence": " ".join(cause.evidence)}
+        | {
+            "rank": rank,
+            "share": None if cause.loss is None else cause.loss / extra,
+            "evidence": " ".join(cause.evidence),
+        }
         for rank, cause in enumerate(sorted(causes, key=weight, reverse=True), 1)
     ]
     is_slower = slowdown is not None and slowdown >= 1 + NOISE

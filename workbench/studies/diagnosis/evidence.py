@@ -112,7 +112,11 @@ def _sources(given: Any, side: str, notes: list[str]) -> Iterator[tuple[str, Any
         table = as_polars(given, side)
         if "time_us" not in table.columns and "port" not in table.columns:
             raise WorkbenchError(f"{side} has a table that is from neither wb.read_counters nor wb.read_nccl_tests.")
-        yield (roles.NCCL_RUNS, NCCL_TESTS.accept(table)) if "time_us" in table.columns else (roles.COUNTERS, PORT_COUNTERS.accept(table))
+        yield (
+            (roles.NCCL_RUNS, NCCL_TESTS.accept(table))
+            if "time_us" in table.columns
+            else (roles.COUNTERS, PORT_COUNTERS.accept(table))
+        )
     elif given is not None:
         raise WorkbenchError(f"{side} takes files, folders and what the readers return, not {type(given).__name__}.")
 

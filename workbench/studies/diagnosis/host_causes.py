@@ -40,7 +40,9 @@ def new_placement(case: Case) -> Cause | None:
             f"It spans {counted(now, 'group')} of leaves, against {was:,} before, and {percent(shares[1])} of what its "
             f"hosts send goes up to the spines, against {percent(shares[0])}."
         )
-    subject = f"the job's {counted(len(new), 'host')}, " + (f"now under {now:,} groups of leaves" if now > was else "which changed")
+    subject = f"the job's {counted(len(new), 'host')}, " + (
+        f"now under {now:,} groups of leaves" if now > was else "which changed"
+    )
     action = "Ask the scheduler for hosts that are close together, as with Slurm's --switches or --segment."
     return Cause("placement", subject, evidence, action, devices=[host for host in new if host not in old])
 
@@ -58,7 +60,11 @@ def slow_members(case: Case, known: list[Cause]) -> list[Cause]:
     if runs is None:
         return []
     found = _suspects(case, runs, earlier, case.notes)
-    already = {} if earlier is None else dict(_suspects(case, earlier, None, []).select("suspect", "relative_bandwidth").rows())
+    already = (
+        {}
+        if earlier is None
+        else dict(_suspects(case, earlier, None, []).select("suspect", "relative_bandwidth").rows())
+    )
     used = case.links.filter("used", ~pl.col("internal"))
     in_job = {*case.after.hosts, *used["lower_device"], *used["upper_device"]}
     newcomers = set(case.after.hosts) - set(case.before.hosts)
@@ -69,7 +75,11 @@ def slow_members(case: Case, known: list[Cause]) -> list[Cause]:
         met = [row for row in rows if row["suspect"] in in_job or row["kind"] in ("spines", "everything")]
         row = (met or rows)[0]
         kind = "slow run" if row["kind"] == "run" else _KINDS.get(row["kind"], "software")
-        subject = " or ".join(suspect_in_words(one["kind"], one["suspect"]) for one in met or rows) if len(met or rows) < 4 else f"{suspect_in_words(row['kind'], row['suspect'])}, or what ran with it"
+        subject = (
+            " or ".join(suspect_in_words(one["kind"], one["suspect"]) for one in met or rows)
+            if len(met or rows) < 4
+            else f"{suspect_in_words(row['kind'], row['suspect'])}, or what ran with it"
+        )
         evidence = f"In nccl-tests: {row['verdict']}"
         was = already.get(row["suspect"])
         if cable := next((cause for cause in known if _explains(cause, rows)), None):
@@ -83,7 +93,16 @@ def slow_members(case: Case, known: list[Cause]) -> list[Cause]:
             effect = Effect(limit_gbps=dict(links.select("socket", "limit_gbps").rows())) if links.height else None
             confidence = "strong" if effect and row["certain"] else "likely"
             causes.append(
-                Cause(kind, subject, [evidence], _ACTIONS[kind], confidence, effect, links["link"].to_list(), sorted(names & in_job))
+                Cause(
+                    kind,
+                    subject,
+                    [evidence],
+                    _ACTIONS[kind],
+                    confidence,
+                    effect,
+                    links["link"].to_list(),
+                    sorted(names & in_job),
+                )
             )
     return causes
 
@@ -135,7 +154,12 @@ def lost_sharp(case: Case) -> list[Cause]:
 def _own_trees(case: Case, jobs: SharpJobs, hosts: list[str]) -> tuple[list[str], list[str]]:
     """The SHARP jobs that stream mostly among these hosts, and their rivals."""
     members = locate_guids(jobs.members.filter(type="SAT"), case.cabling)
-    own = members.group_by("job").agg(share=pl.col("host").is_in(hosts).fill_null(False).mean()).filter(pl.col("share") > 0.5)["job"].sort()
+    own = (
+        members.group_by("job")
+        .agg(share=pl.col("host").is_in(hosts).fill_null(False).mean())
+        .filter(pl.col("share") > 0.5)["job"]
+        .sort()
+    )
     contended = sharp_contention(jobs, case.cabling).filter(pl.col("job").is_in(own.implode()))
     rivals = {rival for listed_rivals in contended["rivals"] for rival in listed_rivals.split(", ")}
     return own.to_list(), sorted(rivals - set(own))

@@ -71,7 +71,9 @@ def _runs(history: SchedulerHistory, hosts: list[str], notes: list[str]) -> list
     if allocations.height and not matched:
         notes.append(f"No node of {history.name}, such as {allocations['node'][0]!r}, is a host of the fabric.")
     host = pl.col("node").replace_strict(matched, default=None, return_dtype=pl.String).cast(order)
-    placed = allocations.with_columns(host=host).drop_nulls("host").group_by(RUN).agg(hosts=pl.col("host").unique().sort())
+    placed = (
+        allocations.with_columns(host=host).drop_nulls("host").group_by(RUN).agg(hosts=pl.col("host").unique().sort())
+    )
     table = history.applications.join(placed, on=RUN, nulls_equal=True).select(
         "application",
         pl.coalesce("name", "application"),
@@ -99,7 +101,9 @@ def _likeliest_name(
     if workload_hosts is not None:
         exact = [run for run in [*earlier, *later] if set(run.hosts) == set(workload_hosts)]
         names = {run.name for run in later}
-        fitting = [run for run in exact if run.name in names] or [run for run in fitting if len(run.hosts) == len(workload_hosts)]
+        fitting = [run for run in exact if run.name in names] or [
+            run for run in fitting if len(run.hosts) == len(workload_hosts)
+        ]
     if not fitting:
         notes.append("No job in the scheduler's history could be told to be this one. Name it with job=.")
         return None

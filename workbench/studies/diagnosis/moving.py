@@ -51,7 +51,9 @@ def moved(workload: Workload, fabric: Fabric, targets: dict[str, str]) -> Worklo
             return replace(step, ranks=_names(step.ranks, fabric).replace(new), tree=None)
         if isinstance(step, Flows):
             ends = [_names(step.table[end], fabric).replace(new).alias(end) for end in ("source", "target")]
-            return replace(step, table=step.table.with_columns(*ends, pl.lit(None, step.table["path"].dtype).alias("path")))
+            return replace(
+                step, table=step.table.with_columns(*ends, pl.lit(None, step.table["path"].dtype).alias("path"))
+            )
         return step
 
     return with_steps(workload, move)

@@ -38,21 +38,32 @@ def noisy_neighbours(case: Case, readings: Readings) -> tuple[list[Cause], Effec
     ]
     if earlier is not None:
         most = earlier["taken_gbps"].max()
-        evidence.append("Before, there was next to none." if most is None else f"Before, it was at most {format_gbps(most)}.")  # type: ignore[arg-type]
+        evidence.append(
+            "Before, there was next to none." if most is None else f"Before, it was at most {format_gbps(most)}."
+        )  # type: ignore[arg-type]
     switches = taken["lower_device"].unique().sort().to_list()
     sharing = _sharing(case, case.after, taken)
     new = [run for run in sharing if run.name not in {old.name for old in _sharing(case, case.before, case.links)}]
     subject = _jobs_in_words(new or sharing) if sharing else f"other traffic through {listed(switches)}"
     if sharing:
-        evidence.append(f"In the scheduler's history, {subject} ran on those switches at the time" + (", and not before." if new and case.before.run else "."))
+        evidence.append(
+            f"In the scheduler's history, {subject} ran on those switches at the time"
+            + (", and not before." if new and case.before.run else ".")
+        )
     # Without rates from before, only the history can show that the traffic is new.
     confidence = "strong" if earlier is not None or (new and case.before.run) else "likely"
-    cause = Cause("noisy neighbour", subject, evidence, _ACTION, confidence, _effect(taken), taken["link"].to_list(), switches)
+    cause = Cause(
+        "noisy neighbour", subject, evidence, _ACTION, confidence, _effect(taken), taken["link"].to_list(), switches
+    )
     return [cause], _effect(earlier)
 
 
 def _effect(taken: pl.DataFrame | None) -> Effect | None:
-    return None if taken is None or taken.is_empty() else Effect(taken_gbps=dict(taken.select("socket", "taken_gbps").rows()))
+    return (
+        None
+        if taken is None or taken.is_empty()
+        else Effect(taken_gbps=dict(taken.select("socket", "taken_gbps").rows()))
+    )
 
 
 def _jobs_in_words(runs: list[Run]) -> str:
@@ -75,8 +86,13 @@ def _measured(links: pl.DataFrame, health: pl.DataFrame | None, hosts: list[str]
     if gbps_per_byte is None or uplinks.is_empty():
         return None
     # If the workload is not quite the real one, its own traffic must not pass for others': a leaf's other hosts set a limit.
-    others = links.filter(lower_level=0).group_by(lower_device="upper_device").agg(
-        pl.when(~is_own).then(pl.col(f"{way}_gbps").fill_null(pl.col("capacity_gbps"))).sum().alias(f"{way}_most") for way in _WAYS
+    others = (
+        links.filter(lower_level=0)
+        .group_by(lower_device="upper_device")
+        .agg(
+            pl.when(~is_own).then(pl.col(f"{way}_gbps").fill_null(pl.col("capacity_gbps"))).sum().alias(f"{way}_most")
+            for way in _WAYS
+        )
     )
     excess = [
         pl.min_horizontal(
@@ -126,4 +142,15 @@ def _supposed(case: Case) -> list[Cause]:
         "No counters show what was sent: the time is for full rate, with half of each shared link left to the job.",
     ]
     switches = taken["lower_device"].unique().sort().to_list()
-    return [Cause("noisy neighbour", _jobs_in_words(runs), evidence, _ACTION, "possible", _effect(taken), taken["link"].to_list(), switches)]
+    return [
+        Cause(
+            "noisy neighbour",
+            _jobs_in_words(runs),
+            evidence,
+            _ACTION,
+            "possible",
+            _effect(taken),
+            taken["link"].to_list(),
+            switches,
+        )
+    ]
