@@ -116,6 +116,8 @@ from .studies.cabling_impact import cabling_impact as cabling_impact
 from .studies.calibrate import Calibration as Calibration
 from .studies.calibrate import calibrate as calibrate
 from .studies.compare import compare as compare
+from .studies.diagnosis.diagnose import Diagnosis as Diagnosis
+from .studies.diagnosis.diagnose import diagnose as diagnose
 from .studies.diagnosis.link_health import link_health as link_health
 from .studies.diagnosis.slow_hosts import slow_hosts as slow_hosts
 from .studies.exposed import exposed_communication as exposed_communication
