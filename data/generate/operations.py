@@ -23,7 +23,7 @@ FOLDER = Path(__file__).parent.parent / "operations"
 PLANTED = ("half-rate cable", "flapping cable", "slow host", "scattered placement", "noisy neighbour")
 RAILS, HDR_GBPS = 8, 200.0
 DAYS = {"before": datetime(2025, 3, 3, 8, tzinfo=UTC), "after": datetime(2025, 3, 5, 8, tzinfo=UTC)}
-STEPS, WINDOW_S, STALL_S = 20_000, 1800, 20.0
+STEPS, WINDOW_S, STALL_S = 20_000, 1800, 10.0
 
 Port = tuple[str, int]
 
@@ -96,14 +96,14 @@ def write_incident(
         (folder / name).mkdir(parents=True, exist_ok=True)
         cabling = cluster.ibnetdiscover(day.half_rate)
         fabric = wb.fill_hosts(parse_fabric(Content(cabling, "cabling")), "dgx-a100")
-        step_s, gbps = _run(fabric, day)
+        step_s, job_gbps, other_gbps = _run(fabric, day)
         stalled = 1 - STALL_S * sum(day.flaps.get(port, 0) for port in _ports_of(cluster, day.job_hosts)) / WINDOW_S
         run_s[name] = STEPS * step_s / stalled * random.normal(1, 0.005)
         files = {
             "ibnetdiscover.txt": cabling,
             "sacct.txt": _sacct(name, day, run_s[name]),
             "nccl-pairs.log": _pairwise_runs(cluster, day, random),
-            **_telemetry(cluster, fabric, day, DAYS[name], gbps * stalled, totals, random),
+            **_telemetry(cluster, fabric, day, DAYS[name], job_gbps * stalled + other_gbps, totals, random),
         }
         for file, text in files.items():
             (folder / name / file).write_text(text)
@@ -159,8 +159,8 @@ def _endpoints(hosts: list[str]) -> list[str]:
     return [f"{host} mlx5_{rail}" for host in hosts for rail in range(RAILS)]
 
 
-def _run(fabric: wb.Fabric, day: Day) -> tuple[float, np.ndarray]:
-    """The job's step time among its neighbours, and the mean rate on each directed link."""
+def _run(fabric: wb.Fabric, day: Day) -> tuple[float, np.ndarray, np.ndarray]:
+    """The job's step time among its neighbours, and its and their mean rates on each directed link."""
     for host, share in day.slow_hosts.items():
         cables = fabric.links.filter(pl.col("source").str.starts_with(f"{host} "), tier="host-leaf")["link"]
         fabric = wb.scale_links(fabric, share, links=cables)
@@ -179,7 +179,7 @@ def _run(fabric: wb.Fabric, day: Day) -> tuple[float, np.ndarray]:
     job_bytes, other_bytes = (
         run.links.select("forward_bytes", "reverse_bytes").to_numpy().ravel() for run in (job, others)
     )
-    return job.jct_s, (job_bytes / job.jct_s + other_bytes) * 8 / 1e9
+    return job.jct_s, job_bytes / job.jct_s * 8 / 1e9, other_bytes * 8 / 1e9
 
 
 def _telemetry(

@@ -37,7 +37,7 @@ def test_real_tools_on_the_simulator_land_on_the_right_links(tmp_path):
         # OpenSM has left by now, so nothing answers the query for service levels.
         errors = run("ibqueryerrors", "--skip-sl", "--data", "--report-port", check=False)
         errors += run("ibqueryerrors", "--skip-sl", "--counters", check=False)
-        ports = [["-l", lids["leaf0"]], ["-l", lids["spine2"]], [lids["gpu09 mlx5_0"], 1]]
+        ports = [["-a", "-l", lids["leaf0"]], ["-a", "-l", lids["spine2"]], [lids["gpu09 mlx5_0"], 1]]
         queries = "".join(run("perfquery", *wide, *port) for port in ports for wide in ([], ["-x"]))
         return saved(tmp_path, errors, f"{name}.errors"), saved(tmp_path, queries, f"{name}.perfquery")
 
@@ -151,7 +151,7 @@ def test_measured_load_beside_predicted(tmp_path):
     ("text", "message"),
     [
         (perfquery(1, 1, PortXmitData="1e5"), "line 3: cannot read"),
-        (perfquery(1, 255, PortXmitData=1), "use -l, not -a"),
+        (perfquery(1, 255, PortXmitData=1), "add -l to -a"),
         (perfquery(999, 1, PortXmitData=1), "no node for the counters of 'LID 999'"),
         (perfquery(1, 1, PortXmitData=1) + query_errors(""), "holds both"),
         (query_errors("[LinkDownedCounter == 5] [Symb"), "line 2: cannot read"),

@@ -41,7 +41,7 @@ def parse_perfquery(content: Content) -> tuple[pl.DataFrame, list[str]]:
     if ports.height < headings.height:
         warnings.append(f"Skipped other kinds of counters: {line_list(headings.join(ports, on='line', how='anti'))}.")
     if (summed := ports.filter(port=ALL_PORTS)).height:
-        warnings.append(f"Skipped sums over all ports, which fit no link; use -l, not -a: {line_list(summed)}.")
+        warnings.append(f"Skipped sums over all ports, which fit no link; add -l to -a: {line_list(summed)}.")
     values = values.with_columns(wide=kind == "port extended")
     return counter_table(ports.filter(pl.col("port") != ALL_PORTS), values), warnings
 

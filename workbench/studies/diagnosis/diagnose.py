@@ -104,7 +104,8 @@ class Diagnosis:
             return f"{opening}, and nothing in these files is to blame."
         kind, subject, share, confidence = self.causes.select("kind", "subject", "share", "confidence").row(0)
         if share is None:
-            return f"{opening}. The {'likeliest' if confidence != 'possible' else 'one possible'} cause is {_with_article(kind)}: {subject}."
+            how_sure = "A possible" if confidence == "possible" else "The likeliest"
+            return f"{opening}. {how_sure} cause is {_with_article(kind)}: {subject}."
         role = "The main cause" if share >= 0.5 else "The largest cause found"
         return f"{opening}. {role}, with {percent(share)} of that, is {_with_article(kind)}: {subject}."
 

@@ -80,7 +80,7 @@ def slow_members(case: Case, known: list[Cause]) -> list[Cause]:
             if len(met or rows) < 4
             else f"{suspect_in_words(row['kind'], row['suspect'])}, or what ran with it"
         )
-        evidence = f"In nccl-tests: {row['verdict']}"
+        evidence = f"In nccl-tests, {row['verdict'][0].lower()}{row['verdict'][1:]}"
         was = already.get(row["suspect"])
         if cable := next((cause for cause in known if _explains(cause, rows)), None):
             cable.evidence.append(evidence)

@@ -85,7 +85,7 @@ def _measured(links: pl.DataFrame, health: pl.DataFrame | None, hosts: list[str]
     uplinks = links.filter(pl.col("lower_level") > 0).drop_nulls(["forward_gbps", "reverse_gbps"])
     if gbps_per_byte is None or uplinks.is_empty():
         return None
-    # If the workload is not quite the real one, its own traffic must not pass for others': a leaf's other hosts set a limit.
+    # Where the workload is not the real one, the job must not pass for a stranger: a leaf's other hosts set a limit.
     others = (
         links.filter(lower_level=0)
         .group_by(lower_device="upper_device")
@@ -115,7 +115,7 @@ def _sharing(case: Case, side: Side, links: pl.DataFrame) -> list[Run]:
 
 
 def _supposed(case: Case) -> list[Cause]:
-    """The most that new neighbours could do: each of their hosts sends at full rate to the one farthest along the job."""
+    """The most that new neighbours could do: each of their hosts sends at full rate to the one half their job away."""
     known = {run.name for run in _sharing(case, case.before, case.links)}
     runs = [run for run in _sharing(case, case.after, case.links) if run.name not in known]
     if not runs:

@@ -206,10 +206,9 @@ def suspect_in_words(kind: str, name: str) -> str:
 
 def _verdict(row: dict[str, Any], others: list[Suspect]) -> str:
     share = percent(row["relative_bandwidth"])
+    subject = suspect_in_words(row["kind"], row["suspect"])
     slow = f"{row['slow_runs']:,} of {counted(row['runs'], 'run')}"
-    verdict = (
-        f"With {suspect_in_words(row['kind'], row['suspect'])}, {slow} were slow, at {share} of the usual bandwidth."
-    )
+    verdict = f"Runs with {subject} reach {share} of the usual bandwidth ({slow} slow)."
     if row["kind"] == "everything":
         verdict = f"All hosts are slow, at {share} of the baseline: look for a change of software or settings."
     if not others:
