@@ -115,7 +115,10 @@ def _ports_of(cluster: Cluster, hosts: list[str]) -> list[Port]:
 
 
 def _days(cluster: Cluster, planted: tuple[str, ...], random: np.random.Generator) -> tuple[dict[str, Day], dict]:
-    """The job has half of each of two units. The other halves stand idle unless a neighbour is planted there."""
+    """The job has half of each of two units. The other halves stand idle unless a neighbour is planted there.
+
+    On both days another job nearly fills the uplinks of two other units, which is what makes scattering costly.
+    """
     units = [cluster.units[unit] for unit in random.permutation(len(cluster.units))]
     half = len(units[0]) // 2
     job, beside = sorted(units[0][:half] + units[1][:half]), units[0][half:] + units[1][half:]
@@ -125,8 +128,8 @@ def _days(cluster: Cluster, planted: tuple[str, ...], random: np.random.Generato
         return items[random.integers(len(items))]
 
     before, after = Day(job), Day(job)
-    for day, names in ((before, ("eval", "tune")), (after, ("tune", "render"))):
-        day.neighbours = {name: unit[half:] for name, unit in zip(names, units[2:], strict=False)}
+    for day, small_job in ((before, "eval"), (after, "render")):
+        day.neighbours = {"tune": units[2][half:] + units[3][half:], small_job: units[2][half - 2 : half]}
         # A reboot takes each cable of a host down once. A bad cable far from the job is not its problem.
         day.flaps = dict.fromkeys(_ports_of(cluster, [pick(elsewhere)]), 1)
     bystander = units[-1][-1]
@@ -145,7 +148,7 @@ def _days(cluster: Cluster, planted: tuple[str, ...], random: np.random.Generato
         after.slow_hosts[slow_host] = slow_share
         truth["slow host"] = slow_host
     if "scattered placement" in planted:
-        # An equal part in every unit, so that most of its traffic crosses the spines.
+        # An equal part in every unit, so that most of its traffic crosses the spines, and meets other jobs there.
         spread = [host for unit in units for host in unit[: 2 * half // len(units)]]
         after.job_hosts = sorted(spread)
         truth["scattered placement"] = "pretrain"
@@ -166,16 +169,15 @@ def _run(fabric: wb.Fabric, day: Day) -> tuple[float, np.ndarray, np.ndarray]:
         fabric = wb.scale_links(fabric, share, links=cables)
     streams = []
     for name, hosts in day.neighbours.items():
-        # The planted neighbour sends from each of its units to the other, as fast as the uplinks nearly allow.
-        shift, gbps = (len(hosts) // 2, 0.85 * HDR_GBPS) if name == "shuffle" else (1, 0.3 * HDR_GBPS)
+        # A job in two units sends from each to the other, nearly as fast as the uplinks allow.
+        shift, gbps = len(hosts) // 2, HDR_GBPS * (0.92 if name == "tune" else 0.85)
         pairs = zip(_endpoints(hosts), _endpoints(hosts[shift:] + hosts[:shift]), strict=True)
         streams += [{"source": source, "target": target, "rate_gbps": gbps} for source, target in pairs]
     streams_table = pl.DataFrame(streams)
-    job = wb.simulate(
-        fabric, training_step(_endpoints(day.job_hosts)), "spray", background=wb.background(streams_table)
-    )
+    step = training_step(_endpoints(day.job_hosts))
+    job = wb.simulate(fabric, step, "spray", background=wb.background(streams_table), progress=False)
     one_second = streams_table.select("source", "target", bytes=pl.col("rate_gbps") * 1e9 / 8)
-    others = wb.simulate(fabric, wb.flows(one_second), "spray")
+    others = wb.simulate(fabric, wb.flows(one_second), "spray", progress=False)
     job_bytes, other_bytes = (
         run.links.select("forward_bytes", "reverse_bytes").to_numpy().ravel() for run in (job, others)
     )

@@ -50,6 +50,7 @@ class Case:
     diff: pl.DataFrame
     model: Model
     counter_seconds: float | None
+    has_workload: bool
     notes: list[str]
     noticed: list[tuple[str, str, str]] = field(default_factory=list)
 
@@ -115,7 +116,7 @@ def open_case(
         Side(evidence, hosts_of(step, earlier), step, run)
         for evidence, step, run in zip((before, after), workloads, runs, strict=True)
     ]
-    return Case(sides[0], sides[1], cabling, diff, model, counter_seconds, notes)
+    return Case(sides[0], sides[1], cabling, diff, model, counter_seconds, workload is not None, notes)
 
 
 def _one_switch(before: Evidence, after: Evidence, notes: list[str]) -> Fabric:
@@ -229,5 +230,5 @@ def _workload_on(
         check_workload(made := workload(ranks))
         return made
     if workload is None:
-        notes.append("No workload was given, so one all-reduce stands in for it, and the shares are upper bounds.")
+        notes.append("No workload was given, so one all-reduce with no compute stands in for it, and shares are rough.")
     return read_job(fabric, workload or {}, without=set(fabric.endpoints) - set(ranks)).workload

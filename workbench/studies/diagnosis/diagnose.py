@@ -14,7 +14,7 @@ from workbench.fabric.core import Fabric
 from workbench.files import PathLike
 from workbench.routing.modes import Routing, routing_name
 from workbench.simulation.simulate import simulate
-from workbench.studies.diagnosis.attribution import attribute
+from workbench.studies.diagnosis.attribution import attribute, doubt_adaptive_routing
 from workbench.studies.diagnosis.cable_causes import changed_cables, unhealthy_cables
 from workbench.studies.diagnosis.case import Case, open_case
 from workbench.studies.diagnosis.evidence import gather
@@ -66,9 +66,15 @@ class Diagnosis:
         slowdown: The measured time after over the time before; None if it is not known.
         unexplained: The share of that slowdown which no simulated cause accounts for; None if there is none to share.
         before_s, after_s: The workload's simulated time before, and with every cause that can be simulated.
+        routing, workload: The routing that was simulated, by name; and the workload, on the job's hosts of now.
         job, hosts: The job as the scheduler knows it, if it does; and the hosts that it now runs on.
         fabric, link_health: The latest cabling and its counters' rates beside the simulated job's, if they were given.
         sources: The side, the role and the file or object of each input.
+        warnings: What was assumed or skipped.
+
+    >>> found = wb.diagnose("data/operations/before", "data/operations/after")
+    >>> found.causes.select("kind", "subject").row(0)
+    ('noisy neighbour', 'job 4703 (shuffle)')
     """
 
     causes: pl.DataFrame
@@ -94,6 +100,7 @@ class Diagnosis:
 
     @property
     def main_finding(self) -> str:
+        """How much slower the job is, and the first cause."""
         if self.slowdown is not None:
             opening = f"The job takes {longer(1, self.slowdown)}"
         else:
@@ -103,6 +110,8 @@ class Diagnosis:
         if self.causes.is_empty():
             return f"{opening}, and nothing in these files is to blame."
         kind, subject, share, confidence = self.causes.select("kind", "subject", "share", "confidence").row(0)
+        if self.causes["alone_slowdown"][0] == math.inf:
+            return f"In the model the job cannot run, because of {_with_article(kind)}: {subject}."
         if share is None:
             how_sure = "A possible" if confidence == "possible" else "The likeliest"
             return f"{opening}. {how_sure} cause is {_with_article(kind)}: {subject}."
@@ -120,11 +129,14 @@ class Diagnosis:
             return ""
         if self.causes.is_empty():
             return ask
-        left = f"{percent(self.unexplained)} of the slowdown is not accounted for by simulation"
-        timed = self.causes.filter(pl.col("share").is_null(), pl.col("confidence") != "possible")
-        if timed.height:
-            return f"{left}; the {timed['kind'][0]} may be why. Run the job once more without it to be sure."
-        return f"{left}. {ask}"
+        part = "the slowdown" if self.causes["share"].count() == 0 else f"the other {percent(self.unexplained)}"
+        untimed = self.causes.filter(pl.col("share").is_null(), pl.col("confidence") != "possible")
+        if untimed.height:
+            return (
+                f"What the {untimed['kind'][0]} costs cannot be simulated. To see whether it explains {part}, "
+                "put it right and run the job again."
+            )
+        return f"Nothing here is shown to explain {part}. {ask}"
 
     def __repr__(self) -> str:
         return f"<Diagnosis: {self.verdict}>"
@@ -146,7 +158,7 @@ def diagnose(
     slowdown: float | None = None,
     counter_seconds: float | None = None,
     timezone: str | None = None,
-    routing: Routing = "spray",
+    routing: Routing = "adaptive",
     transport: Transport | str | None = None,
     seed: int = 0,
     progress: bool = True,
@@ -161,14 +173,14 @@ def diagnose(
         workload: One step of the job, with its compute: a workload, which is moved to the hosts that the job ran on; a
             function from ranks to a workload; or a dict that chooses a collective. By default, one all-reduce.
         job: The job's ID or name in the scheduler's history, or a pair for before and after. By default the one on the
-            workload's hosts, or else the largest that ran on both sides.
+            workload's hosts, or else the one that ran on both sides and lost the most host time.
         hosts: Where it ran, if there is no history: a host list, or a dict with `"before"` and `"after"`.
         server: What the hosts are, as for `fill_hosts`. By default it is guessed from their NICs.
         slowdown: The measured time after over the time before: 1.3 for 30% slower. By default, that of the two runs
             in the history, if both completed.
         counter_seconds: The time from the counters of before to those of after, if they carry none.
         timezone: The zone of sacct's times.
-        routing: As for `simulate`. Forwarding tables among the files take its place.
+        routing: As for `simulate`, but adaptive by default. Forwarding tables among the files take its place.
         transport: As for `simulate`.
         seed: Seeds a hashed routing.
         progress: Whether a diagnosis that lasts shows a progress bar.
@@ -203,9 +215,11 @@ def diagnose(
     causes = changed_cables(case)
     causes += unhealthy_cables(case, readings, causes)
     causes += slow_members(case, causes)
-    neighbours, earlier_traffic = noisy_neighbours(case, readings)
-    causes += [*neighbours, *lost_sharp(case), *filter(None, [new_placement(case)])]
-    before_s, after_s = attribute(case, causes, earlier_traffic, progress=progress)
+    placement = new_placement(case)
+    neighbours, old_traffic = noisy_neighbours(case, readings, placement)
+    causes += [*filter(None, [placement]), *neighbours, *lost_sharp(case)]
+    before_s, after_s = attribute(case, causes, old_traffic, progress=progress)
+    doubt_adaptive_routing(case, causes, NOISE)
     slowdown = _measured_slowdown(case) if slowdown is None else float(slowdown)
     table, unexplained = _ranked(case, _blamed(case, causes, slowdown), slowdown)
 
@@ -247,9 +261,17 @@ def _measured_slowdown(case: Case) -> float | None:
 
 def _blamed(case: Case, causes: list[Cause], slowdown: float | None) -> list[Cause]:
     """The others go to what was ruled out."""
+    simulated = sum(cause.loss or 0.0 for cause in causes)
+    is_explained = slowdown is not None and simulated >= (1 - WORTH_EXPLAINING) * (slowdown - 1)
     blamed = []
     for cause in causes:
         cost = cause.loss if cause.loss is not None else (cause.alone_slowdown or math.inf) - 1
+        # The all-reduce that stands in for a workload needs less of the uplinks than many jobs do.
+        is_in_doubt = cause.may_cost_more or not case.has_workload
+        if cost < NOISE and is_in_doubt and slowdown is not None and not is_explained:
+            if not cause.may_cost_more:
+                cause.evidence.append("One all-reduce would not suffer from it, but the real workload may.")
+            cause.confidence, cause.loss, cost = "possible", None, math.inf
         if slowdown is not None and slowdown < 1 + NOISE:
             reason = "The job is no slower."
         elif cost < NOISE:

@@ -95,9 +95,14 @@ def _named(runs: list[Run], job: Any, history: SchedulerHistory) -> list[Run]:
 def _likeliest_name(
     earlier: list[Run], later: list[Run], workload_hosts: Collection[str] | None, notes: list[str]
 ) -> str | None:
-    """The job on just the workload's hosts; or else the largest that ran on both sides, on as many hosts."""
-    first_start = {(run.name, len(run.hosts)): run.start for run in reversed(earlier)}
-    fitting = [run for run in later if first_start.get((run.name, len(run.hosts)), run.start) < run.start]
+    """The job on just the workload's hosts; or else, of those that ran twice at one size, the one that lost most."""
+    first_runs = {(run.name, len(run.hosts)): run for run in reversed(earlier)}
+    fitting = [run for run in later if first_runs.get((run.name, len(run.hosts)), run).start < run.start]
+
+    def host_seconds_lost(run: Run) -> float:
+        first_s = first_runs.get((run.name, len(run.hosts)), run).run_s
+        return len(run.hosts) * max(0.0, run.run_s - first_s) if run.run_s and first_s else 0.0
+
     if workload_hosts is not None:
         exact = [run for run in [*earlier, *later] if set(run.hosts) == set(workload_hosts)]
         names = {run.name for run in later}
@@ -107,7 +112,7 @@ def _likeliest_name(
     if not fitting:
         notes.append("No job in the scheduler's history could be told to be this one. Name it with job=.")
         return None
-    chosen = max(reversed(fitting), key=lambda run: len(run.hosts))
+    chosen = max(reversed(fitting), key=lambda run: (host_seconds_lost(run), len(run.hosts)))
     notes.append(f"Took {chosen.name!r} for the job in the scheduler's history. Name another with job=.")
     return chosen.name
 

@@ -1,5 +1,7 @@
 """Other jobs' traffic on the job's links: measured if the counters show it, and else supposed from the history."""
 
+from dataclasses import dataclass, replace
+
 import polars as pl
 
 from workbench.fabric.ranks import host_endpoints
@@ -16,34 +18,69 @@ _WAYS = ("forward", "reverse")
 _ACTION = "Keep the two jobs under different leaves, or give them service levels of their own."
 
 
-def noisy_neighbours(case: Case, readings: Readings) -> tuple[list[Cause], Effect | None]:
-    """The cause, if there is one; and the effect of the traffic that the job already met before."""
+@dataclass(frozen=True)
+class OldTraffic:
+    """Other jobs' traffic that is no news.
+
+    Attributes:
+        met: What the job met before.
+        standing: What it meets now, and was on those links before. A job that moved into it has its placement to blame.
+    """
+
+    met: Effect | None = None
+    standing: Effect | None = None
+
+
+def noisy_neighbours(case: Case, readings: Readings, placement: Cause | None) -> tuple[list[Cause], OldTraffic]:
+    """The cause, if there is one. What the job moved into is added to the evidence of `placement`."""
     if not case.has_cabling:
-        return [], None
-    taken = _measured(case.links, readings.traffic, case.after.hosts)
-    if taken is None:
-        return _supposed(case), None
-    earlier = None
+        return [], OldTraffic()
+    now = _measured(case.links, readings.traffic, case.after.hosts)
+    if now is None:
+        return _supposed(case, placement), OldTraffic()
+    taken, earlier = now.filter("used"), None
     if readings.earlier is not None:
         links = with_job_bytes(case.before.evidence.fabric or case.cabling, case.model.run(case.before.workload))
         earlier = _measured(links, readings.earlier, case.before.hosts)
-    if taken.is_empty():
-        return [], _effect(earlier)
+    was = (now.clear() if earlier is None else earlier).select("socket", was_gbps="taken_gbps")
+    taken = taken.join(was, on="socket", how="left", maintain_order="left").with_columns(
+        pl.col("was_gbps").fill_null(0.0)
+    )
+    has_risen = pl.col("taken_gbps") - pl.col("was_gbps") > NOTICEABLE_SHARE * pl.col("capacity_gbps")
+    standing = taken.with_columns(taken_gbps=pl.when(has_risen).then("was_gbps").otherwise("taken_gbps")).filter(
+        pl.col("taken_gbps") > 0
+    )
+    if standing.height:
+        _note_standing(case, standing, placement)
+    old = OldTraffic(None if earlier is None else _effect(earlier.filter("used")), _effect(standing))
+    risen = taken.filter(has_risen)
+    return [_measured_cause(case, risen, _effect(taken), earlier is not None)] if risen.height else [], old
 
-    worst = taken.sort(pl.col("taken_gbps") / pl.col("capacity_gbps"), descending=True).row(0, named=True)
+
+def _note_standing(case: Case, standing: pl.DataFrame, placement: Cause | None) -> None:
+    sharing = _sharing(case, case.after, standing)
+    subject = _jobs_in_words(sharing) if sharing else "other jobs"
+    links = counted(standing.height, "link")
+    if placement:
+        placement.evidence.append(f"There it meets traffic of {subject} on {links}, which was there before too.")
+        placement.links = standing["link"].to_list()
+    else:
+        case.noticed.append(("noisy neighbour", subject, f"Its traffic on {links} of the job's was there before too."))
+
+
+def _measured_cause(case: Case, taken: pl.DataFrame, effect: Effect | None, has_earlier_rates: bool) -> Cause:
+    worst = taken.sort(pl.col("taken_gbps") / pl.col("capacity_gbps"), "link", descending=True).row(0, named=True)
     evidence = [
         f"The counters show other traffic on {counted(taken.height, 'link')} that the job uses: up to "
         f"{format_gbps(worst['taken_gbps'])}, or {percent(worst['taken_gbps'] / worst['capacity_gbps'])}, of each "
         f"uplink of {worst['lower_device']}."
     ]
-    if earlier is not None:
-        most = earlier["taken_gbps"].max()
-        evidence.append(
-            "Before, there was next to none." if most is None else f"Before, it was at most {format_gbps(most)}."
-        )  # type: ignore[arg-type]
+    if has_earlier_rates:
+        was = format_gbps(worst["was_gbps"]) if worst["was_gbps"] else "next to none"
+        evidence.append(f"Before, there was {was}.")
     switches = taken["lower_device"].unique().sort().to_list()
     sharing = _sharing(case, case.after, taken)
-    new = [run for run in sharing if run.name not in {old.name for old in _sharing(case, case.before, case.links)}]
+    new = [run for run in sharing if run.name not in _earlier_names(case)]
     subject = _jobs_in_words(new or sharing) if sharing else f"other traffic through {listed(switches)}"
     if sharing:
         evidence.append(
@@ -51,11 +88,14 @@ def noisy_neighbours(case: Case, readings: Readings) -> tuple[list[Cause], Effec
             + (", and not before." if new and case.before.run else ".")
         )
     # Without rates from before, only the history can show that the traffic is new.
-    confidence = "strong" if earlier is not None or (new and case.before.run) else "likely"
-    cause = Cause(
-        "noisy neighbour", subject, evidence, _ACTION, confidence, _effect(taken), taken["link"].to_list(), switches
-    )
-    return [cause], _effect(earlier)
+    confidence = "strong" if has_earlier_rates or (new and case.before.run) else "likely"
+    return Cause("noisy neighbour", subject, evidence, _ACTION, confidence, effect, taken["link"].to_list(), switches)
+
+
+def _earlier_names(case: Case) -> set[str]:
+    """The jobs that ran, beside the earlier run, under the leaves that the job had then or has now."""
+    now = replace(case.after, run=case.before.run)
+    return {run.name for side in (case.before, now) for run in _sharing(case, side, case.links)}
 
 
 def _effect(taken: pl.DataFrame | None) -> Effect | None:
@@ -71,7 +111,7 @@ def _jobs_in_words(runs: list[Run]) -> str:
 
 
 def _measured(links: pl.DataFrame, health: pl.DataFrame | None, hosts: list[str]) -> pl.DataFrame | None:
-    """The job's links between switches with the `taken_gbps` of other traffic; None if the counters cannot say.
+    """The links between switches that have other traffic, with its `taken_gbps`; None if the counters cannot say.
 
     The cables of the job's hosts carry only the job, so they show how fast it ran. Which of a switch's uplinks each
     flow took is not known, so those are pooled.
@@ -102,7 +142,7 @@ def _measured(links: pl.DataFrame, health: pl.DataFrame | None, hosts: list[str]
     ]
     per_link = pl.max_horizontal(excess) / pl.len().over("lower_device")
     taken = uplinks.join(others, on="lower_device", how="left").with_columns(taken_gbps=per_link)
-    return taken.filter("used", pl.col("taken_gbps") > NOTICEABLE_SHARE * pl.col("capacity_gbps"))
+    return taken.filter(pl.col("taken_gbps") > NOTICEABLE_SHARE * pl.col("capacity_gbps"))
 
 
 def _sharing(case: Case, side: Side, links: pl.DataFrame) -> list[Run]:
@@ -114,10 +154,14 @@ def _sharing(case: Case, side: Side, links: pl.DataFrame) -> list[Run]:
     return sorted(runs, key=lambda run: -len(under & set(run.hosts)))
 
 
-def _supposed(case: Case) -> list[Cause]:
+def _supposed(case: Case, placement: Cause | None) -> list[Cause]:
     """The most that new neighbours could do: each of their hosts sends at full rate to the one half their job away."""
-    known = {run.name for run in _sharing(case, case.before, case.links)}
-    runs = [run for run in _sharing(case, case.after, case.links) if run.name not in known]
+    sharing, known = _sharing(case, case.after, case.links), _earlier_names(case)
+    met_before = {run.name for run in _sharing(case, case.before, case.links)}
+    if placement and (moved_to := [run for run in sharing if run.name in known - met_before]):
+        placement.evidence.append(f"It now shares leaves with {_jobs_in_words(moved_to)}, whose traffic is not known.")
+        placement.may_cost_more = True
+    runs = [run for run in sharing if run.name not in known]
     if not runs:
         return []
     endpoints = host_endpoints(case.model.before)

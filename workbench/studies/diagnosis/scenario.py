@@ -52,6 +52,7 @@ class Cause:
     devices: list[str] = field(default_factory=list)
     alone_slowdown: float | None = None
     loss: float | None = None  # Its part of the extra time, over the time before.
+    may_cost_more: bool = False  # Whether the model may miss its cost, so that a small one does not clear it.
 
 
 def sockets(fabric: Fabric) -> pl.Series:
@@ -80,6 +81,10 @@ class Model:
         if any(effect.without_sharp for effect in effects):
             workload = with_steps(workload, _as_ring)
         return self.simulate(fabric, workload, self.routings[new_routes])
+
+    def blind(self) -> "Model":
+        """The same with a routing that does not steer around a fault."""
+        return replace(self, routings=("spray", "spray"))
 
     def time_s(self, workload: Workload, effects: Iterable[Effect] = ()) -> float:
         """Infinite if the job cannot run."""
