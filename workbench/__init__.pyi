@@ -50,6 +50,7 @@ from .onex.experiment import run_config as run_config
 from .plots.cabling import plot_cabling_impact as plot_cabling_impact
 from .plots.cabling import plot_diff as plot_diff
 from .plots.calibration import plot_calibration as plot_calibration
+from .plots.diagnosis import plot_diagnosis as plot_diagnosis
 from .plots.fabric import plot_fabric as plot_fabric
 from .plots.replay import plot_replay as plot_replay
 from .plots.results import plot_flow_times as plot_flow_times
@@ -78,6 +79,7 @@ from .plots.training import plot_pipeline as plot_pipeline
 from .plots.training import plot_training_errors as plot_training_errors
 from .reports.cabling import report_cabling as report_cabling
 from .reports.choice import make_report as make_report
+from .reports.diagnosis import report_diagnosis as report_diagnosis
 from .reports.export import write_table as write_table
 from .reports.oversubscription import report_oversubscription as report_oversubscription
 from .reports.report import Report as Report

@@ -28,13 +28,17 @@ def report(
     seed: Annotated[int | None, Option(help="The seed of the ECMP hash.")] = None,
     ratios: Annotated[str | None, Option(help="Study these oversubscription ratios, as in 1,2,4.")] = None,
     split: Annotated[str | None, Option(help="The time (UTC) that divides one scheduler history in two.")] = None,
+    slowdown: Annotated[float | None, Option(help="For a diagnosis, the measured slowdown: 1.3 for 30%.")] = None,
+    job: Annotated[str | None, Option(help="For a diagnosis, the job's name or ID in the history.")] = None,
+    hosts: Annotated[str | None, Option(help="For a diagnosis with no history, the job's host list.")] = None,
     link_gbps: Annotated[float | None, Option(help="The rate of cables for which the file has none.")] = None,
     latency_us: Annotated[float | None, Option(help="The one-way delay of a cable.")] = None,
 ) -> None:
     """Write the report that suits the inputs, and print its findings.
 
     One fabric gives a run, or with --ratios an oversubscription study. Two fabrics or a topology diff give a cabling
-    change. SHARP jobs give SHARP use. Scheduler histories give a comparison. A study file has more options than these.
+    change. SHARP jobs give SHARP use. Scheduler histories give a comparison. Two folders of what was saved before and
+    after a job got slower give a diagnosis. A study file has more options than these.
     """
     from workbench.engine.cache import enable_compilation_cache
 
@@ -58,6 +62,9 @@ def report(
         seed=seed,
         ratios=None if ratios is None else ratios.split(","),
         split=split,
+        slowdown=slowdown,
+        job=job,
+        hosts=hosts,
         link_gbps=link_gbps,
         latency_us=latency_us,
     )

@@ -12,6 +12,8 @@ _MODULES = (
     "topo_diff",
     "sharp",
     "scheduler",
+    "diagnosis",
+    "diagnosis_files",
 )
 
 RECIPES: list[Recipe] = [import_module(f"workbench.reports.{name}").RECIPE for name in _MODULES]

@@ -31,11 +31,19 @@ NO_PORT = 255
 
 
 class ForwardingHoleError(RoutingError):
-    """Forwarding tables have no entry for a destination, or one that leads nowhere."""
+    """Forwarding tables have no entry for a destination, or one that leads nowhere.
+
+    >>> issubclass(wb.ForwardingHoleError, wb.RoutingError)
+    True
+    """
 
 
 class ForwardingLoopError(RoutingError):
-    """Forwarding tables send traffic round in a circle."""
+    """Forwarding tables send traffic round in a circle.
+
+    >>> issubclass(wb.ForwardingLoopError, wb.RoutingError)
+    True
+    """
 
 
 @dataclass(frozen=True, eq=False, repr=False)

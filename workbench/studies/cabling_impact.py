@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from workbench.fabric.core import Fabric
 from workbench.fabric.diff import DIFF, diff_fabrics
 from workbench.fabric.partial_change import PartialChange
 from workbench.routing.modes import RouteTable, Routing, routing_name
+from workbench.simulation.settings import settings_of
 from workbench.simulation.simulate import simulate
 from workbench.tables import Column, Schema
 from workbench.transport import Transport
@@ -93,7 +94,7 @@ class CablingImpact:
             return [f"The cabling is the same, and the job takes {duration(self.before_s)} {routed}."]
         if not differs(self.before_s, self.after_s, fine=True):
             return [f"The change costs this job no time {routed}: it still takes {duration(self.after_s)}."]
-        finding = "This job can no longer run"
+        finding = f"This job can no longer run {routed}"
         if math.isfinite(self.after_s):
             times = f"{duration(self.before_s)} before, {duration(self.after_s)} after"
             finding = f"{routed[0].upper()}{routed[1:]}, this job {_slower(self.slowdown)} ({times})"
@@ -131,6 +132,10 @@ def cabling_impact(
     *,
     background: Background | None = None,
     max_changes: int = 50,
+    device: Any = None,
+    precision: str = "float64",
+    tolerance: float = 0.0,
+    kernel: str = "auto",
     progress: bool = True,
 ) -> CablingImpact:
     """How much slower a job runs after a change of cabling, and because of which cable.
@@ -142,7 +147,7 @@ def cabling_impact(
         workload: What runs, on endpoints of `before`. A replaced HCA keeps its rank.
         routing: As for `simulate`, or a pair for before and after, such as the two states' forwarding tables.
         max_changes: How many changes are simulated one by one, those on the job's busiest links first.
-        transport, seed, background: As for `simulate`.
+        transport, seed, background, device, precision, tolerance, kernel: As for `simulate`.
         progress: Whether a long run shows a progress bar.
 
     Returns:
@@ -158,10 +163,11 @@ def cabling_impact(
     if len(routings) != 2:
         raise WorkbenchError(f"routing takes one value, or a pair for before and after, not {len(routings)}.")
     names = (_name(routings[0]), _name(routings[1]))
+    settings = settings_of(routings[0], transport, seed, tolerance, background, device, precision, kernel)
     diff = diff_fabrics(before, after)
     change = PartialChange(before, after, diff)
     fixed_routes = any(isinstance(one, RouteTable) for one in routings)
-    first = simulate(before, workload, routings[0], transport, seed, background=background, progress=progress)
+    first = simulate(before, workload, **settings.keywords, progress=progress)
     if first.jct_s == 0:
         raise WorkbenchError("The workload takes no time, so it cannot slow down. Give it traffic between endpoints.")
     warnings, times_s = [*first.warnings, *after.warnings], {(0, bytes(diff.height)): first.jct_s}
@@ -176,7 +182,7 @@ def cabling_impact(
         if (key := (side, made.tobytes())) not in times_s:
             fabric = change.fabric(made, new_addresses=fixed_routes and side == 1)
             try:
-                run = simulate(fabric, workload, routings[side], transport, seed, background=background, progress=False)
+                run = simulate(fabric, workload, **replace(settings, routing=routings[side]).keywords, progress=False)
                 times_s[key] = run.jct_s
             except RoutingError as error:
                 times_s[key] = math.inf

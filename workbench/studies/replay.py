@@ -20,6 +20,7 @@ from workbench.routing.modes import Routing
 from workbench.scheduler.history import Moment, SchedulerHistory, as_time, check_history, time_literal
 from workbench.scheduler.schemas import APPLICATION, QUEUE, RUN, USER
 from workbench.simulation.result import Result
+from workbench.simulation.settings import settings_of
 from workbench.simulation.simulate import simulate
 from workbench.tables import Column, Schema
 from workbench.transport import Transport
@@ -68,7 +69,21 @@ _ASSUMED = (
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Replay:
-    """What `replay` found. `result` is the simulation of all jobs together, and `time` the moment replayed."""
+    """What `replay` found.
+
+    Attributes:
+        time: The moment that was replayed.
+        jobs: Each job's time together, alone, and alone on compact hosts; the most slowed first.
+        shared_links: The links that several jobs use.
+        unmatched_nodes: The scheduler's nodes that are not hosts of the fabric.
+        result: The simulation of all jobs together.
+        warnings: What was assumed or left out.
+
+    >>> history = wb.read_sacct("data/operations/after/sacct.txt")
+    >>> fabric = wb.fill_hosts(wb.read_fabric("data/operations/after/ibnetdiscover.txt"), "dgx-a100")
+    >>> wb.replay(history, fabric, lambda job, ranks: wb.all_reduce(ranks, "1GB"), routing="spray").jobs.height
+    4
+    """
 
     time: datetime | None
     jobs: pl.DataFrame
@@ -101,20 +116,37 @@ def replay(
     routing: Routing = "ecmp",
     transport: Transport | str | None = None,
     seed: int = 0,
+    device: Any = None,
+    precision: str = "float64",
+    tolerance: float = 0.0,
+    kernel: str = "auto",
     progress: bool = True,
 ) -> Replay:
     """Simulate the applications that ran at one moment: together, each alone, and each on compact hosts.
 
     Args:
+        history: From `read_sacct` or `read_yunikorn`.
+        fabric: The cluster that it scheduled.
         workload_for: Takes an application's row, as a dict, and its ranks, as endpoint names: one for each GPU that
             it held, or one for each host if it held none. Returns its workload, or None to leave it out.
         at: The moment; by default, the first at which the most allocations ran.
         hosts: The fabric's host for each scheduler node whose name differs by more than letter case or a domain.
+        routing, transport, seed, device, precision, tolerance, kernel, progress: As for `simulate`.
+
+    Returns:
+        A `Replay`, whose `.jobs` has what neighbours and placement cost each job.
+
+    >>> history = wb.read_sacct("data/operations/after/sacct.txt")
+    >>> fabric = wb.fill_hosts(wb.read_fabric("data/operations/after/ibnetdiscover.txt"), "dgx-a100")
+    >>> replayed = wb.replay(history, fabric, lambda job, ranks: wb.all_to_all(ranks, "1GB"), routing="spray")
+    >>> replayed.jobs.filter(pl.col("shared_links") > 0)["application"].sort().to_list()
+    ['4700', '4703']
     """
     check_history(history)
     check_fabric(fabric, "the second argument")
     if not callable(workload_for):
         raise WorkbenchError("replay takes a history, a fabric, and a function of (application, ranks).")
+    settings = settings_of(routing, transport, seed, tolerance, None, device, precision, kernel)
     time, running = _running(history, at)
     endpoints = host_endpoints(fabric)
     matched = _match(running["node"].unique().to_list(), endpoints, hosts or {})
@@ -128,7 +160,7 @@ def replay(
         )
 
     jobs, left_out = _jobs(history, running.drop_nulls("host"), endpoints, workload_for)
-    run = partial(simulate, fabric, routing=routing, transport=transport, seed=seed)
+    run = partial(simulate, fabric, **settings.keywords)
     together = run(parallel(*(job["workload"].named(job["application"]) for job in jobs)), progress=progress)
     racks = _hosts_by_rack(fabric, endpoints)
     with progress_bar(len(jobs), "replay", "job", show=progress) as bar:

@@ -61,7 +61,7 @@ def attribute(case: Case, causes: list[Cause], old: OldTraffic, *, progress: boo
 
 
 def doubt_adaptive_routing(case: Case, causes: list[Cause], least_cost: float) -> None:
-    """Marks the changed cables that are harmless only if traffic is steered around them, which the files do not show."""
+    """Marks the changed cables that are harmless only if traffic is steered around them, which no file shows."""
     cables = [cause for cause in causes if cause.effect and cause.effect.changes]
     harmless = [cause for cause in cables if (cause.alone_slowdown or math.inf) < 1 + least_cost]
     if not harmless or case.model.routings != ("adaptive", "adaptive"):

@@ -146,7 +146,9 @@ def _counted(link: dict[str, Any]) -> str:
 
 def _was_as_bad(link: dict[str, Any], earlier: pl.DataFrame | None) -> bool:
     rate = "flaps_per_hour" if link["status"] == "flapping" else "errors_per_s"
-    rates = [] if earlier is None else earlier.filter(link=link["link"], status=link["status"])[rate].drop_nulls()
+    if earlier is None:
+        return False
+    rates = earlier.filter(link=link["link"], status=link["status"])[rate].drop_nulls()
     return bool(len(rates)) and link[rate] is not None and link[rate] < 2 * rates[0]
 
 

@@ -1,6 +1,6 @@
 """What every search for causes starts from: the evidence, the model, and where the job ran."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -20,6 +20,7 @@ from workbench.formats.hosts import fill_hosts
 from workbench.formats.infiniband.cabling import DEFAULT_LINK_GBPS
 from workbench.routing.modes import Routing
 from workbench.simulation.result import Result
+from workbench.simulation.settings import Settings
 from workbench.studies.diagnosis.evidence import Evidence
 from workbench.studies.diagnosis.job_runs import Run, find_runs
 from workbench.studies.diagnosis.moving import hosts_of, moved
@@ -93,9 +94,8 @@ def open_case(
     job: Any,
     hosts: Any,
     server: Any,
-    routing: Routing,
     counter_seconds: float | None,
-    simulate: Callable[[Fabric, Workload, Any], Result],
+    settings: Settings,
     notes: list[str],
 ) -> Case:
     cabling = after.fabric or before.fabric or _one_switch(before, after, notes)
@@ -103,7 +103,7 @@ def open_case(
     earlier = _filled(earlier, server or after.host_topology or before.host_topology, notes)
     diff = diff_fabrics(earlier, cabling)
     change = PartialChange(earlier, cabling, diff)
-    model = Model(earlier, change, _routings(before, after, routing, change, notes), simulate)
+    model = Model(earlier, change, _routings(before, after, settings.routing, change, notes), settings)
     notes += [*earlier.warnings, *(warning for warning in cabling.warnings if warning != NO_INNER_LINKS)]
 
     if isinstance(workload, Workload) and not (before.fabric or after.fabric):

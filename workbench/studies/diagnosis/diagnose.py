@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import polars as pl
@@ -13,7 +12,7 @@ from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
 from workbench.files import PathLike
 from workbench.routing.modes import Routing, routing_name
-from workbench.simulation.simulate import simulate
+from workbench.simulation.settings import settings_of
 from workbench.studies.diagnosis.attribution import attribute, doubt_adaptive_routing
 from workbench.studies.diagnosis.cable_causes import changed_cables, unhealthy_cables
 from workbench.studies.diagnosis.case import Case, open_case
@@ -161,6 +160,10 @@ def diagnose(
     routing: Routing = "adaptive",
     transport: Transport | str | None = None,
     seed: int = 0,
+    device: Any = None,
+    precision: str = "float64",
+    tolerance: float = 0.0,
+    kernel: str = "auto",
     progress: bool = True,
 ) -> Diagnosis:
     """Why a job got slower: ranked causes with their evidence and their share, from whatever files there are.
@@ -181,8 +184,7 @@ def diagnose(
         counter_seconds: The time from the counters of before to those of after, if they carry none.
         timezone: The zone of sacct's times.
         routing: As for `simulate`, but adaptive by default. Forwarding tables among the files take its place.
-        transport: As for `simulate`.
-        seed: Seeds a hashed routing.
+        transport, seed, device, precision, tolerance, kernel: As for `simulate`.
         progress: Whether a diagnosis that lasts shows a progress bar.
 
     Returns:
@@ -198,6 +200,7 @@ def diagnose(
         )
     if not (isinstance(workload, Workload | Mapping | None) or callable(workload)):
         raise WorkbenchError(f"workload takes a workload, or a function of the ranks, not {type(workload).__name__}.")
+    settings = settings_of(routing, transport, seed, tolerance, None, device, precision, kernel)
     notes: list[str] = []
     case = open_case(
         gather(before, "before", timezone, notes),
@@ -206,9 +209,8 @@ def diagnose(
         job=job,
         hosts=hosts,
         server=server,
-        routing=routing,
         counter_seconds=None if counter_seconds is None else number(counter_seconds, "counter_seconds", positive=True),
-        simulate=partial(simulate, transport=transport, seed=seed, progress=False),
+        settings=settings,
         notes=notes,
     )
     readings = compared_readings(case)

@@ -100,7 +100,7 @@ def _sources(given: Any, side: str, notes: list[str]) -> Iterator[tuple[str, Any
         for item in given.values() if isinstance(given, Mapping) else given:
             yield from _sources(item, side, notes)
     elif is_folder(given):
-        yield from _folder_sources(Path(given).expanduser(), notes)
+        yield from folder_sources(Path(given).expanduser(), notes)
     elif _is_path(given):
         found = identify_file(given)
         if found.role not in USED_ROLES:
@@ -121,7 +121,7 @@ def _sources(given: Any, side: str, notes: list[str]) -> Iterator[tuple[str, Any
         raise WorkbenchError(f"{side} takes files, folders and what the readers return, not {type(given).__name__}.")
 
 
-def _folder_sources(folder: Path, notes: list[str]) -> Iterator[tuple[str, Any]]:
+def folder_sources(folder: Path, notes: list[str]) -> Iterator[tuple[str, Any]]:
     """A folder may hold other things too, so a file that is of no use is a warning."""
     recordings = sorted(marker.parent for marker in folder.rglob(MARKER))
     yield from ((roles.HISTORY, recording) for recording in recordings)

@@ -1,7 +1,8 @@
 """A workload on other hosts, or with another algorithm."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
 import polars as pl
 
@@ -10,20 +11,28 @@ from workbench.fabric.ranks import host_endpoints, rank_endpoints
 from workbench.workload.types import Collective, Flows, Group, Repeat, Workload
 
 
-def steps_of(workload: Workload) -> Iterator[Workload]:
-    if not workload.parts:
-        yield workload
-    for part in workload.parts:
-        yield from steps_of(part)
+def steps_of(workload: Workload) -> list[Workload]:
+    """Each step once, however many times it is used."""
+    steps: list[Workload] = []
+
+    def note(step: Workload) -> Workload:
+        steps.append(step)
+        return step
+
+    with_steps(workload, note)
+    return steps
 
 
 def with_steps(workload: Workload, change: Callable[[Workload], Workload]) -> Workload:
-    """The same tree with `change` made to each step."""
-    if isinstance(workload, Group):
-        return replace(workload, members=tuple(with_steps(member, change) for member in workload.members))
-    if isinstance(workload, Repeat):
-        return replace(workload, body=with_steps(workload.body, change))
-    return change(workload)
+    """The same tree with `change` made to each step. A part that is used many times stays one object."""
+
+    @cache
+    def changed(part: Workload) -> Workload:
+        if isinstance(part, Group):
+            return replace(part, members=tuple(map(changed, part.members)))
+        return replace(part, body=changed(part.body)) if isinstance(part, Repeat) else change(part)
+
+    return changed(workload)
 
 
 def hosts_of(workload: Workload, fabric: Fabric) -> list[str]:

@@ -1,9 +1,9 @@
 """The job under any set of suspected causes."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TypeGuard
 
 import numpy as np
 import polars as pl
@@ -13,6 +13,8 @@ from workbench.fabric.core import Fabric
 from workbench.fabric.partial_change import PartialChange
 from workbench.routing.modes import Routing
 from workbench.simulation.result import Result
+from workbench.simulation.settings import Settings
+from workbench.simulation.simulate import simulate
 from workbench.studies.diagnosis.moving import with_steps
 from workbench.workload.types import Collective, Workload
 
@@ -63,12 +65,12 @@ def sockets(fabric: Fabric) -> pl.Series:
 
 @dataclass(frozen=True)
 class Model:
-    """`change` leads from the fabric before to that after. `simulate` takes a fabric, a workload and a routing."""
+    """`change` leads from the fabric before to that after. `routings` take the place of that in `settings`."""
 
     before: Fabric
     change: PartialChange
     routings: tuple[Routing, Routing]
-    simulate: Callable[[Fabric, Workload, Any], Result]
+    settings: Settings
 
     def run(self, workload: Workload, effects: Iterable[Effect] = ()) -> Result:
         effects = list(effects)
@@ -80,7 +82,8 @@ class Model:
             fabric = fabric.with_capacity(_capacity_left(fabric, effects))
         if any(effect.without_sharp for effect in effects):
             workload = with_steps(workload, _as_ring)
-        return self.simulate(fabric, workload, self.routings[new_routes])
+        settings = replace(self.settings, routing=self.routings[new_routes])
+        return simulate(fabric, workload, **settings.keywords, progress=False)
 
     def blind(self) -> "Model":
         """The same with a routing that does not steer around a fault."""
@@ -110,5 +113,5 @@ def _as_ring(step: Workload) -> Workload:
     return replace(step, algorithm="ring", tree=None) if uses_sharp(step) else step
 
 
-def uses_sharp(step: Workload) -> bool:
+def uses_sharp(step: Workload) -> TypeGuard[Collective]:
     return isinstance(step, Collective) and step.algorithm == "sharp"

@@ -1,0 +1,56 @@
+"""The picture of a diagnosis."""
+
+import textwrap
+
+import plotly.graph_objects as go
+
+from workbench.errors import WorkbenchError
+from workbench.plots.style import COLORS, INK, Figure, new_figure, plain
+from workbench.studies.diagnosis.diagnose import Diagnosis
+from workbench.wording import percent
+
+CAUSES_SHOWN = 12
+
+
+def plot_diagnosis(diagnosis: Diagnosis, *, title: str | None = None) -> Figure:
+    """Each cause's share of the slowdown, and the share that is unexplained.
+
+    Args:
+        diagnosis: What `diagnose` returns.
+        title: In place of the figure's own.
+
+    Returns:
+        A plotly figure. A cause that cannot be simulated has a row, but no bar.
+
+    >>> found = wb.diagnose("data/operations/before", "data/operations/after")
+    >>> wb.plot_diagnosis(found).data[0].text[2]
+    'not simulated'
+    """
+    if not isinstance(diagnosis, Diagnosis):
+        raise WorkbenchError(f"Expected the answer of wb.diagnose, not {type(diagnosis).__name__}.")
+    causes = diagnosis.causes.head(CAUSES_SHOWN).select("kind", "subject", "share").rows()
+    bars = [(f"{kind}: {subject}", share, COLORS[0]) for kind, subject, share in causes]
+    if (rest := diagnosis.causes.slice(CAUSES_SHOWN)).height:
+        bars.append((f"{rest.height:,} more", rest["share"].sum() or None, COLORS[0]))
+    if diagnosis.unexplained is not None:
+        bars.append(("unexplained", diagnosis.unexplained, COLORS[6]))
+    heading = title or ("What the slowdown is made of" if bars else "No cause was found")
+    figure = new_figure(plain(heading), "Share of the slowdown", height=150 + 40 * max(1, len(bars)))
+    rows = list(range(len(bars)))
+    figure.add_trace(
+        go.Bar(
+            x=[share or 0 for _, share, _ in bars],
+            y=rows,
+            orientation="h",
+            marker_color=[color for _, _, color in bars],
+            text=["not simulated" if share is None else percent(share) for _, share, _ in bars],
+            textposition="outside",
+            textfont_color=INK,
+            cliponaxis=False,
+            hoverinfo="skip",
+        )
+    )
+    labels = [plain(textwrap.shorten(label, 80, placeholder="…")) for label, _, _ in bars]
+    figure.update_xaxes(tickformat=".0%", range=[0, 1])
+    figure.update_yaxes(tickvals=rows, ticktext=labels, autorange="reversed", showgrid=False)
+    return figure.update_layout(margin_r=60)
