@@ -200,7 +200,9 @@ def _telemetry(
     )
     ports, link = ends.select("node", "port").rows(), ends["directed_link"].to_numpy()
     storage_gbps = random.uniform(0, 0.02 * HDR_GBPS, len(gbps))
-    words = (gbps * random.normal(1, 0.02, len(gbps)) + storage_gbps) * 1e9 / 8 * WINDOW_S / 4
+    full_gbps = fabric.links["capacity_gbps"].to_numpy().repeat(2)
+    measured_gbps = np.minimum(gbps * random.normal(1, 0.02, len(gbps)) + storage_gbps, full_gbps)
+    words = measured_gbps * 1e9 / 8 * WINDOW_S / 4
     flaps = np.array([day.flaps.get(port, 0) for port in ports])
     rises = np.stack(
         [

@@ -1,6 +1,7 @@
 """Expected shares are closed forms: a ring runs at the rate of its slowest link, and an all-to-all at its uplinks'."""
 
 import shutil
+from functools import partial
 
 import polars as pl
 import pytest
@@ -13,6 +14,7 @@ from tests.infiniband.cases import saved, synthetic
 from tests.operations.cases import DATA, warned
 from tests.operations.test_slow_hosts import RING, runs
 from tests.support import sample
+from workbench.fabric.ranks import host_endpoints
 
 FABRIC = wb.clos(hosts=16, hosts_per_leaf=4, spines=2, latency_us=0)
 RING_OF_8 = wb.all_reduce(8, "1GB")
@@ -132,6 +134,34 @@ def test_scattering_over_thin_uplinks():
         assert found.causes.select("kind", "alone_slowdown").rows() == [("placement", pytest.approx(2))]
 
 
+def test_a_training_step_is_moved_as_if_it_had_been_placed_there(tmp_path):
+    fabric = wb.fat_tree(32, switch_ports=16, oversubscription=3)
+    model = "model: {layers: 4, hidden: 4096, sequence: 2048}"
+    path = saved(tmp_path, f"version: 1\n{model}\ndata: 2\ntensor: 8\npipeline: 2\ngpu_tflops: 500\n", "step.yaml")
+    step = wb.read_training_step(path)
+    hosts = list(host_endpoints(fabric))
+    spread = hosts[:: len(hosts) * 8 // step.gpus]
+    ranks = [endpoint for host in spread for endpoint in host_endpoints(fabric)[host]]
+    expected_s = wb.simulate(fabric, step.placed(ranks), "adaptive").jct_s
+    for workload in (step, path):
+        found = wb.diagnose(fabric, fabric, workload, hosts={"before": hosts[: len(spread)], "after": spread})
+        assert found.after_s == pytest.approx(expected_s)
+
+
+def test_every_setting_reaches_the_runs_of_each_study():
+    after, history = slowed(host2=0.5), wb.read_sacct(DATA / "after" / "sacct.txt")
+    cluster = wb.read_fabric(DATA / "after" / "ibnetdiscover.txt")
+    studies = [
+        partial(wb.diagnose, FABRIC, after, RING_OF_8),
+        partial(wb.cabling_impact, FABRIC, after, RING_OF_8),
+        partial(wb.replay, history, cluster, lambda job, ranks: wb.all_reduce(ranks, "1GB")),
+    ]
+    for study in studies:
+        found = study(device="cpu", precision="float32", tolerance=0.01, kernel="local")
+        assert warned(found, "tolerance=0.01")
+        assert warned(found, "the local kernel's only precision")
+
+
 def test_a_job_that_moved_among_old_jobs_has_its_placement_to_blame(tmp_path):
     jobs = [("mine", 3, 10, "host[0-3]"), ("mine", 5, 13, "host[0,1,4,8]")]
     jobs += [("large", day, 20, "host[5-7,9-15]") for day in (3, 5)]
@@ -185,7 +215,7 @@ def test_a_job_that_lost_its_sharp_tree():
         ((FABRIC, 3), {}, "after takes files"),
         ((FABRIC, FABRIC), {"slowdown": 0.3}, "For 30% slower, give 1.3"),
         ((FABRIC, FABRIC), {"job": "x"}, "Add sacct's output"),
-        ((FABRIC, FABRIC), {"workload": "all_reduce"}, "workload takes"),
+        ((FABRIC, FABRIC), {"workload": 3}, "Expected a workload"),
         ((FABRIC, FABRIC), {"workload": RING_OF_8, "hosts": "host[0-3]"}, "runs on 8 hosts"),
         (EXAMPLE, {"job": "pretrian"}, "pretrain"),
         (EXAMPLE[::-1], {}, "Swap the two"),

@@ -62,6 +62,7 @@ REPORTS = {
     "sharp": lambda: wb.make_report(SHARP_JOBS, BEFORE),
     "scheduler": lambda: wb.make_report(DATA / "scheduler" / "week"),
     "scheduler, Eagle": lambda: wb.make_report(sample("traces/nrel-eagle-jobs.csv")),
+    "diagnosis": lambda: wb.make_report(DATA / "operations"),
     "own": own_figures,
 }
 

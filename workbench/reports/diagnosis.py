@@ -1,6 +1,6 @@
 """The report of why a job got slower."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
@@ -22,7 +22,7 @@ from workbench.reports.routings import EXPLAINED
 from workbench.routing.modes import Routing
 from workbench.studies.diagnosis.diagnose import Diagnosis, diagnose
 from workbench.studies.diagnosis.evidence import folder_sources
-from workbench.studies.job import described
+from workbench.studies.job import WorkloadChoice
 from workbench.transport import Transport, as_transport
 from workbench.units import counted
 from workbench.wording import change, percent, routing_words, spoken
@@ -34,7 +34,7 @@ _CAUSES_TOLD = 5
 def report_diagnosis(
     before: Any,
     after: Any,
-    workload: Workload | Callable[[list[str]], Workload] | Mapping[str, Any] | None = None,
+    workload: WorkloadChoice | Callable[[list[str]], Workload] = None,
     *,
     job: str | int | tuple[str | int, str | int] | None = None,
     hosts: Any = None,
@@ -70,7 +70,7 @@ def report_diagnosis(
         transport=transport,
         **options,
     )
-    step = spoken(described(found.workload)) + ", as a stand-in" * (workload is None)
+    step = spoken(found.description)
     where = f"Job {found.job}" if found.job else "A job"
     where += f" on {counted(len(found.hosts), 'host')}"
     where += f", in a fabric of {fabric_size(found.fabric)}" if found.fabric else ""

@@ -32,8 +32,7 @@ def _sides(files: list[Any]) -> tuple[list[Any], list[Any]]:
         return before, after
     if len(by_role[FABRIC]) > 2:
         raise WorkbenchError(
-            f"No report is made from {len(by_role[FABRIC])} fabrics. Give two, the earlier first; or for a diagnosis, "
-            "put each day's files in a folder."
+            f"No report is made from {len(by_role[FABRIC])} inputs of kind 'fabric'. Give two, the earlier first."
         )
     if len(by_role[FORWARDING]) > 2 and len(by_role[FABRIC]) == 2:
         raise WorkbenchError("Which forwarding tables are of which day is not clear. Put each day's files in a folder.")

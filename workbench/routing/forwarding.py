@@ -52,6 +52,21 @@ class Forwarding:
 
     An HCA sends from its lowest live port to the destination's lowest LID. Adaptive routing is not in these tables.
     GPUs that scale-up links join use those, and a GPU without a live cable sends through its host's nearest one.
+
+    Attributes:
+        entries: Each switch's port for each destination LID.
+        destinations: The owner of each LID, where the dump names it.
+        name: What results call this routing.
+        warnings: What was skipped in reading.
+
+    >>> fabric = wb.read_fabric("data/infiniband/before.ibnetdiscover.txt")
+    >>> rows = [fabric.nodes["node"].index_of(node) for node in ("leaf0", "gpu00 mlx5_0", "gpu01 mlx5_0")]
+    >>> guid, lid = fabric.nodes["guid"][rows[0]], fabric.nodes["lid"][rows[2]]
+    >>> with open("leaf0.ibroute", "w") as dump:
+    ...     print(f"Unicast lids [0-99] of switch Lid 1 guid {guid} ('leaf0'):\\n0x{lid:04x} 002", file=dump)
+    >>> pairs, directed_links = wb.read_forwarding("leaf0.ibroute").walk(fabric, rows[1:2], rows[2:])
+    >>> fabric.links["link"][directed_links // 2].to_list()
+    ['gpu00 mlx5_0[1]--leaf0[1]', 'gpu01 mlx5_0[1]--leaf0[2]']
     """
 
     entries: pl.DataFrame
@@ -60,7 +75,15 @@ class Forwarding:
     warnings: tuple[str, ...] = ()
 
     def walk(self, fabric: Fabric, source_rows: np.ndarray, target_rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The pair and the directed link of every hop between rows of `fabric.nodes`; by pair, in travel order."""
+        """The hops that the tables give between pairs of nodes.
+
+        Args:
+            fabric: Cabling with the switches' GUIDs.
+            source_rows, target_rows: The two ends of each pair, as rows of `fabric.nodes`.
+
+        Returns:
+            For each hop, its pair's position and its directed link; by pair, in travel order.
+        """
         sources, targets = np.asarray(source_rows, np.int64), np.asarray(target_rows, np.int64)
         inside = InsideHosts(fabric)
         stays = inside.joins(sources, targets)

@@ -139,8 +139,8 @@ def replay(
     >>> history = wb.read_sacct("data/operations/after/sacct.txt")
     >>> fabric = wb.fill_hosts(wb.read_fabric("data/operations/after/ibnetdiscover.txt"), "dgx-a100")
     >>> replayed = wb.replay(history, fabric, lambda job, ranks: wb.all_to_all(ranks, "1GB"), routing="spray")
-    >>> replayed.jobs.filter(pl.col("shared_links") > 0)["application"].sort().to_list()
-    ['4700', '4703']
+    >>> replayed.jobs.filter(application="4700").select("ranks", "racks").row(0)
+    (64, 2)
     """
     check_history(history)
     check_fabric(fabric, "the second argument")

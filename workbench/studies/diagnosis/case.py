@@ -224,7 +224,9 @@ def _workload_on(
         # Storage and management nodes have fewer NICs than the hosts that compute.
         usual = pl.Series([len(own) for own in endpoints.values()]).mode().max()
         hosts = [host for host, own in endpoints.items() if len(own) == usual]
-        notes.append("Nothing says where the job ran, so it is taken to fill the fabric. Give hosts=, or the history.")
+        notes.append(
+            "Nothing says where the job ran, so it is taken to have the whole fabric. Give hosts=, or the history."
+        )
     ranks = [node for host in hosts for node in endpoints[host]]
     if callable(workload):
         check_workload(made := workload(ranks))

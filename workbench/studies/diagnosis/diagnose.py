@@ -1,7 +1,7 @@
 """`wb.diagnose`."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,7 @@ from workbench.studies.diagnosis.missing import missing_evidence
 from workbench.studies.diagnosis.neighbour_causes import noisy_neighbours
 from workbench.studies.diagnosis.readings import compared_readings
 from workbench.studies.diagnosis.scenario import Cause
+from workbench.studies.job import WorkloadChoice, read_job
 from workbench.tables import Column, Schema
 from workbench.transport import Transport
 from workbench.units import counted, number
@@ -65,7 +66,8 @@ class Diagnosis:
         slowdown: The measured time after over the time before; None if it is not known.
         unexplained: The share of that slowdown which no simulated cause accounts for; None if there is none to share.
         before_s, after_s: The workload's simulated time before, and with every cause that can be simulated.
-        routing, workload: The routing that was simulated, by name; and the workload, on the job's hosts of now.
+        routing: The name of the routing that was simulated.
+        workload, description: The workload, on the job's present hosts; and a few words on it.
         job, hosts: The job as the scheduler knows it, if it does; and the hosts that it now runs on.
         fabric, link_health: The latest cabling and its counters' rates beside the simulated job's, if they were given.
         sources: The side, the role and the file or object of each input.
@@ -85,6 +87,7 @@ class Diagnosis:
     after_s: float
     routing: str
     workload: Workload
+    description: str
     job: str | None
     hosts: list[str]
     fabric: Fabric | None
@@ -149,7 +152,7 @@ class Diagnosis:
 def diagnose(
     before: Any,
     after: Any,
-    workload: Workload | Callable[[list[str]], Workload] | Mapping[str, Any] | None = None,
+    workload: WorkloadChoice | Callable[[list[str]], Workload] = None,
     *,
     job: str | int | tuple[str | int, str | int] | None = None,
     hosts: Any = None,
@@ -174,7 +177,8 @@ def diagnose(
             topology XML are known by their content. None if nothing was saved.
         after: The same from now.
         workload: One step of the job, with its compute: a workload, which is moved to the hosts that the job ran on; a
-            function from ranks to a workload; or a dict that chooses a collective. By default, one all-reduce.
+            function from ranks to a workload; or, as for `read_job`, a training file, a trace, or a dict that chooses a
+            collective. By default, one all-reduce.
         job: The job's ID or name in the scheduler's history, or a pair for before and after. By default the one on the
             workload's hosts, or else the one that ran on both sides and lost the most host time.
         hosts: Where it ran, if there is no history: a host list, or a dict with `"before"` and `"after"`.
@@ -198,8 +202,6 @@ def diagnose(
         raise WorkbenchError(
             f"slowdown is the time after over the time before, not {slowdown}. For 30% slower, give 1.3."
         )
-    if not (isinstance(workload, Workload | Mapping | None) or callable(workload)):
-        raise WorkbenchError(f"workload takes a workload, or a function of the ranks, not {type(workload).__name__}.")
     settings = settings_of(routing, transport, seed, tolerance, None, device, precision, kernel)
     notes: list[str] = []
     case = open_case(
@@ -241,6 +243,8 @@ def diagnose(
         after_s=after_s,
         routing=" and ".join(dict.fromkeys(map(routing_name, case.model.routings))),
         workload=case.after.workload,
+        description=read_job(case.model.before, case.after.workload).description
+        + ", as a stand-in" * (workload is None),
         job=case.after.run.label if case.after.run else None,
         hosts=case.after.hosts,
         fabric=case.cabling if case.has_cabling else None,
