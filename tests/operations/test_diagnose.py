@@ -136,7 +136,7 @@ def test_scattering_over_thin_uplinks():
 
 def test_a_training_step_is_moved_as_if_it_had_been_placed_there(tmp_path):
     fabric = wb.fat_tree(32, switch_ports=16, oversubscription=3)
-    model = "model: {layers: 4, hidden: 4096, sequence: 2048}"
+    model = "model: {layers: 4, hidden: 4096, mlp_hidden: 16384, sequence: 2048}"
     path = saved(tmp_path, f"version: 1\n{model}\ndata: 2\ntensor: 8\npipeline: 2\ngpu_tflops: 500\n", "step.yaml")
     step = wb.read_training_step(path)
     hosts = list(host_endpoints(fabric))

@@ -106,8 +106,8 @@ def _add_findings(report: Report, found: Diagnosis) -> None:
     report.add_finding(found.main_finding, lead=True)
     for cause in found.causes.head(_CAUSES_TOLD).iter_rows(named=True):
         share = "not simulated" if cause["share"] is None else f"{percent(cause['share'])} of the slowdown"
-        doubt = "only possible; " * (cause["confidence"] == "possible")
-        report.add_finding(f"{_capital(cause['kind'])}: {cause['subject']} ({doubt}{share}). {cause['action']}")
+        doubt = ", only possible" * (cause["confidence"] == "possible")
+        report.add_finding(f"{_capital(cause['kind'])}{doubt}, {share}: {cause['subject']}. {cause['action']}")
     if found.remainder:
         report.add_finding(found.remainder)
 
