@@ -94,7 +94,7 @@ class CablingImpact:
             return [f"The cabling is the same, and the job takes {duration(self.before_s)} {routed}."]
         if not differs(self.before_s, self.after_s, fine=True):
             return [f"The change costs this job no time {routed}: it still takes {duration(self.after_s)}."]
-        finding = f"This job can no longer run {routed}"
+        finding = "This job can no longer run"
         if math.isfinite(self.after_s):
             times = f"{duration(self.before_s)} before, {duration(self.after_s)} after"
             finding = f"{routed[0].upper()}{routed[1:]}, this job {_slower(self.slowdown)} ({times})"
