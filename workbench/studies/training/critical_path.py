@@ -68,7 +68,7 @@ class CriticalPath:
         self._latency_s, self._scale_up_s, self._nic_s = times_alone(list(collectives.values()))[:, :, None]
 
     def step_s(self, given: Parameters) -> np.ndarray:
-        """Each of `given` is an array, with a value for each candidate."""
+        """Each of `given` is an array of candidates, so close together that the last one's path serves for all."""
         compute_s = self._work.seconds(*(getattr(given, name) for name in EFFICIENCIES))
         nic_share = given.nic_efficiency
         if not self._run.row["nic_gbps"]:
@@ -77,7 +77,7 @@ class CriticalPath:
         terms_s = np.zeros((len(self._terms[0]), len(given.startup_us)))
         terms_s[self._leaves] = np.concatenate([compute_s, self._latency_s + given.startup_us * S_PER_US + wire_s])
         _fill_terms(terms_s, *self._terms)
-        return np.array([_longest_s(column, *self._graph) for column in np.ascontiguousarray(terms_s.T)])
+        return _uses_on_longest_path(terms_s[:, -1].copy(), *self._graph) @ terms_s
 
 
 class _Terms:
@@ -115,12 +115,19 @@ def _fill_terms(
 
 
 @numba.njit(cache=True)
-def _longest_s(terms_s: np.ndarray, part_terms: np.ndarray, first_wait: np.ndarray, waits: np.ndarray) -> float:
-    """Parts are numbered so that each comes after those that it waits for."""
-    finish_s = np.empty(len(part_terms))
+def _uses_on_longest_path(
+    terms_s: np.ndarray, part_terms: np.ndarray, first_wait: np.ndarray, waits: np.ndarray
+) -> np.ndarray:
+    """How often each term lies on it. Parts are numbered so that each comes after those that it waits for."""
+    finish_s, last_awaited = np.empty(len(part_terms)), np.full(len(part_terms), -1)
     for part in range(len(part_terms)):
         start_s = 0.0
         for wait in range(first_wait[part], first_wait[part + 1]):
-            start_s = max(start_s, finish_s[waits[wait]])
+            if finish_s[waits[wait]] > start_s:
+                start_s, last_awaited[part] = finish_s[waits[wait]], waits[wait]
         finish_s[part] = start_s + terms_s[part_terms[part]]
-    return finish_s.max()
+    uses, on_path = np.zeros(len(terms_s)), finish_s.argmax()
+    while on_path >= 0:
+        uses[part_terms[on_path]] += 1
+        on_path = last_awaited[on_path]
+    return uses

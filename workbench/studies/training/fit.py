@@ -1,5 +1,6 @@
 """The search for one cluster's parameters."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -49,21 +50,19 @@ class Cluster:
         paths = [self._paths[row][software] for row in rows]
         measured_s = np.array([self.runs[row].row["step_s"] for row in rows])
 
-        def residuals(logs: np.ndarray) -> np.ndarray:
-            """A column for each column of `logs`."""
+        @lru_cache(maxsize=1)
+        def residuals_and_slopes(*point: float) -> tuple[np.ndarray, np.ndarray]:
+            logs = np.array(point)[:, None] + _NUDGE * np.eye(len(point), len(point) + 1)
             given = Parameters(*np.exp(logs))
             errors = np.log(np.array([path.step_s(given) for path in paths]) / measured_s[:, None]) / _NOISE
             softened = errors * np.sqrt(2 / (1 + np.hypot(1, errors)))
-            return np.concatenate([softened, (logs - np.log(USUAL)[:, None]) / np.array(_SPREAD)[:, None]])
-
-        def slopes(logs: np.ndarray) -> np.ndarray:
-            values = residuals(logs[:, None] + _NUDGE * np.eye(len(logs), len(logs) + 1))
-            return (values[:, :-1] - values[:, -1:]) / _NUDGE
+            values = np.concatenate([softened, (logs - np.log(USUAL)[:, None]) / np.array(_SPREAD)[:, None]])
+            return values[:, -1], (values[:, :-1] - values[:, -1:]) / _NUDGE
 
         found = least_squares(
-            lambda logs: residuals(logs[:, None])[:, 0],
+            lambda logs: residuals_and_slopes(*logs)[0],
             np.log(start),
-            slopes,
+            lambda logs: residuals_and_slopes(*logs)[1],
             bounds=(np.log(_LEAST), np.log(_MOST)),
             x_scale=np.array(_SPREAD),
             ftol=1e-4,
