@@ -101,10 +101,11 @@ def test_weight_gradients_hide_the_backward_tensor_traffic():
     assert exposed(wb.training_step(DENSE, tensor=2, gpu_tflops=1, tensor_overlap=True))["tensor"] == pytest.approx(0)
 
 
-def test_dualpipe_hides_the_exchanges_of_paired_passes():
+@pytest.mark.parametrize("dense_layers", [0, 1, 2])
+def test_dualpipe_hides_the_exchanges_of_paired_passes(dense_layers):
     def expert_s(schedule, microbatches):
         options = {"data": 4, "expert": 4, "pipeline": 2, "gpu_tflops": 10, "stage_layers": [2, 2]}
-        model = replace(EXPERTS, vocabulary=1)
+        model = replace(EXPERTS, vocabulary=1, dense_layers=dense_layers)
         return exposed(wb.training_step(model, schedule=schedule, microbatches=microbatches, **options))["expert"]
 
     microbatch_s = 2 * 4 * 0.75 * 2 * ACTIVATIONS / RATE

@@ -39,6 +39,7 @@ def _compute(job: Job) -> Iterator[str]:
         "The GPUs of a pipeline stage are assumed to keep in step, with no stragglers, and compute does not slow while "
         "traffic overlaps it. Data loading, checkpoints and the small reductions of losses and norms are left out."
     )
+    yield "Attention is taken to be causal over the whole sequence in every layer, with no sliding window."
     yield "What a GPU holds is a lower bound: Adam's state, no buffers, and nothing that is cheap to work out again."
 
 
@@ -59,6 +60,10 @@ def _layout(job: Job) -> Iterator[str]:
             f"In a pipeline, zero={job.zero} is assumed to keep weights and gradients whole between microbatches, so "
             "it moves and holds what zero=1 does."
         )
+    if job.shards_every_microbatch and job.microbatches > 1:
+        yield f"zero={job.zero} is assumed to gather weights and scatter gradients for every microbatch, as FSDP does."
+    if job.schedule == "dualpipe" and job.expert > 1:
+        yield "DualPipe is assumed to hide each exchange behind the other pass of its pair, at no cost to that compute."
     if job.context > 1:
         yield "Context parallelism is assumed to pass keys and values round a ring, with the causal work shared evenly."
     if job.tensor_overlap and job.tensor > 1:

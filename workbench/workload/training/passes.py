@@ -1,5 +1,6 @@
 """One stage's passes through its units, as the compute and the collectives in their order."""
 
+from collections import Counter
 from collections.abc import Iterable
 from functools import cache
 from itertools import groupby
@@ -20,6 +21,7 @@ class Passes:
         self._job, self._costs, self._traffic, self._stage = job, costs, traffic, stage
         self.alone, self.paired = cache(self._alone), cache(self._paired)
         self._unit = cache(self._unit_steps)
+        self._out, self._back = (traffic.exchange(stage, outward=outward) for outward in (True, False))
 
     def _alone(self, kind: str, units: Units) -> Workload:
         """`units` are in the order of the pass."""
@@ -27,23 +29,32 @@ class Passes:
         return in_order(step for unit, count in runs for step in _repeated(self._unit(kind, unit), count))
 
     def _paired(self, forward: Units, backward: Units) -> Workload:
-        """Expert layers of the two passes run in pairs, each exchanging tokens while the other computes."""
-        pairs = min(forward.count(EXPERT_LAYER), backward.count(EXPERT_LAYER)) if self._job.expert > 1 else 0
-        if not pairs:
+        """Expert layers of the two passes run in pairs, each exchanging tokens while the other computes.
+
+        Where one pass has more of them, the exchanges of those run beside what is left of the other pass.
+        """
+        if self._job.expert == 1:
             return in_order([self.alone(FORWARD, forward), self.alone(BACKWARD, backward)])
-        *others, experts = self._costs.blocks[EXPERT_LAYER]
-        out, back = (self._traffic.exchange(self._stage, outward=outward) for outward in (True, False))
-        layer = [
-            *self._recomputed(EXPERT_LAYER),
-            *_beside([step for block in others for step in self._forward(block)], out),
-            *_beside(self._backward(experts, INPUT_GRADIENT), out),
-            *_beside([*self._forward(experts), *self._backward(experts, WEIGHT_GRADIENT)], back),
-            *_beside([step for block in others[::-1] for step in self._backward(block, BACKWARD)], back),
+        pairs = min(forward.count(EXPERT_LAYER), backward.count(EXPERT_LAYER))
+        paired = Counter({EXPERT_LAYER: pairs})
+        rests = [
+            [step for unit in (Counter(units) - paired).elements() for step in self._unit(kind, unit)]
+            for kind, units in ((FORWARD, forward), (BACKWARD, backward))
         ]
-        ahead, behind = forward.index(EXPERT_LAYER), backward.index(EXPERT_LAYER)
-        before = [self.alone(FORWARD, forward[:ahead]), self.alone(BACKWARD, backward[:behind])]
-        after = [self.alone(FORWARD, forward[ahead + pairs :]), self.alone(BACKWARD, backward[behind + pairs :])]
-        return in_order(step for step in (*before, *_repeated(layer, pairs), *after) if step.parts)
+        exchanging, other = rests if forward.count(EXPERT_LAYER) > pairs else rests[::-1]
+        exchanges = [step for step in exchanging if step in (*self._out, *self._back)]
+        own_work = [step for step in exchanging if step not in exchanges]
+        return in_order([*_repeated(self._paired_layers(), pairs), *own_work, *_beside(other, exchanges)])
+
+    def _paired_layers(self) -> Steps:
+        *others, experts = self._costs.blocks[EXPERT_LAYER]
+        return [
+            *self._recomputed(EXPERT_LAYER),
+            *_beside([step for block in others for step in self._forward(block)], self._out),
+            *_beside(self._backward(experts, INPUT_GRADIENT), self._out),
+            *_beside([*self._forward(experts), *self._backward(experts, WEIGHT_GRADIENT)], self._back),
+            *_beside([step for block in others[::-1] for step in self._backward(block, BACKWARD)], self._back),
+        ]
 
     def _unit_steps(self, kind: str, unit: str) -> Steps:
         blocks = self._costs.blocks[unit]
@@ -51,8 +62,7 @@ class Passes:
         for block in blocks if kind == FORWARD else blocks[::-1]:
             own = self._forward(block) if kind == FORWARD else self._backward(block, kind)
             if block.role == "experts" and kind != WEIGHT_GRADIENT:
-                out, back = (self._traffic.exchange(self._stage, outward=outward) for outward in (True, False))
-                own = [*out, *own, *back]
+                own = [*self._out, *own, *self._back]
             steps += own
         return steps
 
@@ -133,4 +143,4 @@ def _beside(first: Steps, second: Steps) -> Steps:
 
 
 def _repeated(steps: Steps, times: int) -> Steps:
-    return steps if times == 1 else [Repeat(body=in_order(steps), times=times)]
+    return steps * times if times <= 1 else [Repeat(body=in_order(steps), times=times)]

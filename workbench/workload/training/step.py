@@ -64,7 +64,7 @@ class TrainingStep(Graph):
             ranks: The endpoints in rank order, as from `wb.place_ranks`.
 
         Returns:
-            A new training step.
+            A new training step, without any transport that `using` gave this one.
         """
         return replace(_built(self.job, ranks), name=self.name)
 
