@@ -39,8 +39,9 @@ class Call:
         return Layout(self.ranks, self.fabric, keep_order=self.keeps_order)
 
     def sends(self, source: np.ndarray, target: np.ndarray, size_bytes: PerItem) -> Stage:
-        """Separate flows between these places of every group."""
-        return Stage(self.ranks[:, source].ravel(), self.ranks[:, target].ravel(), size_bytes)
+        """Flows between these places of every group. They are separate, unless the step runs in lockstep."""
+        transfer = np.zeros(len(self.ranks) * len(source), np.int64) if self.step.lockstep else None
+        return Stage(self.ranks[:, source].ravel(), self.ranks[:, target].ravel(), size_bytes, transfer)
 
     def first_group(self) -> "Call":
         return replace(self, ranks=self.ranks[:1])

@@ -129,7 +129,7 @@ class _Patterns:
         if id(step.ranks) not in self._rank_keys:
             is_text = step.ranks.dtype == pl.String
             self._rank_keys[id(step.ranks)] = repr(step.ranks.to_list()) if is_text else _as_bytes(step.ranks)
-        ranks = self._rank_keys[id(step.ranks)], step.groups, step.root
+        ranks = self._rank_keys[id(step.ranks)], step.groups, step.root, step.lockstep
         key: tuple = (*ranks, step.kind, step.algorithm, id(step.tree), id(step.sizes), step.transport, step.queue)
         if key not in self._calls:
             self._calls[key] = call_of(step, self._fabric, step.transport or self._transport)

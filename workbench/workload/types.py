@@ -117,6 +117,7 @@ class Collective(Traffic):
     """`ranks` holds endpoint names, or positions in `fabric.endpoints`. They form `groups` equal groups, one after
     another, which each run the collective at the same time. `root` is a position in a group. `sizes` holds the
     bytes between each two ranks of an `all_to_all_v`, whose `size_bytes` is the most that one rank has to send.
+    With `lockstep`, messages of one size that would be separate flows are one transfer, at the pace of the slowest.
     """
 
     kind: str
@@ -127,6 +128,7 @@ class Collective(Traffic):
     tree: Any = None
     groups: int = 1
     sizes: np.ndarray | None = None
+    lockstep: bool = False
 
     @property
     def group_size(self) -> int:

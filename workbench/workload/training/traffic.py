@@ -98,7 +98,9 @@ class JobTraffic:
         key = (members, kind, size_bytes, name)
         if key not in self._built:
             if members not in self._templates:
-                self._templates[members] = collective("all_reduce", self._ranks[groups], 0, "auto")
+                # A stage waits for all its messages anyway, and as one transfer they cost far fewer events.
+                template = collective("all_reduce", self._ranks[groups], 0, "auto")
+                self._templates[members] = replace(template, lockstep=True)
             step = replace(self._templates[members], kind=kind, size_bytes=size_bytes, algorithm=algorithm, name=name)
             self._built[key] = [step]
         return self._built[key]
