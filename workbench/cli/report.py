@@ -19,8 +19,9 @@ def report(
     table_format: Annotated[str, Option(help="csv or parquet.")] = "csv",
     collective: Annotated[str | None, Option(help="Run this in place of the file's workload.")] = None,
     size: Annotated[str | None, Option(help="The collective's whole buffer; 1GiB by default.")] = None,
-    ranks: Annotated[int | None, Option(help="Run the collective on this many endpoints.")] = None,
+    ranks: Annotated[int | None, Option(help="The collective's ranks, or those of a trace that omits them.")] = None,
     algorithm: Annotated[str | None, Option(help="The collective's algorithm, such as ring or tree.")] = None,
+    placement: Annotated[str | None, Option(help="Where the ranks go: packed, spread or random.")] = None,
     routing: Annotated[
         str | None, Option(help="adaptive, spray, ecmp, ecmp_3_tuple or configured; or several, with commas.")
     ] = None,
@@ -51,7 +52,7 @@ def report(
     choose(table_format, TABLE_FORMATS, "table format")
     if not output.expanduser().parent.is_dir():
         raise WorkbenchError(f"Cannot write {output}: its folder does not exist. Make it, or give another path.")
-    workload = {"collective": collective, "size": size, "ranks": ranks, "algorithm": algorithm}
+    workload = {"collective": collective, "size": size, "ranks": ranks, "algorithm": algorithm, "placement": placement}
     made = make_report(
         *inputs,
         report=kind,

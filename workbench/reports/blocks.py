@@ -142,7 +142,7 @@ def _shown(column: pl.Series, header: str | None) -> ShownColumn:
         name, cells = name.removesuffix(ending) + word, column.cast(pl.Float64).to_list()
     elif column.dtype == pl.Boolean:
         write = {True: "yes", False: "no"}.__getitem__
-    elif column.dtype == pl.String and name in ("name", "step", "kind", "algorithm", "routing"):
+    elif column.dtype == pl.String and name in ("name", "step", "dimension", "kind", "algorithm", "routing"):
         write = spoken
     elif column.dtype.is_integer() and not re.search(r"(?:^|_)(?:id|lid|guid|port|seed|year|rank)$", name):
         write = "{:,}".format

@@ -17,7 +17,7 @@ from workbench.plots.cabling import plot_cabling_impact
 from workbench.reports.cabling_routings import compare_routings, times_by_routing
 from workbench.reports.changed_cables import add_cables, changes_in_words, common_device, draw_changes
 from workbench.reports.common import add_faults, fabric_size, faults_in_words, faults_of, record_job
-from workbench.reports.inputs import FABRIC
+from workbench.reports.inputs import FABRIC, WORKLOAD_SLOT
 from workbench.reports.recipe import Recipe, Slot
 from workbench.reports.report import Report
 from workbench.routing.modes import Routing
@@ -224,7 +224,7 @@ def _tiers(old: Fabric, new: Fabric) -> pl.DataFrame:
 RECIPE = Recipe(
     "cabling",
     report_cabling,
-    (Slot("before", (FABRIC,)), Slot("after", (FABRIC,))),
-    "two fabrics, the earlier first",
+    (Slot("before", (FABRIC,)), Slot("after", (FABRIC,)), WORKLOAD_SLOT),
+    "two fabrics, the earlier first, with a training file or a trace if you have one",
     keys={"max_changes": Annotated[Integer, pydantic.Field(ge=0)]},
 )

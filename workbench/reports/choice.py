@@ -9,7 +9,7 @@ from workbench.errors import LimitError, WorkbenchError, some
 from workbench.files import PathLike, read_text
 from workbench.formats.registry import identify_file
 from workbench.formats.validation import FaultReport
-from workbench.reports.inputs import FABRIC, HISTORY
+from workbench.reports.inputs import FABRIC, HISTORY, WORKLOAD
 from workbench.reports.provenance import is_path
 from workbench.reports.recipe import Candidate, Recipe, marked
 from workbench.reports.registry import RECIPES, ROLES
@@ -87,6 +87,10 @@ def _build(study: StudyHead, sources: list[tuple[str, Any]]) -> Report:
     ]
     if not fitting:
         raise WorkbenchError(_nothing_fits(study.report, [role for role, _ in sources]))
+    if files := [path for role, path in sources if role == WORKLOAD.name]:
+        # The files say what runs, and the options where.
+        workload = options.pop("workload", {}) | {"files": files}
+        fitting = [(recipe, arguments | {"workload": workload}) for recipe, arguments in fitting]
     # One fabric fits several reports, and the options tell which is meant.
     recipe, arguments = min(fitting, key=lambda fit: len(_foreign(options, *fit)))
     if foreign := _foreign(options, recipe, arguments):

@@ -1,12 +1,13 @@
 """What several ready-made reports say in the same way."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import polars as pl
 
 from workbench.fabric.core import Fabric
 from workbench.fabric.lint import lint_fabric
 from workbench.fabric.schemas import UNLIMITED_GBPS
+from workbench.reports.provenance import is_path
 from workbench.reports.report import Report
 from workbench.reports.routings import EXPLAINED, modes_used, resolved_name
 from workbench.routing.modes import Routing
@@ -46,6 +47,9 @@ def record_job(
     for role, given in {"workload": workload, "transport": transport}.items():
         if isinstance(given, Workload | Transport):
             report.add_input(given, role)
+    files = workload.get("files") if isinstance(workload, Mapping) else workload
+    for path in filter(is_path, files if isinstance(files, list | tuple) else [files]):
+        report.add_input(path, "workload")
     report.add_settings(
         workload=spoken(job.description),
         routing=", ".join(resolved_name(job.fabric, routing) for routing in routings),

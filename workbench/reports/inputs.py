@@ -7,13 +7,17 @@ from workbench.formats import format as formats
 from workbench.formats.format import Content, is_folder
 from workbench.formats.registry import identify
 from workbench.formats.sacct import read_sacct
+from workbench.formats.workloads import is_workload_file
 from workbench.formats.yunikorn.reader import read_yunikorn
-from workbench.reports.recipe import Role
+from workbench.reports.recipe import Role, Slot
 from workbench.scheduler.history import SchedulerHistory, check_history
 
 FABRIC = Role(formats.FABRIC)
 HISTORY = Role(formats.HISTORY)
 SHARP_JOBS = Role(formats.SHARP_JOBS)
+WORKLOAD = Role("workload", lambda candidate: is_workload_file(candidate.path))
+WORKLOAD_SLOT = Slot("workload", (WORKLOAD,), needed=False, many=True)
+"""A training file, or a trace's files. The report's function gets them as `read_job` takes them."""
 
 
 def read_history(source: SchedulerHistory | PathLike, timezone: str | None = None) -> SchedulerHistory:

@@ -23,7 +23,7 @@ from workbench.reports.common import (
     job_subtitle,
     record_job,
 )
-from workbench.reports.inputs import FABRIC
+from workbench.reports.inputs import FABRIC, WORKLOAD_SLOT
 from workbench.reports.recipe import Recipe, Slot
 from workbench.reports.report import Report
 from workbench.reports.routings import modes_used
@@ -355,7 +355,7 @@ def _caption(curves: list[_Curve]) -> str:
 RECIPE = Recipe(
     "oversubscription",
     report_oversubscription,
-    (Slot("fabric", (FABRIC,)),),
-    "one fabric",
+    (Slot("fabric", (FABRIC,)), WORKLOAD_SLOT),
+    "one fabric, with a training file or a trace if you have one",
     keys={"ratios": list[Annotated[Any, checked(parse_ratio)]], "tier": str},
 )

@@ -5,13 +5,11 @@ from typing import Any
 
 import polars as pl
 
-from workbench.display import format_cell
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
 from workbench.files import PathLike
 from workbench.plots.fabric import plot_fabric
-from workbench.plots.results import plot_flow_times, plot_links, plot_timeline
-from workbench.plots.studies import plot_bottlenecks
+from workbench.plots.results import plot_flow_times, plot_links
 from workbench.reports.common import (
     add_faults,
     add_tiers,
@@ -22,10 +20,18 @@ from workbench.reports.common import (
     record_job,
     worst_fault,
 )
-from workbench.reports.inputs import FABRIC
+from workbench.reports.inputs import FABRIC, WORKLOAD_SLOT
 from workbench.reports.recipe import Recipe, Slot
 from workbench.reports.report import Report
 from workbench.reports.routings import COMPARED, resolved_name
+from workbench.reports.run_steps import (
+    add_exposed,
+    add_steps,
+    exposed_times,
+    find_exposed,
+    find_longest_step,
+    find_training,
+)
 from workbench.reports.upgrades import (
     Rerun,
     Upgrades,
@@ -65,8 +71,8 @@ def report_run(
 
     Args:
         fabric: A fabric, or any file that `read_fabric` reads.
-        workload: A workload, or a dict with any of `collective`, `size`, `ranks`, `algorithm`, `placement` and
-            `compute_s`. By default the config's own, or else a ring all-reduce of 1 GiB on all endpoints.
+        workload: A workload; a training file, or a trace's files or folder; or a dict, as for `read_job`. By default
+            the config's own, or else a ring all-reduce of 1 GiB on all endpoints.
         routing, transport, seed: As for `simulate`.
         seeds: Under hashed routing, how many seeds the findings are checked against, counting from `seed`.
         link_gbps, latency_us: For a file, as in `read_fabric`.
@@ -95,15 +101,20 @@ def report_run(
     report = Report(f"Job time on {job.fabric.name}", job_subtitle(job))
     report.add_headline("Job time", duration(result.jct_s), f"simulated, with {routing_words(name)}")
     record_job(report, job, workload, [routing], transport)
-    limits, free_s = None, 0.0
+    limits, free_s, exposed = None, 0.0, exposed_times(result)
     if upgrades.all_doubled_s > result.jct_s * (1 - _SMALL_SHARE):
         free_s = simulate(free_network(job.fabric), job.workload, "ecmp", "ideal").jct_s
-    if upgrades.capacity_matters and free_s <= result.jct_s * (1 - _SMALL_SHARE):
-        limits = bottlenecks(job.fabric, job.workload, routing, seed=seed_list[0], **settings)
+    matters = upgrades.capacity_matters and free_s <= result.jct_s * (1 - _SMALL_SHARE)
+    if matters:
+        if exposed is None:
+            limits = bottlenecks(job.fabric, job.workload, routing, seed=seed_list[0], **settings)
         others_s = {mode: rerun(job.fabric, seed_list[0], mode) for mode in COMPARED if mode != name}
         repair = _repair(job.fabric, faults, rerun, seed_list[0])
         _find_decision(report, upgrades, limits, name, others_s, repair, assumed=assumed)
-        _find_longest_step(report, result)
+        if exposed is None:
+            find_longest_step(report, result)
+        else:
+            find_exposed(report, exposed)
         _find_hot_link(report, loaded_links(result))
     elif result.links["bytes"].sum() and loaded_links(result).is_empty():
         report.add_headline("Job time", f"at least {duration(result.jct_s)}", "the links in use have no rate")
@@ -114,11 +125,15 @@ def report_run(
         )
     else:
         _find_no_limit(report, result.jct_s, free_s)
+    find_training(report, result)
     if faults.height:
         report.add_finding(f"The cabling has {faults_in_words(faults)}. {worst_fault(faults)}")
 
-    _add_steps(report, result, limits)
-    if limits is not None:
+    if exposed is None:
+        add_steps(report, result, limits)
+    else:
+        add_exposed(report, result, exposed)
+    if matters:
         _add_upgrades(report, upgrades)
         _add_load(report, result)
     else:
@@ -172,7 +187,7 @@ def _repair(fabric: Fabric, faults: pl.DataFrame, rerun: Rerun, seed: int) -> _R
 def _find_decision(
     report: Report,
     upgrades: Upgrades,
-    limits: pl.DataFrame,
+    limits: pl.DataFrame | None,
     routing: str,
     others_s: dict[str, float],
     repair: _Remedy | None,
@@ -215,10 +230,11 @@ def _find_decision(
         how = "Under other routing, it would take" if led else "The time depends on the routing: it would be"
         report.add_finding(f"{how} {listed(times)}.")
         explain_routings(report, others_s)
-    _find_next_limit(report, upgrades, limits)
+    if limits is not None:
+        _find_next_limit(report, upgrades, limits)
 
 
-def _capacity_in_words(report: Report, upgrades: Upgrades, limits: pl.DataFrame) -> str:
+def _capacity_in_words(report: Report, upgrades: Upgrades, limits: pl.DataFrame | None) -> str:
     """Which tier to upgrade. It also goes into the headline."""
     jct_s, votes, tiers = upgrades.times_s[0], upgrades.votes, upgrades.best_tiers(0)
     if len(votes) > 1:
@@ -233,10 +249,10 @@ def _capacity_in_words(report: Report, upgrades: Upgrades, limits: pl.DataFrame)
             f"doubling the {tier} links gains most ({change(1, mean_slowdown)})."
         )
     if not tiers:
-        tied = limits.filter(useful_upgrade=1).select("tier", "next_tier").unpivot()["value"].drop_nulls().unique()
+        tied = [] if limits is None else _tied_tiers(limits)
         together = f"{duration(upgrades.all_doubled_s)} ({change(jct_s, upgrades.all_doubled_s)})"
         report.add_headline("Limiting tier", "several", f"doubling all: {change(jct_s, upgrades.all_doubled_s)}")
-        which = f"The {listed(tied.sort())} links are equally tight" if len(tied) > 1 else "Several tiers limit the job"
+        which = f"The {listed(tied)} links are equally tight" if len(tied) > 1 else "Several tiers limit the job"
         return f"{which}, so doubling one tier gains nothing. With every link doubled it would take {together}."
     doubled_s = upgrades.doubled_s[tiers[0]][0]
     report.add_headline("Limiting tier", " or ".join(tiers), f"doubling it: {change(jct_s, doubled_s)}")
@@ -245,6 +261,10 @@ def _capacity_in_words(report: Report, upgrades: Upgrades, limits: pl.DataFrame)
         f"The {listed(tiers)} links limit the job most: with twice {whose}, it would take {duration(doubled_s)} "
         f"({change(jct_s, doubled_s)})."
     )
+
+
+def _tied_tiers(limits: pl.DataFrame) -> list[str]:
+    return sorted(limits.filter(useful_upgrade=1).select("tier", "next_tier").unpivot()["value"].drop_nulls().unique())
 
 
 def _find_next_limit(report: Report, upgrades: Upgrades, limits: pl.DataFrame) -> None:
@@ -262,20 +282,6 @@ def _find_next_limit(report: Report, upgrades: Upgrades, limits: pl.DataFrame) -
         )
 
 
-def _find_longest_step(report: Report, result: Result) -> None:
-    steps = result.step_totals
-    traffic = steps.filter(pl.col("kind") != "compute", pl.col("total_s") > 0)
-    step = traffic.sort("total_s", descending=True, maintain_order=True).row(0, named=True)
-    if busbw := step["busbw_gbytes_per_s"]:
-        report.add_headline("Bus bandwidth", f"{format_cell(busbw)} GB/s", spoken(step["name"]))
-    if steps.height > 1:
-        share = percent(step["total_s"] / result.jct_s)
-        longest = traffic.filter(pl.col("total_s") >= step["total_s"] * (1 - NOTICEABLE))["name"]
-        names = listed(map(spoken, longest.unique(maintain_order=True)))
-        subject = f"step, {names}, runs" if len(longest) == 1 else f"steps, {names}, each run"
-        report.add_finding(f"The longest network {subject} for {share} of the job's time.")
-
-
 def _find_hot_link(report: Report, used: pl.DataFrame) -> None:
     link, tier, utilization = used.select("link", "tier", "utilization").row(0)
     peers = used.filter(tier=tier)["utilization"].to_numpy()
@@ -285,24 +291,6 @@ def _find_hot_link(report: Report, used: pl.DataFrame) -> None:
             f"The {tier} load is uneven: {link} averages {percent(utilization)} of its capacity, against "
             f"{percent(peers.mean())} over that tier's {counted(len(peers), 'link')} in use."
         )
-
-
-def _add_steps(report: Report, result: Result, limits: pl.DataFrame | None) -> None:
-    steps = result.step_totals
-    report.add_section("Where the time goes")
-    # A timeline needs every run of every step.
-    if steps.height > 1 and steps["runs"].sum() <= 100_000:
-        report.add_figure(plot_timeline(result, title="When each step runs"))
-    if steps.height > 1 and limits is not None:
-        report.add_figure(plot_bottlenecks(limits), "The coloured part of a bar would go if that tier were unlimited.")
-    columns = ("name", "algorithm", "ranks", "bytes", "runs", "mean_s", "total_s", "busbw_gbytes_per_s")
-    table = steps.select(*columns, limited_by=pl.lit(None, pl.String) if limits is None else limits["tier"])
-    headers = ("step, longest first", "algorithm", "ranks", "size", "runs", "each", "in all", "bus bandwidth")
-    report.add_table(
-        table.sort("total_s", descending=True, maintain_order=True),
-        "Steps",
-        columns=dict(zip(columns, headers, strict=True)) | {"limited_by": "tightest tier"},
-    )
 
 
 def _add_upgrades(report: Report, upgrades: Upgrades) -> None:
@@ -342,4 +330,9 @@ def _add_load(report: Report, result: Result) -> None:
     report.add_table(loaded_links(result).select(*columns), "Links in use, busiest first", rows=5, columns=columns)
 
 
-RECIPE = Recipe("run", report_run, (Slot("fabric", (FABRIC,)),), "one fabric")
+RECIPE = Recipe(
+    "run",
+    report_run,
+    (Slot("fabric", (FABRIC,)), WORKLOAD_SLOT),
+    "one fabric, with a training file or a trace if you have one",
+)
