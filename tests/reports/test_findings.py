@@ -138,6 +138,26 @@ def test_an_oversubscription_study_finds_the_knee():
     assert strict.lead.startswith("Build 1:1 with spraying: the next ratio, 4:1, would save 75%")
 
 
+def test_a_job_under_one_leaf_is_not_taken_as_proof_that_uplinks_can_go():
+    report = wb.report_oversubscription(small_clos(oversubscription=2), ALL_TO_ALL | {"ranks": 4}, ratios=[1, 8])
+    (finding,) = report.findings
+    assert "none of its traffic crosses the leaf-spine links, and it takes 15 ms" in finding
+
+
+def test_traffic_that_compute_hides_is_not_counted():
+    """The copy takes 3 s at 400 Gb/s, and the first of them is hidden."""
+    report = wb.report_run(small_clos(), wb.parallel(wb.compute(1), wb.broadcast(2, "150GB", name="copy")), "spray")
+    assert "The job waits for the network for 67% of its time, in this traffic: copy (67%)." in report.findings
+
+
+def test_a_training_job_that_does_not_fit_is_told_so_first():
+    step = wb.training_step(wb.ModelShape(80, 8192, 28672, 4096), data=8, gpu="H100")
+    report = wb.report_run(small_clos(), step, "spray")
+    assert report.lead.startswith("As written, this job cannot run: it needs")
+    step_s = wb.simulate(small_clos(), step, "spray").jct_s
+    assert values(report)["Tokens a second"] == f"{8 * 4096 / step_s:,.0f}"
+
+
 def test_a_cabling_change_blames_the_slow_cable():
     before = small_clos()
     report = wb.report_cabling(before, wb.scale_links(before, 0.25, links=host_link(before, "host5")), ALL_TO_ALL)

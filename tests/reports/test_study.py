@@ -209,3 +209,18 @@ def test_a_study_names_a_fabric_by_its_builder(path, fabric, size):
     report = wb.make_report(path)
     assert size in report.subtitle
     assert read(path, report.study).model_dump()[fabric.partition(":")[0]]
+
+
+@pytest.mark.parametrize(("name", "options"), [("job.yaml", {}), ("job.simai.txt", {"ratios": [1, 4], "seeds": 1})])
+def test_a_training_file_or_a_trace_runs_on_the_fabric_beside_it(tmp_path, name, options):
+    training = "version: 1\nmodel: {layers: 2, hidden: 512, mlp_hidden: 2048, sequence: 512}\ndata: 16\n"
+    trace = (DATA / "training" / "two-layers.simai.txt").read_text()
+    (job := tmp_path / name).write_text(training if name == "job.yaml" else trace)
+    (fabric := tmp_path / "fabric.yaml").write_text((DATA / "small.onex.yaml").read_text())
+    report = wb.make_report(job, fabric, workload={"placement": "spread"}, routing="adaptive", **options)
+    assert ("a training step" if name == "job.yaml" else "SimAI trace of 16 ranks") in report.subtitle
+    assert {(entry.role, entry.name) for entry in report.inputs} == {("fabric", fabric.name), ("workload", name)}
+    (tmp_path / "study.yaml").write_text(report.study)
+    assert wb.make_report(tmp_path / "study.yaml").findings == report.findings
+    with pytest.raises(wb.WorkbenchError, match="size cannot be set for a"):
+        wb.make_report(job, fabric, workload={"size": "1GB"})

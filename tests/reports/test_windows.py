@@ -45,6 +45,10 @@ def own_figures():
     return report.add_table(wb.simulate(fabric, job).links.with_columns(note=pl.lit("x" * 200)), "Links", rows=3)
 
 
+def small_training():
+    return wb.training_step(wb.ModelShape(8, 1024, 4096, 2048), data=2, tensor=2, pipeline=4, microbatches=8)
+
+
 def ibsim(name):
     return sample(f"infiniband/ibsim/{name}.ibnetdiscover.txt")
 
@@ -55,6 +59,8 @@ REPORTS = {
     "run, Selene": lambda: wb.make_report(sample("infiniband/ibnetdiscover/selene-compute.txt.gz")),
     "run, compute-bound": lambda: wb.make_report(sample("onex/v0.0.1/sdk-ml-training.json")),
     "run, long names": long_names,
+    "run, training": lambda: wb.report_run(wb.fat_tree(4, switch_ports=8, gpus_per_host=4), small_training()),
+    "run, trace": lambda: wb.make_report(DATA / "small.onex.yaml", sample("workload-traces/kineto/dlrm-8-ranks")),
     "oversubscription": lambda: wb.make_report(DATA / "oversubscription.study.yaml"),
     "cabling": lambda: wb.make_report(BEFORE, AFTER),
     "cabling, ibsim": lambda: wb.make_report(ibsim("fattree128"), ibsim("degraded"), seeds=1),

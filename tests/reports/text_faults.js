@@ -1,4 +1,5 @@
-// Every piece of text on the page that is cut off, or that lies on another. It shares no code with the page's script.
+// Every piece of text on the page that is cut off, lies on another, or is a headline broken inside a word.
+// It shares no code with the page's script.
 () => {
   const SLACK_PX = 1.5;
   const corners = ({ x, y, width, height }) => {
@@ -55,6 +56,14 @@
   });
 
   const faults = [];
+  for (const value of document.querySelectorAll(".headlines .value")) {
+    for (const { index, 0: word } of value.textContent.matchAll(/\w+/g)) {
+      const range = document.createRange();
+      range.setStart(value.firstChild, index);
+      range.setEnd(value.firstChild, index + word.length);
+      if (range.getClientRects().length > 1) faults.push(`broken: ${word}`);
+    }
+  }
   texts.forEach(({ element, words, points }, index) => {
     if ([...frames(element)].some((frame) => outside(points, frame))) faults.push(`cut: ${words}`);
     for (const other of texts.slice(0, index)) {

@@ -11,7 +11,7 @@ from workbench.units import counted
 
 
 def report(
-    inputs: Annotated[list[Path], Argument(help="Fabrics, UFM's answers, scheduler histories, or one study file.")],
+    inputs: Annotated[list[Path], Argument(help="Fabrics, workloads, UFM's answers, histories, or one study file.")],
     output: Annotated[Path, Option("--output", "-o", help="An .html, .pdf or .png file.")] = Path("report.html"),
     kind: Annotated[str | None, Option("--report", help="Which report, where several fit the inputs.")] = None,
     title: Annotated[str | None, Option(help="The title of the page.")] = None,
@@ -37,6 +37,7 @@ def report(
 ) -> None:
     """Write the report that suits the inputs, and print its findings.
 
+    A training file or a trace beside the fabrics is what runs on them.
     One fabric gives a run, or with --ratios an oversubscription study. Two fabrics or a topology diff give a cabling
     change. SHARP jobs give SHARP use. Scheduler histories give a comparison. Two folders of what was saved before and
     after a job got slower give a diagnosis. A study file has more options than these.

@@ -14,6 +14,7 @@ from workbench.studies.exposed import EXPOSED
 from workbench.studies.training.timeline import pipeline_timeline
 from workbench.tables import TableLike, as_polars
 from workbench.units import counted, format_seconds
+from workbench.wording import spoken
 from workbench.workload.training.schedules import BACKWARD, FORWARD, INPUT_GRADIENT, WEIGHT_GRADIENT
 from workbench.workload.training.wiring import GATHER, OPTIMIZER, PAIRED, REDUCE, SEND
 
@@ -25,6 +26,7 @@ _DIMENSIONS = (
     "context",
     "embedding",
 )  # These keep their colours from figure to figure.
+_HUES = COLORS[:-1]  # The last is a grey, which here means compute.
 _GREYS = ("rgba(128,128,128,0.55)", "rgba(128,128,128,0.25)", "rgba(128,128,128,0.85)")
 _PASS_COLORS = {FORWARD: 0, BACKWARD: 2, PAIRED: 4, INPUT_GRADIENT: 3, WEIGHT_GRADIENT: 1, OPTIMIZER: 6}
 _DATA_COLORS = {GATHER: "#8F7BB8", REDUCE: COLORS[5]}
@@ -67,8 +69,8 @@ def plot_exposed_communication(tables: TableLike | Mapping[str, TableLike], *, t
                 x=part["exposed_s"] * per_s,
                 y=part["bar"],
                 orientation="h",
-                name=plain(name),
-                marker_color=_GREYS[number % len(_GREYS)] if is_compute else COLORS[colors.index(name) % len(COLORS)],
+                name=plain(spoken(name)),
+                marker_color=_GREYS[number % len(_GREYS)] if is_compute else _HUES[colors.index(name) % len(_HUES)],
                 customdata=part["share"],
                 hovertemplate=f"%{{x:.4g}} {unit}, %{{customdata:.1%}} of the time",
             )

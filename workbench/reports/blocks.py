@@ -15,7 +15,7 @@ from workbench.display import format_cell
 from workbench.fabric.schemas import UNLIMITED_GBPS
 from workbench.reports.export import csv_text
 from workbench.units import TIMES, format_bytes, format_gbps, format_ratio
-from workbench.wording import change, duration, spoken
+from workbench.wording import change, duration, percent, spoken
 
 MOST_ROWS_EMBEDDED = 20_000
 
@@ -34,7 +34,7 @@ _UNITS: dict[str, tuple[str, Callable[[float], str]]] = {
     "_ratio_after": (" ratio after", format_ratio),
     "slowdown": ("slowdown", lambda factor: "cannot run" if factor == math.inf else change(1, factor)),
     "speedup": ("speed-up", lambda factor: f"{factor:.2f}{TIMES}"),
-    "_share": ("", "{:.0%}".format),
+    "_share": ("", percent),
 }
 _SPELT = {
     "gpus": "GPUs",

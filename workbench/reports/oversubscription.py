@@ -118,11 +118,21 @@ def report_oversubscription(
 
     report = Report(f"Oversubscription of {job.fabric.name}", job_subtitle(job))
     curves = [_Curve.within(curve, max_slowdown) for curve in points.partition_by("routing")]
-    _find_decision(report, curves[0], resized)
-    for curve in curves[1:]:
-        _find_other_routing(report, curves[0], curve)
-    for curve in curves:
-        _find_bad_luck(report, curve)
+    as_built = simulate(job.fabric, job.workload, routings[0], transport, seed, background=job.background)
+    if as_built.links.filter(tier=resized)["bytes"].sum() or points["mean_s"].round_sig_figs(6).n_unique() > 1:
+        _find_decision(report, curves[0], resized)
+        for curve in curves[1:]:
+            _find_other_routing(report, curves[0], curve)
+        for curve in curves:
+            _find_bad_luck(report, curve)
+    else:
+        _add_highest_ratio(report, curves[0])
+        report.add_finding(
+            f"Any ratio will do for this job as it is placed: none of its traffic crosses the {resized} links, and it "
+            f"takes {duration(as_built.jct_s)} with {routing_words(curves[0].routing)}. Before you cut them, try a "
+            "larger job, or one that is scattered over the fabric.",
+            lead=True,
+        )
     if (faults := faults_of(job.fabric)).height:
         report.add_finding(
             f"The cabling has {faults_in_words(faults)}, and every time here includes that. A fault that slows the job "
@@ -130,8 +140,7 @@ def report_oversubscription(
         )
     if built := job.fabric.summary().filter(tier=resized)["oversubscription"][0]:
         report.add_headline("As built", format_ratio(built), resized)
-        built_s = simulate(job.fabric, job.workload, routings[0], transport, seed, background=job.background).jct_s
-        _find_as_built(report, curves[0], built, built_s)
+        _find_as_built(report, curves[0], built, as_built.jct_s)
     for ratio in ratios:
         for warning in ratio_warnings(ratio):
             report.add_finding(warning)
@@ -320,7 +329,7 @@ def _find_bad_luck(report: Report, curve: _Curve) -> None:
 
 
 def _find_as_built(report: Report, curve: _Curve, ratio: float, built_s: float) -> None:
-    if format_ratio(ratio) not in (curve.full.name, curve.choice.name):
+    if format_ratio(ratio) not in (curve.full.name, curve.choice.name) and differs(built_s, curve.choice.mean_s):
         report.add_finding(
             f"As built, at {format_ratio(ratio)}, the job takes {duration(built_s)} with "
             f"{routing_words(curve.routing)}. At {curve.choice.name} it would take "

@@ -16,6 +16,7 @@ from workbench.plots.style import CONFIG, INK
 from workbench.reports.blocks import TABLE_BREAKPOINTS_PX, Block, Plot, Section, Table, Text, in_words
 from workbench.reports.provenance import Input, versions, without_paths
 from workbench.units import format_bytes
+from workbench.wording import spoken
 
 
 @dataclass(eq=False, repr=False)
@@ -72,7 +73,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"bytes": format_bytes, "in_words": in_words, "grouped": "{:,}".format}
+    environment.filters |= {"bytes": format_bytes, "in_words": in_words, "spoken": spoken, "grouped": "{:,}".format}
     for kind in (Section, Text, Plot, Table):
         environment.tests[kind.__name__.lower()] = lambda block, kind=kind: isinstance(block, kind)
     return environment

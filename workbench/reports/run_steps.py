@@ -58,7 +58,10 @@ def add_exposed(report: Report, result: Result, exposed: pl.DataFrame) -> None:
     if exposed.height <= _MOST_NAMES_DRAWN:
         report.add_figure(plot_exposed_communication(exposed, title="Compute, and the traffic that it does not hide"))
     if isinstance(result.workload, TrainingStep):
-        report.add_figure(plot_pipeline(result), "Gaps are the pipeline's bubble and its waits for the network.")
+        report.add_figure(
+            plot_pipeline(result, title="What each pipeline stage does"),
+            "Gaps are the pipeline's bubble and its waits for the network.",
+        )
     else:
         _add_timeline(report, result)
     columns = {"dimension": "steps, costliest first", "busy_s": "run for", "exposed_s": "not hidden"}

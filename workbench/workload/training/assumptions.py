@@ -27,7 +27,7 @@ def _shortfall(job: Job, memory: pl.DataFrame) -> Iterator[str]:
 def _compute(job: Job) -> Iterator[str]:
     gpu = job.hardware
     if job.gpu_tflops:
-        judged = "" if job.gpu else f" No gpu was named, so the job is judged against the {gpu.name}'s data sheet."
+        judged = "" if job.gpu else f" No GPU was named, so the job is judged against the {gpu.name}'s data sheet."
         yield f"Compute is assumed to run at a flat {job.gpu_tflops:g} TFLOP/s, with no optimiser time.{judged}"
     else:
         fp8 = f", {gpu.fp8_efficiency:.0%} of its FP8 peak" if job.precision == "fp8" else ""
