@@ -66,8 +66,8 @@ def plot_fabric(
     Returns:
         The figure.
 
-    >>> wb.plot_fabric(wb.clos(4, 2, 1), highlight=["leaf1"]).data[-1].text
-    ('host0', 'host1', 'leaf0', 'spine0', 'host2', 'host3', 'leaf1')
+    >>> sorted(wb.plot_fabric(wb.clos(4, 2, 1), focus="leaf1").data[-1].text)
+    ['host2', 'host3', 'leaf1', 'spine0']
     """
     if link_values is None and result is not None:
         link_values, color = check_result(result).links, color or "utilization"

@@ -31,7 +31,7 @@ def span(names: list[str]) -> str:
 def box_traces(view: View, names: list[str], highlight: pl.Series) -> list[go.Bar]:
     """Boxes are bars, because plotly turns a bar's label to fit, and hides it until there is room."""
     boxes = view.boxes
-    host = f"{view.devices['device'][0]}." if view.devices.height == 1 else ""
+    host = view.devices["device"][0] if view.devices.height == 1 else ""
     labels = np.array(_labels(boxes, host, view.plot_px), dtype=object)
     x, base = boxes["x"].to_numpy(), boxes["row"].to_numpy() - BOX_HEIGHT / 2
     narrow = boxes["width"].to_numpy() * view.plot_px < ONE_LINE_PX
@@ -100,7 +100,7 @@ def _label(box: dict[str, Any], host: str, plot_px: float) -> str:
     """What to write in a box: as much of the end of its name as fits, and how many units it holds."""
     count, width_px = len(box["units"]), box["width"] * plot_px
     names = box["names"] if count > 1 else box["units"]
-    first, last = (name.removeprefix(host) or name for name in (names[0], names[-1]))
+    first, last = (re.sub(rf"^{re.escape(host)}[. ](?=.)", "", name) for name in (names[0], names[-1]))
     stem = first.rstrip(digits)
     onward = ""
     if first != last:

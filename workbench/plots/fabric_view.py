@@ -97,8 +97,8 @@ def _units(fabric: Fabric, chosen: np.ndarray, shown: np.ndarray) -> pl.DataFram
     if devices["plane"].drop_nulls().n_unique() > 1:
         devices = devices.with_columns(pod="plane", rack=pl.when(pl.col("plane").is_null()).then("rack"))
     storage = fabric.nodes.filter(kind="storage").select(DEVICE_OF_NODE).to_series()
-    kind = pl.when(pl.col("device").is_in(storage.implode())).then(pl.lit("storage"))
-    kind = kind.when("is_host").then(pl.lit("host")).otherwise(pl.lit("switch"))
+    host_kind = pl.when(pl.col("device").is_in(storage.implode())).then(pl.lit("storage")).otherwise(pl.lit("host"))
+    kind = pl.when("is_host").then(host_kind).otherwise(pl.lit("switch"))
     # A rack's scale-up switch hangs below its trays, as a host's does below its GPUs.
     row = pl.when((pl.col("tier") == SCALE_UP) & ~pl.col("is_host")).then(-1).otherwise("level")
     return devices.select("order", "tier", "pod", "rack", "outside", name="device", row=row, kind=kind)

@@ -31,13 +31,14 @@ _APPLICATIONS_DRAWN = 2000
 _APPLICATIONS_NAMED = 40
 
 
-def plot_wait_times(table: TableLike, *, beside: TableLike = None) -> Figure:
+def plot_wait_times(table: TableLike, *, beside: TableLike = None, title: str | None = None) -> Figure:
     """Median and 95th-percentile wait and run times.
 
     Args:
         table: From `wb.wait_times`.
         beside: Another such table, whose figure will stand beside this one. Given each other's table, the two get the
             same rows, units, ranges and colours.
+        title: In place of the figure's own.
 
     Returns:
         The figure.
@@ -53,7 +54,7 @@ def plot_wait_times(table: TableLike, *, beside: TableLike = None) -> Figure:
     labels = groups.head(ROWS_DRAWN).to_list()
     waits = waits.filter(pl.col("label").is_in(labels))
     shown = waits.filter("own").sort("p95_wait_s", descending=True, nulls_last=True)
-    title = "Wait and run time" + shown_of(len(labels), len(groups), "longest waits:")
+    title = plain(title or "Wait and run time") + shown_of(len(labels), len(groups), "longest waits:")
     figure = new_figure(title, height=rows_height(len(labels), 36))
     if not shown["started"].sum():
         return blank(figure, "No application with a known start was submitted in this period.")
@@ -80,13 +81,14 @@ def plot_wait_times(table: TableLike, *, beside: TableLike = None) -> Figure:
     return figure.update_layout(legend=LEGEND_ABOVE, margin_t=80)
 
 
-def plot_gpu_hours(table: TableLike, *, beside: TableLike = None) -> Figure:
+def plot_gpu_hours(table: TableLike, *, beside: TableLike = None, title: str | None = None) -> Figure:
     """GPU-hours: a bar for each group, or stacked over time. Core-hours if no GPU was held.
 
     Args:
         table: From `wb.gpu_hours`.
         beside: Another such table, whose figure will stand beside this one. Given each other's table, the two get the
             same rows, units, ranges and colours.
+        title: In place of the figure's own.
 
     Returns:
         The figure.
@@ -101,13 +103,15 @@ def plot_gpu_hours(table: TableLike, *, beside: TableLike = None) -> Figure:
     column, unit = ("gpu_hours", "GPU-hours") if both["gpu_hours"].sum() else ("vcore_hours", "Core-hours")
     totals = both.group_by("label").agg(pl.sum(column)).sort(column, "label", descending=True)
     if not hours[column].sum():
-        return blank(new_figure("GPU-hours"), "Nothing is known to have run in this period.")
+        return blank(new_figure(plain(title or "GPU-hours")), "Nothing is known to have run in this period.")
     if hours["time"].n_unique() == 1:
         labels = totals["label"].head(ROWS_DRAWN).to_list()
         shown = hours.filter(pl.col("label").is_in(labels)).group_by("label").agg(pl.sum(column))
         shown = shown.sort(column, "label", descending=True)
         figure = new_figure(
-            unit + shown_of(len(labels), totals.height, "largest"), unit, height=rows_height(len(labels))
+            plain(title or unit) + shown_of(len(labels), totals.height, "largest"),
+            unit,
+            height=rows_height(len(labels)),
         )
         figure.add_bar(x=shown[column], y=shown["label"], orientation="h", texttemplate="%{x:,.4~r}", name=unit)
         figure.update_traces(textangle=0, cliponaxis=False).update_xaxes(range=shared_range(both, both[column].max()))
@@ -116,7 +120,7 @@ def plot_gpu_hours(table: TableLike, *, beside: TableLike = None) -> Figure:
     hours = hours.with_columns(
         label=pl.when(pl.col("label").is_in(named)).then("label").otherwise(pl.lit("all others"))
     )
-    figure = new_figure(f"{unit} over time", "start of interval (UTC)", unit)
+    figure = new_figure(plain(title or f"{unit} over time"), "start of interval (UTC)", unit)
     for label in dict.fromkeys([*named, *hours["label"].unique()]):
         series = hours.filter(label=label).group_by("time").agg(pl.sum(column)).sort("time")
         figure.add_bar(x=series["time"], y=series[column], name=label)
@@ -124,13 +128,14 @@ def plot_gpu_hours(table: TableLike, *, beside: TableLike = None) -> Figure:
     return figure.update_layout(barmode="stack", showlegend=True, yaxis_range=shared_range(both, tallest))
 
 
-def plot_application_timeline(table: TableLike, *, beside: TableLike = None) -> Figure:
+def plot_application_timeline(table: TableLike, *, beside: TableLike = None, title: str | None = None) -> Figure:
     """A line for each application: waiting, then running.
 
     Args:
         table: From `wb.application_timeline`.
         beside: Another such table, whose figure will stand beside this one. Given each other's table, the two get the
             same rows, units, ranges and colours.
+        title: In place of the figure's own.
 
     Returns:
         The figure.
@@ -148,7 +153,7 @@ def plot_application_timeline(table: TableLike, *, beside: TableLike = None) -> 
     counts = both.group_by("own").agg(rows=pl.struct("submit_time", "application").n_unique())["rows"]
     most_rows = min(max(counts, default=0), _APPLICATIONS_DRAWN)
     height = min(rows_height(most_rows, 18), 720)
-    figure = new_figure("Applications" + shown_of(rows, total, "latest"), "time (UTC)", height=height)
+    figure = new_figure(plain(title or "Applications") + shown_of(rows, total, "latest"), "time (UTC)", height=height)
     if not rows:
         return blank(figure, "No application was waiting or running in this period.")
     for phase, color in _PHASE_COLORS.items():
@@ -173,13 +178,14 @@ def plot_application_timeline(table: TableLike, *, beside: TableLike = None) -> 
     return figure.update_layout(barmode="overlay", xaxis_type="date", legend=LEGEND_ABOVE, margin_t=80, showlegend=True)
 
 
-def plot_pending_reasons(table: TableLike, *, beside: TableLike = None) -> Figure:
+def plot_pending_reasons(table: TableLike, *, beside: TableLike = None, title: str | None = None) -> Figure:
     """How many applications each obstacle held up, by queue.
 
     Args:
         table: From `wb.pending_reasons`.
         beside: Another such table, whose figure will stand beside this one. Given each other's table, the two get the
             same rows, units, ranges and colours.
+        title: In place of the figure's own.
 
     Returns:
         The figure.
@@ -190,7 +196,9 @@ def plot_pending_reasons(table: TableLike, *, beside: TableLike = None) -> Figur
     """
     both = with_label(accept_pair(table, beside, PENDING_REASONS), ["queue"])
     order = both.group_by("reason").len().sort("len", "reason", descending=True)["reason"]
-    figure = new_figure("Why applications were pending", "applications", height=rows_height(len(order), 36))
+    figure = new_figure(
+        plain(title or "Why applications were pending"), "applications", height=rows_height(len(order), 36)
+    )
     if not both["own"].any():
         return blank(figure, "No application was seen pending.")
     counts = both.filter("own").group_by("label", "reason").len().sort("label", "reason")
@@ -203,10 +211,23 @@ def plot_pending_reasons(table: TableLike, *, beside: TableLike = None) -> Figur
     return figure.update_layout(barmode="stack", showlegend=True)
 
 
-def plot_running_counts(table: TableLike, gaps: TableLike = None) -> Figure:
-    """Running applications and containers from `history.history`, with `history.gaps` marked."""
+def plot_running_counts(table: TableLike, gaps: TableLike = None, *, title: str | None = None) -> Figure:
+    """Running applications and containers over time, as the scheduler counted them.
+
+    Args:
+        table: A history's `history` table.
+        gaps: Its `gaps` table, to mark restarts and the times that were not recorded.
+        title: In place of the figure's own.
+
+    Returns:
+        The figure.
+
+    >>> week = wb.read_yunikorn("data/scheduler/week")
+    >>> [line.name for line in wb.plot_running_counts(week.history, week.gaps).data]
+    ['applications', 'containers']
+    """
     counts = broken_at_gaps(accept(table, TABLES["history"]))
-    figure = new_figure("Running applications and containers", "time (UTC)", "running", height=340)
+    figure = new_figure(plain(title or "Running applications and containers"), "time (UTC)", "running", height=340)
     if counts.is_empty():
         return blank(figure, "This history holds none of the scheduler's counts.")
     for name in ("applications", "containers"):

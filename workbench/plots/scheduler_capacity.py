@@ -29,13 +29,14 @@ _TREE_ROWS = 100
 _HEAT_COLUMNS = 400
 
 
-def plot_queue_use(table: TableLike, *, beside: TableLike = None) -> Figure:
+def plot_queue_use(table: TableLike, *, beside: TableLike = None, title: str | None = None) -> Figure:
     """Use, demand, guarantee and maximum over time, with a panel for each of the busiest leaves.
 
     Args:
         table: From `wb.queue_use`.
         beside: Another such table, whose figure will stand beside this one. Given each other's table, the two get the
             same rows, units, ranges and colours.
+        title: In place of the figure's own.
 
     Returns:
         The figure.
@@ -48,7 +49,7 @@ def plot_queue_use(table: TableLike, *, beside: TableLike = None) -> Figure:
     use = with_label(use.filter("is_leaf") if use["is_leaf"].any() else use, queue_columns(use))
     busiest = use.group_by("label").agg(pl.mean("used")).sort("used", "label", descending=True)["label"]
     labels, (unit, scale) = sorted(busiest.head(_QUEUE_PANELS)), resource_unit(use)
-    title = "Queue use" + shown_of(len(labels), len(busiest), "busiest")
+    title = plain(title or "Queue use") + shown_of(len(labels), len(busiest), "busiest")
     figure = new_figure(title, height=rows_height(len(labels), 130))
     if not use["own"].any():
         return blank(figure, "No queue was polled in this period.")
@@ -79,13 +80,14 @@ def plot_queue_use(table: TableLike, *, beside: TableLike = None) -> Figure:
     return figure.update_layout(margin_t=70)
 
 
-def plot_queue_tree(table: TableLike, *, beside: TableLike = None) -> Figure:
+def plot_queue_tree(table: TableLike, *, beside: TableLike = None, title: str | None = None) -> Figure:
     """The hierarchy of queues, with each one's use against its guarantee and maximum.
 
     Args:
         table: From `wb.queue_tree`.
         beside: Another such table, whose figure will stand beside this one. Given each other's table, the two get the
             same rows, units, ranges and colours.
+        title: In place of the figure's own.
 
     Returns:
         The figure.
@@ -97,7 +99,8 @@ def plot_queue_tree(table: TableLike, *, beside: TableLike = None) -> Figure:
     both = accept_pair(table, beside, QUEUE_TREE)
     whole = both.filter("own")
     tree, (unit, scale) = with_label(whole.head(_TREE_ROWS), queue_columns(whole)), resource_unit(whole)
-    figure = new_figure("Queues" + shown_of(tree.height, whole.height, "first"), unit, height=rows_height(tree.height))
+    title = plain(title or "Queues") + shown_of(tree.height, whole.height, "first")
+    figure = new_figure(title, unit, height=rows_height(tree.height))
     if tree.is_empty():
         return blank(figure, "This history holds no queues.")
     rows = {"y": list(range(tree.height)), "hovertext": tree["label"], "hovertemplate": "%{hovertext}: %{x:,.4~r}"}
@@ -125,13 +128,14 @@ def plot_queue_tree(table: TableLike, *, beside: TableLike = None) -> Figure:
     return figure.update_layout(barmode="stack", legend=LEGEND_ABOVE, margin_t=80, yaxis_showgrid=False)
 
 
-def plot_node_use(table: TableLike, *, beside: TableLike = None) -> Figure:
+def plot_node_use(table: TableLike, *, beside: TableLike = None, title: str | None = None) -> Figure:
     """A heat map of nodes over time. Stretches without polls are left blank.
 
     Args:
         table: From `wb.node_use`.
         beside: Another such table, whose figure will stand beside this one. Given each other's table, the two get the
             same rows, units, ranges and colours.
+        title: In place of the figure's own.
 
     Returns:
         The figure.
@@ -143,7 +147,7 @@ def plot_node_use(table: TableLike, *, beside: TableLike = None) -> Figure:
     both = accept_pair(table, beside, NODE_USE).drop_nulls("utilization")
     use = both.filter("own")
     nodes = both.select("node").unique().sort(natural_order("node"), "node").with_row_index("row")
-    title = f"Node use: {resource_unit(use)[0].removesuffix(' (GB)')}".removesuffix(": ")
+    title = plain(title) if title else f"Node use: {resource_unit(use)[0].removesuffix(' (GB)')}".removesuffix(": ")
     figure = new_figure(title, height=min(rows_height(nodes.height, 14), 800))
     if use.is_empty():
         return blank(figure, "No node with this resource was polled in this period.")
@@ -171,13 +175,14 @@ def plot_node_use(table: TableLike, *, beside: TableLike = None) -> Figure:
     return figure.update_yaxes(type="category", autorange="reversed", showgrid=False)
 
 
-def plot_stranded_gpus(table: TableLike, *, beside: TableLike = None) -> Figure:
+def plot_stranded_gpus(table: TableLike, *, beside: TableLike = None, title: str | None = None) -> Figure:
     """Stranded GPUs by cause: over time, or by node if there is one poll.
 
     Args:
         table: From `wb.stranded_gpus`.
         beside: Another such table, whose figure will stand beside this one. Given each other's table, the two get the
             same rows, units, ranges and colours.
+        title: In place of the figure's own.
 
     Returns:
         The figure.
@@ -188,7 +193,7 @@ def plot_stranded_gpus(table: TableLike, *, beside: TableLike = None) -> Figure:
     """
     both = accept_pair(table, beside, STRANDED_GPUS)
     nodes = both.filter("own")
-    figure = new_figure("Stranded GPUs", y_title="free GPUs that<br>no pod could use", height=340)
+    figure = new_figure(plain(title or "Stranded GPUs"), y_title="free GPUs that<br>no pod could use", height=340)
     if not nodes["stranded_gpus"].sum():
         return blank(figure, "No GPU was stranded." if nodes.height else "No node with GPUs was polled in this period.")
     for cause, color in _CAUSE_COLORS.items():

@@ -27,14 +27,30 @@ _CHANGE_COLORS = {"added": "rgba(0,158,115,0.15)", "removed": "rgba(213,94,0,0.1
 _CHANGES_DRAWN = 60
 
 
-def plot_history_comparison(table: TableLike, labels: tuple[str, str] = ("before", "after")) -> Figure:
-    """Load and waits of two periods or clusters, from `compare_histories`."""
+def plot_history_comparison(
+    table: TableLike, labels: tuple[str, str] = ("before", "after"), *, title: str | None = None
+) -> Figure:
+    """Load and waits of two periods or clusters.
+
+    Args:
+        table: From `wb.compare_histories`.
+        labels: The names of its two sides.
+        title: In place of the figure's own.
+
+    Returns:
+        The figure.
+
+    >>> week = wb.read_yunikorn("data/scheduler/week")
+    >>> table = wb.compare_histories(week.filter(end="2025-03-06"), week.filter(start="2025-03-06"))
+    >>> wb.plot_history_comparison(table, ("early", "late")).layout.title.text
+    'early against late'
+    """
     figures = accept(table, HISTORY_COMPARISON)
     figures = with_label(figures, HISTORY_COMPARISON.unknown_columns(figures))
     load = (pl.col("before") + pl.col("after")).filter(pl.col("figure") == "applications").sum()
     groups = figures.group_by("label").agg(load=load).sort("load", "label", descending=True)
     shown = groups.head(ROWS_DRAWN).select("label").sort("label")
-    title = " against ".join(map(plain, labels)) + shown_of(shown.height, groups.height, "busiest")
+    title = plain(title or " against ".join(map(str, labels))) + shown_of(shown.height, groups.height, "busiest")
     height = 230 + 2 * max(90, 34 * shown.height)
     figure = new_figure(title, height=height)
     if shown.is_empty():
@@ -58,11 +74,26 @@ def plot_history_comparison(table: TableLike, labels: tuple[str, str] = ("before
     return figure.update_yaxes(autorange="reversed", type="category").update_layout(legend=LEGEND_ABOVE, margin_t=80)
 
 
-def plot_queue_config_comparison(table: TableLike, labels: tuple[str, str] = ("before", "after")) -> Figure:
-    """The settings that differ between two queue configs, from `compare_queue_configs`, coloured by change."""
+def plot_queue_config_comparison(
+    table: TableLike, labels: tuple[str, str] = ("before", "after"), *, title: str | None = None
+) -> Figure:
+    """The settings that differ between two queue configs, coloured by the kind of change.
+
+    Args:
+        table: From `wb.compare_queue_configs`.
+        labels: The names of its two sides.
+        title: In place of the figure's own.
+
+    Returns:
+        The figure.
+
+    >>> changes = wb.compare_queue_configs(wb.read_yunikorn("data/scheduler/week"))
+    >>> "root.research" in wb.plot_queue_config_comparison(changes).data[0].cells.values[0]
+    True
+    """
     changes = accept(table, CONFIG_COMPARISON)
     shown = with_label(changes.head(_CHANGES_DRAWN), queue_columns(changes))
-    title = "Queue config changes" + shown_of(shown.height, changes.height, "first")
+    title = plain(title or "Queue config changes") + shown_of(shown.height, changes.height, "first")
     figure = new_figure(title, height=rows_height(shown.height, 30))
     if shown.is_empty():
         return blank(figure, "The two configs have the same settings.")
