@@ -103,9 +103,10 @@ def test_comparing_starts_with_the_two_halves(week):
 
 def test_a_history_without_times_can_be_browsed():
     browser = wb.SchedulerBrowser(ROOT / "data/scheduler/queues-before.yaml")
+    assert (browser.question.value, browser.error) == ("queue tree", "")
     for question in QUESTIONS:
         browser.question.value = question
-        assert browser.error == ""
+        assert ("has no record of" in browser.error) == (question != "queue tree")
 
 
 def test_a_header_sorts_the_whole_table_not_only_the_rows_sent():
@@ -177,3 +178,26 @@ def test_a_tree_and_its_row_find_each_other():
     assert browser.table.filter(pl.col("node").is_not_null()).height == last["members"]
     click_row(browser, 1)
     assert listed(browser).selected == 1
+
+
+def test_what_a_history_does_not_record_is_not_called_zero(tmp_path):
+    export = tmp_path / "sacct.txt"
+    job = "7|ann|batch|COMPLETED|2025-03-03T10:00:00|2025-03-03T10:00:00|2025-03-03T11:00:00|4\n"
+    export.write_text("JobID|User|Partition|State|Submit|Start|End|AllocCPUS\n" + job)
+    browser = wb.SchedulerBrowser(export)
+    browser.question.value = "GPU-hours"
+    assert browser.headline == {"GPU-hours": "unknown", "core-hours": "4"}
+    browser.question.value = "stranded GPUs"
+    assert (browser.headline, browser.figure) == ({}, None)
+    assert "no record of nodes" in browser.error
+
+
+def test_the_timeline_counts_tasks_that_share_a_name():
+    browser = wb.SchedulerBrowser(sample("traces/nrel-eagle-jobs.csv"))
+    browser.question.value = "application timeline"
+    assert browser.headline["applications that waited or ran"] == "1,000"
+
+
+def test_a_diff_of_another_fabric_says_so():
+    viewer = wb.DiffViewer(wb.clos(4, 2), sample("infiniband/ufm-guide/diff-report-full.json"))
+    assert viewer.figure.layout.title.text.startswith("No device of this diff")

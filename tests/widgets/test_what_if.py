@@ -180,3 +180,25 @@ def test_an_edited_fabric_keeps_its_edit_along_an_adaptive_curve():
     separate = wb.simulate(wb.set_oversubscription(fabric, 4), panel.workload, "adaptive")
     assert panel.curve.filter(oversubscription=4)["jct_s"].item() == pytest.approx(separate.jct_s)
     assert "by the rate of the uplinks" in panel._warnings.value
+
+
+def test_a_training_step_is_varied_and_placed_anew():
+    model = wb.ModelShape(layers=4, hidden=1024, mlp_hidden=4096, sequence=512)
+    step = wb.training_step(model, data=8, pipeline=2, microbatches=2)
+    panel = wb.WhatIf(FABRIC, step, "adaptive")
+    packed_s = panel.jct_s
+    panel.oversubscription.value, panel.placement.value = 8, "spread"
+    spread = step.placed(wb.place_ranks(FABRIC, 16, "spread"))
+    separate_s = wb.simulate(wb.set_oversubscription(FABRIC, 8), spread, "adaptive").jct_s
+    assert packed_s < panel.jct_s == pytest.approx(separate_s)
+    assert panel.headline["tokens a second"] == f"{8 * 2 * 512 / separate_s:,.0f}"
+    assert_agrees(panel)
+
+
+def test_a_trace_and_a_training_file_are_taken_by_their_paths(tmp_path):
+    training, trace = tmp_path / "step.yaml", ROOT / "data/training/two-layers.simai.txt"
+    training.write_text("model: {layers: 2, hidden: 256, mlp_hidden: 1024, sequence: 128}\ndata: 16\n")
+    for path, workload in [(training, wb.read_training_step(training)), (trace, wb.read_trace(trace).workload())]:
+        panel = wb.WhatIf(FABRIC, path)
+        assert panel.jct_s == pytest.approx(wb.simulate(FABRIC, workload).jct_s)
+        assert_agrees(panel)

@@ -91,12 +91,8 @@ class Choice(ui.Dropdown):
     def __init__(self, description: str, options: Iterable[Any]) -> None:
         super().__init__(description=description, options=list(options), layout={"width": "auto"})
 
-    @traitlets.observe("value")
-    def _propagate_value(self, change: Any) -> None:
-        if change.new is None and self.options:
-            self.index = 0
-        else:
-            super()._propagate_value(change)
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, 0 if name == "index" and value is None and self.options else value)
 
 
 class Upload(anywidget.AnyWidget):

@@ -70,6 +70,7 @@ class DiffViewer(FabricPanel):
         self._picked: dict[str, Any] | None = None
         self._line: str | None = None
         self._within: list[str] = []
+        self._mismatch = ""
         self.change = ui.ToggleButtons(options=[ALL, *CHANGES], style={"button_width": "auto"})
         self._watch(self.change, then=partial(self._go_to, None))
         self._arrange([row(self.change)], [self._facts, self._map, self._table])
@@ -86,6 +87,9 @@ class DiffViewer(FabricPanel):
         diff = call(diff_fabrics, self._before, later) if is_fabric else call(accept_diff, later)
         self.diff = memo.value(diff)
         self._changes = call(named_changes, self._before, diff.named("diff")).named("changes")
+        ends = pl.concat(memo.value(self._changes).select(ENDS))
+        if ends.count() and not is_fabric and not ends.is_in(self.fabric.nodes["node"].implode()).any():
+            self._mismatch = f"No device of this diff is in {self.fabric.name}"
         if workload is None:
             return
         # The changes are shown even if their cost cannot be.
@@ -120,7 +124,7 @@ class DiffViewer(FabricPanel):
         overlay = call(overlay_diff, self._before, shown).named("overlay")
         ends = [self._picked[end] for end in ENDS] if self._picked else []
         marked = self._memo.value(overlay).nodes.filter(pl.col("node").is_in(ends))["node"].to_list()
-        title = ""
+        title = self._mismatch
         if self._memo.value(shown).is_empty():
             title = "The cabling is the same" if kind == ALL else f"No cable was {kind}"
         picture, figure = self._draw(overlay, "change", None, [*marked, self._line] if self._line else marked, title)

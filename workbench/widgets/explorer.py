@@ -160,12 +160,20 @@ class FabricExplorer(FabricPanel):
 
     def _path_entered(self) -> None:
         if path := self.path.value.strip().strip("\"'"):
+            self._open_instead(path)
+
+    def _open_instead(self, path: str) -> None:
+        try:
             self._open(path)
+        except WorkbenchError as error:
+            if self.fabric is None:
+                raise
+            raise WorkbenchError(f"{error}\nBelow is still {self.fabric.name}, which was open before.") from None
 
     def _uploaded(self) -> None:
         files, self.upload.value = self.upload.value, ()  # So that the same file can come again.
         for file in files:
-            self.path.value = open_upload(file, self._open)
+            self.path.value = open_upload(file, self._open_instead)
 
     def _run(self) -> None:
         if self._fabric is not None and (config := self._config) is not None:

@@ -40,7 +40,16 @@ class FabricPanel(Panel):
         return self._drawn
 
     def go_to(self, focus: Focus) -> None:
-        """Open a pod, rack or device, or a list of them; None is the whole fabric."""
+        """Open a part of the fabric, as a click on it does.
+
+        Args:
+            focus: A plane, pod, rack or device, or a list of them. None is the whole fabric.
+
+        >>> explorer = wb.FabricExplorer(wb.clos(8, 4, 2))
+        >>> explorer.go_to("rack1")
+        >>> explorer.headline["hosts"]
+        '4'
+        """
         self._change(self._go_to, focus)
 
     def _go_to(self, focus: Focus) -> None:

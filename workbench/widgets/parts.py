@@ -140,6 +140,8 @@ def header_text(column: str) -> str:
 
 
 def cell_text(column: str, cell: object) -> str:
+    if column in ("figure", "reason") and isinstance(cell, str):  # Names such as median_wait_s and replaced_hca.
+        return unescape(column_title(cell)).replace("gpu", "GPU").replace("hca", "HCA")
     if not isinstance(cell, float):
         return format_cell(cell)
     if column in (*SHARES, "recovered"):

@@ -132,7 +132,7 @@ class Runs:
         if recipe is None or stop == getattr(self.built, axis):
             return self.fabric
         arguments = {name: given(name, value) for name, value in recipe.arguments.items()}
-        return call(recipe.builder, **{**arguments, axis: stop})
+        return call(recipe.builder, **{**arguments, axis: stop}).named(f"fabric_at_{stop:g}".replace(".", "_"))
 
     def build_of(self, scenario: Scenario) -> Term:
         return self.build_at(getattr(scenario, self.built.axis))
@@ -153,7 +153,8 @@ class Runs:
         return call(fail_links, fabric, scenario.failed_links) if scenario.failed_links else fabric
 
     def workload_of(self, scenario: Scenario, prefix: str = "") -> Term:
-        build = self.build_of(scenario)
+        # Every build has the same hosts in the same order, but not under the same leaves.
+        build = self.build_of(scenario) if scenario.placement == "spread" else self.fabric
         if scenario.collective == GIVEN and self.workload is not None:
             if scenario.placement == AS_GIVEN:
                 return self.workload

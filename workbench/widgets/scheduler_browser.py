@@ -6,6 +6,7 @@ from typing import Any
 import ipywidgets as ui
 import polars as pl
 
+from workbench.errors import WorkbenchError
 from workbench.files import PathLike
 from workbench.formats.histories import read_history
 from workbench.plots.scheduler_parts import queue_columns, with_label
@@ -59,6 +60,7 @@ class SchedulerBrowser(Panel):
             return [("all", None), *((name, name) for name in cells.drop_nulls().unique().sort())]
 
         self.question, self.by = Choice("Show", QUESTIONS), Choice("by", ["queue", "user"])
+        self.question.index = next((n for n, question in enumerate(QUESTIONS.values()) if question.suits(whole)), 0)
         self.queue, self.user = Choice("Queue", names("queue")), Choice("User", names("user"))
         stops = _stops(whole.start, whole.end)
         self._all_time = (0, len(stops) - 1)
@@ -137,6 +139,11 @@ class SchedulerBrowser(Panel):
     def _describe(self) -> Description:
         name = self.question.value
         question = QUESTIONS[name]
+        if not question.suits(self._memo.value(self._whole)):
+            raise WorkbenchError(
+                f"This history has no record of {question.needs[0]}, so it cannot show {name}. Slurm's accounting "
+                "holds only applications; a recording of YuniKorn also holds queues and nodes."
+            )
         sliders = [self.period, self.other_period] if self.compare.value else [self.period]
         periods = [" to ".join(slider.label) for slider in sliders]
         filters = {control: getattr(self, control).value for control in question.filters}
@@ -173,8 +180,8 @@ class SchedulerBrowser(Panel):
             tables = [call(answers.rows_with, table, self._picked).named("chosen") for table in tables]
             only = f"Only {self._picked_words()}"
         if self.question.value == COMPARISON:
-            figure = call(question.plot, tables[0], labels=periods)
-            return [call(answers.annotated, figure, title="Load and waits", bars=bars)]  # The legend names the periods.
+            figure = call(question.plot, tables[0], labels=periods, title="Load and waits")  # The legend has the dates.
+            return [call(answers.annotated, figure, bars=bars) if bars else figure]
         if len(tables) == 1:
             figure = call(question.plot, tables[0])
             return [call(answers.annotated, figure, subtitle=only or None, bars=bars) if bars or only else figure]
@@ -182,7 +189,7 @@ class SchedulerBrowser(Panel):
             call(
                 answers.annotated,
                 call(question.plot, own, beside=other),
-                subtitle=f"{period}. {only}".strip(),
+                subtitle=f"{period}. {only}".removesuffix(". "),
                 bars=bars,
             )
             for own, other, period in zip(tables, tables[::-1], periods, strict=True)

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, count
 from typing import Any
 
 import workbench
@@ -163,9 +164,8 @@ def code_of(function_name: str, printed: Term, displayed: Sequence[Term]) -> str
 
     for term in terms:
         if term.name and term.key not in names:
-            name = term.name
-            while name in names.values():
-                name = f"other_{name}"
+            numbered = (f"{term.name}_{number}" for number in count(2))
+            name = next(name for name in chain([term.name], numbered) if name not in names.values())
             lines.append(f"{name} = {text(term, INDENT, len(name) + 3)}")
             names[term.key] = name
     lines += [f"print({text(printed)})", f"display({', '.join(map(text, displayed))})"]

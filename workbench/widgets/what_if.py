@@ -26,6 +26,7 @@ from workbench.widgets.terms import Term, call
 from workbench.widgets.workloads import workload_term
 from workbench.workload import collectives
 from workbench.workload.background import Background
+from workbench.workload.training.step import TrainingStep
 from workbench.workload.types import Workload
 
 SIZES = [f"{count}{unit}" for unit in ("KiB", "MiB", "GiB") for count in (1, 4, 16, 64, 256)][:-2]
@@ -44,7 +45,8 @@ class WhatIf(Panel):
         fabric: A fabric or its path. An ONEx config also brings its workload, background traffic and routing. One
             straight from `wb.fat_tree` or `wb.dragonfly` is built again, from whole cables, at each oversubscription
             or number of global ports.
-        workload: A workload, such as a training step, or its path. Without one, the chosen collective runs.
+        workload: A workload such as a training step, or the path of a config, a training file or a trace. Without one,
+            the chosen collective runs.
         routing: The first choice of routing: by default a config's own, and otherwise `"ecmp"`.
         transport, seed, background: As for `wb.simulate`.
 
@@ -76,8 +78,8 @@ class WhatIf(Panel):
         self._runs = runs = self._read(fabric, workload, routing, transport, seed, background)
         self.fabric = self._memo.value(runs.fabric)
         self.workload: Workload | None = None if runs.workload is None else self._memo.value(runs.workload)
-        self._tokens = getattr(self.workload, "tokens", None)
-        self._given_placements = [AS_GIVEN, *PLACEMENTS] if hasattr(self.workload, "placed") else [AS_GIVEN]
+        self._tokens = self.workload.tokens if isinstance(self.workload, TrainingStep) else None
+        self._given_placements = [AS_GIVEN, *PLACEMENTS] if isinstance(self.workload, TrainingStep) else [AS_GIVEN]
         self.jct_s: float | None = None
         self.curve = self.pinned = pl.DataFrame()
         self._pins: list[Scenario] = []
@@ -102,11 +104,10 @@ class WhatIf(Panel):
         self._pin_button = self._button("Pin this scenario", self._pin, icon="thumb-tack")
         self._unpin = self._button("Clear pins", self._pins.clear)
         self._fail = self._button("Fail the busiest uplink", self._fail_busiest, icon="chain-broken")
+        sliders = [self.oversubscription, self.link_gbps, self.global_ports, self.global_gbps, self.size, self.ranks]
         self._arrange(
             [
-                split(
-                    self.oversubscription, self.link_gbps, self.global_ports, self.global_gbps, self.size, self.ranks
-                ),
+                ui.HBox(sliders).add_class("wb-sliders"),
                 row(self.collective, self.algorithm, self.placement, self.routing),
                 row(self.failed_links, self._fail),
             ],
@@ -173,7 +174,14 @@ class WhatIf(Panel):
         return self._memo.value(self._runs.result_of(self._scenario()))
 
     def pin(self) -> None:
-        """Keep the scenario on show, to compare others with."""
+        """Keep the scenario on show, to compare others with.
+
+        >>> panel = wb.WhatIf(wb.clos(8, 4, 2, latency_us=0), routing="spray")
+        >>> panel.pin()
+        >>> panel.link_gbps.value = 200
+        >>> panel.headline["against pin 1"]
+        '+100.0%'
+        """
         self._change(self._pin)
 
     def _pin(self) -> None:

@@ -1,19 +1,28 @@
 """The workload that a widget is given, as an object or as the path of any file that holds one."""
 
+import os
+
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
 from workbench.formats.onex.scenario import read_workload
+from workbench.formats.traces.reader import read_trace
 from workbench.formats.training import read_training_step
+from workbench.formats.workloads import is_training_file, is_workload_file
 from workbench.widgets.inputs import given_or_read
 from workbench.widgets.terms import Memo, Term
 from workbench.workload.types import Workload
 
 
 def workload_term(memo: Memo, workload: Workload | PathLike) -> Term:
-    term = given_or_read(memo, "workload", workload, read_workload, read_training_step)
+    if not isinstance(workload, str | os.PathLike) or not is_workload_file(workload):
+        term = given_or_read(memo, "workload", workload, read_workload)
+    elif is_training_file(workload):
+        term = given_or_read(memo, "workload", workload, read_training_step)
+    else:
+        term = given_or_read(memo, "trace", workload, read_trace).call("workload").named("workload")
     if not isinstance(memo.value(term), Workload):
         raise WorkbenchError(
             f"Expected a workload, not {type(workload).__name__}. Give one such as wb.all_reduce(...), or the path of "
-            "an ONEx config or a training step."
+            "an ONEx config, a training file or a trace."
         )
     return term

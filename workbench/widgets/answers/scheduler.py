@@ -13,6 +13,7 @@ from workbench.plots.scheduler_comparison import plot_history_comparison
 from workbench.plots.style import Figure, plain
 from workbench.scheduler import applications, capacity
 from workbench.scheduler.comparison import compare_histories
+from workbench.scheduler.history import SchedulerHistory
 from workbench.scheduler.pending import pending_reasons
 from workbench.widgets.answers.headline import Headline
 
@@ -24,6 +25,7 @@ class Question(NamedTuple):
         facts: The headline, from the rows that are listed.
         keys: The columns that name a mark in the plot; None is the chosen grouping.
         filters: Those that have a meaning for it. Polls of queues and nodes name no user.
+        needs: The tables of a history, of which one must have rows if the question is to have an answer.
         has_bars: Whether a chosen mark's bars stand out; if not, it is drawn alone.
     """
 
@@ -32,15 +34,27 @@ class Question(NamedTuple):
     facts: Mapping[str, pl.Expr]
     keys: list[str] | None = None
     filters: tuple[str, ...] = ("queue", "user")
+    needs: tuple[str, ...] = ("applications",)
     has_bars: bool = True
+
+    def suits(self, history: SchedulerHistory) -> bool:
+        return any(getattr(history, table).height for table in self.needs)
+
+
+def _total(amounts: pl.Expr) -> pl.Expr:
+    """Null, and not 0, if no row's amount is known."""
+    return pl.when((amounts.count() > 0) | (amounts.len() == 0)).then(amounts.sum())
 
 
 def _compared(figure: str) -> pl.Expr:
     """The two periods' totals in a table of `compare_histories`."""
-    return pl.concat_list(pl.col("before", "after").filter(pl.col("figure") == figure).sum())
+    return pl.concat_list(_total(pl.col(side).filter(pl.col("figure") == figure)) for side in ("before", "after"))
 
 
 _APPLICATIONS = pl.struct("application", "submit_time").n_unique()
+# The tasks of an array job may share a name and a time, so each run counts.
+_RAN = pl.col("phase") == "running"
+_IN_TIMELINE = (_RAN | ~_RAN.any().over("application", "submit_time")).sum()
 _IN_LEAVES = pl.col("is_leaf") | ~pl.col("is_leaf").any()
 COMPARISON, STRANDED = "two periods: load and waits", "stranded GPUs"
 QUESTIONS = {
@@ -52,7 +66,7 @@ QUESTIONS = {
     "GPU-hours": Question(
         applications.gpu_hours,
         application_plots.plot_gpu_hours,
-        {"GPU-hours": pl.sum("gpu_hours"), "core-hours": pl.sum("vcore_hours")},
+        {"GPU-hours": _total(pl.col("gpu_hours")), "core-hours": _total(pl.col("vcore_hours"))},
     ),
     COMPARISON: Question(
         compare_histories,
@@ -62,7 +76,7 @@ QUESTIONS = {
     "application timeline": Question(
         applications.application_timeline,
         application_plots.plot_application_timeline,
-        {"applications that waited or ran": _APPLICATIONS, "users": pl.col("user").drop_nulls().n_unique()},
+        {"applications that waited or ran": _IN_TIMELINE, "users": pl.col("user").drop_nulls().n_unique()},
         ["application", "queue", "user", "state"],
     ),
     "why applications waited": Question(
@@ -77,6 +91,7 @@ QUESTIONS = {
         {"queues": pl.struct("partition", "queue").n_unique(), "polls": pl.col("time").drop_nulls().n_unique()},
         ["queue"],
         filters=("queue",),
+        needs=("queues",),
         has_bars=False,
     ),
     "queue tree": Question(
@@ -89,6 +104,7 @@ QUESTIONS = {
         },
         ["queue"],
         filters=("queue",),
+        needs=("queues", "queue_configs"),
     ),
     "node use": Question(
         capacity.node_use,
@@ -96,6 +112,7 @@ QUESTIONS = {
         {"nodes": pl.n_unique("node"), "mean use (%)": 100 * pl.mean("utilization")},
         ["node"],
         filters=(),
+        needs=("nodes",),
         has_bars=False,
     ),
     STRANDED: Question(
@@ -107,6 +124,7 @@ QUESTIONS = {
         },
         ["node"],
         filters=(),
+        needs=("nodes",),
         has_bars=False,
     ),
 }
@@ -120,7 +138,7 @@ def scheduler_headline(question: str, tables: Sequence[pl.DataFrame]) -> Headlin
             table.select(fact.cast(pl.List(pl.Float64) if question == COMPARISON else pl.Float64)) for table in tables
         ]
         numbers = values[0].row(0)[0] if question == COMPARISON else [value.item() for value in values]
-        facts[label] = " against ".join(format_cell(number) or "none" for number in numbers)
+        facts[label] = " against ".join(format_cell(number) or "unknown" for number in numbers)
     return Headline(facts)
 
 
@@ -140,13 +158,9 @@ def by_period(tables: Sequence[pl.DataFrame], periods: Sequence[str]) -> pl.Data
     return pl.concat(labelled)
 
 
-def annotated(
-    figure: Figure, *, title: str | None = None, subtitle: str | None = None, bars: str | None = None
-) -> Figure:
-    """A copy of a figure with other titles, in which only the bars with the label `bars` are not faded."""
+def annotated(figure: Figure, *, subtitle: str | None = None, bars: str | None = None) -> Figure:
+    """A copy of a figure with a subtitle, in which only the bars with the label `bars` are not faded."""
     figure = Figure(figure)
-    if title is not None:
-        figure.update_layout(title_text=plain(title))
     if subtitle is not None:
         figure.update_layout(title_subtitle_text=plain(subtitle), margin_t=(figure.layout.margin.t or 50) + 25)
     if bars is not None:

@@ -45,11 +45,14 @@ function fitted({ data, layout }, width) {
   const hasLegend = layout.showlegend ?? entries.size > 1;
   const rowAxes = Object.keys(layout).filter((name) => width < NARROW_PX && /^yaxis/.test(name));
   const labelalias = data.some(({ type }) => type === "bar") ? brokenNames(data) : {};
+  const names = Object.values(labelalias);
+  const brokenPx = rowAxes.length && names.some((name) => name.includes("<br>")) ? 14 * Math.min(names.length, 30) : 0;
+  const legendPx = legendMoves && hasLegend ? 20 + 20 * legendRows : 0;
   return {
     ...layout,
     ...Object.fromEntries(rowAxes.map((name) => [name, { ...layout[name], labelalias }])),
     width,
-    height: (layout.height ?? 420) + top - (layout.margin?.t ?? 50) + (legendMoves && hasLegend ? 20 + 20 * legendRows : 0),
+    height: (layout.height ?? 420) + top - (layout.margin?.t ?? 50) + legendPx + brokenPx,
     margin: { ...layout.margin, t: top, l: Math.min(layout.margin?.l ?? 60, 40) },
     legend: legendMoves ? { ...legend, ...below } : legend,
     // The tool bar lies over the first 24 pixels.
