@@ -1,9 +1,12 @@
 """SimGrid as a peer, for the benchmarks and the tests. It needs g++ and Debian's libsimgrid-dev."""
 
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import polars as pl
+from scipy.sparse import csr_array
 
 import workbench as wb
 from workbench.routing.paths import route
@@ -29,19 +32,32 @@ def build(folder: Path) -> Path:
     return program
 
 
-def run(program: Path, fabric: wb.Fabric, flows, optim: str = "Lazy") -> tuple[float, np.ndarray]:
-    """The seconds in `Engine::run`, and the finish times, on the routes that `simulate` takes with its defaults.
-
-    `flows` is a table of source, target and bytes in which no pair occurs twice.
-    """
+def routes(fabric: wb.Fabric, flows: pl.DataFrame) -> csr_array:
+    """Each flow's directed links, as `simulate` hashes them by default when each `part` is one `wb.flows`."""
     source, target = (fabric.node_rows(flows[end]) for end in ("source", "target"))
-    uses = route(fabric, source, target, np.arange(len(source)), "ecmp", 0).uses
-    hosts, ends = np.unique([source, target], return_inverse=True)
+    port = flows.select(pl.int_range(pl.len()).over("part" if "part" in flows.columns else pl.lit(0)))
+    return route(fabric, source, target, port.to_series().to_numpy(), "ecmp", 0).uses
+
+
+def run(
+    program: Path, fabric: wb.Fabric, flows: pl.DataFrame, optim: str = "Lazy", waits: Sequence[tuple[int, int]] = ()
+) -> tuple[float, np.ndarray]:
+    """The seconds in `Engine::run`, and the finish times.
+
+    `flows` has source, target and bytes, and may have start_s and a numbered part. Each of `waits` is an earlier and a
+    later part. A pair of hosts may occur twice only if it has a single path.
+    """
+    uses = routes(fabric, flows)
+    hosts, ends = np.unique([fabric.node_rows(flows[end]) for end in ("source", "target")], return_inverse=True)
+    part, delay_s = (flows.get_column(name, default=pl.Series([0] * flows.height)) for name in ("part", "start_s"))
     bytes_per_s = np.repeat(fabric.links["capacity_gbps"].to_numpy(), 2) * BYTES_PER_S_PER_GBPS
-    lines = [f"{len(hosts)} {len(bytes_per_s)} {len(source)}", *map(str, bytes_per_s)]
-    for start, end, size, links in zip(*ends, flows["bytes"], np.split(uses.indices, uses.indptr[1:-1]), strict=True):
-        lines.append(f"{start} {end} {size} {len(links)} {' '.join(map(str, links))}")
+    lines = [(len(hosts), len(bytes_per_s), flows.height, part.max() + 1, len(waits)), bytes_per_s, *waits]
+    for *flow, links in zip(
+        *ends, flows["bytes"], part, delay_s, np.split(uses.indices, uses.indptr[1:-1]), strict=True
+    ):
+        lines.append((*flow, len(links), *links))
+    text = "\n".join(" ".join(map(str, line)) for line in lines)
     options = [f"--cfg={option}" for option in (*PURE_MAX_MIN, f"network/optim:{optim}")]
-    done = subprocess.run([program, *options], input="\n".join(lines), capture_output=True, text=True, check=True)
+    done = subprocess.run([program, *options], input=text, capture_output=True, text=True, check=True)
     engine_s, *finish_s = map(float, done.stdout.split())
     return engine_s, np.array(finish_s)

@@ -1,6 +1,8 @@
 // Runs pinned flows on SimGrid and prints the engine's seconds, then each flow's finish time.
-// Input: the numbers of hosts, links and flows; each link's bytes per second; then for each flow its source, target,
-// bytes, number of links, and those links. Flows between the same two hosts must share a route.
+// Input: the numbers of hosts, links, flows, parts and waits; each link's bytes per second; each wait as an earlier and
+// a later part; then for each flow its source, target, bytes, part, delay, number of links, and those links.
+// A flow starts its delay after the parts that its own waits for. Flows between the same two hosts must share a route.
+#include <simgrid/kernel/Timer.hpp>
 #include <simgrid/s4u.hpp>
 
 #include <chrono>
@@ -12,17 +14,40 @@
 namespace sg = simgrid::s4u;
 
 struct Flow {
-  size_t source, target;
-  double bytes;
+  size_t source, target, part;
+  double bytes, delay, finish = -1;
+  sg::CommPtr comm;
 };
+
+struct Part {
+  std::vector<Flow*> flows;
+  std::vector<Part*> followers;
+  size_t waits = 0, unfinished = 0;
+};
+
+std::vector<sg::Host*> hosts;
+std::unordered_map<const sg::Activity*, Flow*> flow_of;
+
+void start(Flow* flow) {
+  flow->comm = sg::Comm::sendto_async(hosts[flow->source], hosts[flow->target], flow->bytes);
+  flow_of[flow->comm.get()] = flow;
+}
+
+void open(const Part& part) {
+  for (auto* flow : part.flows) {
+    if (flow->delay > 0)
+      simgrid::kernel::timer::Timer::set(sg::Engine::get_clock() + flow->delay, [flow] { start(flow); });
+    else
+      start(flow);
+  }
+}
 
 int main(int argc, char** argv) {
   sg::Engine engine(&argc, argv);
-  size_t host_count, link_count, flow_count;
-  std::cin >> host_count >> link_count >> flow_count;
+  size_t host_count, link_count, flow_count, part_count, wait_count;
+  std::cin >> host_count >> link_count >> flow_count >> part_count >> wait_count;
 
   auto* zone = sg::create_full_zone("fabric");
-  std::vector<sg::Host*> hosts;
   for (size_t i = 0; i < host_count; i++) hosts.push_back(zone->create_host("h" + std::to_string(i), 1e9)->seal());
   std::vector<sg::Link*> links;
   for (size_t i = 0; i < link_count; i++) {
@@ -30,11 +55,16 @@ int main(int argc, char** argv) {
     std::cin >> bytes_per_s;
     links.push_back(zone->create_link("l" + std::to_string(i), bytes_per_s)->set_latency(0)->seal());
   }
+  std::vector<Part> parts(part_count);
+  for (size_t earlier, later; wait_count-- && std::cin >> earlier >> later; parts[later].waits++)
+    parts[earlier].followers.push_back(&parts[later]);
   std::vector<Flow> flows(flow_count);
   std::set<std::pair<size_t, size_t>> routed;
   for (auto& flow : flows) {
     size_t length, link;
-    std::cin >> flow.source >> flow.target >> flow.bytes >> length;
+    std::cin >> flow.source >> flow.target >> flow.bytes >> flow.part >> flow.delay >> length;
+    parts[flow.part].flows.push_back(&flow);
+    parts[flow.part].unfinished++;
     std::vector<sg::LinkInRoute> route;
     while (length-- && std::cin >> link) route.emplace_back(links[link]);
     if (routed.emplace(flow.source, flow.target).second)
@@ -43,19 +73,20 @@ int main(int argc, char** argv) {
   }
   zone->seal();
 
-  std::vector<double> finish(flow_count, -1);
-  std::vector<sg::CommPtr> comms;
-  std::unordered_map<const sg::Activity*, size_t> row;
-  sg::Activity::on_completion_cb([&](const sg::Activity& done) { finish[row.at(&done)] = sg::Engine::get_clock(); });
-  for (const auto& flow : flows) {
-    comms.push_back(sg::Comm::sendto_async(hosts[flow.source], hosts[flow.target], flow.bytes));
-    row[comms.back().get()] = comms.size() - 1;
-  }
+  sg::Activity::on_completion_cb([&](const sg::Activity& done) {
+    auto* flow = flow_of.at(&done);
+    flow->finish = sg::Engine::get_clock();
+    if (--parts[flow->part].unfinished == 0)
+      for (auto* follower : parts[flow->part].followers)
+        if (--follower->waits == 0) open(*follower);
+  });
+  for (const auto& part : parts)
+    if (part.waits == 0) open(part);
 
   auto started = std::chrono::steady_clock::now();
   engine.run();
   std::printf("%.9f\n", std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count());
-  for (double time : finish) std::printf("%.17g\n", time);
+  for (const auto& flow : flows) std::printf("%.17g\n", flow.finish);
   std::fflush(stdout);
   std::_Exit(0);
 }

@@ -28,11 +28,11 @@ def crowded_capacity(weights, roles, capacity, offer_cap, loss):
     return usable
 
 
-def end_times(weights, given, waits_for=None, roles=None):
-    """`weights` is a dense (flows, links) matrix; `waits_for` lists the flows that each flow waits for."""
+def end_times(weights, given, waits_for=((),), roles=None, part=0):
+    """`weights` is a dense (flows, links) matrix; `waits_for` lists the flows that each part waits for."""
     remaining, end, now = given.size.astype(float), np.full(len(given.size), np.inf), 0.0
     while np.isinf(end).any():
-        start = given.delay + (0 if waits_for is None else [max(end[before], default=0.0) for before in waits_for])
+        start = given.delay + np.array([end[np.asarray(before, int)].max(initial=0) for before in waits_for])[part]
         on = np.flatnonzero((start <= now) & np.isinf(end))
         capacity, sized = given.capacity, on[given.size[on] > 0]
         if given.loss is not None:

@@ -38,9 +38,9 @@ def random_problem(seed, flows=30, links=12, *, round_numbers=False, ordered=Tru
     roles = rng.integers(0, 3, links).astype(np.int8)
     if crowded:
         given = given._replace(offer_cap=values(flows, 1, 4), loss=values(flows, 1, 4) / 10)
-    waits_for = [np.flatnonzero(before == barrier) for barrier in after]
+    waits_for = [np.flatnonzero(before == barrier) for barrier in range(9)]
     problem = Problem(csr_array(weights), np.arange(flows), roles, Order(after, before, 9) if ordered else None)
-    return problem, given, lambda given: end_times(weights, given, waits_for, roles)
+    return problem, given, lambda given: end_times(weights, given, waits_for, roles, after)
 
 
 def ends(kernel, problem, given, **options):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from workbench.engine.array.events import State, advance, first_state
-from workbench.engine.array.incidence import Shape, link_bucket, pad, shape_for
+from workbench.engine.array.incidence import Shape, bucket, link_bucket, pad, shape_for
 from workbench.engine.array.structure import Structure, padded_quantities, padded_structure, row_per_transfer
 from workbench.engine.problem import Array, Order, Problem, Quantities, Times
 
@@ -53,7 +53,7 @@ def run(
         padded = padded_quantities(given, shape, dtype)
         state = first_state(structure, padded) if state is None else _padded_state(state, shape, dtype)
         structure, padded = jax.device_put((structure, padded))
-        few_left, unfinished = _next_size(shape.transfers), len(kept)
+        few_left, unfinished = _size_below(len(kept)), len(kept)
         per_slice = max(2, WORK_PER_SLICE // (shape.transfers * shape.slots + shape.spill))
         limits = np.asarray(tolerance, dtype), np.int32(per_slice), np.int32(few_left)
         while unfinished > few_left and state.clock.coarse < np.inf:
@@ -74,11 +74,12 @@ def _padded_state(state: State, shape: Shape, dtype: Any) -> State:
     return State(state.clock, state.opens, pad(state.level, shape.links, np.inf, dtype), *of_transfers)
 
 
-def _next_size(transfers: int) -> int:
-    """Down through 4096, 3072, 2048, 1536, 1024 and 512, and then to none."""
+def _size_below(transfers: int) -> int:
+    """The next of ..., 4096, 3072, 2048, 1536, 1024 and 512, and then none."""
     if transfers <= 2 * SMALLEST_SIZE:
         return SMALLEST_SIZE if transfers > SMALLEST_SIZE else 0
-    return transfers * 2 // 3 if transfers % 3 == 0 else transfers * 3 // 4
+    above = bucket(transfers)
+    return above * 3 // 4 if transfers > above * 3 // 4 else above // 2
 
 
 def _only(problem: Problem, given: Quantities, left: np.ndarray) -> tuple[Problem, Quantities, np.ndarray]:
