@@ -59,7 +59,7 @@ class Result:
             device=solution.engine.device_name,
             events=solution.events,
             transfers=int(solved @ program.folded.phase_runs[tasks.phase]),
-            solved_transfers=int(solved.sum()),
+            solved_transfers=int(solved.sum()) - solution.spared_transfers,
             seconds=time.perf_counter() - started_s,
         )
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.compile.lower import Program, check_not_starved, lower, unhindered
+from workbench.compile.symmetry import one_of_each_kind
 from workbench.compile.types import Parameters
 from workbench.display import progress_bar
 from workbench.engine.choice import Engine
@@ -18,6 +19,7 @@ class Solution(NamedTuple):
     timing: Timing
     engine: Engine
     events: int
+    spared_transfers: int  # By their symmetry.
 
 
 def solve(program: Program, parameters: Parameters, settings: Settings, *, progress: bool = False) -> Solution:
@@ -29,15 +31,18 @@ def solve(program: Program, parameters: Parameters, settings: Settings, *, progr
 
     with progress_bar(total, "Simulating", " flows", show=progress) as bar:
 
-        def run(piece: Piece) -> int:
+        def run(piece: Piece) -> tuple[int, int]:
             given = timing.quantities.at(piece.links, piece.transfers)
-            times, events = engine.run(piece.problem, given, settings.tolerance, bar.update)
-            timing.times.start[piece.transfers], timing.times.busy[piece.transfers] = times
-            return events
+            problem, given, stand_in = one_of_each_kind(piece.problem, given)
+            times, events = engine.run(problem, given, settings.tolerance, bar.update)
+            timing.times.start[piece.transfers] = times.start[stand_in]
+            timing.times.busy[piece.transfers] = times.busy[stand_in]
+            bar.update(spared := len(piece.problem.route) - len(problem.route))
+            return events, spared
 
-        events = sum(map(run, lone))
+        counts = [run(piece) for piece in lone]
         timing = with_waits(program, timing)
-        events += sum(map(run, joint))
+        counts += [run(piece) for piece in joint]
     if not np.isfinite(timing.end_s).all():
         raise WorkbenchError(f"Some times overflow {engine.dtype}. Check the sizes and capacities, and their units.")
-    return Solution(timing, engine, events)
+    return Solution(timing, engine, sum(events for events, _ in counts), sum(spared for _, spared in counts))

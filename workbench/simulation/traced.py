@@ -53,7 +53,12 @@ class TracedProgram:
         return timing, self._solvers[position].inputs(sound)
 
     def _unsolved(self, changes: dict[str, Any], skew: Array) -> Timing:
-        as_arrays = partial(jax.tree.map, lambda values: jnp.asarray(values, self.engine.dtype))
+        def as_array(values: Array) -> Array:
+            array = jnp.asarray(values, self.engine.dtype)
+            # XLA would work out all that follows from a constant while it compiles, a hundred times as slowly.
+            return array if isinstance(values, jax.Array) else jax.lax.optimization_barrier(array)
+
+        as_arrays = partial(jax.tree.map, as_array)
         given = self._stated._replace(**as_arrays(changes))
         quantities = as_arrays(lower(self._program, given, skew))
         return Timing(quantities, unhindered(quantities), as_arrays(given.compute_s), skew)
