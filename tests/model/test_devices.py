@@ -13,6 +13,7 @@ import workbench as wb
 from tests.model.builders import random_fabric, random_flows
 from tests.support import ROOT
 from workbench.engine.array import driver as array
+from workbench.engine.choice import choose_engine
 from workbench.engine.local import driver as local
 
 
@@ -97,3 +98,38 @@ def test_an_interrupt_between_slices_leaves_the_engine_usable(monkeypatch, kerne
         wb.simulate(fabric, workload, kernel=kernel)
     assert not jax.config.jax_enable_x64
     assert wb.simulate(fabric, workload, kernel=kernel).jct_s == whole_s
+
+
+def test_a_default_device_is_respected():
+    code = """
+import jax, workbench as wb
+model = wb.FlowModel(wb.clos(8, 4), wb.all_to_all(8, 1e9), kernel="array")
+with jax.default_device(jax.devices("cpu")[1]):
+    print(*(device.id for device in model.jct_s(jax.numpy.asarray(model.capacity_gbps)).devices()))
+"""
+    assert run_python(code, XLA_FLAGS="--xla_force_host_platform_device_count=2") == ["1"]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "transfers", "expected"),
+    [("auto", 10**6, ("local", "cpu")), ("array", 10**4, ("array", "cpu")), ("array", 10**6, ("array", "gpu"))],
+)
+def test_a_gpu_is_chosen_only_for_runs_that_it_is_known_to_speed_up(monkeypatch, kernel, transfers, expected):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    engine = choose_engine(kernel, None, "float64", transfers)
+    assert (engine.kernel, engine.device) == expected
+
+
+def test_a_plain_run_does_not_wait_for_jax():
+    assert run_python(
+        "import sys, workbench as wb; wb.simulate(wb.clos(8, 4), wb.all_to_all(8, 1)); print('jax' in sys.modules)"
+    ) == ["False"]
+
+
+@pytest.mark.parametrize("kernel", ["array", "local"])
+def test_a_repeated_sensitivity_compiles_nothing(caplog, kernel):
+    wb.sensitivity(wb.clos(8, 4, 2, 2), wb.all_to_all(8, 1e9), kernel=kernel)
+    with jax.log_compiles():
+        for ratio in (2, 3):
+            wb.sensitivity(wb.clos(8, 4, 2, ratio), wb.all_to_all(8, 1e9), kernel=kernel)
+    assert not caplog.text

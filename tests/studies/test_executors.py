@@ -1,4 +1,5 @@
 import multiprocessing
+import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 
@@ -56,3 +57,20 @@ def test_a_forking_pool_is_refused_since_it_would_hang():
     pool = ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("fork"))
     with pool, pytest.raises(wb.WorkbenchError, match="spawn"):
         wb.sweep(all_to_all, GRID, executor=pool)
+
+
+def test_an_interrupted_sweep_stops_computing(monkeypatch, tmp_path):
+    built = []
+
+    def scenario(size):
+        built.append(size)
+        time.sleep(0.01)
+        return all_to_all(size=size)
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(runs, "keep", interrupt)
+    with ThreadPoolExecutor(2) as pool, pytest.raises(KeyboardInterrupt):
+        wb.sweep(scenario, {"size": range(1, 1001)}, executor=pool, folder=tmp_path)
+    assert len(built) < 50

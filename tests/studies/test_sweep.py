@@ -189,3 +189,15 @@ def test_a_later_format_version_is_refused(tmp_path):
     (tmp_path / "runs-0.json").write_text('{"format_version": 2, "runs": {}}')
     with pytest.raises(wb.WorkbenchError, match="not a version 1 file"):
         wb.sweep(all_to_all, {}, folder=tmp_path)
+
+
+def test_runs_from_an_earlier_model_stay_in_the_folder_but_are_computed_again(tmp_path):
+    wb.sweep(all_to_all, {}, routing="spray", folder=tmp_path / "new")
+    (name,) = read_kept(tmp_path / "new")
+    old = {name.partition("-")[2]: KeptRun(jct_s=123, warnings=[])}
+    keep(tmp_path, old)
+    with pytest.warns(UserWarning, match="1 run from an earlier version"):
+        table = wb.sweep(all_to_all, {}, routing="spray", folder=tmp_path)
+    assert table["jct_s"][0] == pytest.approx(sprayed_s())
+    assert "simulated again" in table["warnings"][0]
+    assert old.items() < read_kept(tmp_path).items()
