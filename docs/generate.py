@@ -23,7 +23,7 @@ NOTICE = "<!-- Written by docs/generate.py. Change the source, then run it again
 TASKS = {
     "Build, read and change a fabric": r"^fabric|^formats|plot_fabric",
     "Describe a workload": r"^workload|read_workload",
-    "Run it": r"^simulation|^onex|^routing|^transport|^plots.results",
+    "Run it": r"^simulation|^onex|^routing|^transport|^plots.(results|style)",
     "Compare designs": r"^studies|^plots.(studies|sweep|sensitivity)",
     "Choose what to buy": r"buying|catalog|prices|optimize|frontier|choose|choice\.(?!make_report)",
     "Match measured collectives": r"calibrat|nccl",

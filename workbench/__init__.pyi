@@ -2,6 +2,7 @@ from .clients.ufm import UFM as UFM
 from .clients.ufm import ReservationOutcome as ReservationOutcome
 from .clients.yunikorn import YuniKorn as YuniKorn
 from .engine.cache import enable_compilation_cache as enable_compilation_cache
+from .errors import Fault as Fault
 from .errors import LimitError as LimitError
 from .errors import RemoteError as RemoteError
 from .errors import RoutingError as RoutingError
@@ -73,6 +74,7 @@ from .plots.studies import plot_bottlenecks as plot_bottlenecks
 from .plots.studies import plot_comparison as plot_comparison
 from .plots.studies import plot_failures as plot_failures
 from .plots.studies import plot_frontier as plot_frontier
+from .plots.style import Figure as Figure
 from .plots.sweep import plot_sweep as plot_sweep
 from .plots.training import plot_exposed_communication as plot_exposed_communication
 from .plots.training import plot_pipeline as plot_pipeline
@@ -124,6 +126,7 @@ from .studies.diagnosis.link_health import link_health as link_health
 from .studies.diagnosis.slow_hosts import slow_hosts as slow_hosts
 from .studies.exposed import exposed_communication as exposed_communication
 from .studies.failures import failure_impact as failure_impact
+from .studies.job import Job as Job
 from .studies.job import read_job as read_job
 from .studies.optimize import Design as Design
 from .studies.optimize import optimize as optimize
@@ -147,6 +150,7 @@ from .widgets.scheduler_browser import SchedulerBrowser as SchedulerBrowser
 from .widgets.sharp_browser import SharpBrowser as SharpBrowser
 from .widgets.what_if import WhatIf as WhatIf
 from .workload.arrivals import arrivals as arrivals
+from .workload.background import Background as Background
 from .workload.background import background as background
 from .workload.collectives import all_gather as all_gather
 from .workload.collectives import all_reduce as all_reduce

@@ -22,7 +22,17 @@ class WorkbenchError(Exception):
 
 @dataclass(frozen=True)
 class Fault:
-    """One thing wrong with an input: where it is, what it is, and a likely fix."""
+    """One thing wrong with an input. A `ValidationError` has a list of them.
+
+    Args:
+        place: Where it is: a line, a path of keys, or a row and column.
+        problem: What is wrong there.
+        fix: What would probably mend it.
+
+    Example:
+        >>> print(wb.Fault("line 3", "the rate is missing", "Add one."))
+        line 3: the rate is missing. Add one.
+    """
 
     place: str
     problem: str

@@ -36,17 +36,45 @@ TEMPLATE = go.layout.Template(
 
 
 class Figure(go.Figure):
-    """A plotly figure that shows and saves itself without the cloud-upload button."""
+    """What every `plot_*` returns: a plotly figure that shows and saves itself without the cloud-upload button.
 
-    def show(self, *args: Any, **kwargs: Any) -> Any:
+    All of plotly's methods work on it, such as `update_layout`, and `write_image` with the `export` extra.
+
+    Example:
+        >>> figure = wb.plot_fabric(wb.clos(8, 4)).update_layout(height=300)
+        >>> figure.write_html("fabric.html")
+        >>> page = figure.to_html(include_plotlyjs=False)
+        >>> figure.show(renderer="json")
+        {'application/json': ...}
+    """
+
+    def show(self, *args: Any, **kwargs: Any) -> None:
         # A responsive figure is as high as its container, which in a notebook has no height of its own.
-        return super().show(*args, **_configured(kwargs, responsive=False))
+        """Display it, as the last line of a cell does.
+
+        Args:
+            args, kwargs: As for plotly's `show`.
+        """
+        super().show(*args, **_configured(kwargs, responsive=False))
 
     def to_html(self, *args: Any, **kwargs: Any) -> str:
+        """The figure as a web page.
+
+        Args:
+            args, kwargs: As for plotly's `to_html`.
+
+        Returns:
+            The HTML, which by default needs no network.
+        """
         return super().to_html(*args, **_configured(kwargs))
 
-    def write_html(self, *args: Any, **kwargs: Any) -> Any:
-        return super().write_html(*args, **_configured(kwargs))
+    def write_html(self, *args: Any, **kwargs: Any) -> None:
+        """Save it as a web page, which by default needs no network.
+
+        Args:
+            args, kwargs: As for plotly's `write_html`, the first being the path.
+        """
+        super().write_html(*args, **_configured(kwargs))
 
     def _ipython_display_(self) -> None:
         self.show()

@@ -35,7 +35,19 @@ MOST_DEFAULT_ALL_TO_ALL_RANKS = 256
 
 @dataclass(frozen=True)
 class Job:
-    """What `wb.read_job` returns: the arguments of `wb.simulate`, a few words on the workload, and what was assumed."""
+    """What `wb.read_job` returns: the arguments of `wb.simulate`, and what was assumed in choosing them.
+
+    Attributes:
+        fabric, workload, background: To pass to `wb.simulate` or a study.
+        description: The workload in a few words.
+        warnings: What was assumed or left out.
+
+    Example:
+        >>> job = wb.read_job("data/small.onex.yaml")
+        >>> result = wb.simulate(job.fabric, job.workload, background=job.background)
+        >>> job.description
+        "the config's own"
+    """
 
     fabric: Fabric
     workload: Workload

@@ -27,6 +27,18 @@ SCHEDULERS = ("fifo", "strict_priority", "weighted_round_robin")
 
 @dataclass(frozen=True, eq=False)
 class Background:
+    """Constant load from outside the job, as `wb.background` makes it.
+
+    Attributes:
+        table: A row per stream, with its `source`, `target` and `rate_gbps`.
+        scheduler: How links serve the queues.
+        weights: Each queue's weight under weighted round robin.
+
+    Example:
+        >>> wb.background([{"source": "host0", "target": "host1", "rate_gbps": 100}]).scheduler
+        'fifo'
+    """
+
     table: pl.DataFrame
     scheduler: str
     weights: tuple[float, ...]
