@@ -35,6 +35,7 @@ def draw(chosen: list[Path], folder: Path) -> None:
     panels = [(path, code) for path, shown, code in found if not isinstance(shown, go.Figure | wb.Report)]
     with browser_page(WIDTH_PX, REPORT_HEIGHT_PX) as (tab, _):
         for path, shown, _code in found:
+            tab.goto("about:blank")  # A report's content security policy would outlast it.
             if isinstance(shown, go.Figure):
                 tab.set_content(shown.to_html(default_height=shown.layout.height or 450))
                 tab.locator(".main-svg").first.screenshot(path=path)
