@@ -18,7 +18,7 @@ dependencies:
   - numba>=0.63
   - numpy>=2
   - optax>=0.2.4
-  - pandas>=2.2
+  - pandas>=2.2.2
   - plotly>=7
   - polars>=1.44
   - prometheus_client>=0.20

@@ -1,6 +1,6 @@
 """The worked examples of the manual: a page's Python blocks, from its top to its last picture or printed output.
 
-A `text` block straight after a Python block is what that prints. A picture straight after either is its last expression.
+A `text` block just after a Python block is what that prints. A picture just after either shows its last expression.
 """
 
 import ast
