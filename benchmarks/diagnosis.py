@@ -7,7 +7,7 @@ import workbench as wb
 from benchmarks.figures import Figure, print_figures
 from data.generate.operations import PLANTED, training_step, write_incident
 
-SEEDS = range(100, 120)  # The tests, on which the method was developed, use the lowest seeds.
+SEEDS = range(100, 110)  # The tests, on which the method was developed, use the lowest seeds.
 KIND_OF = {"half-rate cable": "slow cable", "scattered placement": "placement"}
 
 

@@ -1,11 +1,13 @@
-"""Time and memory to read a synthetic state dump, and how they grow with the number of applications."""
+"""Time and memory to read a synthetic state dump and a synthetic sacct export, and how they grow with the jobs."""
 
 import json
 import tempfile
+from datetime import datetime, timedelta
 from pathlib import Path
 
+import workbench as wb
 from benchmarks.figures import Figure, print_figures
-from benchmarks.timing import in_new_process
+from benchmarks.timing import in_new_process, timed
 
 APPLICATIONS = 100_000
 START_NS = 1_740_960_000 * 10**9
@@ -55,8 +57,25 @@ def load(count: int, folder: Path) -> tuple[float, float, float]:
     return cost.code_s, cost.peak_bytes, path.stat().st_size
 
 
+def sacct_s(count: int, folder: Path) -> float:
+    """The least of two reads. Each job has four hosts and two steps."""
+    path = folder / f"{count}.txt"
+    with path.open("w") as file:
+        file.write("JobID|JobName|User|Partition|State|Submit|Eligible|Start|End|ElapsedRaw|NodeList|AllocTRES\n")
+        for number in range(count):
+            submit = datetime(2025, 3, 3) + timedelta(seconds=7 * number)
+            times = "|".join((submit + timedelta(seconds=later)).isoformat() for later in (0, 0, 60, 3660))
+            hosts = f"gpu[{number % NODES:04}-{number % NODES + 3:04}]"
+            rest = f"|job-{number}|user-{number % 500}|gpu|COMPLETED|{times}|3600|{hosts}|cpu=64,gres/gpu=32,node=4\n"
+            file.writelines(f"{number}{step}{rest}" for step in ("", ".batch", ".0"))
+    seconds, history = timed(lambda: wb.read_sacct(path, timezone="UTC"), repeats=2)
+    assert history.applications.height == count
+    return seconds
+
+
 def measure() -> list[Figure]:
     with tempfile.TemporaryDirectory() as folder:
+        tenth_s, export_s = (sacct_s(count, Path(folder)) for count in (APPLICATIONS // 10, APPLICATIONS))
         quarter_s, quarter_bytes, _ = load(APPLICATIONS // 4, Path(folder))
         seconds, peak_bytes, file_bytes = load(APPLICATIONS, Path(folder))
     dump = f"a dump of {APPLICATIONS:,} applications ({file_bytes / 1e6:.0f} MB)"
@@ -68,6 +87,8 @@ def measure() -> list[Figure]:
             (f"{figure} for 4 times the applications", f"{ratio:.1f} times", "at most 5 times", ratio <= 5)
             for figure, ratio in growth.items()
         ),
+        (f"Time to read an export of {APPLICATIONS:,} jobs with their steps", f"{export_s:.1f} s", "", True),
+        ("Time for 10 times the jobs", f"{export_s / tenth_s:.1f} times", "at most 12 times", export_s <= 12 * tenth_s),
     ]
 
 

@@ -48,3 +48,10 @@ def test_with_nothing_to_blame_it_asks_for_a_file():
     assert "nothing in these files is to blame" in report.lead
     assert report.findings[1].startswith("Next, get two timed readings")
     assert (report.headlines["Unexplained"][0], report.figures) == ("100%", [])
+
+
+def test_a_trace_among_the_inputs_is_the_workload():
+    report = wb.make_report(*CABLINGS, DATA.parent / "training" / "two-layers.simai.txt", slowdown=1.3)
+    assert report.title == "Why the job got slower"
+    assert ("workload", "two-layers.simai.txt") in sides(report)
+    assert report.settings["workload"].startswith("SimAI trace of 16 ranks")

@@ -2,7 +2,8 @@ import polars as pl
 import pytest
 
 import workbench as wb
-from tests.infiniband.cases import cabled, hca, sample_fabric, saved, switch
+from tests.infiniband.cases import DATA, cabled, hca, sample_fabric, saved, switch, synthetic
+from tests.operations.cases import DATA as OPERATIONS
 from tests.operations.cases import warned
 from tests.support import sample
 from workbench.fabric.ranks import rank_endpoints
@@ -77,6 +78,30 @@ def test_forwarding_tables_leave_traffic_inside_a_host_to_its_own_links():
     assert ring_bytes_per_s(filled, ["n[0-1]"], tables) == pytest.approx(8 * HDR_BYTES_PER_S)
     cut = wb.fail_links(filled, filled.links.filter(source="n0 mlx5_3", tier="host-leaf")["link"])
     assert "n0.scale_up" in wb.paths(cut, "n0 mlx5_3", "n1 mlx5_3", tables)["target"]
+
+
+def test_sharp_trees_are_those_of_the_cabling():
+    """Each NIC sends its GPU's buffer once."""
+    filled = wb.fill_hosts(rails(2, 8), "dgx-a100")
+    filled = filled.replace(nodes=filled.nodes.with_columns(sharp=pl.col("kind") == "switch"))
+    one_rail = ["n0 mlx5_2", "n1 mlx5_2"]
+    assert wb.simulate(filled, wb.all_reduce(one_rail, "25GB", "sharp")).jct_s == pytest.approx(25e9 / HDR_BYTES_PER_S)
+
+    cabling, jobs = synthetic("before"), wb.read_sharp_jobs(DATA / "sharp-jobs.json")
+    names = cabling.nodes["node"].str.extract(r"^gpu(\d\d)").cast(pl.Int64)
+    tray = pl.format("tray{}", names // 4)
+    trays = cabling.replace(nodes=cabling.nodes.with_columns(host=tray, device=pl.coalesce(tray, "device")))
+    filled = wb.fill_hosts(trays, "gb200")
+    assert wb.sharp_tree_links(filled, jobs).equals(wb.sharp_tree_links(cabling, jobs))
+
+
+def test_calibration_on_filled_cabling_sees_sound_hosts_as_sound():
+    """The logs are of 8 HDR rails at 93% of their rate, which the bare cabling could not carry."""
+    runs = wb.read_nccl_tests(OPERATIONS / "before" / "nccl-pairs.log").head(8)
+    filled = wb.fill_hosts(wb.read_fabric(OPERATIONS / "before" / "ibnetdiscover.txt"), "dgx-a100")
+    transport = wb.calibrate(filled, runs.with_columns(algorithm=pl.lit("ring")), progress=False)
+    predicted = wb.simulate(filled, wb.all_reduce("gpu[00-01]", "8GiB"), "spray", transport)
+    assert predicted.step_totals["busbw_gbytes_per_s"][0] * 1e9 == pytest.approx(0.93 * 8 * HDR_BYTES_PER_S, rel=0.05)
 
 
 def test_an_nvlink_domain_of_several_trays():

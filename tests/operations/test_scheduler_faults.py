@@ -7,6 +7,7 @@ import workbench as wb
 from tests.infiniband.cases import saved
 from tests.operations.cases import FAULTS, fault, warned
 from tests.support import ROOT, sample
+from workbench.formats.histories import read_history
 from workbench.formats.slurm.sacct_text import EXPORT
 
 DAY = "2025-03-04T"
@@ -159,3 +160,19 @@ def test_usage_outlasts_completion():
 def test_a_queue_config_inside_other_yaml(tmp_path, wrapped):
     history = wb.read_yunikorn(saved(tmp_path, wrapped(fault("helm-values.yaml"))))
     assert history.queue_configs.select("queue", "max_vcores").rows() == [("root", None), ("root.birch", 8)]
+
+
+def test_what_a_spreadsheet_does_to_an_export(tmp_path):
+    text = HEADER + job(1, "COMPLETED", "09:00", "09:00", "09:00", "11:00", "02:00")
+    totalled = wb.read_sacct(saved(tmp_path, text + "Total" + "|" * 10 + "\n"))
+    assert (totalled.applications["application"].to_list(), warned(totalled, "row of totals")) == (["1"], True)
+    assert warned(wb.read_sacct(saved(tmp_path, text.replace("\n1|", "\n1.0|"))), "ends in .0")
+    with pytest.raises(wb.WorkbenchError, match=r"line 2: .*7\.200.* point between thousands"):
+        wb.read_sacct(saved(tmp_path, text.replace("|02:00:00|", "|7.200|")))
+
+
+def test_a_folder_of_exports_is_one_history(tmp_path):
+    for number in (1, 2):
+        saved(tmp_path, HEADER + job(number, "COMPLETED", "09:00", "09:00", "09:00", "11:00", "02:00"), f"{number}.txt")
+    saved(tmp_path, "Exported by hand.", "README")
+    assert gpu_hours(read_history(tmp_path)) == [32]

@@ -98,6 +98,9 @@ def _rows(records: Iterable[Record], source: str, zone: tzinfo, warnings: list[s
                     ) from None
         if "id" not in fields:
             raise WorkbenchError(f"{place}: the job ID is empty. Fill it in, or remove the line.")
+        if re.fullmatch(r"(?i)(?:grand |sub)?total|sum", fields["id"]):
+            warnings.append(f"{place}: skipped this row of totals.")
+            continue
         row, tasks = job_row(fields, zone), values.array_tasks(fields["id"])
         size += max(row["allocations"], len(tasks) if tasks else 1)
         check_limit("table_rows", size, f"The allocation table of {source}")

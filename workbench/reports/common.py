@@ -44,12 +44,7 @@ def record_job(
 ) -> None:
     """Note the workload, routing and transport, and explain each routing. `workload` is what the caller gave."""
     routings = list(routings)
-    for role, given in {"workload": workload, "transport": transport}.items():
-        if isinstance(given, Workload | Transport):
-            report.add_input(given, role)
-    files = workload.get("files") if isinstance(workload, Mapping) else workload
-    for path in filter(is_path, files if isinstance(files, list | tuple) else [files]):
-        report.add_input(path, "workload")
+    record_given(report, workload, transport)
     report.add_settings(
         workload=spoken(job.description),
         routing=", ".join(resolved_name(job.fabric, routing) for routing in routings),
@@ -57,6 +52,16 @@ def record_job(
     )
     explain_routings(report, [mode for routing in routings for mode in modes_used(job.fabric, routing)])
     report.add_assumptions(job.warnings)
+
+
+def record_given(report: Report, workload: object, transport: Transport | str | None) -> None:
+    """Note the objects and files among the caller's workload and transport."""
+    for role, given in {"workload": workload, "transport": transport}.items():
+        if isinstance(given, Workload | Transport):
+            report.add_input(given, role)
+    files = workload.get("files") if isinstance(workload, Mapping) else workload
+    for path in filter(is_path, files if isinstance(files, list | tuple) else [files]):
+        report.add_input(path, "workload")
 
 
 def explain_routings(report: Report, modes: Iterable[str]) -> None:

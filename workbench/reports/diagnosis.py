@@ -14,8 +14,8 @@ from workbench.files import PathLike
 from workbench.formats.validation import Number
 from workbench.plots.diagnosis import plot_diagnosis
 from workbench.plots.fabric import plot_fabric
-from workbench.reports.common import explain_routings, fabric_size
-from workbench.reports.inputs import HISTORY
+from workbench.reports.common import explain_routings, fabric_size, record_given
+from workbench.reports.inputs import HISTORY, WORKLOAD_SLOT
 from workbench.reports.recipe import Candidate, Recipe, Role, Slot
 from workbench.reports.report import Report
 from workbench.reports.routings import EXPLAINED
@@ -87,8 +87,7 @@ def report_diagnosis(
 
     for side, role, source in found.sources:
         report.add_input(source, f"{side}: {role}")
-    if isinstance(workload, Workload):
-        report.add_input(workload, "workload")
+    record_given(report, workload, transport)
     explain_routings(report, [found.routing] if found.routing in EXPLAINED else [])
     report.add_settings(workload=step, hosts=compress_hosts(found.hosts), routing=found.routing, **options)
     report.add_settings(transport=as_transport(transport).name)
@@ -185,6 +184,7 @@ RECIPE = Recipe(
         Slot("first", (FOLDER,)),
         Slot("second", (FOLDER,), needed=False),
         Slot("history", (HISTORY,), needed=False),
+        WORKLOAD_SLOT,
     ),
     "two folders of cabling, counters, nccl-tests logs and the like, the earlier first",
     keys=KEYS,

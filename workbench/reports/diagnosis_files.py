@@ -9,6 +9,7 @@ from workbench.errors import WorkbenchError
 from workbench.formats.format import FABRIC, FORWARDING, HISTORY
 from workbench.formats.registry import identify_file
 from workbench.reports.diagnosis import KEYS, report_diagnosis
+from workbench.reports.inputs import WORKLOAD_SLOT
 from workbench.reports.recipe import Recipe, Role, Slot
 from workbench.reports.report import Report
 from workbench.studies.diagnosis.evidence import USED_ROLES
@@ -43,7 +44,7 @@ def _sides(files: list[Any]) -> tuple[list[Any], list[Any]]:
 RECIPE = Recipe(
     "diagnosis",
     _from_files,
-    (Slot("files", tuple(map(Role, USED_ROLES)), many=True),),
+    (Slot("files", tuple(map(Role, USED_ROLES)), many=True), WORKLOAD_SLOT),
     "such files one by one, the earlier of two of a kind first",
     keys=KEYS,
 )

@@ -4,11 +4,10 @@ import os
 
 from workbench.files import PathLike
 from workbench.formats import format as formats
+from workbench.formats import histories
 from workbench.formats.format import Content, is_folder
 from workbench.formats.registry import identify
-from workbench.formats.sacct import read_sacct
 from workbench.formats.workloads import is_workload_file
-from workbench.formats.yunikorn.reader import read_yunikorn
 from workbench.reports.recipe import Role, Slot
 from workbench.scheduler.history import SchedulerHistory, check_history
 
@@ -25,6 +24,6 @@ def read_history(source: SchedulerHistory | PathLike, timezone: str | None = Non
     if not isinstance(source, str | os.PathLike):
         check_history(source)
         return source
-    if not is_folder(source) and identify(Content.of(source), HISTORY.name).read is read_sacct:
-        return read_sacct(source, timezone=timezone)
-    return read_yunikorn(source)
+    if not is_folder(source):
+        identify(Content.of(source), HISTORY.name)  # It says what a file of another kind is.
+    return histories.read_history(source, timezone=timezone)

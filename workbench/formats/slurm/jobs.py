@@ -70,6 +70,8 @@ def _across_clock_change(start: datetime, end: datetime, elapsed: timedelta, zon
 def job_tables(rows: pl.DataFrame, warnings: list[str]) -> Tables:
     jobs, steps = rows.filter(pl.col("step").is_null()), rows.drop_nulls("step")
     if (orphans := steps.join(jobs, on="application", how="anti")["application"].unique().sort()).len():
+        if jobs.is_empty() and (steps["step"] == "0").all():
+            warnings.append("Every job ID ends in .0, which names a step. If a spreadsheet added that, take it off.")
         warnings.append(f"Some steps have no line for their job, so they are only in job_steps: {some(orphans)}.")
     jobs, notes = with_durations(jobs.with_columns(queue="partition"))
     warnings += notes

@@ -70,6 +70,8 @@ def parse_duration_s(cell: str) -> float:
     match = re.fullmatch(r"(?:([0-9]{1,4})-)?((?:[0-9]{1,4}:){0,2})([0-9]{1,8}(?:\.[0-9]*)?)", cell)
     if not match:
         raise ValueError("is not a duration such as 1-02:30:00")
+    if re.fullmatch(r"[1-9][0-9]{0,2}\.(?!000)[0-9]{3}", cell):
+        raise ValueError("may have a point between thousands, since sacct prints whole seconds")
     hours, minutes = ["0", "0", *match[2].split(":")[:-1]][-2:]
     return ((int(match[1] or 0) * 24 + int(hours)) * 60 + int(minutes)) * 60 + float(match[3])
 

@@ -86,7 +86,8 @@ def _read_recording(seen: Observations, folder: Path, period: Period) -> None:
 
 _MARK = (
     r'"(?:applicationID|nodeID|queuename|clusterName|totalApplications|totalContainers|timestampNano|InstanceUUID'
-    r'|HealthChecks|partitionName|lastStateTransitionTime|userName|groupName|partitions)"\s*:'
+    r'|HealthChecks|partitionName|lastStateTransitionTime|userName|groupName)"\s*:'
+    r'|"partitions"\s*:\s*(?:\[\s*[^"\s]|[^\[\s])'  # Other tools list plain names under this key.
     r"|^\s*partitions:|queues\.yaml(?:\.gz)?\W?:|^(?:# TYPE )?yunikorn_\w|^goroutine \d+ \["
 )
 FORMATS = (Format("YuniKorn's responses, state dumps and queue configs", HISTORY, _MARK, read_yunikorn),)

@@ -25,7 +25,7 @@ from workbench.studies.diagnosis.evidence import Evidence
 from workbench.studies.diagnosis.job_runs import Run, find_runs
 from workbench.studies.diagnosis.moving import hosts_of, moved
 from workbench.studies.diagnosis.scenario import Effect, Model, sockets
-from workbench.studies.job import read_job
+from workbench.studies.job import Job, read_job
 from workbench.units import counted
 from workbench.workload.compose import check_workload
 from workbench.workload.types import Workload
@@ -38,6 +38,7 @@ class Side:
     evidence: Evidence
     hosts: list[str]
     workload: Workload
+    description: str
     run: Run | None
 
 
@@ -111,10 +112,10 @@ def open_case(
     own_hosts = hosts_of(workload, earlier) if isinstance(workload, Workload) else None
     runs = find_runs((before.history, after.history), job, list(host_endpoints(earlier)), own_hosts, notes)
     placements = _placements(hosts, runs, earlier)
-    workloads = [_workload_on(placement, workload, own_hosts, earlier, notes) for placement in placements]
+    jobs = [_job_on(placement, workload, own_hosts, earlier, notes) for placement in placements]
     sides = [
-        Side(evidence, hosts_of(step, earlier), step, run)
-        for evidence, step, run in zip((before, after), workloads, runs, strict=True)
+        Side(evidence, hosts_of(placed.workload, earlier), placed.workload, placed.description, run)
+        for evidence, placed, run in zip((before, after), jobs, runs, strict=True)
     ]
     return Case(sides[0], sides[1], cabling, diff, model, counter_seconds, workload is not None, notes)
 
@@ -207,19 +208,19 @@ def _placements(hosts: Any, runs: tuple[Run | None, Run | None], fabric: Fabric)
     return [hosts_named(fabric, as_names(hosts, "hosts"))] * 2
 
 
-def _workload_on(
+def _job_on(
     hosts: list[str] | None, workload: Any, own_hosts: list[str] | None, fabric: Fabric, notes: list[str]
-) -> Workload:
+) -> Job:
     endpoints = host_endpoints(fabric)
     if isinstance(workload, Workload):
         if hosts is None or own_hosts is None or set(hosts) == set(own_hosts):
-            return workload
+            return read_job(fabric, workload)
         if len(hosts) != len(own_hosts):
             raise WorkbenchError(
                 f"The workload runs on {counted(len(own_hosts), 'host')}, but the job ran on {len(hosts):,}. "
                 "Give a function that takes the ranks and returns the workload."
             )
-        return moved(workload, fabric, dict(zip(own_hosts, hosts, strict=True)))
+        return read_job(fabric, moved(workload, fabric, dict(zip(own_hosts, hosts, strict=True))))
     if hosts is None:
         # Storage and management nodes have fewer NICs than the hosts that compute.
         usual = pl.Series([len(own) for own in endpoints.values()]).mode().max()
@@ -230,7 +231,7 @@ def _workload_on(
     ranks = [node for host in hosts for node in endpoints[host]]
     if callable(workload):
         check_workload(made := workload(ranks))
-        return made
+        return read_job(fabric, made)
     if workload is None:
         notes.append("No workload was given, so one all-reduce with no compute stands in for it, and shares are rough.")
-    return read_job(fabric, workload or {}, without=set(fabric.endpoints) - set(ranks)).workload
+    return read_job(fabric, workload, without=set(fabric.endpoints) - set(ranks))

@@ -23,7 +23,7 @@ from workbench.studies.diagnosis.missing import missing_evidence
 from workbench.studies.diagnosis.neighbour_causes import noisy_neighbours
 from workbench.studies.diagnosis.readings import compared_readings
 from workbench.studies.diagnosis.scenario import Cause
-from workbench.studies.job import WorkloadChoice, read_job
+from workbench.studies.job import WorkloadChoice
 from workbench.tables import Column, Schema
 from workbench.transport import Transport
 from workbench.units import counted, number
@@ -243,8 +243,7 @@ def diagnose(
         after_s=after_s,
         routing=" and ".join(dict.fromkeys(map(routing_name, case.model.routings))),
         workload=case.after.workload,
-        description=read_job(case.model.before, case.after.workload).description
-        + ", as a stand-in" * (workload is None),
+        description=case.after.description,
         job=case.after.run.label if case.after.run else None,
         hosts=case.after.hosts,
         fabric=case.cabling if case.has_cabling else None,
@@ -275,7 +274,9 @@ def _blamed(case: Case, causes: list[Cause], slowdown: float | None) -> list[Cau
         # The all-reduce that stands in for a workload needs less of the uplinks than many jobs do.
         is_in_doubt = cause.may_cost_more or not case.has_workload
         if cost < NOISE and is_in_doubt and slowdown is not None and not is_explained:
-            if not cause.may_cost_more:
+            if cause.kind == "placement" and cause.may_cost_more:
+                cause.evidence.append("That costs nothing on a quiet fabric, but the job may meet more traffic there.")
+            elif not cause.may_cost_more:
                 cause.evidence.append("One all-reduce would not suffer from it, but the real workload may.")
             cause.confidence, cause.loss, cost = "possible", None, math.inf
         if slowdown is not None and slowdown < 1 + NOISE:

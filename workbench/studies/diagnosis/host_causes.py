@@ -44,7 +44,9 @@ def new_placement(case: Case) -> Cause | None:
         f"now under {now:,} groups of leaves" if now > was else "which changed"
     )
     action = "Ask the scheduler for hosts that are close together, as with Slurm's --switches or --segment."
-    return Cause("placement", subject, evidence, action, devices=[host for host in new if host not in old])
+    newcomers = [host for host in new if host not in old]
+    # A job that is spread wider meets more of others' traffic, which only counters show.
+    return Cause("placement", subject, evidence, action, devices=newcomers, may_cost_more=now > was)
 
 
 def _share_between_switches(case: Case, side: Side) -> float:

@@ -38,6 +38,8 @@ def noisy_neighbours(case: Case, readings: Readings, placement: Cause | None) ->
     now = _measured(case.links, readings.traffic, case.after.hosts)
     if now is None:
         return _supposed(case, placement), OldTraffic()
+    if placement:
+        placement.may_cost_more = False
     taken, earlier = now.filter("used"), None
     if readings.earlier is not None:
         links = with_job_bytes(case.before.evidence.fabric or case.cabling, case.model.run(case.before.workload))
