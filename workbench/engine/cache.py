@@ -8,10 +8,20 @@ from workbench.files import PathLike
 
 
 def enable_compilation_cache(folder: PathLike | None = None) -> Path:
-    """Keep compiled programs on disk, for this process and those it starts. Call it before the first simulation.
+    """Keep JAX's compiled programs on disk, for this process and those it starts. Call it before the first gradient.
 
-    The folder is `folder`, else `JAX_COMPILATION_CACHE_DIR`, else `fabric-workbench/jax` in the user's cache folder.
-    The `workbench` commands call this; importing the package does not, since the setting covers all of JAX.
+    The `workbench` commands call this; importing the package does not, since the setting covers all of JAX. The local
+    kernel keeps itself on disk in any case.
+
+    Args:
+        folder: Where to keep them. By default that is `JAX_COMPILATION_CACHE_DIR`, or else `fabric-workbench/jax` in
+            the user's cache folder.
+
+    Returns:
+        The folder.
+
+    >>> wb.enable_compilation_cache().is_absolute()
+    True
     """
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fabric-workbench" / "jax"
     path = Path(folder or os.environ.get("JAX_COMPILATION_CACHE_DIR") or default)

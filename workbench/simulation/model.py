@@ -49,12 +49,15 @@ _TRACED: Recent[TracedProgram] = Recent(most=8, most_size=2_000_000)
 class FlowModel:
     """A workload on a fabric as pure functions, to which `jax.jit`, `jax.grad` and `jax.vmap` apply.
 
-    The arguments are those of `simulate`. Each function takes new values for any of the attributes below, and keeps the
-    stated values for the rest. JAX arrays in give a JAX array of their dtype out. Numpy arrays give numpy's float64.
+    Each function takes new values for any of the attributes below, and keeps the stated values for the rest.
+    JAX arrays in give a JAX array of their dtype out. Numpy arrays give numpy's float64.
     Bad values raise an error, but under a JAX transformation nothing can: there, the time and its gradient are NaN.
 
     Algorithms and routes are fixed when the model is built, except that adaptive routing follows numpy capacities.
     Only calls with numpy arrays use a `tolerance`; gradients are always exact.
+
+    Args:
+        fabric, workload, routing, transport, seed, background, device, precision, tolerance, kernel: As in `simulate`.
 
     Attributes:
         capacity_gbps, latency_us: A value for each row of `fabric.links`.
@@ -104,10 +107,12 @@ class FlowModel:
 
     @cached_property
     def size_bytes(self) -> np.ndarray:
+        """The stated payload of each transfer."""
         return self._stated.size_bytes[self._transfers_by_step[1]]
 
     @cached_property
     def transfer_step(self) -> np.ndarray:
+        """The step of each transfer."""
         return self._transfers_by_step[0]
 
     @cached_property
@@ -117,15 +122,45 @@ class FlowModel:
         return ranges(first[load], np.diff(first)[load])
 
     def jct_s(self, capacity_gbps: Array = None, **changes: Any) -> Array:
-        """The job completion time. `changes` may be `latency_us`, `size_bytes`, `compute_s` and `transport`."""
+        """The job completion time.
+
+        Args:
+            capacity_gbps: A rate for each row of `fabric.links`; the stated ones by default.
+            changes: New values for any of `latency_us`, `size_bytes`, `compute_s` and `transport`.
+
+        Returns:
+            Seconds.
+        """
         return self._answer("jct", capacity_gbps=capacity_gbps, **changes)
 
     def mean_fct_s(self, capacity_gbps: Array = None, **changes: Any) -> Array:
-        """The mean flow completion time, with the arguments of `jct_s`."""
+        """The mean flow completion time.
+
+        Args:
+            capacity_gbps, changes: As for `jct_s`.
+
+        Returns:
+            Seconds.
+
+        >>> model = wb.FlowModel(wb.clos(2, 2, 0, latency_us=0), wb.all_to_all(2, "10GB"))
+        >>> model.mean_fct_s(size_bytes=[5e9, 15e9]).round(3)
+        np.float64(0.2)
+        """
         return self._answer("mean_fct", capacity_gbps=capacity_gbps, **changes)
 
     def step_s(self, capacity_gbps: Array = None, **changes: Any) -> Array:
-        """The total time in each step as written, with the arguments of `jct_s`."""
+        """The total time in each step as written.
+
+        Args:
+            capacity_gbps, changes: As for `jct_s`.
+
+        Returns:
+            Seconds, for each row of `result.step_totals`.
+
+        >>> model = wb.FlowModel(wb.clos(2, 2, 0, latency_us=0), wb.all_to_all(2, "10GB"))
+        >>> model.step_s().round(3)
+        array([0.1])
+        """
         return self._answer("steps", capacity_gbps=capacity_gbps, **changes)
 
     def fct_s(self, capacity_gbps: Array = None, **changes: Any) -> Array:
@@ -146,13 +181,34 @@ class FlowModel:
         return self._answer("flows", capacity_gbps=capacity_gbps, **changes)
 
     def value_and_gradient(self, capacity_gbps: Array = None, of: str = "jct") -> tuple[float, np.ndarray]:
-        """`"jct"` or `"mean_fct"` in seconds, and its derivative by each link's capacity, in full precision."""
+        """A time and its derivative by each link's capacity, in full precision whatever JAX's settings.
+
+        Args:
+            capacity_gbps: As for `jct_s`.
+            of: `"jct"` or `"mean_fct"`.
+
+        Returns:
+            The time in seconds, and seconds per Gb/s for each row of `fabric.links`. Links that tie share a derivative.
+
+        >>> model = wb.FlowModel(wb.clos(2, 2, 0, latency_us=0), wb.all_to_all(2, "10GB"))
+        >>> model.value_and_gradient()[1].round(6)
+        array([-0.000125, -0.000125])
+        """
         return self._value_and_gradient(capacity_gbps, of, skew=0.0)
 
     def tied(self, capacity_gbps: Array = None, of: str = "jct", *, gradient: np.ndarray | None = None) -> np.ndarray:
-        """For each link, whether its derivative is a share of one that it ties for with other links.
+        """Which links help only if others are upgraded with them.
 
-        Passing the `gradient` from `value_and_gradient` for the same arguments saves a run.
+        Args:
+            capacity_gbps, of: As for `value_and_gradient`.
+            gradient: What that gave for the same arguments, which saves a run.
+
+        Returns:
+            For each link, whether its derivative is a share of one that it ties for with other links.
+
+        >>> model = wb.FlowModel(wb.clos(2, 2, 0, latency_us=0), wb.all_to_all(2, "10GB"))
+        >>> model.tied()
+        array([ True,  True])
         """
         even = self.value_and_gradient(capacity_gbps, of)[1] if gradient is None else gradient
         skewed = self._value_and_gradient(capacity_gbps, of, skew=1.0)[1]
@@ -174,9 +230,19 @@ class FlowModel:
             return float(value), np.asarray(gradient, np.float64)
 
     def evaluate(self, capacity_gbps: Array = None, of: str = "jct", **changes: Any) -> np.ndarray:
-        """`"jct"`, `"mean_fct"` or `"steps"` for many scenarios, given as arrays with a row each.
+        """Many scenarios at once. Where that is quicker, they run as one vmapped program, sharded over the devices.
 
-        Where it is quicker than one by one, they run as one vmapped program, sharded over the devices.
+        Args:
+            capacity_gbps: A row per scenario, with a rate for each link.
+            of: `"jct"`, `"mean_fct"` or `"steps"`.
+            changes: Rows of `latency_us`, `size_bytes` or `compute_s`, likewise.
+
+        Returns:
+            Seconds, in a row per scenario.
+
+        >>> model = wb.FlowModel(wb.clos(2, 2, 0, latency_us=0), wb.all_to_all(2, "10GB"))
+        >>> model.evaluate([[400, 400], [400, 100]]).round(3)
+        array([0.1, 0.4])
         """
         of = choose(of, ("jct", "mean_fct", "steps"), "quantity")
         given = {"capacity_gbps": capacity_gbps, **changes}

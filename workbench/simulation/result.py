@@ -30,10 +30,19 @@ SHORT_FLOW_BYTES = 100_000
 
 
 class Result:
-    """The times and link loads of one run, with the inputs that gave them.
+    """The times and link loads of one run of `wb.simulate`, with the inputs that gave them.
 
-    `jct_s` is the job completion time. `warnings` lists what the model assumed or ignored. `stats` says how it was
-    computed: `kernel`, `device`, `events`, `transfers`, `solved_transfers` (after folding) and `seconds`.
+    Its tables are built when they are first read.
+
+    Attributes:
+        jct_s: The job completion time.
+        warnings: What the model assumed or ignored.
+        stats: How it was computed: `kernel`, `device`, `events`, `transfers`, `solved_transfers` and `seconds`.
+        fabric, workload, routing, transport, seed, tolerance, background: What was run.
+
+    >>> result = wb.simulate(wb.clos(2, 2, 0, latency_us=0), wb.all_to_all(2, "2GB"))
+    >>> round(result.jct_s, 3), result.links["utilization"].round(3).to_list()
+    (0.02, [1.0, 1.0])
     """
 
     def __init__(
@@ -193,21 +202,29 @@ class Result:
         return schemas.STEP_LINKS.arrange(links.with_columns(step=step, bytes=busier.data[entry]))
 
     def links_at(self, time_s: float) -> pl.DataFrame:
-        """The rate on each link at `time_s` seconds into the job, as a row for each row of `fabric.links`."""
+        """The rate on each link at one moment.
+
+        Args:
+            time_s: Seconds from the start of the job.
+
+        Returns:
+            A row for each row of `fabric.links`, with `forward_gbps`, `reverse_gbps` and `utilization`.
+
+        >>> wb.simulate(wb.clos(2, 2, 0), wb.all_to_all(2, "2GB")).links_at(0.01)["forward_gbps"].to_list()
+        [400.0, 400.0]
+        """
         from workbench.engine.local.driver import fair_rates
 
         time_s, program, (start_s, busy_s) = number(time_s, "time_s"), self._program, self._timing.times
         runs, rates_gbps = self._timeline.runs(moving=True, at_s=time_s), np.zeros(len(start_s))
         # Phases that run at one time share no link.
-        for phase, phase_start_s in dict(
-            zip(program.folded.tasks.phase[runs.task], runs.phase_start_s, strict=True)
-        ).items():
+        starts_s = dict(zip(program.folded.tasks.phase[runs.task], runs.phase_start_s, strict=True))
+        for phase, phase_start_s in starts_s.items():
             problem, links, own = program.pieces[phase]
             age_s = time_s - phase_start_s - start_s[own]
             given = self._timing.quantities.at(links, own)
-            rates_gbps[own] = fair_rates(
-                problem, given._replace(size=given.size * ((age_s >= 0) & (age_s < busy_s[own])))
-            )
+            is_running = (age_s >= 0) & (age_s < busy_s[own])
+            rates_gbps[own] = fair_rates(problem, given._replace(size=given.size * is_running))
         return schemas.LINKS_AT.arrange(self._link_table(self._link_loads(rates_gbps), "gbps", 1))
 
     def _facts(self) -> str:

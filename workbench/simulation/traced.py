@@ -66,7 +66,8 @@ class TracedProgram:
     def __call__(self, of: str, changes: dict[str, Any]) -> Array:
         """The answer in the caller's dtype, whatever the caller's 64-bit mode."""
         changes = jax.tree.map(lambda values: jnp.asarray(values) * 1.0, changes)
-        return _scoped(self, of, changes)
+        dtype = jnp.result_type(*jax.tree.leaves(changes))  # Settled here, as a weak type would widen in our scope.
+        return _scoped(self, of, jax.tree.map(lambda values: values.astype(dtype), changes))
 
     def in_callers_dtype(self, of: str, changes: dict[str, Any]) -> Array:
         leaves = jax.tree.leaves(changes)

@@ -59,8 +59,16 @@ class Calibration(Transport):
     """A transport from `wb.calibrate`, with the evidence for it.
 
     Attributes:
+        name, payload_bytes, header_bytes, window_bytes, initial_window_bytes, startup_us, step_us: As in `Transport`.
+        scale_up_step_us, nic_efficiency, scale_up_efficiency, congestion_loss, tree_efficiency: The same.
+        nvls_efficiency, sharp_efficiency, step_overlap, chunk_us, full_chunk_bytes, queue_pairs, nvls, sharp: The same.
         runs: Each measurement beside its prediction.
         warnings: Runs that look degraded, rows that were left out, and fields that the runs say nothing about.
+
+    >>> runs = dict(collective="all_reduce", algorithm="ring", ranks=4, size_bytes=[1e9, 2e9], time_us=[4e4, 8e4])
+    >>> fit = wb.calibrate(wb.clos(4, 4, 0), runs, transport="ideal")
+    >>> fit.runs["time_us"].to_list()
+    [40000.0, 80000.0]
     """
 
     runs: pl.DataFrame = field(default_factory=PREDICTIONS.empty, compare=False)
@@ -117,6 +125,11 @@ def calibrate(
 
     Returns:
         A transport to pass to `simulate`, with its evidence as `.runs`, `.errors` and `.warnings`.
+
+    >>> runs = dict(collective="all_reduce", algorithm="ring", ranks=4, size_bytes=[1e9, 2e9], time_us=[4e4, 8e4])
+    >>> fit = wb.calibrate(wb.clos(4, 4, 0), runs, transport="ideal")
+    >>> round(fit.nic_efficiency, 2)
+    0.75
     """
     settings = settings_of(routing, transport, seed, tolerance, None, device, precision, kernel)
     start = settings.transport

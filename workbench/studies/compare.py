@@ -28,6 +28,18 @@ def compare(results: Mapping[str, Result], *, baseline: str | None = None) -> pl
     """The job time and each step's time in several named results, against the first or the named `baseline`.
 
     Steps are matched by group and name, and unnamed ones by kind and order, so the workloads need not be the same.
+
+    Args:
+        results: Results of `wb.simulate`, by name.
+        baseline: The name of the one that the others are measured against; the first by default.
+
+    Returns:
+        A row per step and result, with `time_s`, `change_s` and `slowdown`. The whole job comes first.
+
+    >>> job = wb.all_to_all(8, "8GB")
+    >>> runs = {f"{n}:1": wb.simulate(wb.clos(8, 4, oversubscription=n, latency_us=0), job, "spray") for n in (2, 4)}
+    >>> wb.compare(runs).filter(step="whole job")["slowdown"].round(3).to_list()
+    [1.0, 2.0]
     """
     if not isinstance(results, Mapping) or not results or not all(isinstance(r, Result) for r in results.values()):
         raise WorkbenchError('Give results of wb.simulate by name, as in wb.compare({"before": a, "after": b}).')

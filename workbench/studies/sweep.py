@@ -125,7 +125,18 @@ def sweep(
 
 
 def summarize_seeds(table: TableLike) -> pl.DataFrame:
-    """A sweep's table with a row per point: the mean and range of its job time over the seeds."""
+    """How much each point of a sweep depends on the luck of the hash.
+
+    Args:
+        table: From `wb.sweep`.
+
+    Returns:
+        A row per point, with the mean, least, median and greatest job time in seconds over its seeds.
+
+    >>> table = pl.DataFrame({"ratio": [2, 2], "seed": [0, 1], "jct_s": [1.0, 3.0]})
+    >>> wb.summarize_seeds(table).select("ratio", "mean_s", "max_s").rows()
+    [(2, 2.0, 3.0)]
+    """
     frame = as_polars(table, SWEEP.name)
     if not {"seed", "jct_s"} <= set(frame.columns):
         raise WorkbenchError("Expected a table from wb.sweep, with the columns seed and jct_s.")

@@ -17,6 +17,7 @@ class Transport:
     float is differentiable through `FlowModel`.
 
     Attributes:
+        name: What results and sweeps call it.
         payload_bytes: Payload in a full packet.
         header_bytes: Bytes on the wire per packet besides its payload.
         window_bytes: Most payload in flight per queue pair, which caps its rate at window / round trip. 0 is no cap.
@@ -36,6 +37,10 @@ class Transport:
         queue_pairs: Queue pairs per connection. Each carries an equal part and is hashed by itself.
         nvls: Whether the hosts' scale-up switches can reduce, so that `"auto"` and `"sharp"` may use them.
         sharp: Whether the job has SHARP switched on, so that `"auto"` may use it on a fabric read from cabling.
+
+    >>> halved = wb.Transport(name="halved", nic_efficiency=0.5)
+    >>> round(wb.simulate(wb.clos(2, 2, 0, latency_us=0), wb.all_to_all(2, "2GB"), transport=halved).jct_s, 3)
+    0.04
     """
 
     name: str = field(default="ideal", metadata=_STATIC)
@@ -94,7 +99,18 @@ PRESETS = {
 
 
 def transport_preset(preset: Transport | str, **changes: Any) -> Transport:
-    """A preset (`"roce"`, `"infiniband"`, `"tcp"`, `"eqds"` or `"ideal"`) or a transport, with some fields changed."""
+    """A transport with some fields changed.
+
+    Args:
+        preset: `"roce"`, `"infiniband"`, `"tcp"`, `"eqds"` or `"ideal"`, or a transport.
+        changes: New values for fields of `wb.Transport`, whose names end in their units.
+
+    Returns:
+        A transport, for `simulate(transport=...)` or `workload.using(...)`.
+
+    >>> wb.transport_preset("roce", queue_pairs=4).queue_pairs
+    4
+    """
     known = [each.name for each in fields(Transport)]
     changes = {choose(name, known, "transport field"): value for name, value in changes.items()}
     return as_transport(replace(as_transport(preset), **changes))

@@ -45,12 +45,22 @@ class Background:
 
 
 def background(table: TableLike, *, scheduler: str = "fifo", weights: Sequence[float] = ()) -> Background:
-    """Constant load for `simulate(background=...)`, from a table of `source`, `target` and `rate_gbps`.
+    """Constant load from other tenants, for `simulate(background=...)`.
 
     Args:
+        table: A row per stream, with `source`, `target` and `rate_gbps`. Optional columns are `duty`, `queue`, `path`,
+            `source_port` and `target_port`.
         scheduler: How links serve the queues. Under `"fifo"`, and within one queue, the job gets what is left. Under
             `"strict_priority"` a higher queue number goes first. Under `"weighted_round_robin"` busy queues share a
-            link by `weights`, one for each queue from 0.
+            link by their weights.
+        weights: For `"weighted_round_robin"`, one for each queue from 0.
+
+    Returns:
+        The load, which never backs off.
+
+    >>> load = wb.background({"source": ["host0"], "target": ["host1"], "rate_gbps": [300]})
+    >>> round(wb.simulate(wb.clos(2, 2, 0, latency_us=0), wb.all_to_all(2, "2GB"), background=load).jct_s, 3)
+    0.08
     """
     frame = BACKGROUND.accept(table).with_columns(pl.col("duty").fill_null(1.0), pl.col("queue").fill_null(0))
     scheduler = choose(scheduler, SCHEDULERS, "scheduler")

@@ -35,27 +35,82 @@ def all_reduce(
     """Every rank ends with the sum of all ranks' buffers.
 
     Args:
-        ranks: A count of the first endpoints, their names or their positions. A list of equally long lists runs the
-            collective in each of those groups at once.
+        ranks: A count of the first endpoints, their names or their positions, or hosts as in `"gpu[01-32]"`. A list
+            of equally long lists runs the collective in each of those groups at once.
+        size: The whole buffer, as nccl-tests counts it, in bytes or as text such as `"1GiB"`.
         algorithm: `"ring"`, `"tree"`, `"hierarchical"`, `"nvls"`, `"nvls_tree"`, `"sharp"`, `"binary_tree"`,
             `"butterfly"`, or `"auto"` for the quickest that NCCL could use at this size.
         tree: A SHARP job's own tree, for `"sharp"`.
+        name: The step's name in results.
+
+    Returns:
+        A step, to run with `wb.simulate` or to combine with others.
+
+    >>> fabric = wb.clos(hosts=4, hosts_per_leaf=4, spines=0, latency_us=0)  # 50 GB/s a host
+    >>> round(wb.simulate(fabric, wb.all_reduce(4, "1GB")).jct_s, 3)
+    0.03
     """
     return collective("all_reduce", ranks, size, algorithm, name, tree=tree)
 
 
 def all_gather(ranks: Ranks, size: float | str, algorithm: str = "ring", *, name: str | None = None) -> Collective:
-    """Every rank gives `size / N` and ends with all of `size`."""
+    """Every rank gives `size / N` and ends with all of `size`.
+
+    Args:
+        ranks: A count of the first endpoints, their names or their positions, or hosts as in `"gpu[01-32]"`. A list
+            of equally long lists runs the collective in each of those groups at once.
+        size: The whole buffer, as nccl-tests counts it, in bytes or as text such as `"1GiB"`.
+        algorithm: `"ring"`, in the order of the ranks, or `"auto"`, which orders the ring host by host as NCCL does.
+        name: The step's name in results.
+
+    Returns:
+        A step, to run with `wb.simulate` or to combine with others.
+
+    >>> fabric = wb.clos(hosts=4, hosts_per_leaf=4, spines=0, latency_us=0)  # 50 GB/s a host
+    >>> round(wb.simulate(fabric, wb.all_gather(4, "1GB")).jct_s, 3)
+    0.015
+    """
     return collective("all_gather", ranks, size, algorithm, name)
 
 
 def reduce_scatter(ranks: Ranks, size: float | str, algorithm: str = "ring", *, name: str | None = None) -> Collective:
-    """Every rank gives `size` and ends with `size / N` of the sum."""
+    """Every rank gives `size` and ends with `size / N` of the sum.
+
+    Args:
+        ranks: A count of the first endpoints, their names or their positions, or hosts as in `"gpu[01-32]"`. A list
+            of equally long lists runs the collective in each of those groups at once.
+        size: The whole buffer, as nccl-tests counts it, in bytes or as text such as `"1GiB"`.
+        algorithm: `"ring"`, in the order of the ranks, or `"auto"`, which orders the ring host by host as NCCL does.
+        name: The step's name in results.
+
+    Returns:
+        A step, to run with `wb.simulate` or to combine with others.
+
+    >>> fabric = wb.clos(hosts=4, hosts_per_leaf=4, spines=0, latency_us=0)  # 50 GB/s a host
+    >>> round(wb.simulate(fabric, wb.reduce_scatter(4, "1GB")).jct_s, 3)
+    0.015
+    """
     return collective("reduce_scatter", ranks, size, algorithm, name)
 
 
 def all_to_all(ranks: Ranks, size: float | str, algorithm: str = "direct", *, name: str | None = None) -> Collective:
-    """Every rank sends `size / N` to each of the others: `"direct"`, or changing rail inside the host (`"pxn"`)."""
+    """Every rank sends `size / N` to each of the others.
+
+    Args:
+        ranks: A count of the first endpoints, their names or their positions, or hosts as in `"gpu[01-32]"`. A list
+            of equally long lists runs the collective in each of those groups at once.
+        size: The whole buffer, as nccl-tests counts it, in bytes or as text such as `"1GiB"`.
+        algorithm: `"direct"`; `"pxn"`, which changes rail inside the sending host; or `"auto"`, which is PXN where the
+            hosts allow it.
+        name: The step's name in results.
+
+    Returns:
+        A step, to run with `wb.simulate` or to combine with others.
+
+    >>> fabric = wb.clos(hosts=4, hosts_per_leaf=4, spines=0, latency_us=0)  # 50 GB/s a host
+    >>> round(wb.simulate(fabric, wb.all_to_all(4, "1GB")).jct_s, 3)
+    0.015
+    """
     return collective("all_to_all", ranks, size, algorithm, name)
 
 
@@ -110,17 +165,63 @@ def bytes_array(sizes: Any, name: str) -> np.ndarray:
 def broadcast(
     ranks: Ranks, size: float | str, algorithm: str = "ring", *, root: int | str = 0, name: str | None = None
 ) -> Collective:
-    """The root's `size` reaches every rank: along a pipelined chain (`"ring"`), a binary tree, or direct flows."""
+    """The root's `size` reaches every rank.
+
+    Args:
+        ranks: A count of the first endpoints, their names or their positions, or hosts as in `"gpu[01-32]"`. A list
+            of equally long lists runs the collective in each of those groups at once.
+        size: The whole buffer, as nccl-tests counts it, in bytes or as text such as `"1GiB"`.
+        algorithm: `"ring"` or `"auto"` for a pipelined chain, `"tree"` for a binary tree, or `"direct"` for flows.
+        root: The root's position among the ranks, or its name.
+        name: The step's name in results.
+
+    Returns:
+        A step, to run with `wb.simulate` or to combine with others.
+
+    >>> fabric = wb.clos(hosts=4, hosts_per_leaf=4, spines=0, latency_us=0)  # 50 GB/s a host
+    >>> round(wb.simulate(fabric, wb.broadcast(4, "1GB")).jct_s, 3)
+    0.02
+    """
     return collective("broadcast", ranks, size, algorithm, name, root)
 
 
 def scatter(ranks: Ranks, size: float | str, *, root: int | str = 0, name: str | None = None) -> Collective:
-    """The root sends `size / N` to each of the others."""
+    """The root sends `size / N` to each of the others.
+
+    Args:
+        ranks: A count of the first endpoints, their names or their positions, or hosts as in `"gpu[01-32]"`. A list
+            of equally long lists runs the collective in each of those groups at once.
+        size: The whole buffer, as nccl-tests counts it, in bytes or as text such as `"1GiB"`.
+        root: The root's position among the ranks, or its name.
+        name: The step's name in results.
+
+    Returns:
+        A step, to run with `wb.simulate` or to combine with others.
+
+    >>> fabric = wb.clos(hosts=4, hosts_per_leaf=4, spines=0, latency_us=0)  # 50 GB/s a host
+    >>> round(wb.simulate(fabric, wb.scatter(4, "1GB")).jct_s, 3)
+    0.015
+    """
     return collective("scatter", ranks, size, "direct", name, root)
 
 
 def gather(ranks: Ranks, size: float | str, *, root: int | str = 0, name: str | None = None) -> Collective:
-    """Each of the others sends `size / N` to the root."""
+    """Each of the others sends `size / N` to the root.
+
+    Args:
+        ranks: A count of the first endpoints, their names or their positions, or hosts as in `"gpu[01-32]"`. A list
+            of equally long lists runs the collective in each of those groups at once.
+        size: The whole buffer, as nccl-tests counts it, in bytes or as text such as `"1GiB"`.
+        root: The root's position among the ranks, or its name.
+        name: The step's name in results.
+
+    Returns:
+        A step, to run with `wb.simulate` or to combine with others.
+
+    >>> fabric = wb.clos(hosts=4, hosts_per_leaf=4, spines=0, latency_us=0)  # 50 GB/s a host
+    >>> round(wb.simulate(fabric, wb.gather(4, "1GB")).jct_s, 3)
+    0.015
+    """
     return collective("gather", ranks, size, "direct", name, root)
 
 

@@ -27,10 +27,20 @@ Composite = TypeVar("Composite", bound=Workload)
 
 
 def flows(table: TableLike, *, name: str | None = None) -> Flows:
-    """Flows from a table of `source`, `target` and `bytes`.
+    """Flows that start together, or at times of their own.
 
-    Optional columns are `start_s`, `path`, `rate_cap_gbps`, `source_port` and `target_port`. Others are passed
-    through to `result.flows`, unless they look like a misspelling of these.
+    Args:
+        table: A row per flow, with `source`, `target` and `bytes`. Optional columns are `start_s`, `path`,
+            `rate_cap_gbps`, `source_port` and `target_port`. Others are passed through to `result.flows`, unless they
+            look like a misspelling of these.
+        name: The step's name in results.
+
+    Returns:
+        A step, which ends with its last flow.
+
+    >>> incast = wb.flows({"source": ["host0", "host1"], "target": "host2", "bytes": ["1GB", "2GB"]})
+    >>> wb.simulate(wb.clos(4, 4, 0, latency_us=0), incast).flows["fct_s"].round(3).to_list()
+    [0.04, 0.06]
     """
     frame = as_polars(table, FLOWS.name)
     if frame.schema.get("bytes") == pl.String:
@@ -54,22 +64,67 @@ def flows(table: TableLike, *, name: str | None = None) -> Flows:
 
 
 def compute(seconds: float, *, name: str | None = None) -> Compute:
-    """A wait that uses no network."""
+    """A wait that uses no network.
+
+    Args:
+        seconds: How long it takes.
+        name: The step's name in results.
+
+    Returns:
+        A step.
+
+    >>> wb.simulate(wb.clos(2), wb.compute(0.25)).jct_s
+    0.25
+    """
     return Compute(seconds=number(seconds, "A compute time in seconds"), name=name)
 
 
 def sequence(*parts: Workload, name: str | None = None) -> Sequence:
-    """Run the parts in order, with a barrier after each."""
+    """Run the parts in order, each when the one before it has finished.
+
+    Args:
+        parts: Any workloads.
+        name: Its name, which is the `group` of its steps in results.
+
+    Returns:
+        A workload.
+
+    >>> wb.simulate(wb.clos(2), wb.sequence(wb.compute(1), wb.compute(2))).jct_s
+    3.0
+    """
     return checked_composite(Sequence(members=parts, name=name))
 
 
 def parallel(*parts: Workload, name: str | None = None) -> Parallel:
-    """Start the parts together; they compete for links."""
+    """Start the parts together; they compete for links.
+
+    Args:
+        parts: Any workloads. Those with a name get a row in `result.jobs`.
+        name: Its name, which is the `group` of its steps in results.
+
+    Returns:
+        A workload, which ends when all its parts have.
+
+    >>> wb.simulate(wb.clos(2), wb.parallel(wb.compute(1, name="a"), wb.compute(2, name="b"))).jobs.rows()
+    [('a', 0.0, 1.0), ('b', 0.0, 2.0)]
+    """
     return checked_composite(Parallel(members=parts, name=name))
 
 
 def repeat(body: Workload, times: int, *, name: str | None = None) -> Repeat:
-    """Run `body` again and again, with a barrier after each iteration."""
+    """Run `body` again and again. Unless other traffic competes with it, it is solved only once.
+
+    Args:
+        body: Any workload.
+        times: How often it runs. Each pass starts when the one before it has finished.
+        name: Its name, which is the `group` of its steps in results.
+
+    Returns:
+        A workload.
+
+    >>> wb.simulate(wb.clos(2), wb.repeat(wb.compute(0.5), 1_000_000)).jct_s
+    500000.0
+    """
     return checked_composite(Repeat(body=body, times=whole_number(times, "times", least=0), name=name))
 
 

@@ -15,9 +15,15 @@ from workbench.units import counted, format_bytes, format_seconds, whole_number
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Workload:
-    """Base of all workloads. `name` labels a step in results; on a group, it is the `group` of the steps inside.
+    """What `wb.simulate` runs: a step, or steps put together. Functions such as `wb.all_reduce` make one.
 
-    `warnings` is what its maker assumed or inferred. Every result of running it repeats them.
+    Attributes:
+        name: Labels a step in results. On a group, it is the `group` of the steps inside.
+        warnings: What its maker assumed or inferred. Every result of running it repeats them.
+
+    >>> job = wb.repeat(wb.compute(0.5).named("think"), 3)
+    >>> job.describe(), list(job.outline())
+    ('repeat 3 times', ['repeat 3 times', '· think: compute for 500 ms'])
     """
 
     name: str | None = None
@@ -25,10 +31,12 @@ class Workload:
 
     @property
     def parts(self) -> tuple["Workload", ...]:
+        """The workloads directly inside it; none for a step."""
         return ()
 
     @cached_property
     def depth(self) -> int:
+        """The levels of nesting; 1 for a step."""
         return 1 + max((part.depth for part in self.parts), default=0)
 
     @cached_property
@@ -37,7 +45,17 @@ class Workload:
         return sum(part.step_count for part in self.parts) if self.parts else 1
 
     def named(self, name: str) -> Self:
-        """This workload under another name."""
+        """This workload under another name.
+
+        Args:
+            name: The name in results.
+
+        Returns:
+            A copy.
+
+        >>> wb.compute(1).named("think").name
+        'think'
+        """
         return replace(self, name=name)
 
     def using(self, transport: Transport | str | None = None, *, queue: int | None = None) -> Self:
@@ -71,15 +89,31 @@ class Workload:
         return self
 
     def describe(self) -> str:
-        """What this node of the tree does, in a few words."""
+        """What this workload does, without its parts.
+
+        Returns:
+            A few words.
+        """
         return type(self).__name__.lower()
 
     @property
     def part_names(self) -> tuple[str | None, ...]:
+        """The name of each of `parts`, or None."""
         return tuple(part.name for part in self.parts)
 
     def outline(self, indent: str = "", name: str | None = None) -> Iterator[str]:
-        """A line per node of the tree."""
+        """The workload and all its parts, as text.
+
+        Args:
+            indent: What each line starts with.
+            name: A name to show in place of its own.
+
+        Yields:
+            A line for it, and then for each part.
+
+        >>> list(wb.compute(1).outline(name="think"))
+        ['think: compute for 1 s']
+        """
         name = name or self.name
         yield f"{indent}{name}: {self.describe()}" if name else indent + self.describe()
         for part, part_name in zip(self.parts, self.part_names, strict=True):

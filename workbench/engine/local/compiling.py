@@ -35,7 +35,7 @@ class _Notice(event.Listener):
     def on_start(self, _: event.Event) -> None:
         if not self.is_shown:
             self.is_shown = True
-            print("Compiling the flow kernel. This takes some seconds, once per install.", file=sys.stderr, flush=True)
+            print("Compiling the flow kernel. This takes about 20 s, once per install.", file=sys.stderr, flush=True)
 
     def on_end(self, _: event.Event) -> None:
         pass

@@ -32,12 +32,16 @@ def note_move(net: Network, crowding: Crowding, number: int) -> None:
 def renew_offers(net: Network, crowding: Crowding) -> None:
     """Share the listed pacing links anew."""
     status = net.status[0]
+    status.renewals += 1
     for number in crowding.pacing[: status.pacing]:
         link = net.links[number]
         crowding.links[number].is_listed = False
         sweep(net, link)
         status.work += link.count
         for member in net.members[link.first : link.first + link.count]:
+            if crowding.renewal[member.number] == status.renewals:  # A ring is on hundreds of these links.
+                continue
+            crowding.renewal[member.number] = status.renewals
             offer = _offer(net, crowding, member.number)
             if offer != crowding.offer[member.number]:
                 _set_offer(net, crowding, member.number, offer)

@@ -52,6 +52,7 @@ STATUS = record(
     running="i8",
     changes="i8",  # The rows in use of `changed`, as the next is of `pacing`.
     pacing="i8",
+    renewals="i8",  # How often the offers have been renewed.
     is_forward="?",
 )
 
@@ -73,9 +74,10 @@ class Crowding(NamedTuple):
     """All of these are empty unless crowding costs capacity."""
 
     links: np.ndarray
-    offer: np.ndarray  # Per transfer, as are the next two.
+    offer: np.ndarray  # Per transfer, as are the next three.
     offer_cap: np.ndarray
     loss: np.ndarray
+    renewal: np.ndarray  # The last renewal that looked at it.
     pacing: np.ndarray  # The pacing links whose members have changed.
 
 
@@ -115,11 +117,13 @@ def new_network(problem: Problem, capacity: np.ndarray, tolerance: float, *, is_
 
 def new_crowding(problem: Problem, given: Quantities) -> Crowding:
     if given.loss is None:
-        return Crowding(np.zeros(0, CROWD), np.zeros(0), np.zeros(0), np.zeros(0), np.zeros(0, np.int32))
+        none = np.zeros(0)
+        return Crowding(np.zeros(0, CROWD), none, none, none, np.zeros(0, np.int64), np.zeros(0, np.int32))
     links = np.zeros(len(given.capacity), CROWD)
     links["capacity"], links["role"] = given.capacity, problem.roles
-    offer, pacing = np.zeros(len(given.size)), np.empty(len(links), np.int32)
-    return Crowding(links, offer, typed(given.offer_cap), typed(given.loss), pacing)
+    offer, renewal = np.zeros(len(given.size)), np.zeros(len(given.size), np.int64)
+    pacing = np.empty(len(links), np.int32)
+    return Crowding(links, offer, typed(given.offer_cap), typed(given.loss), renewal, pacing)
 
 
 def new_given(problem: Problem, given: Quantities) -> Given:
