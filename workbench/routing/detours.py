@@ -84,12 +84,16 @@ class Detours:
         there = np.searchsorted(self._ends, source)[:, None] * self._sets + sets
         back = np.searchsorted(self._ends, target)[:, None] * self._sets + sets + halves.shape[0] // 2
         usable = exists[there]
+        # Most stages touch few of the switches, so only their rows are multiplied at each step.
+        rows, (there, back) = np.unique([there, back], return_inverse=True)
+        halves = halves[rows]
+        to_links, shortest_to_links = halves.T, shortest.T
         direct, detour = np.full(len(source), 0.5), 0.5 * usable / np.maximum(usable.sum(axis=1, keepdims=True), 1)
 
         def loads() -> np.ndarray:
             sent = (demand[:, None] * detour).ravel()
             by_half = sum(np.bincount(half.ravel(), sent, halves.shape[0]) for half in (there, back))
-            return ((demand * direct) @ shortest + by_half @ halves) * self._per_gbps
+            return (shortest_to_links @ (demand * direct) + to_links @ by_half) * self._per_gbps
 
         for power in np.repeat(POWERS, STEPS_PER_POWER):
             load = loads()
