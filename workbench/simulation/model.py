@@ -180,12 +180,15 @@ class FlowModel:
         """
         return self._answer("flows", capacity_gbps=capacity_gbps, **changes)
 
-    def value_and_gradient(self, capacity_gbps: Array = None, of: str = "jct") -> tuple[float, np.ndarray]:
+    def value_and_gradient(
+        self, capacity_gbps: Array = None, of: str = "jct", *, reroute: bool = True
+    ) -> tuple[float, np.ndarray]:
         """A time and its derivative by each link's capacity, in full precision whatever JAX's settings.
 
         Args:
             capacity_gbps: As for `jct_s`.
             of: `"jct"` or `"mean_fct"`.
+            reroute: Whether adaptive routes follow these capacities. If not, a loop of calls compiles only once.
 
         Returns:
             The time in seconds, and seconds per Gb/s for each row of `fabric.links`. Links that tie share a derivative.
@@ -194,7 +197,7 @@ class FlowModel:
         >>> model.value_and_gradient()[1].round(6)
         array([-0.000125, -0.000125])
         """
-        return self._value_and_gradient(capacity_gbps, of, skew=0.0)
+        return self._value_and_gradient(capacity_gbps, of, skew=0.0, reroute=reroute)
 
     def tied(self, capacity_gbps: Array = None, of: str = "jct", *, gradient: np.ndarray | None = None) -> np.ndarray:
         """Which links help only if others are upgraded with them.
@@ -215,11 +218,13 @@ class FlowModel:
         rounding = 1e4 * np.finfo(self._settings.engine(self._program).dtype).eps
         return np.abs(even - skewed) > rounding * (np.abs(even) + np.abs(even).max(initial=0))
 
-    def _value_and_gradient(self, capacity_gbps: Array, of: str, skew: float) -> tuple[float, np.ndarray]:
+    def _value_and_gradient(
+        self, capacity_gbps: Array, of: str, skew: float, reroute: bool = True
+    ) -> tuple[float, np.ndarray]:
         of = choose(of, ("jct", "mean_fct"), "quantity")
         given = self._stated.capacity_gbps if capacity_gbps is None else float_array(capacity_gbps, "capacity_gbps")
         changes = self._checked({"capacity_gbps": given})
-        if self._adapts_to(changes):
+        if reroute and self._adapts_to(changes):
             model = FlowModel(self.fabric.with_capacity(given), self.workload, **self._settings.keywords)
             return model._value_and_gradient(None, of, skew)
         self._check_fed(changes)

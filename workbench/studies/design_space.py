@@ -1,7 +1,8 @@
 """The designs that `optimize` chooses among: a count of cables for each group of a fabric's links.
 
 A switch's cables are dealt in turn over the links that it has now, so 6 cables to 4 spines are 2, 2, 1 and 1, and
-2 cables leave two spines out. As trunks, each of its links instead gets the same count and stays one link.
+2 cables leave two spines out. Priced by a catalog, the parallel links to one switch are filled before the next, since
+a switch that is left out is not bought. As trunks, each of its links instead gets the same count and stays one link.
 """
 
 import numpy as np
@@ -12,7 +13,10 @@ from workbench.fabric.completion import positions
 from workbench.fabric.core import Fabric
 from workbench.fabric.edits import Names
 from workbench.fabric.placement import islands
+from workbench.fabric.ports import port_use, ports_taken
+from workbench.formats.catalog import Catalog
 from workbench.limits import check_limit
+from workbench.studies.buying.tariff import Tariff
 from workbench.studies.prices import Prices, priced_links, whole_cables
 from workbench.units import whole_number
 
@@ -27,22 +31,28 @@ class DesignSpace:
     def __init__(
         self,
         fabric: Fabric,
-        prices: Prices,
+        prices: Prices | Catalog,
         tier: Names | None,
         per: str,
         trunks: bool,
         min_cables: int,
         max_cables: int | None,
+        switch_ports: int | None = None,
     ) -> None:
         per = choose(per, _GROUPS, "per")
         dealer = _GROUPS["link" if per == "link" else "switch"]
-        links = priced_links(fabric, prices, tier).with_columns(
+        if isinstance(prices, Catalog):
+            self.tariff: Tariff | None = Tariff(fabric, prices, tier)
+            fabric, links, deal = self.tariff.fabric, self.tariff.links, ["upper_order", "nth"]
+        else:
+            self.tariff, links, deal = None, priced_links(fabric, prices, tier), ["nth", "upper_order"]
+        links = links.with_columns(
             group=pl.col("row").min().over(_GROUPS[per]).rank("dense") - 1,
             nth=pl.int_range(pl.len()).over(_GROUPS["link"]),
             # Every switch starts its deal at the same upper switch, so that even a single cable each connects them.
             upper_order=pl.col("row").min().over("upper_device"),
         )
-        links = links.sort("nth", "upper_order").with_columns(
+        links = links.sort(deal).with_columns(
             slot=pl.int_range(pl.len()).over(dealer) * (not trunks),
             slots=pl.lit(1) if trunks else pl.len().over(dealer),
             given=pl.col("cables") if trunks else pl.col("cables").sum().over(dealer),
@@ -80,6 +90,11 @@ class DesignSpace:
         self._live = oriented["capacity_gbps"].to_numpy() > 0
         self._rising = (oriented["lower_level"] < oriented["upper_level"]).to_numpy() & self._live
         self._endpoint_parts = self._parts(self._live)
+        self.ports = _Ports(fabric, self.links, switch_ports)
+        if full := self.ports.first_overfull(self.cables(self.least)):
+            raise WorkbenchError(
+                f"{full!r} has too few ports for even the fewest cables. Give more switch_ports, or lower min_cables."
+            )
 
     def capacity_gbps(self, counts: np.ndarray) -> np.ndarray:
         """The given fabric's capacities with fractional counts shared evenly: the design as gradients see it."""
@@ -93,8 +108,7 @@ class DesignSpace:
 
     def cables(self, counts: np.ndarray) -> np.ndarray:
         """Whole cables on each sized link. A switch that is left with nothing below it gets no uplinks."""
-        cables = (counts[self.group] - self.slot + self.slots_of_link - 1) // self.slots_of_link
-        rising = self._rising
+        cables, rising = self._dealt(counts), self._rising
         while True:
             emptied = np.setdiff1d(self._upper[rising], self._upper[rising & self._kept(cables)])
             idle = np.isin(self._lower[self.rows], emptied) & rising[self.rows] & (cables > 0)
@@ -103,7 +117,12 @@ class DesignSpace:
             cables = np.where(idle, 0, cables)
 
     def cost(self, counts: np.ndarray) -> float:
-        return float(self.cables(counts) @ self.price_of_link)
+        cables = self.cables(counts)
+        return self.tariff.cost(cables) if self.tariff else float(cables @ self.price_of_link)
+
+    def fits(self, counts: np.ndarray) -> bool:
+        """Whether every switch has the ports for its cables."""
+        return self.ports.first_overfull(self.cables(counts)) is None
 
     def is_uniform(self, counts: np.ndarray) -> bool:
         return len(set(zip(self.tier, counts, strict=True))) == self.tier.max() + 1
@@ -128,6 +147,9 @@ class DesignSpace:
         own = pl.when(pl.col("link").is_first_distinct()).then(pl.col("link", "source_port", "target_port"))
         return self.fabric.replace(nodes=nodes.filter(~gone), links=built.with_columns(own))
 
+    def _dealt(self, counts: np.ndarray) -> np.ndarray:
+        return (counts[self.group] - self.slot + self.slots_of_link - 1) // self.slots_of_link
+
     def _kept(self, cables: np.ndarray) -> np.ndarray:
         kept = self._live.copy()
         kept[self.rows] = cables > 0
@@ -135,3 +157,26 @@ class DesignSpace:
 
     def _parts(self, kept: np.ndarray) -> int:
         return len(np.unique(islands(self.fabric, kept)[(self.fabric.nodes["kind"] == "endpoint").to_numpy()]))
+
+
+class _Ports:
+    """The ports that the other cables leave free for the sized `links`, on the switches whose count is known."""
+
+    def __init__(self, fabric: Fabric, links: pl.DataFrame, switch_ports: int | None) -> None:
+        switches = port_use(fabric, switch_ports).drop_nulls("ports").with_row_index("number")
+        ends = pl.concat(
+            links.with_row_index("position").select("position", "cable_gbps", "capacity_gbps", switch=end)
+            for end in ("lower_device", "upper_device")
+        ).join(switches, on="switch")
+        ends = ends.with_columns(
+            each=ports_taken(pl.col("cable_gbps"), pl.col("port_gbps")),
+            now=ports_taken(pl.col("capacity_gbps"), pl.col("port_gbps")),
+        )
+        self.are_known, self._names = not ends.is_empty(), switches["switch"]
+        self._link, self._switch, self._each = (ends[name].to_numpy() for name in ("position", "number", "each"))
+        sized = np.bincount(self._switch, ends["now"].to_numpy(), switches.height)
+        self._free = (switches["ports"] - switches["ports_used"]).to_numpy() + sized
+
+    def first_overfull(self, cables: np.ndarray) -> str | None:
+        over = np.bincount(self._switch, cables[self._link] * self._each, len(self._free)) > self._free
+        return self._names[int(over.argmax())] if over.any() else None

@@ -1,7 +1,7 @@
 """The cheapest fabric within a slowdown limit, or the fastest within a budget."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,16 @@ from workbench.display import progress_bar, summary_html
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
 from workbench.fabric.edits import Names
+from workbench.formats.catalog import Catalog, CatalogLike, as_catalog
 from workbench.routing.modes import Routing
+from workbench.routing.routers import router_for
 from workbench.simulation.model import FlowModel
 from workbench.simulation.result import Result
+from workbench.simulation.settings import settings_of
 from workbench.simulation.simulate import simulate
+from workbench.studies.buying.bill import bill_of_materials, catalog_warnings
 from workbench.studies.design_space import DesignSpace
+from workbench.studies.mix import Mix, Weighted, mix_table, weighted
 from workbench.studies.prices import EXAMPLE_PRICES, Prices, fabric_cost
 from workbench.studies.relaxation import relax
 from workbench.studies.rounding import Search, Tried
@@ -24,8 +29,6 @@ from workbench.tables import Column, Schema
 from workbench.transport import Transport
 from workbench.units import counted, format_seconds, number, whole_number
 from workbench.workload.background import Background
-from workbench.workload.compose import check_workload
-from workbench.workload.types import Workload
 
 CABLES = Schema(
     "design.cables",
@@ -36,31 +39,19 @@ CABLES = Schema(
     Column("upper_switches", pl.Int64, "devices that they go to"),
     Column("capacity_gbps", pl.Float64, "their total rate"),
     Column("given_gbps", pl.Float64, "the total rate in the given fabric"),
-    Column("cost", pl.Float64, "the price of the cables and their ports"),
-)
-
-MIX = Schema(
-    "design.workloads",
-    "a workload of the mix",
-    Column("workload", pl.String, "its name, or else what it does"),
-    Column("weight", pl.Float64, "its share of the runs"),
-    Column("jct_s", pl.Float64, "its job time on the design, averaged over the seeds"),
-    Column("given_jct_s", pl.Float64, "the same on the given fabric"),
-    Column("slowdown", pl.Float64, "the first over the second"),
+    Column("cost", pl.Float64, "the price of the cables and their ports; with a catalog, a share of each switch"),
 )
 
 FRONTIER = Schema(
     "design.frontier",
     "a simulated design that no cheaper one of its series matches",
     Column("series", pl.String, "best (of all tried), uniform (all switches of a tier alike), chosen or given", True),
-    Column("cost", pl.Float64, "the price of the sized tiers", required=True),
+    Column("cost", pl.Float64, "the price of the sized tiers; with a catalog, of the whole fabric", required=True),
     Column("jct_s", pl.Float64, "the mean job time of the mix", required=True),
     Column("slowdown", pl.Float64, "that time over the given fabric's"),
     Column("cables", pl.Int64, "cables in the sized tiers"),
     Column("prices", pl.String, "the name of the prices used"),
 )
-
-Mix = Workload | Mapping[Workload, float] | Iterable[tuple[Workload, float]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,11 +60,16 @@ class Design:
 
     Attributes:
         fabric: The design; simulate it, plot it, or pass it to `write_fabric`.
-        cost, given_cost: The price of the sized tiers, in the design and in the fabric that was given.
+        cost, given_cost: The price of the sized tiers, in the design and in the fabric that was given. With a catalog,
+            the sum of each one's `bill_of_materials`.
         jct_s, given_jct_s: The weighted mean job time on each.
         cables: What to buy for each switch.
         workloads: Each workload's own time and slowdown.
         frontier: Cost against time among the designs tried, for `plot_frontier`.
+        warnings: What the costs and times assume.
+
+    >>> wb.optimize(wb.clos(8, 4), wb.all_to_all(8, "1GB"), "spray", max_slowdown=1.5, per="tier")
+    <Design: 4 cables for 8,800 at made-up example prices (50% of the given fabric's cost); ...>
     """
 
     fabric: Fabric
@@ -88,6 +84,7 @@ class Design:
 
     @property
     def slowdown(self) -> float:
+        """The design's job time over the given fabric's."""
         return self.jct_s / self.given_jct_s
 
     def _facts(self) -> str:
@@ -115,6 +112,8 @@ def optimize(
     max_slowdown: float | None = None,
     budget: float | None = None,
     prices: Prices = EXAMPLE_PRICES,
+    catalog: CatalogLike = None,
+    switch_ports: int | None = None,
     tier: Names | None = None,
     per: str = "switch",
     trunks: bool = False,
@@ -123,6 +122,10 @@ def optimize(
     seeds: int | Iterable[int] = 1,
     simulations: int = 100,
     background: Background | None = None,
+    device: Any = None,
+    precision: str = "float64",
+    tolerance: float = 0.0,
+    kernel: str = "auto",
     progress: bool = True,
 ) -> Design:
     """The cheapest cabling within `max_slowdown`, or the fastest within `budget`, in whole cables.
@@ -134,8 +137,12 @@ def optimize(
         fabric: The switches, and which may be cabled to which.
         workload: One, or a mix as `{workload: weight}`, whose weighted mean job time counts.
         max_slowdown: The most time allowed, over the time on `fabric`: 1.05 allows 5% more.
-        budget: The most that the sized tiers may cost.
+        budget: The most that the sized tiers may cost; with a catalog, the whole fabric.
         prices: The default prices are made up, as an example.
+        catalog: A catalog or its path, in place of `prices`; `wb.read_catalog()` is the bundled one. A design then
+            costs its whole bill of materials, and keeps within the ports of the models that `fabric` needs.
+        switch_ports: The ports of every switch, which no design exceeds. By default, those that the fabric states,
+            as one from `fat_tree` does.
         tier: The tiers of links to size. By default, all between switches.
         per: What gets a count of cables of its own: each `"tier"` (one for all its switches), `"switch"` or `"link"`.
         trunks: Keep each link as one link, with the same whole number of cables in all of a switch's. Such a trunk is
@@ -143,24 +150,40 @@ def optimize(
         min_cables, max_cables: Bounds on each count; with trunks, on each link's. The most is about twice 1:1.
         seeds: How many hash seeds to average over, so that the design does not rest on one lucky hash.
         simulations: How many designs the local search may simulate.
+        routing, transport, seed, background, device, precision, tolerance, kernel, progress: As in `simulate`.
+
+    Returns:
+        The design, with its `fabric`, `cost`, `jct_s` and `frontier`.
+
+    >>> fabric, job = wb.fat_tree(128, gpus_per_host=1), wb.sequence(wb.compute(1), wb.all_to_all(128, "1GB"))
+    >>> design = wb.optimize(fabric, job, "adaptive", max_slowdown=1.05, catalog=wb.read_catalog(), per="tier")
+    >>> design.cost < design.given_cost, wb.lint_fabric(design.fabric).is_empty()
+    (True, True)
     """
     if (max_slowdown is None) == (budget is None):
         raise WorkbenchError("Give either max_slowdown (1.05 allows 5% more time) or budget.")
     goal = number(max_slowdown, "max_slowdown", positive=True) if budget is None else number(budget, "budget")
     if not isinstance(routing, str | Mapping):
-        raise WorkbenchError("Forwarding tables fit only the cabling that they were made for. Use 'ecmp' or 'spray'.")
-    simulations, mix = whole_number(simulations, "simulations", least=0), _weighted(workload)
-    hash_seeds = seed_values(seeds, seed)[: 1 if routing == "spray" else None]
-    cases = [(job, number, weight / len(hash_seeds)) for job, weight in mix for number in hash_seeds]
+        raise WorkbenchError(
+            "Forwarding tables fit only the cabling that they were made for. Use 'adaptive' or 'ecmp'."
+        )
+    if catalog is not None and prices is not EXAMPLE_PRICES:
+        raise WorkbenchError("Give prices or a catalog, not both.")
+    settings = settings_of(routing, transport, seed, tolerance, background, device, precision, kernel)
+    simulations, mix = whole_number(simulations, "simulations", least=0), weighted(workload)
+    hash_seeds = seed_values(seeds, seed)[: None if router_for(routing).hashes else 1]
+    cases = [
+        (job, replace(settings, seed=number), weight / len(hash_seeds)) for job, weight in mix for number in hash_seeds
+    ]
     weights = np.array([weight for *_, weight in cases])
-    space = DesignSpace(fabric, prices, tier, per, trunks, min_cables, max_cables)
+    priced_by = prices if catalog is None else as_catalog(catalog)
+    space = DesignSpace(fabric, priced_by, tier, per, trunks, min_cables, max_cables, switch_ports)
     if budget is not None and goal < space.cost(space.least):
         least = space.cost(space.least)
         raise WorkbenchError(f"A budget of {goal:,g} is too small: the fewest cables cost {least:,.0f}. Raise it.")
 
     def results(design: Fabric) -> list[Result]:
-        options: dict[str, Any] = {"background": background, "progress": False}
-        return [simulate(design, job, routing, transport, number, **options) for job, number, _ in cases]
+        return [simulate(design, job, **each.keywords, progress=False) for job, each, _ in cases]
 
     def time_s(design: Fabric) -> float:
         bar.update()
@@ -178,30 +201,16 @@ def optimize(
         uniform = np.bincount(space.tier, space.most)[space.tier] / np.bincount(space.tier)[space.tier]
         shapes = [uniform]
         if len(uniform) > 1:
-            models = [
-                (FlowModel(fabric, job, routing, transport, number, background=background), weight)
-                for job, number, weight in cases
-            ]
-            shapes.append(relax(space, models, _by_load(space, given, weights), search.budget, search.limit_s))
+            models = [(FlowModel(fabric, job, **each.exact().keywords), weight) for job, each, weight in cases]
+            # Gradients see only the price of cables, and not what a catalog adds for hosts and whole switches.
+            spare = None if budget is None else goal - space.cost(space.least) + space.least @ space.price
+            most = spare if space.tariff else search.budget
+            shapes.append(relax(space, models, _by_load(space, given, weights), most, search.limit_s))
         search.run(shapes, simulations)
     best = search.best
     if not search.meets_goal(best):
         raise _unmet(search, given_s)
-    return _design(search, prices, mix, given, results(space.build(best.counts)))
-
-
-def _weighted(mix: Mix) -> list[tuple[Workload, float]]:
-    """Workloads with weights that add up to 1."""
-    entries = mix.items() if isinstance(mix, Mapping) else mix if isinstance(mix, list | tuple) else [mix]
-    pairs: list[Any] = [
-        entry if isinstance(entry, list | tuple) and len(entry) == 2 else (entry, 1) for entry in entries
-    ]
-    if not pairs:
-        raise WorkbenchError("The mix is empty. Give a workload, or several as {workload: weight}.")
-    for job, _ in pairs:
-        check_workload(job)
-    total = sum(number(weight, "A workload's weight", positive=True) for _, weight in pairs)
-    return [(job, weight / total) for job, weight in pairs]
+    return _design(search, priced_by, mix, given, results(space.build(best.counts)), router_for(routing).hashes)
 
 
 def _by_load(space: DesignSpace, results: list[Result], weights: np.ndarray) -> np.ndarray:
@@ -224,14 +233,11 @@ def _unmet(search: Search, given_s: float) -> WorkbenchError:
 
 
 def _design(
-    search: Search, prices: Prices, mix: list[tuple[Workload, float]], given: list[Result], chosen: list[Result]
+    search: Search, prices: Prices | Catalog, mix: Weighted, given: list[Result], chosen: list[Result], hashes: bool
 ) -> Design:
     space, best = search.space, search.best
     given_s, chosen_s = (np.reshape([r.jct_s for r in runs], (len(mix), -1)).mean(axis=1) for runs in (given, chosen))
     weights = np.array([weight for _, weight in mix])
-    workloads = pl.DataFrame(
-        {"workload": [job.name or job.describe() for job, _ in mix], "weight": weights, "jct_s": chosen_s}
-    ).with_columns(given_jct_s=given_s)
     bought = pl.col("bought")
     cables = (
         space.links.with_columns(bought=space.cables(best.counts))
@@ -244,8 +250,8 @@ def _design(
             cost=(bought * pl.col("cable_price")).sum(),
         )
     )
-    before = fabric_cost(space.fabric, prices, tier=cables["tier"].unique())
-    given_cost, given_jct_s = float(before["cost"].sum()), float(weights @ given_s)
+    given_cost, given_cables = _given(space, prices)
+    given_jct_s = float(weights @ given_s)
     tried = list(search.tried.values())
     series = {"best": tried, "uniform": [design for design in tried if space.is_uniform(design.counts)]}
     rows = [
@@ -253,14 +259,11 @@ def _design(
         for name, designs in {**series, "chosen": [best]}.items()
         for design in _unbeaten(designs)
     ]
-    rows.append({"series": "given", "cost": given_cost, "jct_s": given_jct_s, "cables": before["cables"].sum()})
-    warnings = [warning for result in chosen for warning in result.warnings]
-    if prices is EXAMPLE_PRICES:
-        warnings.append("Costs use made-up example prices. Pass your own as prices=wb.Prices(port=..., cable=...).")
-    warnings.append("Only ports and cables of the sized tiers are priced, and no switch is taken to run out of ports.")
+    rows.append({"series": "given", "cost": given_cost, "jct_s": given_jct_s, "cables": given_cables})
+    warnings = [*(warning for result in chosen for warning in result.warnings), *_cost_warnings(space, prices)]
     if space.trunks:
         warnings.append("The cables of a trunk are taken to share its traffic evenly.")
-    if chosen[0].routing != "spray" and len(chosen) == len(mix):
+    if hashes and len(chosen) == len(mix):
         warnings.append("The design is fitted to one hash seed, and others may be slower. Average over more: seeds=8.")
     return Design(
         chosen[0].fabric,
@@ -269,10 +272,28 @@ def _design(
         given_cost,
         given_jct_s,
         CABLES.arrange(cables),
-        MIX.arrange(workloads.with_columns(slowdown=(pl.col("jct_s") / pl.col("given_jct_s")).fill_nan(None))),
+        mix_table(mix, chosen_s, given_s),
         FRONTIER.from_rows(rows).with_columns(slowdown=pl.col("jct_s") / given_jct_s, prices=pl.lit(prices.name)),
         list(dict.fromkeys(warnings)),
     )
+
+
+def _given(space: DesignSpace, prices: Prices | Catalog) -> tuple[float, int]:
+    """The given fabric's cost, and its cables in the sized tiers."""
+    if isinstance(prices, Catalog):
+        return float(bill_of_materials(space.fabric, prices)["price"].sum()), round(space.links["cables"].sum())
+    tiers = fabric_cost(space.fabric, prices, tier=space.links["tier"].unique())
+    return float(tiers["cost"].sum()), int(tiers["cables"].sum())
+
+
+def _cost_warnings(space: DesignSpace, prices: Prices | Catalog) -> list[str]:
+    if isinstance(prices, Catalog):
+        return catalog_warnings(prices)
+    warnings = []
+    if prices is EXAMPLE_PRICES:
+        warnings.append("Costs use made-up example prices. Pass your own as prices=wb.Prices(port=..., cable=...).")
+    unlimited = "" if space.ports.are_known else ", and no switch is taken to run out of ports"
+    return [*warnings, f"Only ports and cables of the sized tiers are priced{unlimited}."]
 
 
 def _unbeaten(designs: list[Tried]) -> list[Tried]:

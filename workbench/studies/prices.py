@@ -8,7 +8,7 @@ import polars as pl
 from workbench.errors import WorkbenchError, choose, some
 from workbench.fabric.core import Fabric, check_fabric
 from workbench.fabric.edits import Names, in_tiers
-from workbench.fabric.schemas import UNLIMITED_GBPS
+from workbench.fabric.schemas import SCALE_UP, UNLIMITED_GBPS
 from workbench.tables import Column, Schema
 from workbench.units import number
 
@@ -34,6 +34,9 @@ class Prices:
         cable: One cable.
         cable_gbps: The rate of the cable that these prices buy. By default, the usual rate of the hosts' cables.
         name: Shown beside every cost.
+
+    >>> wb.fabric_cost(wb.clos(8, 4), wb.Prices(port=400, cable=100))["cost"].item()
+    7200.0
     """
 
     port: ByTier
@@ -54,7 +57,18 @@ EXAMPLE_PRICES = Prices(port=1000, cable=200, name="made-up example prices")
 def fabric_cost(fabric: Fabric, prices: Prices = EXAMPLE_PRICES, *, tier: Names | None = None) -> pl.DataFrame:
     """Cables and their cost for each tier between switches, or for the named tiers.
 
-    The default prices are made up, as an example: 1,000 a port and 200 a cable.
+    For switches, optics and NICs from a catalog, use `bill_of_materials`.
+
+    Args:
+        fabric: Any fabric. A link faster than one cable counts as several.
+        prices: The default prices are made up, as an example: 1,000 a port and 200 a cable.
+        tier: The tiers of links to price.
+
+    Returns:
+        A row per tier.
+
+    >>> wb.fabric_cost(wb.clos(8, 4)).select("tier", "cables", "cost").row(0)
+    ('leaf-spine', 8, 17600.0)
     """
     switches = priced_links(fabric, prices, tier).group_by("tier", "lower_device", maintain_order=True)
     counts = switches.agg(pl.first("cable_gbps", "cable_price"), cables=whole_cables(pl.sum("cables")))
@@ -68,18 +82,28 @@ def whole_cables(cables: pl.Expr) -> pl.Expr:
     return cables.round(6).ceil().cast(pl.Int64)
 
 
-def priced_links(fabric: Fabric, prices: Prices, tier: Names | None) -> pl.DataFrame:
-    """The live links to be bought, with their `row`, `cable_gbps`, `cable_price` and size in `cables`."""
+def links_to_buy(fabric: Fabric, tier: Names | None) -> pl.DataFrame:
+    """The live cables of the tiers, or else those between switches, with their `row` and the hosts' `usual_gbps`."""
     check_fabric(fabric)
-    if not isinstance(prices, Prices):
-        raise WorkbenchError(f"prices must be wb.Prices(port=..., cable=...), not {type(prices).__name__}.")
     at_host = fabric.nodes["host"].is_not_null().to_numpy()[fabric.link_ends].any(axis=1)
     cables = fabric.oriented_links().with_row_index("row").with_columns(at_host=at_host, named=in_tiers(fabric, tier))
     cables = cables.filter(~pl.col("internal"), pl.col("capacity_gbps").is_between(0, UNLIMITED_GBPS, closed="none"))
+    cables = cables.filter((pl.col("tier") != SCALE_UP) | (pl.col("named") & (tier is not None)))
+    cables = cables.with_columns(usual_gbps=pl.col("capacity_gbps").filter("at_host").mode().max())
     links = cables.filter(~pl.col("at_host") if tier is None else "named")
     if links.is_empty():
         raise WorkbenchError(f"{fabric.name} has no cables to price there. Name a tier of cables with tier=.")
-    usual_gbps = cables.filter("at_host")["capacity_gbps"].mode().max()
+    return links
+
+
+def priced_links(fabric: Fabric, prices: Prices, tier: Names | None) -> pl.DataFrame:
+    """The `links_to_buy`, with their `cable_gbps`, `cable_price` and size in `cables`."""
+    if not isinstance(prices, Prices):
+        raise WorkbenchError(
+            f"prices must be wb.Prices(port=..., cable=...), not {type(prices).__name__}. Pass a catalog as catalog=."
+        )
+    links = links_to_buy(fabric, tier)
+    usual_gbps = links["usual_gbps"][0]
     if prices.cable_gbps is None and usual_gbps is None:
         raise WorkbenchError(f"{fabric.name} has no host cables to take a rate from. Give wb.Prices(cable_gbps=...).")
 

@@ -33,7 +33,7 @@ def relax(
 
     def time_and_slope(counts: np.ndarray) -> tuple[float, np.ndarray]:
         gbps = space.capacity_gbps(counts)
-        found = [(weight, *model.value_and_gradient(gbps)) for model, weight in models]
+        found = [(weight, *model.value_and_gradient(gbps, reroute=False)) for model, weight in models]
         slope = np.sum([weight * gradient for weight, _, gradient in found], axis=0)
         return sum(weight * time_s for weight, time_s, _ in found), space.by_group(slope)
 

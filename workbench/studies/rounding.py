@@ -39,6 +39,8 @@ class Search:
 
     def run(self, shapes: list[np.ndarray], simulations: int) -> None:
         """Round each shape, then improve on the best. The first is uniform, so no answer is worse than a taper."""
+        if self.space.ports.are_known:  # No whole step of any shape need fit them.
+            self.measure(self.space.least)
         for shape in shapes:
             # Whole rounds of cables, one to each upper switch, keep the traffic even.
             for step in (self.space.even_step, 1):
@@ -67,6 +69,8 @@ class Search:
     def _survey(self, shape: np.ndarray, step: np.ndarray | int) -> None:
         """Try a few designs of this shape, from the smallest to the largest, to fill in the frontier."""
         scales, design = self._ladder(shape, step)
+        if not len(scales):
+            return
         for position in np.unique(np.geomspace(1, len(scales), FRONTIER_POINTS).round().astype(int)):
             self.measure(design(scales[position - 1]))
 
@@ -80,7 +84,7 @@ class Search:
                 if len(self.tried) >= stop:
                     return
                 counts = np.clip(best.counts + move, self.space.least, self.space.most)
-                if self._may_beat(best, self.space.cost(counts)):
+                if self._may_beat(best, self.space.cost(counts)) and self.space.fits(counts):
                     best = min(best, self.measure(counts), key=self._rank)
 
     def _rank(self, design: Tried) -> tuple[float, float, float]:
@@ -104,7 +108,8 @@ class Search:
         def design(scale: float) -> np.ndarray:
             return np.clip(np.ceil(shape * scale / step - 1e-9).astype(np.int64) * step, least, most)
 
-        return np.unique(np.concatenate(rungs)), design
+        scales = np.unique(np.concatenate(rungs))
+        return scales[: bisect_left(scales, True, key=lambda scale: not self.space.fits(design(scale)))], design
 
     def _moves(self, pressure: np.ndarray, whole_tiers: bool) -> Iterator[np.ndarray]:
         """Changes of the counts, likeliest first: cables go from where they are least needed to where most."""

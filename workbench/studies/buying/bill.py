@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import polars as pl
 
 from workbench.fabric.core import Fabric
-from workbench.formats.catalog import CatalogLike, Part, as_catalog
+from workbench.formats.catalog import Catalog, CatalogLike, Part, as_catalog
 from workbench.studies.buying.parts import ENDS, pick_parts
 from workbench.tables import Column, Schema
 
@@ -121,6 +121,15 @@ def cable_list(
     # Only the first cable of a trunk is known to be in the link's ports.
     ports = pl.when(pl.col("link").is_first_distinct()).then(pl.col("source_port", "target_port"))
     return CABLE_LIST.arrange(cables.with_columns(ports, rate_gbps="gbps")).select(*CABLE_LIST.dtypes)
+
+
+def catalog_warnings(catalog: Catalog) -> list[str]:
+    """What any cost from a catalog has to say about itself."""
+    covered = (
+        "Costs cover switches, cables, transceivers and NICs, with cable lengths from the catalog. They leave out "
+        "hosts, scale-up links, spares, racks, installation, software and support."
+    )
+    return [catalog.note, covered] if catalog.note else [covered]
 
 
 def _priced(kind: str, uses: pl.DataFrame, parts: Sequence[Part], *keys: str) -> pl.DataFrame:
