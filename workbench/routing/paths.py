@@ -77,7 +77,20 @@ def pinned_entries(fabric: Fabric, table: pl.DataFrame) -> Entries:
 
 
 def paths(fabric: Fabric, source: str, target: str, routing: Routing = "spray", seed: int = 0) -> pl.DataFrame:
-    """The links between two nodes, and the share of the traffic on each. Spraying shows every shortest path."""
+    """The links between two nodes, and the share of the traffic on each. Spraying shows every shortest path.
+
+    Args:
+        fabric: Any fabric.
+        source, target: The names of two nodes.
+        routing, seed: As in `simulate`.
+
+    Returns:
+        A row per link that the traffic crosses.
+
+    >>> fabric = wb.scale_links(wb.clos(4, 2), 1 / 3, links="leaf0--spine0")
+    >>> wb.paths(fabric, "host0", "host2", "adaptive").filter(source="leaf0")["share"].round(6).to_list()
+    [0.25, 0.75]
+    """
     start, end = fabric.node_rows([source, target])[:, None]
     shares = route(fabric, start, end, np.zeros(1, np.int64), routing, seed).link_loads(np.ones(1))
     used = np.flatnonzero(shares)
