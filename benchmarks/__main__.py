@@ -6,7 +6,18 @@ import os
 
 from benchmarks.figures import print_figures
 
-AREAS = ("diagnosis", "engine", "infiniband", "infra", "scheduler", "studies", "training", "validation", "widgets")
+AREAS = (
+    "buying",
+    "diagnosis",
+    "engine",
+    "infiniband",
+    "infra",
+    "scheduler",
+    "studies",
+    "training",
+    "validation",
+    "widgets",
+)
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("areas", nargs="*", default=AREAS, help=f"any of {', '.join(AREAS)}; all by default")

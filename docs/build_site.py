@@ -26,7 +26,15 @@ FIGURE, WIDGET = "application/vnd.plotly.v1+json", "application/vnd.jupyter.widg
 # The sidebar. A page that is in no section fails the build.
 SECTIONS = {
     "Start": ["docs/tutorial", "docs/install", "docs/glossary"],
-    "Design a fabric": ["docs/studies", "docs/training", "docs/collectives", "docs/transports"],
+    "Design a fabric": [
+        "docs/fabrics",
+        "docs/routing",
+        "docs/buying",
+        "docs/studies",
+        "docs/training",
+        "docs/collectives",
+        "docs/transports",
+    ],
     "Run a cluster": ["docs/infiniband", "docs/scheduler"],
     "Explore and share": ["docs/widgets", "docs/reports", "docs/onex", "docs/infra"],
     "Notebooks": ["notebooks/*"],

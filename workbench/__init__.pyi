@@ -79,6 +79,7 @@ from .plots.sweep import plot_sweep as plot_sweep
 from .plots.training import plot_exposed_communication as plot_exposed_communication
 from .plots.training import plot_pipeline as plot_pipeline
 from .plots.training import plot_training_errors as plot_training_errors
+from .reports.buying import report_buying as report_buying
 from .reports.cabling import report_cabling as report_cabling
 from .reports.choice import make_report as make_report
 from .reports.diagnosis import report_diagnosis as report_diagnosis
@@ -115,6 +116,8 @@ from .simulation.simulate import simulate as simulate
 from .studies.bottlenecks import bottlenecks as bottlenecks
 from .studies.buying.bill import bill_of_materials as bill_of_materials
 from .studies.buying.bill import cable_list as cable_list
+from .studies.buying.choice import FabricChoice as FabricChoice
+from .studies.buying.choice import choose_fabric as choose_fabric
 from .studies.cabling_impact import CablingImpact as CablingImpact
 from .studies.cabling_impact import cabling_impact as cabling_impact
 from .studies.calibrate import Calibration as Calibration

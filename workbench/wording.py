@@ -82,6 +82,11 @@ def duration(seconds: float) -> str:
     return f"{days:,} days {hours} h".removesuffix(" 0 h")
 
 
+def money(amount: float, currency: str) -> str:
+    """`USD 9.30 million`, or below a million, `USD 48,200`."""
+    return f"{currency} {amount / 1e6:,.2f} million" if abs(amount) >= 999_500 else f"{currency} {amount:,.0f}"
+
+
 def moment_text(moment: datetime) -> str:
     """`Thu 6 Mar 2025, 14:30`."""
     return f"{moment:%a} {moment.day} {moment:%b %Y, %H:%M}"

@@ -69,6 +69,7 @@ REPORTS = {
     "scheduler": lambda: wb.make_report(DATA / "scheduler" / "week"),
     "scheduler, Eagle": lambda: wb.make_report(sample("traces/nrel-eagle-jobs.csv")),
     "diagnosis": lambda: wb.make_report(DATA / "operations"),
+    "buying": lambda: wb.make_report(DATA / "buying.study.yaml"),
     "own": own_figures,
 }
 

@@ -84,9 +84,13 @@ class Catalog(_Entry):
     """Parts with their prices and watts, as `read_catalog` returns them.
 
     Attributes:
+        version: Of the file's format.
         name, currency, note: Shown beside every cost.
         floor: The lengths of cables, by where their ends are.
         switches, cables, transceivers, nics: The parts. docs/buying.md lists their keys.
+
+    >>> wb.read_catalog().switches[1].ports
+    {400.0: 64}
     """
 
     version: Integer = VERSION
@@ -100,7 +104,17 @@ class Catalog(_Entry):
     nics: Annotated[list[Nic], pydantic.Field(min_length=1)]
 
     def write(self, path: PathLike) -> Path:
-        """Write the catalog as YAML, to edit it. The bundled one keeps its comments."""
+        """Write the catalog as YAML, to edit it. The bundled one keeps its comments.
+
+        Args:
+            path: The file to write.
+
+        Returns:
+            Its path.
+
+        >>> wb.read_catalog(wb.read_catalog().write("mine.yaml")).currency
+        'USD'
+        """
         is_bundled = self == read_catalog()
         return write_text(path, _bundled_text() if is_bundled else format_yaml(self.model_dump(exclude_none=True)))
 

@@ -3,8 +3,10 @@
 import numpy as np
 import polars as pl
 
+from workbench.plots.candidates import plot_candidates
 from workbench.plots.style import COLORS, INK, Figure, new_figure, plain, time_unit
 from workbench.studies.bottlenecks import BY_TIER
+from workbench.studies.buying.choice import FabricChoice
 from workbench.studies.compare import COMPARISON
 from workbench.studies.failures import FAILURES
 from workbench.studies.optimize import FRONTIER, Design
@@ -123,11 +125,11 @@ def plot_comparison(table: TableLike, *, top: int = 12, title: str | None = None
     return figure.update_layout(barmode="group", xaxis_range=[0, 1.15 * longest_s * per_s])
 
 
-def plot_frontier(design: Design | TableLike, *, title: str | None = None) -> Figure:
-    """Cost against job time for the designs that `wb.optimize` tried, with its choice and the given fabric marked.
+def plot_frontier(design: Design | FabricChoice | TableLike, *, title: str | None = None) -> Figure:
+    """Cost against job time for the designs that `wb.optimize` or `wb.choose_fabric` tried, with the choice marked.
 
     Args:
-        design: What `optimize` returns, or its `frontier`.
+        design: What either returns, or the `frontier` of an optimised design.
         title: In place of the figure's own.
 
     Returns:
@@ -138,12 +140,12 @@ def plot_frontier(design: Design | TableLike, *, title: str | None = None) -> Fi
     >>> wb.plot_frontier(design, title="Designs").layout.title.text
     'Designs'
     """
+    if isinstance(design, FabricChoice):
+        return plot_candidates(design, title)
     points = FRONTIER.accept(design.frontier if isinstance(design, Design) else design)
     unit, per_s = time_unit(points["jct_s"].to_numpy().max(initial=0))
     prices = f" ({plain(points['prices'][0])})" if points["prices"].is_not_null().any() else ""
-    figure = new_figure(
-        plain(title or "Cost against job time"), f"cost of the sized tiers{prices}", f"job time ({unit})"
-    )
+    figure = new_figure(plain(title or "Cost against job time"), f"cost{prices}", f"job time ({unit})")
     styles = {
         "uniform": {"name": "uniform taper", "line": {"color": COLORS[1], "shape": "hv", "dash": "dash"}},
         "best": {"name": "best found", "line": {"color": COLORS[0], "shape": "hv"}},

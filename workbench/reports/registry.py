@@ -14,6 +14,7 @@ _MODULES = (
     "scheduler",
     "diagnosis",
     "diagnosis_files",
+    "buying",
 )
 
 RECIPES: list[Recipe] = [import_module(f"workbench.reports.{name}").RECIPE for name in _MODULES]

@@ -98,7 +98,7 @@ def read_job(
     if stand_in:
         warnings.append("No workload was given, so one collective stands in for the real job.")
     if isinstance(workload, Workload):
-        return Job(fabric, workload, background, _described(workload), warnings)
+        return Job(fabric, workload, background, described(workload), warnings)
     choice = _given(workload)
     if unusable := sorted({*without, *lint_fabric(fabric).filter(check="cut_off")["node"]}):
         what = "job" if "files" in choice else "collective"
@@ -112,7 +112,7 @@ def read_job(
         workload, description = _from_files(fabric, choice, usable)
         return Job(fabric, workload, background, description, warnings)
     workload = _collective(fabric, {"collective": collective} | choice, usable)
-    return Job(fabric, workload, background, _described(workload) + ", as a stand-in" * stand_in, warnings)
+    return Job(fabric, workload, background, described(workload) + ", as a stand-in" * stand_in, warnings)
 
 
 def as_fabric(config: Fabric | PathLike, **options: Any) -> Fabric:
@@ -124,9 +124,9 @@ def as_fabric(config: Fabric | PathLike, **options: Any) -> Fabric:
     return config
 
 
-def _described(workload: Workload) -> str:
+def described(workload: Workload) -> str:
     if isinstance(workload, Sequence) and workload.step_count <= 2:
-        return ", then ".join(map(_described, workload.parts))
+        return ", then ".join(map(described, workload.parts))
     if isinstance(workload, TrainingStep):
         return f"a training step of {workload.describe()}"
     return counted(workload.step_count, "step") if workload.parts else workload.describe()
@@ -159,7 +159,7 @@ def _from_files(fabric: Fabric, choice: dict[str, Any], usable: list[str]) -> tu
 
     if is_training:
         step = read_training_step(paths[0])
-        return step.placed(endpoints(step.gpus)), _described(step)
+        return step.placed(endpoints(step.gpus)), described(step)
     trace = read_trace(*paths, ranks=choice.get("ranks"))
     return trace.workload(endpoints(trace.ranks) if trace.ranks else None), trace.describe()
 
