@@ -20,7 +20,7 @@ dependencies:
   - optax>=0.2.4
   - pandas>=2.2.2
   - plotly>=7
-  - polars>=1.44
+  - polars>=1.44.1
   - prometheus_client>=0.20
   - protobuf>=5.29
   - pyarrow>=17
