@@ -22,7 +22,7 @@ dependencies:
   - plotly>=7
   - polars>=1.44.1
   - prometheus_client>=0.20
-  - protobuf>=5.29
+  - protobuf>=5.29.1
   - pyarrow>=17
   - pydantic>=2.8
   - pydantic-core>=2.20
