@@ -15,12 +15,12 @@ from tests.promises.surface import surface
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/surface.json"))
 
 # Defaults that are now spelt differently, and give the same results.
-RESPELT_DEFAULTS = {"WhatIf(routing)"}
+RESPELT_DEFAULTS = {"WhatIf(routing)", "training_step(gpu_tflops)"}
 
 
 @pytest.fixture(scope="module")
 def today():
-    return surface()
+    return by_table(surface())
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
@@ -30,7 +30,15 @@ def release(request, tmp_path):
 
 @pytest.fixture
 def promised(release):
-    return json.loads((release / "surface.json").read_text())
+    kept = by_table(json.loads((release / "surface.json").read_text()))
+    del kept["parameters"]["Result"]  # Its arguments are the engine's own records, which no program can come by.
+    return kept
+
+
+def by_table(described):
+    """Tables that share a schema are listed together, as in `a.rows, b.rows`."""
+    columns = {name: each for names, each in described["columns"].items() for name in names.split(", ")}
+    return described | {"columns": columns}
 
 
 def lost(promised, today):

@@ -62,7 +62,7 @@ class Transport:
     full_chunk_bytes: float = 4.0 * 2**20
     queue_pairs: int = field(default=1, metadata=_STATIC)
     nvls: bool = field(default=False, metadata=_STATIC)
-    sharp: bool = field(default=False, metadata=_STATIC)
+    sharp: bool = field(default=False, kw_only=True, metadata=_STATIC)
 
 
 # docs/transports.md says where each of these values comes from.
