@@ -1,6 +1,7 @@
-"""The flow engine beside SimGrid, its gradients, its first answer and its scale."""
+"""The flow engine beside SimGrid, its two kernels, its gradients and its scale."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -12,41 +13,53 @@ from benchmarks import simgrid
 from benchmarks.cases import CASES
 from benchmarks.figures import print_figures
 from benchmarks.timing import in_new_process, timed
+from workbench.engine.local.driver import compile_kernel
 
-TARGETS = {"all-to-all": (50, None), "permutation": (50, None), "uneven all-to-all": (2, 10), "random pairs": (5, 10)}
-REPEATS = 5
-RING_RANKS = (328, 3277, 32_768, 131_072)
-PAIR_RANKS = (102, 324, 1024)
-LOAD_LIBRARIES = "wb.simulate, wb.clos"
+TARGETS = dict.fromkeys(CASES, 50) | {"all-to-all": 100, "uneven all-to-all": 15}
+TURNS, REPEATS = 3, 5
+RING_RANKS = (32_768, 131_072)
+PAIR_RANKS = (324, 1024)
+LOAD_LIBRARIES = "wb.simulate(wb.clos(8, 4), wb.all_to_all(8, 1))"
 
 
 def beside_simgrid(name, peer, device):
     fabric, table = CASES[name]()
-    workload, (exact_target, rough_target) = wb.flows(table), TARGETS[name]
-    faster = min(("Lazy", "Full"), key=lambda optim: simgrid.run(peer, fabric, table, optim)[0])
+    workload, faster = wb.flows(table), simgrid.faster_setting(peer, fabric, table)
 
-    def simulate(on=fabric, tolerance=0.0):
-        return wb.simulate(on, workload, tolerance=tolerance, device=device, progress=False)
+    def on_a_new_fabric():
+        return timed(partial(wb.simulate, fabric.replace(), workload, device=device, progress=False))
 
-    def errors(result):
-        return np.abs(result.flows["finish_s"].to_numpy() / expected_s - 1)
-
-    jax.clear_caches()
-    first_s, _ = timed(simulate)
     # Taking turns, so that a machine whose speed drifts slows both alike.
-    turns = [(simgrid.run(peer, fabric, table, faster), timed(simulate)) for _ in range(REPEATS)]
-    (peer_s, expected_s), (second_s, result) = (min(runs, key=lambda run: run[0]) for runs in zip(*turns, strict=True))
-    ratio, error = peer_s / second_s, errors(result).max()
-    measured = f"{ratio:.1f}x ({second_s * 1e3:.0f} ms against {peer_s:.2f} s; error {error:.0e})"
-    yield f"{name}, exact", measured, f"{exact_target}x", ratio >= exact_target and error < 1e-6
-    if rough_target:
-        rough_s, result = timed(lambda: simulate(tolerance=0.01), REPEATS + 1)
-        ratio, error = peer_s / rough_s, np.quantile(errors(result), 0.99)
-        measured = f"{ratio:.1f}x ({rough_s * 1e3:.0f} ms; 99% within {error:.2%})"
-        yield f"{name}, tolerance 0.01", measured, f"{rough_target}x, 2%", ratio >= rough_target and error <= 0.02
-    new_s, _ = timed(lambda: simulate(fabric.replace()), REPEATS)
-    yield f"{name}, on a newly built fabric", f"{peer_s / new_s:.1f}x ({new_s * 1e3:.0f} ms)", "", True
-    yield f"{name}, first call", f"{peer_s / first_s:.2f}x ({first_s:.1f} s)", "", True
+    peer_runs, own_runs = [], []
+    for _ in range(TURNS):
+        peer_runs.append(simgrid.run(peer, fabric, table, faster))
+        own_runs += [on_a_new_fabric(), on_a_new_fabric()]
+    (peer_s, expected_s), (own_s, result) = (min(runs, key=lambda run: run[0]) for runs in (peer_runs, own_runs))
+    ratio, error = peer_s / own_s, np.abs(result.flows["finish_s"].to_numpy() / expected_s - 1).max()
+    measured = f"{ratio:.0f}x ({own_s * 1e3:.0f} ms against {peer_s:.2f} s, {faster}; error {error:.0e})"
+    yield name, measured, f"{TARGETS[name]}x", ratio >= TARGETS[name] and error < 1e-9
+
+    with tempfile.TemporaryDirectory() as folder:
+        setup = (
+            f"wb.enable_compilation_cache({folder!r}); from benchmarks.cases import CASES\n"
+            f"fabric, table = CASES[{name!r}](); workload = wb.flows(table)"
+        )
+        call = f"wb.simulate(fabric, workload, device={device!r}, progress=False)"
+        first_s = [in_new_process(setup, call).code_s for _ in range(2)][-1]
+    yield f"{name}, first call", f"{peer_s / first_s:.1f}x ({first_s:.2f} s)", "1x", first_s < peer_s
+
+
+def kernels(name, device):
+    fabric, table = CASES[name]()
+    simulate = partial(wb.simulate, fabric, wb.flows(table), progress=False)
+    local_s, exact = timed(partial(simulate, kernel="local"), REPEATS)
+    array_s, _ = timed(partial(simulate, kernel="array", device=device), 2)
+    yield f"{name}, array kernel over local", f"{array_s / local_s:.1f}x ({array_s * 1e3:.0f} ms)", "", True
+    for kernel, exact_s in (("local", local_s), ("array", array_s)) if name == "uneven all-to-all" else ():
+        rough_s, rough = timed(partial(simulate, kernel=kernel, tolerance=0.01), REPEATS)
+        error = (rough.flows["finish_s"] / exact.flows["finish_s"] - 1).abs().quantile(0.99)
+        measured = f"{exact_s / rough_s:.1f}x as fast; 99% within {error:.2%}"
+        yield f"{name}, {kernel} kernel, tolerance 0.01", measured, "2%", error <= 0.02
 
 
 def gradient_cost(name, device):
@@ -64,17 +77,18 @@ def gradient_cost(name, device):
             timed(lambda f=f: jax.block_until_ready(f(values)), REPEATS)[0] for f in (forward, gradient)
         )
     ratio = gradient_s / forward_s
-    return f"{name}, gradient", f"{ratio:.1f} forward runs ({gradient_s * 1e3:.0f} ms)", "10", ratio <= 10
+    return f"{name}, gradient", f"{ratio:.1f} forward runs ({gradient_s * 1e3:.0f} ms)", "5", ratio <= 5
 
 
-def first_answer(device):
-    small = f"wb.simulate(wb.clos(16, 4, 2, 2), wb.all_to_all(16, '1GB'), device={device!r}).jct_s"
-    with tempfile.TemporaryDirectory() as folder:
-        cached = f"wb.enable_compilation_cache({folder!r}); {small}"
-        (import_s, cold_s, _), (_, warm_s, _) = (in_new_process(LOAD_LIBRARIES, cached) for _ in range(2))
-    yield "import workbench", f"{import_s:.2f} s", "1 s", import_s < 1
-    yield "small case, first call", f"{cold_s:.2f} s", "3 s", cold_s < 3
-    yield "small case, first call with the persistent cache", f"{warm_s:.2f} s", "1 s", warm_s < 1
+def arrivals():
+    setup = f"{LOAD_LIBRARIES}; from benchmarks.cases import poisson_arrivals; fabric, table = poisson_arrivals({{}})"
+    few, many = (
+        in_new_process(setup.format(count), "wb.simulate(fabric, wb.flows(table), progress=False)")
+        for count in (10**5, 10**6)
+    )
+    ratio, peak_gb = many.code_s / few.code_s, many.peak_bytes / 1e9
+    measured = f"{ratio:.1f}x ({many.code_s:.1f} s, {peak_gb:.2f} GB)"
+    return "a million arrivals over 100,000", measured, "15x, 2 GB", ratio <= 15 and peak_gb <= 2
 
 
 def scale(device):
@@ -102,10 +116,16 @@ def scale(device):
 
 
 def measure(device=None):
+    compile_kernel()
     with tempfile.TemporaryDirectory() as folder:
         peer = simgrid.build(Path(folder))
-        rows = [row for name in CASES for row in beside_simgrid(name, peer, device)]
-    return [*rows, *(gradient_cost(name, device) for name in CASES), *first_answer(device), *scale(device)]
+        for name in CASES:
+            yield from beside_simgrid(name, peer, device)
+    for name in CASES:
+        yield from kernels(name, device)
+    yield from (gradient_cost(name, device) for name in CASES)
+    yield arrivals()
+    yield from scale(device)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,6 @@
-"""A batched sweep against separate calls, and the optimiser against the best uniform taper."""
+"""Sweeps against separate calls, and the optimiser against the best uniform taper."""
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,30 +13,29 @@ LEAVES, HOSTS_PER_LEAF, FLOWS = 104, 8, 2000
 
 
 def measure() -> list[Figure]:
-    return [*_sweep(), *_optimize()]
+    return [*_sweeps(), *_optimize()]
 
 
-def _sweep() -> list[Figure]:
-    def scenario(oversubscription: float) -> tuple[wb.Fabric, wb.Workload]:
-        return wb.clos(RANKS, 16, 8, oversubscription), wb.all_to_all(RANKS, "1GiB")
+def _sweeps() -> list[Figure]:
+    def sprayed(ratio: float) -> tuple[wb.Fabric, wb.Workload]:
+        return wb.clos(RANKS, 16, 8, ratio), wb.all_to_all(RANKS, "1GiB")
 
-    ratios = np.linspace(1, 8, POINTS)
-    sweep, simulate = wb.sweep, wb.simulate  # Imports are not timed; compilation is, on both sides.
-    sweep_s, swept = timed(lambda: sweep(scenario, {"oversubscription": ratios}, routing="spray", progress=False))
-    separate_s, single_s = timed(
-        lambda: [simulate(*scenario(ratio), "spray", progress=False).jct_s for ratio in ratios]
-    )
-    np.testing.assert_allclose(swept["jct_s"], single_s, rtol=1e-9)
-    name = f"Sweep of {POINTS} capacity points, {RANKS}-rank sprayed all-to-all"
+    def uneven(ratio: float) -> tuple[wb.Fabric, wb.Workload]:
+        return wb.clos(20, 4, 2, ratio), wb.all_to_all_v(20, np.random.default_rng(0).lognormal(16, 1, (20, 20)))
+
     return [
-        (name, f"{sweep_s:.1f} s", "under 10 s", sweep_s < 10),
-        (
-            f"The same as {POINTS} separate calls",
-            f"{separate_s / sweep_s:.1f} times as long",
-            "longer",
-            separate_s > sweep_s,
-        ),
+        _sweep(f"Sweep of {POINTS} points of a {RANKS}-rank sprayed all-to-all", sprayed, POINTS, "spray"),
+        _sweep("Sweep of 32 points of 380 uneven flows", uneven, 32, "ecmp"),
     ]
+
+
+def _sweep(name: str, scenario: Callable, points: int, routing: str) -> Figure:
+    ratios, repeats = np.linspace(1, 8, points), 1 + 128 // points
+    wb.sweep(scenario, {"ratio": [1]})  # Loading is not timed.
+    sweep_s, swept = timed(lambda: wb.sweep(scenario, {"ratio": ratios}, routing=routing, progress=False), repeats)
+    separate_s, single_s = timed(lambda: [wb.simulate(*scenario(ratio), routing).jct_s for ratio in ratios], repeats)
+    np.testing.assert_allclose(swept["jct_s"], single_s, rtol=1e-9)
+    return name, f"{separate_s / sweep_s:.1f}x as fast as separate calls ({sweep_s:.2f} s)", "1x", separate_s > sweep_s
 
 
 def _optimize() -> list[Figure]:

@@ -9,6 +9,7 @@ import polars as pl
 from scipy.sparse import csr_array
 
 import workbench as wb
+from benchmarks.timing import timed
 from workbench.routing.paths import route
 from workbench.units import BYTES_PER_S_PER_GBPS
 
@@ -40,7 +41,12 @@ def routes(fabric: wb.Fabric, flows: pl.DataFrame) -> csr_array:
 
 
 def run(
-    program: Path, fabric: wb.Fabric, flows: pl.DataFrame, optim: str = "Lazy", waits: Sequence[tuple[int, int]] = ()
+    program: Path,
+    fabric: wb.Fabric,
+    flows: pl.DataFrame,
+    optim: str = "Lazy",
+    waits: Sequence[tuple[int, int]] = (),
+    most_s: float | None = None,
 ) -> tuple[float, np.ndarray]:
     """The seconds in `Engine::run`, and the finish times.
 
@@ -58,6 +64,15 @@ def run(
         lines.append((*flow, len(links), *links))
     text = "\n".join(" ".join(map(str, line)) for line in lines)
     options = [f"--cfg={option}" for option in (*PURE_MAX_MIN, f"network/optim:{optim}")]
-    done = subprocess.run([program, *options], input=text, capture_output=True, text=True, check=True)
+    done = subprocess.run([program, *options], input=text, capture_output=True, text=True, check=True, timeout=most_s)
     engine_s, *finish_s = map(float, done.stdout.split())
     return engine_s, np.array(finish_s)
+
+
+def faster_setting(program: Path, fabric: wb.Fabric, flows: pl.DataFrame) -> str:
+    """`"Lazy"` or `"Full"`. The second is given up once it has clearly lost, as it can take many minutes."""
+    whole_s, (lazy_s, _) = timed(lambda: run(program, fabric, flows, "Lazy"))
+    try:
+        return "Full" if run(program, fabric, flows, "Full", most_s=1.5 * whole_s)[0] < lazy_s else "Lazy"
+    except subprocess.TimeoutExpired:
+        return "Lazy"
