@@ -39,13 +39,19 @@ def renew_offers(net: Network, crowding: Crowding) -> None:
         sweep(net, link)
         status.work += link.count
         for member in net.members[link.first : link.first + link.count]:
-            if crowding.renewal[member.number] == status.renewals:  # A ring is on hundreds of these links.
-                continue
-            crowding.renewal[member.number] = status.renewals
-            offer = _offer(net, crowding, member.number)
-            if offer != crowding.offer[member.number]:
-                _set_offer(net, crowding, member.number, offer)
+            if is_first_visit(net, crowding, member.number):
+                offer = _offer(net, crowding, member.number)
+                if offer != crowding.offer[member.number]:
+                    _set_offer(net, crowding, member.number, offer)
     status.pacing = 0
+
+
+@inlined
+def is_first_visit(net: Network, crowding: Crowding, number: int) -> bool:
+    """In this renewal. A ring is on hundreds of pacing links, and one look at it is enough."""
+    is_first = crowding.renewal[number] != net.status[0].renewals
+    crowding.renewal[number] = net.status[0].renewals
+    return is_first
 
 
 @inlined

@@ -24,6 +24,8 @@ PRICED_LINK = record(
     price="f8",
     top="f8",  # The rate of its fastest members if it is full; else infinite.
     tie_weight="f8",
+    handed="f8",  # The worth that the transfers which it limits hand to it,
+    weight="f8",  # and their weight; or -1 if both must be summed anew.
     since="f8",  # The sums below reach back to this time. Each grows by its slope times the price.
     capacity_bar="f8",
     offered_bar="f8",
@@ -35,6 +37,7 @@ PRICED_LINK = record(
     is_listed="?",
 )
 PRICED_TRANSFER = record(
+    rate="f8",  # A copy, so that pricing a link reads one record for each member.
     worth="f8",
     charge="f8",  # The weighted prices of the full links on which it is not among the fastest.
     ties="f8",  # The tie weights of all that limit it.
@@ -124,11 +127,14 @@ def _review_link(net: Network, crowding: Crowding, prices: Prices, number: int) 
     if top != priced.top:
         sweep(net, link)
         for member in net.members[link.first : link.first + link.count]:
-            list_transfer(prices, member.number)
+            rate = net.transfers[member.number].rate
+            if top == np.inf or (rate >= top * (1 - TIED)) != (rate >= priced.top * (1 - TIED)):
+                list_transfer(prices, member.number)
     priced.top = top
     if top == np.inf:
         priced.price = 0.0
         return
+    priced.weight = -1.0
     _mark(prices, number)
     if len(crowding.links) and crowding.links[number].role == LOSSY:
         _find_slopes(crowding.links[number], priced)
@@ -152,11 +158,12 @@ def _review_transfer(net: Network, given: Given, prices: Prices, number: int) ->
     priced.is_capped = transfer.is_running and transfer.rate >= given.rate_cap[number] * (1 - TIED)
     if not transfer.is_running:
         return
-    priced.ties, priced.charge, limits = 1.0 if priced.is_capped else 0.0, 0.0, 0
+    priced.rate, priced.ties, priced.charge, limits = transfer.rate, 1.0 if priced.is_capped else 0.0, 0.0, 0
     for entry in net.entries[transfer.first : transfer.end]:
         link = prices.links[entry.number]
         if _limits(link, transfer):
             priced.ties, priced.limit, limits = priced.ties + link.tie_weight, entry.number, limits + 1
+            link.weight = -1.0
             _mark(prices, entry.number)
         else:
             priced.charge += entry.weight * link.price
@@ -169,13 +176,15 @@ def _price_link(net: Network, prices: Prices, number: int) -> None:
     link, priced, now = net.links[number], prices.links[number], net.status[0].now
     sweep(net, link)
     members = net.members[link.first : link.first + link.count]
-    handed, weight = 0.0, 0.0
-    for member in members:
-        if _limits(priced, net.transfers[member.number]):
+    if priced.weight < 0:
+        handed, weight = 0.0, 0.0
+        for member in members:
             transfer = prices.transfers[member.number]
-            handed += (transfer.worth - transfer.charge) / transfer.ties
-            weight += member.weight
-    price = priced.tie_weight * handed / weight if weight else 0.0
+            is_limited = _limits(priced, transfer)
+            handed += (transfer.worth - transfer.charge) / transfer.ties if is_limited else 0.0
+            weight += member.weight if is_limited else 0.0
+        priced.handed, priced.weight = handed, weight
+    price = priced.tie_weight * priced.handed / priced.weight if priced.weight else 0.0
     change = price - priced.price
     net.status[0].work += link.count
     if abs(change) <= 1e-14 * abs(price):
@@ -183,20 +192,24 @@ def _price_link(net: Network, prices: Prices, number: int) -> None:
     bank_link(priced, now)
     priced.price = price
     for member in members:
-        if not _limits(priced, net.transfers[member.number]):
-            bank_cap(prices.transfers[member.number], now)
-            prices.transfers[member.number].charge += member.weight * change
-            _mark_limits(net, prices, member.number)
+        if not _limits(priced, prices.transfers[member.number]):
+            _charge(net, prices, member.number, member.weight * change)
 
 
 @inlined
-def _mark_limits(net: Network, prices: Prices, number: int) -> None:
-    transfer = net.transfers[number]
-    if prices.transfers[number].limit >= 0:
-        _mark(prices, prices.transfers[number].limit)
+def _charge(net: Network, prices: Prices, number: int, more: float) -> None:
+    """A transfer pays more, and so hands less to what limits it."""
+    priced = prices.transfers[number]
+    if priced.is_capped:
+        bank_cap(priced, net.status[0].now)
+    priced.charge += more
+    if priced.limit >= 0:
+        prices.links[priced.limit].handed -= more / priced.ties
+        _mark(prices, priced.limit)
         return
-    for entry in net.entries[transfer.first : transfer.end]:
-        if _limits(prices.links[entry.number], transfer):
+    for entry in net.entries[net.transfers[number].first : net.transfers[number].end]:
+        if _limits(prices.links[entry.number], priced):
+            prices.links[entry.number].handed -= more / priced.ties
             _mark(prices, entry.number)
 
 

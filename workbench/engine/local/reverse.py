@@ -11,7 +11,7 @@ import numpy as np
 
 from workbench.engine.local import rates
 from workbench.engine.local.compiling import inlined, of_this_source, stage
-from workbench.engine.local.crowding import list_pacing_links, note_move, renew_offers
+from workbench.engine.local.crowding import is_first_visit, list_pacing_links, note_move, renew_offers
 from workbench.engine.local.network import Crowding, Given, Network, record
 from workbench.engine.local.prices import TIED, Prices, bank_link, list_link, list_transfer, reprice
 from workbench.engine.problem import LOSSY, PACING
@@ -173,11 +173,14 @@ def _bank_offers(
             list_pacing_links(net, crowding, given.first_entry[route], given.first_entry[route + 1])
             if row.move % 2 == 1:
                 _bank_offer(net, crowding, prices, replay.bars[row.transfer], row.transfer)
-    for number in crowding.pacing[: net.status[0].pacing]:
+    status = net.status[0]
+    status.renewals += 1
+    for number in crowding.pacing[: status.pacing]:
         link = net.links[number]
         rates.sweep(net, link)
         for member in net.members[link.first : link.first + link.count]:
-            _bank_offer(net, crowding, prices, replay.bars[member.number], member.number)
+            if is_first_visit(net, crowding, member.number):
+                _bank_offer(net, crowding, prices, replay.bars[member.number], member.number)
 
 
 @stage
