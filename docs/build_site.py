@@ -8,6 +8,7 @@ import inspect
 import re
 import shutil
 import sys
+from functools import cached_property
 from pathlib import Path
 
 import nbformat
@@ -54,13 +55,24 @@ def toctree(entries: list[str], caption: str = "") -> str:
     return "\n".join(["\n```{toctree}", *options, "", *entries, "```\n"])
 
 
+def with_site_links(page: Path) -> str:
+    """A link to a file of the repository that is not part of the site becomes plain text."""
+
+    def relinked(link: re.Match[str]) -> str:
+        target = page.parent / link[2]
+        if target.exists() and target.suffix not in (".md", ".ipynb", ".png"):
+            return link[1]
+        return link[0].replace("README.md", "index.md")
+
+    return re.sub(r"\[([^][]+)\]\(([^)\s]+)\)", relinked, page.read_text(encoding="utf-8"))
+
+
 def gather_pages() -> None:
     shutil.copytree(ROOT / "docs" / "pictures", PAGES / "docs" / "pictures")
     for path in [ROOT / "CONTRIBUTING.md", *(ROOT / "docs").glob("*.md")]:
-        text = path.read_text(encoding="utf-8")
-        write(path.relative_to(ROOT).as_posix(), text.replace("README.md", "index.md"))
+        write(path.relative_to(ROOT).as_posix(), with_site_links(path))
     sidebar = "".join(toctree(entries, caption) for caption, entries in SECTIONS.items())
-    write("index.md", (ROOT / "README.md").read_text(encoding="utf-8") + sidebar)
+    write("index.md", with_site_links(ROOT / "README.md") + sidebar)
 
 
 def gather_reference() -> None:
@@ -79,14 +91,14 @@ def reference_entry(name: str) -> str:
         return f".. autofunction:: workbench.{name}\n"
     arguments = "" if f"wb.{name}(" in thing.__doc__ else "()"
     ours = [base for base in thing.__mro__ if base.__module__.startswith("workbench.")]
-    members = [
-        member
-        for base in ours
-        for member, value in vars(base).items()
-        if member[0] != "_" and (inspect.isroutine(value) or isinstance(value, property))
-    ]
-    listed = f"   :members: {', '.join(dict.fromkeys(members))}\n   :inherited-members:\n" if members else ""
-    return f".. autoclass:: workbench.{name}{arguments}\n{listed}"
+    members = {member: value for base in ours[::-1] for member, value in vars(base).items() if member[0] != "_"}
+    lines = [f".. autoclass:: workbench.{name}{arguments}\n"]
+    for member, value in members.items():
+        if isinstance(value, property | cached_property):
+            lines.append(f"   .. autoproperty:: {member}")
+        elif inspect.isfunction(value) or isinstance(value, classmethod | staticmethod):
+            lines.append(f"   .. automethod:: {member}")
+    return "\n".join(lines) + "\n"
 
 
 def gather_notebooks() -> None:

@@ -9,10 +9,9 @@ extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinx_co
 # Docstrings mark code with single backticks, as Markdown does.
 default_role = "literal"
 autodoc_typehints = "none"  # Each argument is described in words instead.
-autodoc_member_order = "bysource"
 autodoc_preserve_defaults = True
 autodoc_inherit_docstrings = False
-napoleon_use_ivar = True
+napoleon_custom_sections = [("Attributes", "params_style")]
 napoleon_use_rtype = False
 napoleon_use_param = False
 toc_object_entries_show_parents = "hide"
