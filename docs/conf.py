@@ -19,7 +19,6 @@ toc_object_entries_show_parents = "hide"
 myst_heading_anchors = 4
 nb_execution_mode = "off"
 nb_merge_streams = True
-smartquotes = False  # They would turn an option's -- into a dash.
 copybutton_exclude = ".gp, .go"
 
 html_theme = "furo"
