@@ -1,5 +1,4 @@
 import json
-import os
 import subprocess
 import sys
 
@@ -96,14 +95,8 @@ def test_bad_input_is_a_message(run, arguments, message):
     assert message in run(*arguments)[0]
 
 
-def test_the_command_caches_compiled_programs_and_fails_with_status_1(tmp_path):
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
-    environment |= {"XDG_CACHE_HOME": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
-    command = [sys.executable, "-m", "workbench", "run"]
-    subprocess.run(
-        [*command, SMALL, "--collective=all_to_all"], env=environment, cwd=ROOT, check=True, capture_output=True
-    )
-    assert list((tmp_path / "fabric-workbench" / "jax").iterdir())
-    failed = subprocess.run([*command, tmp_path], env=environment, cwd=ROOT, capture_output=True, text=True)
+def test_the_command_fails_with_status_1(tmp_path):
+    command = [sys.executable, "-m", "workbench", "run", tmp_path]
+    failed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert (failed.returncode, failed.stdout) == (1, "")
     assert failed.stderr == f"Cannot read {tmp_path}: Is a directory. Check the path.\n"

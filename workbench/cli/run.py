@@ -44,9 +44,7 @@ def run(
     A file with no workload runs one collective: a ring all-reduce on all endpoints, unless told otherwise.
     For a training file or a trace, it prints where the time goes instead of single flows.
     """
-    from workbench.engine.cache import enable_compilation_cache
 
-    enable_compilation_cache()
     from workbench.formats.fabrics import read_fabric
     from workbench.simulation.simulate import simulate
     from workbench.studies.job import read_job

@@ -75,15 +75,25 @@ class Expansion:
     warnings: tuple[str, ...] = ()
 
 
-def table_stage(fabric: Fabric, table: pl.DataFrame, size_bytes: np.ndarray) -> Stage:
-    """A transfer for each row of a table of `source`, `target`, `path` and ports."""
-    if table.is_empty():
-        return IDLE
-    ends = pl.concat([table["source"], table["target"]])
-    source, target = np.split(fabric.node_rows(ends) if ends.dtype == pl.String else rank_rows(fabric, ends), 2)
-    port = pl.col("source_port").fill_null(pl.int_range(pl.len())) + pl.col("target_port").fill_null(0) * 2**32
-    ports = table.select(port).to_series().to_numpy()
-    return Stage(source, target, size_bytes, port=ports, pinned=pinned_entries(fabric, table))
+def table_ends(fabric: Fabric, tables: list[pl.DataFrame]) -> list[np.ndarray]:
+    """For each table, the rows of `fabric.nodes` of its sources and of its targets.
+
+    All names are looked up at once, since a look-up costs as much for one name as for thousands.
+    """
+    ends = [pl.concat([table["source"], table["target"]]) for table in tables]
+    named = [each for each in ends if each.dtype == pl.String]
+    rows = fabric.node_rows(pl.concat(named)) if named else np.zeros(0, np.int64)
+    found = iter(np.split(rows, np.cumsum([len(each) for each in named], dtype=np.int64)))
+    return [(next(found) if each.dtype == pl.String else rank_rows(fabric, each)).reshape(2, -1) for each in ends]
+
+
+def table_stage(fabric: Fabric, table: pl.DataFrame, ends: np.ndarray, size_bytes: np.ndarray) -> Stage:
+    """A transfer for each row of a table with `path` and ports, and its `table_ends`."""
+    ports = np.arange(table.height)
+    if table["source_port"].null_count() + table["target_port"].null_count() < 2 * table.height:
+        port = pl.col("source_port").fill_null(pl.int_range(pl.len())) + pl.col("target_port").fill_null(0) * 2**32
+        ports = table.select(port).to_series().to_numpy()
+    return Stage(ends[0], ends[1], size_bytes, port=ports, pinned=pinned_entries(fabric, table))
 
 
 def rank_rows(fabric: Fabric, ranks: pl.Series) -> np.ndarray:

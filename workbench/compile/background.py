@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from workbench.collectives.stage import table_stage
+from workbench.collectives.stage import table_ends, table_stage
 from workbench.engine.problem import Array
 from workbench.engine.segments import namespace
 from workbench.errors import WorkbenchError
@@ -23,7 +23,7 @@ class BackgroundLoad:
         if background is None or background.table.is_empty():
             return
         rate_gbps, duty, queue = (background.table[name].to_numpy() for name in ("rate_gbps", "duty", "queue"))
-        streams = table_stage(fabric, background.table, rate_gbps)
+        streams = table_stage(fabric, background.table, table_ends(fabric, [background.table])[0], rate_gbps)
         routes = route(fabric, streams.source, streams.target, np.asarray(streams.port), routing, seed, streams.pinned)
         self._peak_gbps = {number: routes.link_loads(rate_gbps * (queue == number)) for number in np.unique(queue)}
         peak_gbps = routes.link_loads(rate_gbps)

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from workbench.collectives.call import Call, call_of
-from workbench.collectives.stage import IDLE, Expansion, table_stage
+from workbench.collectives.stage import IDLE, Expansion, table_ends, table_stage
 from workbench.collectives.table import expand_call
 from workbench.collectives.tuning import SHARP_IS_OFF, Timer, Tuner, leaves_sharp_off
 from workbench.compile.types import GRAPH, NONE, PARALLEL, SERIES, STEP, Loads, Parts, Pattern, TransferGraph, Tree
@@ -36,7 +36,8 @@ def expand(
     fabric: Fabric, workload: Workload, transport: Transport, timer_for: Callable[[Call, Expansion], Timer]
 ) -> TransferGraph:
     """`timer_for` times the candidates of `algorithm="auto"`."""
-    parts, patterns = parts_of(workload), _Patterns(fabric, transport, timer_for)
+    parts = parts_of(workload)
+    patterns = _Patterns(fabric, parts, transport, timer_for)
     loads: dict[tuple[int, float], int] = {(0, 0.0): 0}
     part_load = np.array([loads.setdefault(patterns.load_of(part), len(loads)) for part in parts.objects])
     pattern, scale = (np.array(column) for column in zip(*loads, strict=True))
@@ -107,8 +108,13 @@ def tree_of(parts: Parts) -> Tree:
 class _Patterns:
     """Steps between the same ranks, by the same algorithm and transport, have one pattern whatever their size."""
 
-    def __init__(self, fabric: Fabric, transport: Transport, timer_for: Callable[[Call, Expansion], Timer]) -> None:
+    def __init__(
+        self, fabric: Fabric, parts: Parts, transport: Transport, timer_for: Callable[[Call, Expansion], Timer]
+    ) -> None:
         self._fabric, self._transport, self._timer_for = fabric, transport, timer_for
+        tables = {id(part.table): part.table for part in parts.objects if isinstance(part, Flows) and part.table.height}
+        check_limit("flows", sum(table.height for table in tables.values()), "The workload")
+        self._ends = dict(zip(tables, table_ends(fabric, list(tables.values())), strict=True))
         self.found = [NO_TRAFFIC]
         self._numbers: dict[tuple, int] = {}
         self._rank_keys: dict[int, Any] = {}
@@ -146,7 +152,7 @@ class _Patterns:
         return self._add((key, algorithm), expansion, step)
 
     def _flows(self, table: pl.DataFrame) -> Expansion:
-        stage = table_stage(self._fabric, table, table["bytes"].to_numpy())
+        stage = table_stage(self._fabric, table, self._ends[id(table)], table["bytes"].to_numpy())
         if table["rate_cap_gbps"].null_count() < table.height:
             cap_gbps = table["rate_cap_gbps"].fill_null(UNLIMITED_GBPS).clip(upper_bound=UNLIMITED_GBPS)
             stage = replace(stage, rate_cap_gbps=cap_gbps.to_numpy())

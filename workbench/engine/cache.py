@@ -10,7 +10,7 @@ from workbench.files import PathLike
 def enable_compilation_cache(folder: PathLike | None = None) -> Path:
     """Keep JAX's compiled programs on disk, for this process and those it starts. Call it before the first gradient.
 
-    The `workbench` commands call this; importing the package does not, since the setting covers all of JAX. The local
+    `workbench lab` calls this; importing the package does not, since the setting covers all of JAX. The local
     kernel keeps itself on disk in any case.
 
     Args:
