@@ -36,11 +36,11 @@ SECTIONS = {
         "docs/collectives",
         "docs/transports",
     ],
-    "Run a cluster": ["docs/infiniband", "docs/scheduler"],
+    "Run a cluster": ["docs/diagnosis", "docs/infiniband", "docs/scheduler"],
     "Explore and share": ["docs/widgets", "docs/reports", "docs/onex", "docs/infra"],
     "Notebooks": ["notebooks/*"],
     "How far to trust it": ["docs/model", "docs/validation", "docs/performance", "docs/limits"],
-    "Look up": ["docs/reference", "docs/tables"],
+    "Look up": ["docs/formats", "docs/reference", "docs/tables"],
     "Develop": ["CONTRIBUTING", "docs/architecture"],
 }
 

@@ -106,6 +106,15 @@ def test_the_scheduler_notebook_runs_on_real_histories(reader, path, tmp_path):
 
 
 @pytest.mark.slow
+def test_the_diagnosis_notebook_finds_the_slow_hca_in_real_output(tmp_path):
+    before, after = (sample(f"infiniband/ibsim/{name}.ibnetdiscover.txt") for name in ("fattree128", "degraded"))
+    notebook = read(numbered("09"), BEFORE=quoted(before), AFTER=quoted(after))
+    run(notebook, tmp_path)
+    printed = "".join(output.get("text", "") for output in code_cells(notebook)[1].outputs)
+    assert "a slow cable: leaf7 port 16 to node127 mlx5_0" in printed
+
+
+@pytest.mark.slow
 def test_the_calibration_notebook_runs_on_a_real_log(tmp_path):
     run(read(numbered("05"), LOGS=f"[{quoted(sample('nccl/h100-1n-five-collectives.log'))}]"), tmp_path)
 
