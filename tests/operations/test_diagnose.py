@@ -77,6 +77,11 @@ def test_the_example_is_what_its_generator_writes_and_its_three_causes_are_found
     ("left_out", "causes", "asked_for"),
     [
         ("counters-*", {"slow host": "strong", "noisy neighbour": "possible"}, "port counters"),
+        (
+            "counters-1*",
+            {"slow host": "strong", "flapping cable": "likely", "noisy neighbour": "possible"},
+            "while the job runs",
+        ),
         ("nccl-*", {"noisy neighbour": "strong", "flapping cable": "likely"}, "nccl-tests"),
         ("ibnetdiscover*", {"slow host": "strong"}, "the cabling now"),
     ],

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -160,7 +159,10 @@ def replay(
         )
 
     jobs, left_out = _jobs(history, running.drop_nulls("host"), endpoints, workload_for)
-    run = partial(simulate, fabric, **settings.keywords)
+
+    def run(workload: Workload, progress: bool) -> Result:
+        return simulate(fabric, workload, **settings.keywords, progress=progress)
+
     together = run(parallel(*(job["workload"].named(job["application"]) for job in jobs)), progress=progress)
     racks = _hosts_by_rack(fabric, endpoints)
     with progress_bar(len(jobs), "replay", "job", show=progress) as bar:

@@ -32,7 +32,7 @@ def missing_evidence(case: Case, readings: Readings) -> pl.DataFrame:
             "ibnetdiscover > ibnetdiscover.txt",
         ),
         (
-            not has_rates,
+            readings.is_diluted or not has_rates,
             "two timed readings of the port counters while the job runs",
             "other jobs' traffic" if readings.is_rise else "a flapping cable, and other jobs' traffic",
             COUNTERS_COMMAND,

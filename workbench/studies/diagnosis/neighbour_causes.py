@@ -36,7 +36,7 @@ def noisy_neighbours(case: Case, readings: Readings, placement: Cause | None) ->
     if not case.has_cabling:
         return [], OldTraffic()
     now = _measured(case.links, readings.traffic, case.after.hosts)
-    if now is None:
+    if now is None or (readings.is_diluted and not now["used"].any()):
         return _supposed(case, placement), OldTraffic()
     if placement:
         placement.may_cost_more = False
@@ -185,7 +185,7 @@ def _supposed(case: Case, placement: Cause | None) -> list[Cause]:
     evidence = [
         f"In the scheduler's history, {_jobs_in_words(runs)} ran under the job's leaves and could use "
         f"{counted(taken.height, 'link')} of its own.",
-        "No counters show what was sent: the time is for full rate, with half of each shared link left to the job.",
+        "No counters show what was sent during the run: the time is for full rate, with half of each shared link left to the job.",
     ]
     switches = taken["lower_device"].unique().sort().to_list()
     return [

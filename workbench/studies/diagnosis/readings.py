@@ -18,12 +18,14 @@ class Readings:
         traffic: Between two readings from after, or else from before to after.
         events: `traffic`, with any link that went wrong only between the days.
         is_rise: Whether the counts are differences, and not totals since some unknown time.
+        is_diluted: Whether `traffic` is a mean over much more time than the job ran, which hides what it met.
     """
 
     earlier: pl.DataFrame | None = None
     traffic: pl.DataFrame | None = None
     events: pl.DataFrame | None = None
     is_rise: bool = False
+    is_diluted: bool = False
 
 
 def compared_readings(case: Case) -> Readings:
@@ -47,7 +49,9 @@ def compared_readings(case: Case) -> Readings:
         return Readings(None, only, only, is_rise=recent is not None)
     across = health_table(case.cabling, before, after, case.counter_seconds, case.notes)
     if recent is None:
-        return Readings(earlier, across, across, is_rise=True)
+        run = case.after.run
+        is_diluted = run is not None and bool((across["seconds"] > 2 * (run.end - run.start).total_seconds()).any())
+        return Readings(earlier, across, across, is_rise=True, is_diluted=is_diluted)
     is_faulty = pl.col("status").is_in(["flapping", "errors"])
     between_days = across.filter(is_faulty).join(recent.filter(is_faulty), on="link", how="anti")
     events = pl.concat([recent.join(between_days, on="link", how="anti"), between_days])
