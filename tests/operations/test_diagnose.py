@@ -127,6 +127,7 @@ def test_a_slow_uplink_stays_a_suspect_though_adaptive_routing_would_avoid_it():
         wb.diagnose(FABRIC, after, RING_OF_8, slowdown=2, routing=way) for way in ("adaptive", "spray")
     )
     assert doubtful.causes.select("kind", "share", "confidence").rows() == [("slow cable", None, "possible")]
+    assert "as long with spraying" in doubtful.verdict
     assert (sprayed.causes["share"][0], sprayed.routing) == (pytest.approx(1), "spray")
 
 
@@ -173,7 +174,7 @@ def test_a_job_that_moved_among_old_jobs_has_its_placement_to_blame(tmp_path):
     found = wb.diagnose(FABRIC, history(tmp_path, *jobs))
     assert (found.job, found.slowdown) == ("2 (mine)", pytest.approx(1.3))
     assert found.causes.select("kind", "confidence").rows() == [("placement", "possible")]
-    assert "job 4 (large)" in found.causes["evidence"][0]
+    assert "job 4 (large)" in found.causes["doubt"][0]
 
 
 def test_a_slow_host_counts_only_if_it_is_new_and_the_job_uses_it():

@@ -23,6 +23,7 @@ def test_two_days_files_give_a_diagnosis_however_they_are_named(inputs):
     assert report.lead.endswith("is a noisy neighbour: job 4703 (shuffle).")
     assert report.tables["causes"]["kind"].to_list() == ["noisy neighbour", "slow host", "flapping cable"]
     assert report.settings["routing"] == "adaptive"
+    assert "more than was measured" in report.findings[-1], "The stand-in has no compute."
 
 
 def test_of_two_loose_files_of_a_kind_the_first_is_from_before():

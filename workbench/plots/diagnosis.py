@@ -20,11 +20,11 @@ def plot_diagnosis(diagnosis: Diagnosis, *, title: str | None = None) -> Figure:
         title: In place of the figure's own.
 
     Returns:
-        A plotly figure. A cause that cannot be simulated has a row, but no bar.
+        A plotly figure. A cause whose share is not known has a row, but no bar.
 
     >>> found = wb.diagnose("data/operations/before", "data/operations/after")
     >>> wb.plot_diagnosis(found).data[0].text[2]
-    'not simulated'
+    'not known'
     """
     if not isinstance(diagnosis, Diagnosis):
         raise WorkbenchError(f"Expected the answer of wb.diagnose, not {type(diagnosis).__name__}.")
@@ -43,7 +43,7 @@ def plot_diagnosis(diagnosis: Diagnosis, *, title: str | None = None) -> Figure:
             y=rows,
             orientation="h",
             marker_color=[color for _, _, color in bars],
-            text=["not simulated" if share is None else percent(share) for _, share, _ in bars],
+            text=["not known" if share is None else percent(share) for _, share, _ in bars],
             textposition="outside",
             textfont_color=INK,
             cliponaxis=False,

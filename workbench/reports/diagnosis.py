@@ -18,14 +18,14 @@ from workbench.reports.common import explain_routings, fabric_size, record_given
 from workbench.reports.inputs import HISTORY, WORKLOAD_SLOT
 from workbench.reports.recipe import Candidate, Recipe, Role, Slot
 from workbench.reports.report import Report
-from workbench.reports.routings import EXPLAINED
+from workbench.reports.routings import COMPARED, EXPLAINED
 from workbench.routing.modes import Routing
-from workbench.studies.diagnosis.diagnose import Diagnosis, diagnose
+from workbench.studies.diagnosis.diagnose import WORTH_EXPLAINING, Diagnosis, diagnose
 from workbench.studies.diagnosis.evidence import folder_sources
 from workbench.studies.job import WorkloadChoice
 from workbench.transport import Transport, as_transport
 from workbench.units import counted
-from workbench.wording import change, percent, routing_words, spoken
+from workbench.wording import change, longer, percent, routing_words, spoken
 from workbench.workload.types import Workload
 
 _CAUSES_TOLD = 5
@@ -100,15 +100,28 @@ def _add_findings(report: Report, found: Diagnosis) -> None:
     else:
         report.add_headline("Job time", change(1, found.slowdown), "measured")
     report.add_headline("Causes", f"{found.causes.height:,}", f"{found.ruled_out.height:,} more ruled out")
-    if found.unexplained is not None:
+    measured, simulated = (found.slowdown or 1) - 1, found.after_s / found.before_s - 1
+    is_overexplained = found.unexplained == 0 and simulated > (1 + WORTH_EXPLAINING) * measured
+    if is_overexplained:
+        report.add_headline("In the model", change(found.before_s, found.after_s), "with all the causes found")
+    elif found.unexplained is not None:
         report.add_headline("Unexplained", percent(found.unexplained), f"with {routing_words(found.routing)}")
     report.add_finding(found.main_finding, lead=True)
     for cause in found.causes.head(_CAUSES_TOLD).iter_rows(named=True):
-        share = "not simulated" if cause["share"] is None else f"{percent(cause['share'])} of the slowdown"
-        doubt = ", only possible" * (cause["confidence"] == "possible")
-        report.add_finding(f"{_capital(cause['kind'])}{doubt}, {share}: {cause['subject']}. {cause['action']}")
+        weight = "not simulated" if cause["share"] is None else f"{percent(cause['share'])} of the slowdown"
+        opening = f"{_capital(cause['kind'])}, {'only possible' if cause['doubt'] else weight}: {cause['subject']}."
+        report.add_finding(" ".join(filter(None, [opening, cause["doubt"], cause["action"]])))
+        if "ECMP" in (cause["doubt"] or ""):
+            explain_routings(report, COMPARED)
+    if is_overexplained:
+        report.add_finding(
+            f"In the model these causes make the job take {longer(found.before_s, found.after_s)}, which is more than "
+            "was measured. So the shares only compare the causes with each other, and more may be at fault. "
+            "A workload with the job's real compute would tell."
+        )
     if found.remainder:
-        report.add_finding(found.remainder)
+        # The first cause's doubt is in its own finding.
+        report.add_finding(found.remainder.removeprefix(str(found.causes["doubt"].first())).strip())
 
 
 def _add_causes(report: Report, found: Diagnosis) -> None:
@@ -119,7 +132,7 @@ def _add_causes(report: Report, found: Diagnosis) -> None:
         report.add_figure(plot_diagnosis(found), f"Shares are simulated with {routing_words(found.routing)}.")
     table = found.causes.rename({"share": "slowdown_share"}).with_columns(pl.col("links", "devices").list.join(", "))
     columns = {"kind": "cause", "subject": "where", "slowdown_share": "share", "confidence": "confidence"}
-    report.add_table(table, "Causes", columns=columns | {"evidence": "evidence"})
+    report.add_table(table, "Causes", columns=columns | {"evidence": "evidence", "doubt": "doubt"})
     links = found.causes.select(link="links", cause="kind").explode("link", empty_as_null=False)
     if found.fabric and links.height:
         # A host's cables are listed for the host, so the cause with fewer links is the one to show.

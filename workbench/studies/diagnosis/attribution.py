@@ -1,13 +1,16 @@
 """Each cause's part of the extra time."""
 
 import math
+from dataclasses import replace
 
 from workbench.display import progress_bar
 from workbench.errors import WorkbenchError
 from workbench.studies.diagnosis.case import Case
 from workbench.studies.diagnosis.neighbour_causes import OldTraffic
 from workbench.studies.diagnosis.scenario import Cause
-from workbench.wording import longer
+from workbench.wording import listed, longer
+
+_BLIND = {"ecmp": "static routes (ECMP)", "spray": "spraying"}
 
 
 def attribute(case: Case, causes: list[Cause], old: OldTraffic, *, progress: bool) -> tuple[float, float]:
@@ -66,11 +69,11 @@ def doubt_adaptive_routing(case: Case, causes: list[Cause], least_cost: float) -
     harmless = [cause for cause in cables if (cause.alone_slowdown or math.inf) < 1 + least_cost]
     if not harmless or case.model.routings != ("adaptive", "adaptive"):
         return
-    model, workload = case.model.blind(), case.after.workload
-    sound_s = model.time_s(workload)
+    workload = case.after.workload
+    models = {mode: replace(case.model, routings=(mode, mode)) for mode in _BLIND}
+    sound_s = {mode: model.time_s(workload) for mode, model in models.items()}
     for cause in harmless:
-        if (blind_s := model.time_s(workload, filter(None, [cause.effect]))) > sound_s * (1 + least_cost):
-            cause.evidence.append(
-                f"Adaptive routing would steer around it. If that is off, the job takes {longer(sound_s, blind_s)}."
-            )
-            cause.may_cost_more = True
+        times_s = {mode: model.time_s(workload, filter(None, [cause.effect])) for mode, model in models.items()}
+        if any(times_s[mode] > sound_s[mode] * (1 + least_cost) for mode in models):
+            costs = [f"{longer(sound_s[mode], times_s[mode])} with {words}" for mode, words in _BLIND.items()]
+            cause.doubt = f"Adaptive routing steers around it. If that is off, the job takes {listed(costs)}."

@@ -40,6 +40,7 @@ CAUSES = Schema(
     Column("alone_slowdown", pl.Float64, "the simulated job time with only this cause, over the time without it"),
     Column("confidence", pl.String, "strong; likely if its cost or its subject is in doubt; possible if supposed"),
     Column("evidence", pl.String, "what the files show"),
+    Column("doubt", pl.String, "for a cause that is only possible, why"),
     Column("action", pl.String, "what to do about it"),
     Column("links", pl.List(pl.String), "the links concerned, in diagnosis.fabric"),
     Column("devices", pl.List(pl.String), "the hosts and switches concerned"),
@@ -54,6 +55,7 @@ RULED_OUT = Schema(
 NOISE = 0.02
 """Runs of one job differ by this much, so a smaller slowdown is none, and a cause that costs less is none."""
 WORTH_EXPLAINING = 0.2
+_STAND_IN_DOUBT = "One all-reduce would not suffer from it, but the real workload may."
 _UNMEASURED_LOSS = 0.1  # Where no slowdown was measured, a cause that cannot be simulated ranks as if it cost this.
 
 
@@ -138,6 +140,8 @@ class Diagnosis:
                 f"What the {untimed['kind'][0]} costs cannot be simulated. To see whether it explains {part}, "
                 "put it right and run the job again."
             )
+        if doubt := self.causes["doubt"][0]:
+            return f"{doubt} {ask}"
         return f"Nothing here is shown to explain {part}. {ask}"
 
     def __repr__(self) -> str:
@@ -271,14 +275,13 @@ def _blamed(case: Case, causes: list[Cause], slowdown: float | None) -> list[Cau
     blamed = []
     for cause in causes:
         cost = cause.loss if cause.loss is not None else (cause.alone_slowdown or math.inf) - 1
-        # The all-reduce that stands in for a workload needs less of the uplinks than many jobs do.
-        is_in_doubt = cause.may_cost_more or not case.has_workload
-        if cost < NOISE and is_in_doubt and slowdown is not None and not is_explained:
-            if cause.kind == "placement" and cause.may_cost_more:
-                cause.evidence.append("That costs nothing on a quiet fabric, but the job may meet more traffic there.")
-            elif not cause.may_cost_more:
-                cause.evidence.append("One all-reduce would not suffer from it, but the real workload may.")
-            cause.confidence, cause.loss, cost = "possible", None, math.inf
+        doubt = cause.doubt or (None if case.has_workload else _STAND_IN_DOUBT)
+        if cost < NOISE and doubt and slowdown is not None and not is_explained:
+            cause.confidence, cause.doubt, cause.loss, cost = "possible", doubt, None, math.inf
+        else:
+            cause.doubt = (
+                "No counters show that it happened during the run." if cause.confidence == "possible" else None
+            )
         if slowdown is not None and slowdown < 1 + NOISE:
             reason = "The job is no slower."
         elif cost < NOISE:
@@ -294,7 +297,7 @@ def _ranked(case: Case, causes: list[Cause], slowdown: float | None) -> tuple[pl
     """`CAUSES`, and the unexplained share. A cause that cannot be simulated ranks by what the others leave."""
     simulated = sum(cause.loss or 0.0 for cause in causes)
     extra = simulated if slowdown is None else max(simulated, slowdown - 1)
-    if slowdown is not None and simulated > 1.5 * (slowdown - 1) > 0:
+    if slowdown is not None and simulated > (1 + WORTH_EXPLAINING) * (slowdown - 1) > 0:
         case.notes.append(
             f"The causes found would cost {change(1, 1 + simulated)} in the model, more than was measured, so their "
             "shares are scaled down. The workload may have too little compute, or the causes came and went."

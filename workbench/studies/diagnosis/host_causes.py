@@ -45,8 +45,8 @@ def new_placement(case: Case) -> Cause | None:
     )
     action = "Ask the scheduler for hosts that are close together, as with Slurm's --switches or --segment."
     newcomers = [host for host in new if host not in old]
-    # A job that is spread wider meets more of others' traffic, which only counters show.
-    return Cause("placement", subject, evidence, action, devices=newcomers, may_cost_more=now > was)
+    doubt = "That costs nothing on a quiet fabric, but the job may meet more of other jobs' traffic."
+    return Cause("placement", subject, evidence, action, devices=newcomers, doubt=doubt if now > was else None)
 
 
 def _share_between_switches(case: Case, side: Side) -> float:

@@ -39,7 +39,7 @@ def noisy_neighbours(case: Case, readings: Readings, placement: Cause | None) ->
     if now is None or (readings.is_diluted and not now["used"].any()):
         return _supposed(case, placement), OldTraffic()
     if placement:
-        placement.may_cost_more = False
+        placement.doubt = None
     taken, earlier = now.filter("used"), None
     if readings.earlier is not None:
         links = with_job_bytes(case.before.evidence.fabric or case.cabling, case.model.run(case.before.workload))
@@ -161,8 +161,7 @@ def _supposed(case: Case, placement: Cause | None) -> list[Cause]:
     sharing, known = _sharing(case, case.after, case.links), _earlier_names(case)
     met_before = {run.name for run in _sharing(case, case.before, case.links)}
     if placement and (moved_to := [run for run in sharing if run.name in known - met_before]):
-        placement.evidence.append(f"It now shares leaves with {_jobs_in_words(moved_to)}, whose traffic is not known.")
-        placement.may_cost_more = True
+        placement.doubt = f"It now shares leaves with {_jobs_in_words(moved_to)}, whose traffic is not known."
     runs = [run for run in sharing if run.name not in known]
     if not runs:
         return []
@@ -185,7 +184,7 @@ def _supposed(case: Case, placement: Cause | None) -> list[Cause]:
     evidence = [
         f"In the scheduler's history, {_jobs_in_words(runs)} ran under the job's leaves and could use "
         f"{counted(taken.height, 'link')} of its own.",
-        "No counters show what was sent during the run: the time is for full rate, with half of each shared link left to the job.",
+        "The time is for full rate, with half of each shared link left to the job.",
     ]
     switches = taken["lower_device"].unique().sort().to_list()
     return [

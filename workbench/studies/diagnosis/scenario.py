@@ -54,7 +54,7 @@ class Cause:
     devices: list[str] = field(default_factory=list)
     alone_slowdown: float | None = None
     loss: float | None = None  # Its part of the extra time, over the time before.
-    may_cost_more: bool = False  # Whether the model may miss its cost, so that a small one does not clear it.
+    doubt: str | None = None  # Why the model may miss its cost, so that a small one does not clear it.
 
 
 def sockets(fabric: Fabric) -> pl.Series:
@@ -84,10 +84,6 @@ class Model:
             workload = with_steps(workload, _as_ring)
         settings = replace(self.settings, routing=self.routings[new_routes])
         return simulate(fabric, workload, **settings.keywords, progress=False)
-
-    def blind(self) -> "Model":
-        """The same with a routing that does not steer around a fault."""
-        return replace(self, routings=("spray", "spray"))
 
     def time_s(self, workload: Workload, effects: Iterable[Effect] = ()) -> float:
         """Infinite if the job cannot run."""
