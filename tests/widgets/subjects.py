@@ -23,8 +23,20 @@ def rails_explorer():
     )
 
 
+def planes_explorer():
+    fabric = wb.fat_tree(24, 16, gpus_per_host=2, planes=2, hosts_per_domain=4, storage=3)
+    measured = fabric.links.select("link", utilization=pl.int_range(pl.len()) % 7 / 7).gather_every(2)
+    explorer = wb.FabricExplorer(fabric, wb.simulate(fabric, wb.all_to_all(16, "1GB")), link_values=measured)
+    explorer.color.value = "measured beside predicted"
+    return explorer
+
+
 def what_if():
     return wb.WhatIf(wb.clos(8, 4, 2), wb.all_reduce(8, "64MiB", "auto"), "spray")
+
+
+def fat_tree_what_if():
+    return wb.WhatIf(wb.fat_tree(12, 8, gpus_per_host=1), routing="adaptive")
 
 
 def diff_viewer():
@@ -40,7 +52,17 @@ def scheduler_browser():
 
 
 SUBJECTS = {
-    make.__name__: make for make in (explorer, rails_explorer, what_if, diff_viewer, sharp_browser, scheduler_browser)
+    make.__name__: make
+    for make in (
+        explorer,
+        rails_explorer,
+        planes_explorer,
+        what_if,
+        fat_tree_what_if,
+        diff_viewer,
+        sharp_browser,
+        scheduler_browser,
+    )
 }
 
 

@@ -139,16 +139,20 @@ HIDDEN_TEXT = """panel => {
     };
     return shown.filter(cut).map((part) => part.textContent);
 }"""
+BLANK_LABELS = """panel => [...panel.querySelectorAll(".bartext")]
+    .filter((label) => label.getBoundingClientRect().width < 5).map((label) => label.textContent)"""
 
 
 @pytest.mark.parametrize("subject", ["explorer", "what_if", "diff_viewer", "sharp_browser", "scheduler_browser"])
 def test_nothing_is_cut_off_in_a_narrow_window(notebook, subject):
     panel = notebook.show(f"from tests.widgets import subjects\nwidget = subjects.{subject}()\nwidget")
     notebook.run("hasattr(widget, 'pin') and widget.pin()\nif hasattr(widget, 'compare'): widget.compare.value = True")
-    for width in (750, 520, 1200):
+    for width in (750, 430, 1200):
         notebook.resize(width)
         notebook.settle(panel)
         assert panel.evaluate(HIDDEN_TEXT) == []
+        if subject not in ("what_if", "scheduler_browser"):
+            assert panel.evaluate(BLANK_LABELS) == []
 
 
 @pytest.mark.parametrize("shown", ["wb.FabricExplorer", "wb.plot_fabric"])

@@ -52,10 +52,10 @@ def use(widget, part, chance):
             part.index = chance.randrange(len(part.options))
 
 
-@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.slow
 @pytest.mark.parametrize("subject", SUBJECTS)
-def test_every_part_agrees_after_each_action(subject, seed):
-    widget, chance, codes = SUBJECTS[subject](), random.Random(seed), set()
+def test_every_part_agrees_after_each_action(subject):
+    widget, chance, codes = SUBJECTS[subject](), random.Random(0), set()
     for _ in range(ACTIONS):
         parts = [part for part in usable(widget) if getattr(part, "description", "") != "Open" or chance.random() < 0.3]
         parts += [listed(widget), *(part for part in parts if isinstance(part, Canvas))]

@@ -21,6 +21,7 @@ ONE_LINE_PX, TWO_LINES_PX = 18, 30
 LONGEST_UPRIGHT_LABEL = 9
 LABEL_CHARACTER_PX, NAME_CHARACTER_PX = 7, 8
 MOST_BANDS = 16
+_NUMBERS = r"\d+(…|$)"
 
 
 def span(names: list[str]) -> str:
@@ -90,10 +91,10 @@ def _hovers(view: View, names: list[str]) -> list[str]:
 
 
 def _labels(boxes: pl.DataFrame, host: str, plot_px: float) -> list[str]:
-    """If one range of a tier has room only for its numbers, as in 96…103, so have the others."""
+    """If one box of a tier has room only for its numbers, as in 96…103, so have the others."""
     labelled = [(box, _label(box, host, plot_px)) for box in boxes.iter_rows(named=True)]
-    bare = {box["tier"] for box, label in labelled if re.match(r"\d+…", label)}
-    return [re.sub(r"^[a-z]+(?=\d+…)", "", label) if box["tier"] in bare else label for box, label in labelled]
+    bare = {box["tier"] for box, label in labelled if re.match(_NUMBERS, label)}
+    return [re.sub(f"^[a-z_]+(?={_NUMBERS})", "", label) if box["tier"] in bare else label for box, label in labelled]
 
 
 def _label(box: dict[str, Any], host: str, plot_px: float) -> str:
@@ -108,7 +109,9 @@ def _label(box: dict[str, Any], host: str, plot_px: float) -> str:
     room = max(LONGEST_UPRIGHT_LABEL, int(width_px / LABEL_CHARACTER_PX))
     room -= len(onward) + first.isupper()
     tails = [first, *(first[mark.end() :] for mark in re.finditer(r"[-_./:; ](?=.*\D)", first))]
-    if onward:
+    if stem.replace("_", "-") == box["tier"]:
+        tails = [first, first[len(stem) :]]  # The row's own label has the stem.
+    elif onward:
         tails.append(first[len(stem) :])
     fitting = [tail for tail in tails if 0 < len(tail) <= room]
     label = plain((fitting[0] if fitting else "…" + first[-max(room - 1, 3) :]) + onward)

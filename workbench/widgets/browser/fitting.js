@@ -47,7 +47,9 @@ function fitted({ data, layout }, width) {
   const labelalias = data.some(({ type }) => type === "bar") ? brokenNames(data) : {};
   const names = Object.values(labelalias);
   const brokenPx = rowAxes.length && names.some((name) => name.includes("<br>")) ? 14 * Math.min(names.length, 30) : 0;
-  const legendPx = legendMoves && hasLegend ? 20 + 20 * legendRows : 0;
+  // A fabric's picture has room for one row of legend. More would squeeze its boxes until their labels vanish.
+  const furtherRows = data.some(({ name }) => name === "boxes") ? Math.max(legendRows - 1, 0) : 0;
+  const legendPx = (legendMoves && hasLegend ? 20 + 20 * legendRows : 0) + 30 * furtherRows;
   return {
     ...layout,
     ...Object.fromEntries(rowAxes.map((name) => [name, { ...layout[name], labelalias }])),
