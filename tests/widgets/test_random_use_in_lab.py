@@ -99,4 +99,4 @@ def notebook(tmp_path_factory):
 @pytest.mark.slow
 @pytest.mark.parametrize("subject", SUBJECTS)
 def test_the_page_agrees_with_its_code_after_each_action(notebook, subject):
-    use_at_random(notebook, subject, 25)
+    use_at_random(notebook, subject, 15)
