@@ -13,13 +13,14 @@ OUTPUTS = """() => jupyterapp.shell.currentWidget.context.model.toJSON().cells.m
     widgets: (cell.outputs ?? []).filter((output) => /run this cell in Jup/.test(output.data?.["text/plain"])).length,
 }))"""
 # A figure is seen if it is drawn at the full size of its holder, and the holder is neither flat nor too wide.
-SEEN = """([number, figures, widgets]) => {
+SEEN = """([number, figures, widgets, fitted]) => {
     const cell = jupyterapp.shell.currentWidget.content.widgets[number].node;
     const seen = (holder) => {
         const drawn = holder.querySelector(".main-svg")?.getBoundingClientRect();
         const { width, height, right } = holder.getBoundingClientRect();
-        return drawn && drawn.height >= 150 && height >= drawn.height - 1 && Math.abs(width - drawn.width) < 3
-            && width > 200 && right <= innerWidth && holder.querySelector(".main-svg text");
+        return drawn && drawn.height >= 150 && height >= drawn.height - 1
+            && (!fitted || Math.abs(width - drawn.width) < 3) && width > 200 && right <= innerWidth
+            && holder.querySelector(".main-svg text");
     };
     const count = (selector, holds) => [...cell.querySelectorAll(selector)].filter(holds).length;
     const whole = (panel) => {
@@ -30,15 +31,15 @@ SEEN = """([number, figures, widgets]) => {
 }"""
 
 
-def see_every_figure(notebook, cells):
+def see_every_figure(notebook, cells, fitted=True):
     """Scroll through the notebook as a reader does."""
     for number, cell in enumerate(cells):
         if cell["figures"] or cell["widgets"]:
             notebook.page.evaluate("number => jupyterapp.shell.currentWidget.content.scrollToItem(number)", number)
-            notebook.page.wait_for_function(SEEN, arg=[number, cell["figures"], cell["widgets"]])
+            notebook.page.wait_for_function(SEEN, arg=[number, cell["figures"], cell["widgets"], fitted])
 
 
-def read_through(notebook, name):
+def read_through(notebook, name, refits_out_of_sight=True):
     path = f"notebooks/{name}"
     notebook.resize(1200)
     notebook.open(path)
@@ -52,7 +53,7 @@ def read_through(notebook, name):
         notebook.open(path)
         see_every_figure(notebook, cells)
         notebook.resize(800)
-        see_every_figure(notebook, cells)
+        see_every_figure(notebook, cells, fitted=refits_out_of_sight)
         notebook.open("a.ipynb")
         notebook.resize(1100)  # While its tab is hidden.
         notebook.open(path)

@@ -147,7 +147,7 @@ def _shades(values: pl.Series, color: str) -> tuple[np.ndarray, dict]:
     share = (numbers - low) / (high - low)
     shade = np.nan_to_num(1 + np.round((1 - share if falling else share) * (SHADES - 1))).astype(int)
     bar = {
-        "title": {"text": column_title(color), "side": "bottom"},
+        "title": {"text": column_title(color), "side": "bottom", "font": {"size": 13}},
         "orientation": "h",
         "x": 1,
         "xanchor": "right",

@@ -98,7 +98,7 @@ def plain(text: object) -> str:
 
 def column_title(column: str) -> str:
     """A column's name as an axis title, with its unit spelt out: `capacity_gbps` is `capacity (Gb/s)`."""
-    column = re.sub("_per_s$", " per second", column)
+    column = re.sub("_per_s$", " per second", column.replace("wait_per_s", "wait_ticks_per_s"))
     words, _, suffix = column.rpartition("_")
     unit = {"gbps": "Gb/s", "s": "s", "us": "µs"}.get(suffix) if words else None
     return plain((f"{words} ({unit})" if unit else column).replace("_", " "))
