@@ -25,7 +25,7 @@ _SPOKEN = {
 _IDENTIFIER = re.compile(rf"(?<![\w.-])(?:{'|'.join(_SPOKEN)})(?![\w-]|\.\w)")
 # A name of the package, a keyword, an attribute, or an instruction about an argument.
 _CODE = re.compile(
-    r"\bwb\.\w|\b[a-z_]+=(?!\d)|\b[a-z]+_[a-z_]+=|\s\.[a-z_]{3}|"
+    r"\bwb\.\w|\b[a-z_]+=(?!\d)|\b[Pp]ass [a-z_]+=|\b[a-z]+_[a-z_]+=|\s\.[a-z_]{3}|"
     r"^(?:Set|Pass|Raise|Lower|Give|Use|Try|Call|See)\b[^'\"]*\b[a-z]+_[a-z_]+\b"
 )
 

@@ -224,3 +224,12 @@ def test_a_training_file_or_a_trace_runs_on_the_fabric_beside_it(tmp_path, name,
     assert wb.make_report(tmp_path / "study.yaml").findings == report.findings
     with pytest.raises(wb.WorkbenchError, match="size cannot be set for a"):
         wb.make_report(job, fabric, workload={"size": "1GB"})
+
+
+def test_a_key_that_two_reports_share_is_read_as_each_means_it():
+    before, after = (DATA / "infiniband" / f"{side}.ibnetdiscover.txt" for side in ("before", "after"))
+    assert wb.make_report(before, after, hosts="gpu[00-03]").settings["hosts"] == "gpu[00-03]"
+    options = {"workload": {"size": "1GB"}, "families": "fat tree", "switches": "QM9700"}
+    assert wb.make_report(hosts="2", **options).title == "Which fabric to buy for 16 GPUs"
+    with pytest.raises(wb.WorkbenchError, match="hosts: should be a valid integer"):
+        wb.make_report(hosts="gpu[00-03]", **options)

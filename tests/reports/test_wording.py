@@ -41,7 +41,14 @@ def test_only_whole_identifiers_are_respelt():
 
 
 @pytest.mark.parametrize(
-    "hint", ["Set it with latency_us.", "Pass latency_us= to set one.", "See .gaps.", "Use wb.fill_hosts."]
+    "hint",
+    [
+        "Set it with latency_us.",
+        "Pass latency_us= to set one.",
+        "To see all, pass top=9.",
+        "See .gaps.",
+        "Use wb.fill_hosts.",
+    ],
 )
 def test_advice_for_programmers_is_left_out_of_assumptions(hint):
     assert wb.Report("T").add_assumptions(f"A guess was made. {hint}").assumptions == ["A guess was made."]

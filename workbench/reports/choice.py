@@ -14,7 +14,7 @@ from workbench.reports.provenance import is_path
 from workbench.reports.recipe import Candidate, Recipe, marked
 from workbench.reports.registry import RECIPES, ROLES
 from workbench.reports.report import Report
-from workbench.reports.study import VERSION, StudyHead, checked_study, read_study
+from workbench.reports.study import VERSION, StudyHead, checked_study, own_options, read_study
 from workbench.units import counted
 from workbench.wording import listed
 
@@ -97,7 +97,7 @@ def _build(study: StudyHead, sources: list[tuple[str, Any]]) -> Report:
         raise WorkbenchError(
             f"{some(foreign)} does not apply to the {recipe.kind} report on these inputs. Leave it out."
         )
-    report = recipe.build(**arguments, **options)
+    report = recipe.build(**arguments, **own_options(recipe, options))
     report.title = study.title or report.title
     report.study = study.model_copy(update={"report": recipe.kind}).to_yaml()
     return report

@@ -20,6 +20,7 @@ from workbench.fabric.fat_tree import fat_tree
 from workbench.files import PathLike, read_text
 from workbench.formats.documents import format_yaml, parse_document
 from workbench.formats.validation import FaultReport
+from workbench.reports.recipe import Recipe
 from workbench.reports.registry import KINDS, RECIPES
 from workbench.reports.study_keys import LISTED, SHARED, Section, checked, one_of
 
@@ -65,7 +66,8 @@ def _optional_keys() -> dict[str, Any]:
         keys[name] = dict[argument, Any]
     keys |= SHARED
     for recipe in RECIPES:
-        keys |= recipe.keys
+        # A key that reports read differently is checked once the report is known.
+        keys |= {name: kind if keys.get(name, kind) == kind else Any for name, kind in recipe.keys.items()}
     return {name: (kind | None, None) for name, kind in keys.items()}
 
 
@@ -75,6 +77,16 @@ Study = pydantic.create_model("Study", __base__=StudyHead, **_optional_keys())
 def read_study(path: PathLike) -> StudyHead:
     text = read_text(path)
     return checked_study(parse_document(text, str(path)), FaultReport(str(path), text))
+
+
+def own_options(recipe: Recipe, options: dict[str, Any]) -> dict[str, Any]:
+    """The options, with the recipe's own keys read as it declares them."""
+    own: dict[str, Any] = {name: (kind, ...) for name, kind in recipe.keys.items() if name in options}
+    faults = FaultReport(f"The {recipe.kind} report's choice of options")
+    read = faults.validate(pydantic.create_model("Own", __base__=Section, **own), {name: options[name] for name in own})
+    if read is None or faults:
+        raise faults.error()
+    return options | read.model_dump()
 
 
 def checked_study(tree: Any, faults: FaultReport) -> StudyHead:
