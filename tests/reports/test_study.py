@@ -160,6 +160,7 @@ def test_inputs_are_known_by_their_content(tmp_path):
     ("inputs", "options", "message"),
     [
         ([], {}, "No report is made from 0 inputs"),
+        ([DATA / "training" / "dense.yaml"], {}, "run: one fabric, with a training file"),
         ([BEFORE] * 3, {}, "No report is made from 3 inputs"),
         ([BEFORE], {"report": "cabling"}, "No cabling report is made from 1 input"),
         ([BEFORE, AFTER], {"ratios": [1, 2]}, "'ratios' does not apply to the cabling report"),

@@ -122,6 +122,7 @@ def test_no_text_overlaps_or_is_cut_at_any_width(browser, tmp_path, name):
     assert problems == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", REPORTS)
 def test_a_report_leads_with_one_finding_and_has_no_words_for_programmers(name):
     report = report_of(name)

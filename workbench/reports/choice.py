@@ -83,7 +83,7 @@ def _build(study: StudyHead, sources: list[tuple[str, Any]]) -> Report:
     fitting = [
         (recipe, arguments)
         for recipe in RECIPES
-        if study.report in (recipe.kind, None) and (arguments := recipe.arguments(sources)) is not None
+        if recipe.is_meant(study.report, options) and (arguments := recipe.arguments(sources)) is not None
     ]
     if not fitting:
         raise WorkbenchError(_nothing_fits(study.report, [role for role, _ in sources]))

@@ -72,6 +72,12 @@ class Recipe:
     wants: str
     keys: Mapping[str, Any] = field(default_factory=dict)
 
+    def is_meant(self, kind: str | None, options: Mapping[str, Any]) -> bool:
+        """A report that needs no input would fit anything, so it must be asked for, by name or by one of its keys."""
+        if kind is not None:
+            return kind == self.kind
+        return any(slot.needed for slot in self.slots) or any(key in options for key in self.keys)
+
     def arguments(self, sources: list[tuple[str, Any]]) -> dict[str, Any] | None:
         """The slots filled from inputs and the names of their roles, or None if those do not fit."""
         left, filled = list(sources), {}
