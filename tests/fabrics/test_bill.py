@@ -110,6 +110,7 @@ def test_a_catalog_reads_the_same_as_json_and_in_other_letter_case(tmp_path):
     plain = wb.read_catalog(saved(tmp_path, SMALL))
     assert wb.read_catalog(saved(tmp_path, json.dumps(parse_document(SMALL, "small")), "catalog.json")) == plain
     assert wb.read_catalog(saved(tmp_path, SMALL.replace("price", "Price").replace("nics", "NICs"))) == plain
+    assert wb.read_catalog(saved(tmp_path, SMALL.replace("version: 1", "version: 1.0"))) == plain
 
 
 @pytest.mark.parametrize(

@@ -165,7 +165,7 @@ def _parsed(text: str, source: str) -> Catalog:
         raise WorkbenchError(f"{source} is not a catalog. Start from a copy: wb.read_catalog().write('catalog.yaml').")
     report = FaultReport(source, text)
     for key, version in tree.items():
-        if str(key).lower() == "version" and str(version) != str(VERSION):
+        if str(key).lower() == "version" and str(version).removesuffix(".0") != str(VERSION):
             report.add((key,), f"version {version!r} is not known", f"This release reads version {VERSION}.")
             raise report.error()
     catalog = report.validate(Catalog, tree)

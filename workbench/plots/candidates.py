@@ -70,7 +70,7 @@ def plot_candidates(choice: FabricChoice, title: str | None = None) -> Figure:
         hoverinfo="skip",
     )
     if points["is_above"].any():
-        note = "marks in this row are slower still"
-        figure.add_annotation(text=note, x=1, xref="paper", y=top_s * per_s, yshift=16, showarrow=False)
+        note = "top row: slower still"
+        figure.add_annotation(text=note, x=0, xref="paper", y=top_s * per_s, yshift=16, showarrow=False)
     margin_s = 0.1 * (top_s - fastest_s) + 0.002 * top_s
     return figure.update_yaxes(range=[(fastest_s - margin_s) * per_s, (top_s + margin_s) * per_s])

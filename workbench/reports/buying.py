@@ -30,7 +30,18 @@ from workbench.studies.job import WorkloadChoice, described, read_job
 from workbench.studies.mix import Mix
 from workbench.transport import Transport
 from workbench.units import counted, format_ratio, parse_ratio
-from workbench.wording import change, differs, duration, listed, longer, money, percent, routing_words, spoken
+from workbench.wording import (
+    NOTICEABLE,
+    change,
+    differs,
+    duration,
+    listed,
+    longer,
+    money,
+    percent,
+    routing_words,
+    spoken,
+)
 from workbench.workload.types import Workload
 
 RUNNERS_UP = 10
@@ -124,7 +135,7 @@ def _report(choice: FabricChoice, warnings: list[str]) -> Report:
     _add_design(report, choice)
     _add_parts(report, choice)
     _add_runners_up(report, choice)
-    _add_mishaps(report, mishaps)
+    _add_mishaps(report, mishaps, len(bench.settings))
     _add_cables(report, choice)
 
     family = _chosen(choice)["family"]
@@ -156,11 +167,10 @@ def _fastest(choice: FabricChoice) -> dict[str, Any]:
 
 
 def _usual(choice: FabricChoice) -> dict[str, Any] | None:
-    """The cheapest full fat tree, which is what would be bought without a study."""
-    is_tree = pl.col("family").is_in(["rail-optimised", "fat tree"])
-    full = choice.candidates.filter(is_tree, pl.col("oversubscription") <= 1).sort(
-        "family", descending=True, maintain_order=True
-    )
+    """What would be bought without a study: one switch if it will do, or else a full tree, if possible with rails."""
+    ratio, family = pl.col("oversubscription"), pl.col("family")
+    full = choice.candidates.filter(family.is_in(["rail-optimised", "fat tree"]), ratio <= 1)
+    full = full.sort(pl.col("tiers") > 1, (family != "rail-optimised") | (ratio < 1), maintain_order=True)
     return full.row(0, named=True) if full.height else None
 
 
@@ -175,7 +185,7 @@ def _power(watts: float) -> str:
 def _in_words(design: dict[str, Any]) -> str:
     """`rail-only fabric of 27 SN5600 switches at 7:1`."""
     kind = design["family"] + (" fabric" if FAMILIES[design["family"]].rails not in (None, "none") else "")
-    ratio = "" if design["tiers"] == 1 else f" at {format_ratio(design['oversubscription'])}"
+    ratio = "" if design["tiers"] == 1 else f" at {format_ratio(max(design['oversubscription'], 1))}"
     return f"{kind} of {design['switches']:,} {design['switch']} switch{'es' * (design['switches'] > 1)}{ratio}"
 
 
@@ -218,7 +228,8 @@ def _without_watts(choice: FabricChoice) -> str:
 
 
 def _find_runners_up(report: Report, choice: FabricChoice) -> None:
-    fastest, cheaper = _fastest(choice), choice.frontier.filter(pl.col("cost") < choice.cost)
+    fastest = choice.candidates.filter(pl.col("slowdown") <= 1 + NOTICEABLE).row(0, named=True)
+    cheaper = choice.frontier.filter(pl.col("cost") < choice.cost)
     sentences = []
     if differs(fastest["jct_s"], choice.jct_s):
         sentences.append(
@@ -252,7 +263,9 @@ def _find_routing(report: Report, choice: FabricChoice, mishaps: pl.DataFrame) -
                 )
             sentences.append(f"{sentence}.")
     if sentences:
-        report.add_finding(f"These times are for {routing_words(own)}, so ask for that. {' '.join(sentences)}")
+        is_best = all(time_s >= choice.jct_s or not differs(choice.jct_s, time_s) for _, time_s in others)
+        advice = ", so ask for that" if is_best else ""
+        report.add_finding(f"These times are for {routing_words(own)}{advice}. {' '.join(sentences)}")
     else:
         report.add_finding("While nothing is wrong, the job takes the same time whichever way the switches route.")
 
@@ -270,7 +283,8 @@ def _find_mishaps(report: Report, choice: FabricChoice, mishaps: pl.DataFrame) -
         finding += ", so the scheduler must keep them together"
         if usual and not usual["chosen"]:
             full_s = bench.time(scattered(choice.build(usual["design"]), bench.settings[0].seed)).time_s
-            finding += f". Scattered over the full fabric, it {_effect(full_s / usual['jct_s'])}"
+            effect = f"it {_effect(full_s / usual['jct_s'])}" if differs(usual["jct_s"], full_s) else "it is no slower"
+            finding += f". On the full fabric {effect} when scattered"
     report.add_finding(f"{finding}.")
     worst = own.filter(pl.col("kind").is_in(["uplink", "edge"])).sort("slowdown", descending=True, maintain_order=True)
     cases = worst.unique("kind", keep="first", maintain_order=True).select("case", "slowdown").rows()
@@ -336,18 +350,19 @@ def _add_runners_up(report: Report, choice: FabricChoice) -> None:
     # A family's entry is its cheapest design within the limit, or else its fastest.
     by_merit = choice.candidates.sort(pl.col("slowdown").clip(lower_bound=limit), maintain_order=True)
     best = by_merit.unique("family", keep="first", maintain_order=True)
-    report.add_table(best, "The best of each family", columns=columns)
+    report.add_table(best, "The best candidate of each family", columns=columns)
     report.add_table(choice.candidates, "All candidates, the cheapest first", rows=RUNNERS_UP, columns=columns)
     if left_out:
         columns = {"design": "design", "cost": columns["cost"], "reason": "why"}
         report.add_table(choice.ruled_out, "Designs ruled out", rows=3, columns=columns)
 
 
-def _add_mishaps(report: Report, mishaps: pl.DataFrame) -> None:
+def _add_mishaps(report: Report, mishaps: pl.DataFrame, seeds: int) -> None:
     report.add_section("Failures and scattered placement").add_text(
         "Each row is one more simulation of the recommended design. What fails is the busiest cable or switch of its "
         "tier. Traffic goes round a failure at once, over the hosts' own links if need be; a real job often stops when "
-        "a NIC loses its link, and restarts from a checkpoint. Scattered hosts are taken in one random order."
+        "a NIC loses its link, and restarts from a checkpoint. Scattered hosts are taken in one random order, and ECMP "
+        f"with {counted(seeds, 'hash seed')}, so a small difference there may be luck."
     )
     table = mishaps.filter(routing=mishaps["routing"][0]).select("case", "part")
     columns = {"case": "if", "part": "part"}
