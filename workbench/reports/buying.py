@@ -91,14 +91,17 @@ def report_buying(
     if isinstance(workload, FabricChoice):
         if options:
             raise WorkbenchError(f"The choice is already made. Give {listed(options)} to choose_fabric instead.")
-        return _report(workload, [])
+        return _report(workload, [], given=[job for job, _ in bench_of(workload).mix])
     if hosts is None:
-        raise WorkbenchError("To choose a fabric, give hosts: the number of GPU hosts that it must connect.")
+        raise WorkbenchError(
+            "To choose a fabric, give hosts (--hosts): the number of GPU hosts that it must connect. "
+            "To run the job on a fabric that you have, give that fabric's file beside it."
+        )
     mix, warnings = _mix(workload, options)
-    report = _report(choose_fabric(mix, **options), warnings)
+    choice = choose_fabric(mix, **options)
     files = workload.get("files") if isinstance(workload, dict) else workload
-    for path in filter(is_path, files if isinstance(files, list | tuple) else [files]):
-        report.add_input(path, "workload")
+    paths = list(filter(is_path, files if isinstance(files, list | tuple) else [files]))
+    report = _report(choice, warnings, given=[job for job, _ in bench_of(choice).mix] if mix is workload else paths)
     return report.add_input(catalog, "catalog") if is_path(catalog) else report
 
 
@@ -119,7 +122,8 @@ def _mix(workload: Any, options: dict[str, Any]) -> tuple[Mix, list[str]]:
     return job.workload, job.warnings
 
 
-def _report(choice: FabricChoice, warnings: list[str]) -> Report:
+def _report(choice: FabricChoice, warnings: list[str], given: list) -> Report:
+    """`given` has the workloads or their files, as the caller gave them."""
     bench, fabric = bench_of(choice), choice.fabric
     settings, gpus = bench.settings[0], len(fabric.endpoints)
     hosts = fabric.nodes.filter(kind="endpoint")["host"].n_unique()
@@ -144,8 +148,8 @@ def _report(choice: FabricChoice, warnings: list[str]) -> Report:
         "Ratio", "A switch's cables towards the hosts over its cables upwards. 1:1 is a full fabric, and 2:1 has half."
     )
     explain_routings(report, [routing for routing in routings if routing != "configured"])
-    for job, _ in bench.mix:
-        report.add_input(job, "workload")
+    for source in given:
+        report.add_input(source, "workload")
     report.add_settings(
         catalog=choice.catalog.name,
         max_slowdown=f"{choice.max_slowdown:g}",
@@ -186,7 +190,8 @@ def _in_words(design: dict[str, Any]) -> str:
     """`rail-only fabric of 27 SN5600 switches at 7:1`."""
     kind = design["family"] + (" fabric" if FAMILIES[design["family"]].rails not in (None, "none") else "")
     ratio = "" if design["tiers"] == 1 else f" at {format_ratio(max(design['oversubscription'], 1))}"
-    return f"{kind} of {design['switches']:,} {design['switch']} switch{'es' * (design['switches'] > 1)}{ratio}"
+    count, model = design["switches"], design["switch"]
+    return f"{kind} of {count:,} {model} switches{ratio}" if count > 1 else f"fabric of one {model} switch"
 
 
 def _find_recommendation(report: Report, choice: FabricChoice) -> None:
@@ -206,7 +211,7 @@ def _find_recommendation(report: Report, choice: FabricChoice) -> None:
     if chosen["watts"] is not None:
         unknown = _without_watts(choice)
         report.add_headline("Power", _power(chosen["watts"]), f"without {unknown}" if unknown else "")
-    height = "" if chosen["rack_units"] is None else f", in {chosen['rack_units']:,.0f} rack units"
+    height = "" if chosen["rack_units"] is None else f", in {counted(math.ceil(chosen['rack_units']), 'rack unit')}"
     report.add_headline("Switches", f"{chosen['switches']:,}", chosen["switch"] + height)
     if usual and usual["cost"] > choice.cost:
         saved = usual["cost"] - choice.cost
@@ -293,8 +298,11 @@ def _find_mishaps(report: Report, choice: FabricChoice, mishaps: pl.DataFrame) -
     report.add_finding(effects + " That holds only if it can go on without the NICs that are cut off." * bool(goes_on))
     slow = mishaps.filter(kind="slow").group_by("routing", maintain_order=True).agg(pl.max("slowdown"))
     if slow.height and differs(*np.sort(slow["slowdown"])[[0, -1]]):
+        luck = " With ECMP that depends on which flows the hash puts on the cable."
         by_routing = (f"{longer(1, slowdown)} with {routing_words(routing)}" for routing, slowdown in slow.rows())
-        report.add_finding(f"If one cable between switches runs at half rate, the job takes {listed(by_routing)}.")
+        report.add_finding(
+            f"If one cable between switches runs at half rate, the job takes {listed(by_routing)}.{luck}"
+        )
 
 
 def _add_design(report: Report, choice: FabricChoice) -> None:
@@ -313,7 +321,9 @@ def _add_parts(report: Report, choice: FabricChoice) -> None:
     report.add_section("Parts and power")
     by_kind = bill.group_by("kind", maintain_order=True).agg(pl.sum("price"))
     shares = (f"{_PART_KINDS[kind]} {percent(price / (choice.cost or 1))}" for kind, price in by_kind.rows())
-    power = f"The parts draw {_power(bill['watts'].sum())}" if bill["watts"].count() else "The power is not known"
+    power = (
+        f"The parts draw {_power(float(bill['watts'].sum()))}" if bill["watts"].count() else "The power is not known"
+    )
     unknown = _without_watts(choice)
     report.add_text(
         f"The total is {currency} {choice.cost:,.0f}: {listed(shares)}. {power}"
@@ -376,7 +386,8 @@ def _add_mishaps(report: Report, mishaps: pl.DataFrame, seeds: int) -> None:
         ]
         table = table.with_columns(runs["jct_s"].alias(f"{routing}_s"), pl.Series(routing, cells))
         columns[routing] = f"job time with {routing_words(routing)}"
-    report.add_table(table, "What can go wrong", columns=columns)
+    order = [pl.col("case") == SOUND, pl.col(f"{mishaps['routing'][0]}_s").round_sig_figs(9)]
+    report.add_table(table.sort(order, descending=True, maintain_order=True), "What can go wrong", columns=columns)
 
 
 def _add_cables(report: Report, choice: FabricChoice) -> None:

@@ -39,7 +39,9 @@ def proportional_bundles(graph: HopGraph, gbps: np.ndarray, start: np.ndarray, c
     length = graph.distance(start, column)
     hops = _hops(graph, gbps, start, column, length)
     offers = _offers(hops, _fair_parts(hops, length), length)
-    entries, present, reach_gbps = [], np.ones(len(start)), np.full(len(start), np.inf)
+    entries: list[Entries] = []
+    present: np.ndarray = np.ones(len(start))
+    reach_gbps = np.full(len(start), np.inf)
     for hop, offer in zip(hops, offers, strict=True):
         offered = np.bincount(hop.tail, offer, len(present))
         if not entries:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -10,7 +11,7 @@ import polars as pl
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
 from workbench.fabric.dragonfly import dragonfly
-from workbench.fabric.fat_tree import fat_tree
+from workbench.fabric.fat_tree import RACKS_PER_POD, fat_tree
 from workbench.formats.catalog import Catalog, Switch
 from workbench.studies.buying.bill import bill_of_materials
 from workbench.units import format_ratio
@@ -102,36 +103,32 @@ def blueprints(
     tapers: list[float],
 ) -> tuple[list[Blueprint], list[str]]:
     """The distinct designs, cheapest first; and a sentence for each family and switch that gives none."""
-    found: dict[tuple, Blueprint] = {}
-    refusals = []
-    for nic_gbps in rates_gbps:
-        for family in families:
-            for switch in switches:
-                link_gbps = nic_gbps / FAMILIES[family].planes
-                if not (ports := _ports_at(switch, link_gbps, may_run_slower=FAMILIES[family].planes == 1)):
+    found: list[Blueprint] = []
+    refusals: list[str] = []
+    seen: set[tuple] = set()
+    for nic_gbps, family, switch in product(rates_gbps, families, switches):
+        label = f"{family}, {switch.name}" + (f", {nic_gbps:g}G" if len(rates_gbps) > 1 else "")
+        builder: Callable[..., Fabric] = fat_tree if FAMILIES[family].rails else dragonfly
+        variants, errors = _variants(need, family, switch, nic_gbps, tapers), []
+        for arguments in variants:
+            try:
+                fabric = builder(**arguments)
+                cabling = (switch.name, nic_gbps, fabric.links["source", "target"].hash_rows().sum())
+                if cabling in seen:
                     continue
-                common = need.arguments | {"switch_ports": ports, "link_gbps": link_gbps}
-                label = f"{family}, {switch.name}" + (f", {nic_gbps:g}G" if len(rates_gbps) > 1 else "")
-                builder, errors, any_built = fat_tree if FAMILIES[family].rails else dragonfly, [], False
-                for own in _variants(need, family, ports, tapers):
-                    try:
-                        fabric = builder(**common, **own)
-                        if "core_oversubscription" in own and not (fabric.nodes["level"] > 2).any():
-                            continue
-                        key = (switch.name, nic_gbps, fabric.links["source", "target"].hash_rows().sum())
-                        if key not in found:
-                            bill = bill_of_materials(fabric, catalog, switch=switch.name)
-                            taper, figures, tier_gbps, down = _measured(fabric, bill)
-                            shape = (label, down, tuple(tier_gbps))
-                            head = (f"{label}, {taper}", family, switch.name, nic_gbps, builder, common | own)
-                            found[key] = Blueprint(*head, figures, tier_gbps, shape)
-                        any_built = True
-                    except WorkbenchError as error:
-                        errors.append(error)
-                if errors and not any_built:
-                    refusals.append(f"No design is {label}: {errors[0]}")
+                taper, figures, tier_gbps, down = _measured(
+                    fabric, bill_of_materials(fabric, catalog, switch=switch.name)
+                )
+            except WorkbenchError as error:
+                errors.append(error)
+                continue
+            seen.add(cabling)
+            name, shape = f"{label}, {taper}", (label, down, tuple(tier_gbps))
+            found.append(Blueprint(name, family, switch.name, nic_gbps, builder, arguments, figures, tier_gbps, shape))
+        if errors and len(errors) == len(variants):
+            refusals.append(f"No design is {label}: {errors[0]}")
     by_name: dict[str, Blueprint] = {}
-    for design in sorted(found.values(), key=lambda design: round(design.cost, 2)):
+    for design in sorted(found, key=lambda design: round(design.cost, 2)):
         by_name.setdefault(design.name, design)
     return list(by_name.values()), refusals
 
@@ -142,12 +139,19 @@ def _ports_at(switch: Switch, link_gbps: float, *, may_run_slower: bool) -> int:
     return switch.ports[min(rates)] if rates else 0
 
 
-def _variants(need: Need, family: str, ports: int, tapers: list[float]) -> Iterator[dict[str, Any]]:
-    """The builder's arguments for each taper."""
+def _variants(need: Need, family: str, switch: Switch, nic_gbps: float, tapers: list[float]) -> list[dict[str, Any]]:
+    """The builder's arguments for each design of one family and switch."""
     rails, planes, _ = FAMILIES[family]
+    if not (ports := _ports_at(switch, nic_gbps / planes, may_run_slower=planes == 1)):
+        return []
     if rails is None:
-        yield from _dragonflies(need, ports, tapers, has_spines=family == "dragonfly+")
-        return
+        shapes = _dragonflies(need, ports, tapers, has_spines=family == "dragonfly+")
+    else:
+        shapes = _trees(need, ports, tapers, rails, planes)
+    return [need.arguments | {"switch_ports": ports, "link_gbps": nic_gbps / planes} | shape for shape in shapes]
+
+
+def _trees(need: Need, ports: int, tapers: list[float], rails: str, planes: int) -> Iterator[dict[str, Any]]:
     kind: dict[str, Any] = {"rails": rails} | ({"planes": planes} if planes > 1 else {})
     hosts_per_leaf = ports // 2 // (need.nics_per_host if rails == "none" else 1)
     if hosts_per_leaf >= need.hosts_per_domain:
@@ -158,12 +162,13 @@ def _variants(need: Need, family: str, ports: int, tapers: list[float]) -> Itera
             # Leaves that keep the hosts of a full fabric leave ports empty, but jobs line up with them.
             yield kind | {"oversubscription": ratio, "hosts_per_leaf": hosts_per_leaf}
             if _needs_cores(need, ports, rails):
-                yield kind | {"core_oversubscription": ratio}
+                yield kind | {"core_oversubscription": ratio, "tiers": 3}
 
 
 def _needs_cores(need: Need, ports: int, rails: str) -> bool:
     cables = need.hosts * (1 if rails == "only" else need.nics_per_host) + need.storage
-    return need.hosts_per_domain > 1 or cables > (ports - need.nics_per_host) * (ports // 2)
+    has_pods_of_racks = need.hosts_per_domain > 1 and need.hosts > RACKS_PER_POD * need.hosts_per_domain
+    return has_pods_of_racks or cables > ports * (ports // 2)
 
 
 def _dragonflies(need: Need, ports: int, tapers: list[float], *, has_spines: bool) -> Iterator[dict[str, Any]]:
@@ -187,7 +192,8 @@ def _measured(fabric: Fabric, bill: pl.DataFrame) -> tuple[str, dict[str, Any], 
     down = at_hosts.group_by("target").len()["len"].to_numpy().max()
     upper = cables.filter(pl.col("tier").is_in(["leaf-spine", "spine-core", "local", "global"]))
     tier_gbps = dict(upper.group_by("tier", maintain_order=True).agg(pl.sum("capacity_gbps")).rows())
-    tiers, ratio, taper = 1, 1.0, "no uplinks"
+    tiers: int | None = 1
+    ratio, taper = 1.0, "no uplinks"
     if "global" in tier_gbps:
         tiers, ratio = None, at_hosts["capacity_gbps"].sum() / (2 * tier_gbps["global"])
         taper = f"{format_ratio(ratio)} between groups"

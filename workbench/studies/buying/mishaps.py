@@ -22,8 +22,11 @@ def mishap_times(fabric: Fabric, bench: Bench, routings: Iterable[str]) -> pl.Da
 
     The `kind` of a case is placement, slow, uplink (a cable or switch above the leaves) or edge; `part` is what failed.
     """
-    cases = [(SOUND, None, None, fabric), (SCATTERED, "placement", None, scattered(fabric, bench.settings[0].seed))]
-    cases += _faults(fabric, bench)
+    cases = [
+        (SOUND, None, None, fabric),
+        (SCATTERED, "placement", None, scattered(fabric, bench.settings[0].seed)),
+        *_faults(fabric, bench),
+    ]
     rows = [
         {"case": case, "kind": kind, "part": part, "routing": routing, "jct_s": time_under(damaged, bench, routing)}
         for routing in routings
@@ -87,7 +90,7 @@ def _faults(fabric: Fabric, bench: Bench) -> list[tuple[str, str, str, Fabric]]:
     for tier, switch in _busiest(switches, "node"):
         kind = "edge" if tier == "leaf" else "uplink"
         faults.append((f"a {tier} switch fails", kind, switch, fail_switch(fabric, switch)))
-    return sorted(faults, key=lambda fault: ("slow", "uplink", "edge").index(fault[1]))
+    return faults
 
 
 def _busiest(parts: pl.DataFrame, name: str) -> list[tuple[str, str]]:
