@@ -31,7 +31,7 @@ def report(
     split: Annotated[str | None, Option(help="The time (UTC) that divides one scheduler history in two.")] = None,
     slowdown: Annotated[float | None, Option(help="For a diagnosis, the measured slowdown: 1.3 for 30%.")] = None,
     job: Annotated[str | None, Option(help="For a diagnosis, the job's name or ID in the history.")] = None,
-    hosts: Annotated[str | None, Option(help="For a diagnosis with no history, the job's host list.")] = None,
+    hosts: Annotated[str | None, Option(help="A diagnosed job's host list, or a count to buy a fabric for.")] = None,
     link_gbps: Annotated[float | None, Option(help="The rate of cables for which the file has none.")] = None,
     latency_us: Annotated[float | None, Option(help="The one-way delay of a cable.")] = None,
 ) -> None:
