@@ -1,6 +1,7 @@
 # DeepSeek-V3 on 2,048 H800s, with the shape, degrees, schedule and batch that its authors published.
-# Assumed: one sequence to a microbatch, the rank order, the layers of each stage, and this GPU's usual efficiencies.
-# The module that predicts a second token is left out.
+# Assumed: one sequence to a microbatch, the rank order, and the layers of each stage. The module that predicts a second
+# token is left out. The efficiencies are chosen to give the published step of 19.9 s on a fabric that does not block,
+# so that figure is no test of the model.
 version: 1
 model:
   layers: 61
@@ -19,7 +20,7 @@ model:
   experts: 256
   experts_per_token: 8
   shared_experts: 1
-gpu: H800
+gpu: {preset: H800, matrix_efficiency: 0.39, fp8_efficiency: 0.3}
 precision: fp8
 data: 128
 expert: 64

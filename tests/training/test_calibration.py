@@ -45,6 +45,14 @@ def test_a_run_that_is_left_out_cannot_move_its_own_prediction():
     assert before[1] != after[1]
 
 
+def test_an_odd_run_is_named_and_does_not_rule_the_fit():
+    runs = RUNS.with_columns(step_s=pl.col("step_s") * pl.Series([2, *[1] * 9]), source_url=pl.col("run_id"))
+    fit = wb.calibrate_training(runs)
+    assert fit.gpu().matrix_efficiency == pytest.approx(0.6, rel=0.1)
+    assert any("misses 1 run" in warning and "synthetic/0" in warning for warning in fit.warnings)
+    assert any("from 10 sources" in warning for warning in fit.warnings)
+
+
 def test_each_cluster_has_its_own_parameters():
     runs = RUNS.head(2)
     slow = runs.with_columns(pl.col("step_s") * 1.5, gpu=pl.lit("H200"))
@@ -81,6 +89,13 @@ def test_a_spreadsheets_file_reads_the_same(tmp_path):
     rows = [row.replace(".", ",").replace("true", "TRUE") for row in rows]
     (tmp_path / "runs.csv").write_text("\r\n".join(["\ufeffOur runs;;", "", header.upper(), ";;;", *rows]))
     assert wb.read_training_runs(tmp_path / "runs.csv").equals(RUNS)
+
+
+@pytest.mark.parametrize("rate", ["1,600", "1.600"])
+def test_a_rate_that_may_be_in_thousands_is_refused(tmp_path, rate):
+    (tmp_path / "runs.csv").write_text(PATH.read_text().replace(",", "\t").replace("\t400\t", f"\t{rate}\t"))
+    with pytest.raises(wb.WorkbenchError, match="nic_gbps .* thousands"):
+        wb.read_training_runs(tmp_path / "runs.csv")
 
 
 @pytest.mark.parametrize(

@@ -214,3 +214,12 @@ def test_a_job_is_read_beside_a_fabric(tmp_path):
         wb.read_job(wb.clos(2), path)
     with pytest.raises(wb.WorkbenchError, match="size cannot be set for a training file"):
         wb.read_job(wb.clos(4), {"files": path, "size": "1GB"})
+
+
+def test_a_file_is_known_by_its_content(tmp_path):
+    path = tmp_path / "job"
+    path.write_bytes(b"data: 4\rmodel:\r  layers: 2\r  hidden: 512\r  mlp_hidden: 1024\r  sequence: 512\r")
+    assert wb.read_job(wb.clos(4), path).workload.gpus == 4
+    path.write_bytes(path.read_bytes().replace(b"model", b"modle"))
+    with pytest.raises(wb.WorkbenchError, match="neither a training file"):
+        wb.read_job(wb.clos(4), path)

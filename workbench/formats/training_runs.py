@@ -86,10 +86,16 @@ def read_training_runs(path: PathLike) -> pl.DataFrame:
             raise WorkbenchError(f"{path}, line {number}: {len(row)} cells stand under {len(names)} column names.")
         cells.append([cell for name, cell in zip(names, row, strict=False) if name])
     table = pl.DataFrame(cells, dict.fromkeys(named, pl.String), orient="row")
-    if separator != ",":  # Spreadsheets that separate by semicolons write decimal commas.
-        floats = [name for name in named if RUNS.dtypes.get(name) == pl.Float64]
-        table = table.with_columns(pl.col(floats).str.replace(",", "."))
-    return checked_runs(table, str(path))
+    return checked_runs(table if separator == "," else _with_decimal_points(table, path), str(path))
+
+
+def _with_decimal_points(table: pl.DataFrame, path: PathLike) -> pl.DataFrame:
+    """Spreadsheets that separate by semicolons or tabs may write decimal commas. A rate of 3,600 has none."""
+    floats = [name for name in table.columns if RUNS.dtypes.get(name) == pl.Float64]
+    for name in (name for name in floats if name.endswith("_gbps")):
+        if grouped := table[name].filter(table[name].str.contains(r"^\s*\d+[.,]\d00\s*$")).first():
+            raise WorkbenchError(f"{path}: {name} has {grouped!r}, which may be in thousands. Write plain digits.")
+    return table.with_columns(pl.col(floats).str.replace(",", "."))
 
 
 def checked_runs(runs: TableLike, source: str = "The table of runs") -> pl.DataFrame:

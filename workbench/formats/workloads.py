@@ -7,7 +7,7 @@ from workbench.files import PathLike, as_path, read_bytes
 from workbench.formats.format import is_folder
 from workbench.formats.traces.reader import trace_format
 
-_MODEL_KEY = re.compile(rb"""(?m)(?:^(?:\xef\xbb\xbf)?\s*|[{,]\s*)["']?model["']?\s*:""")
+_MODEL_KEY = re.compile(rb"""(?:^(?:\xef\xbb\xbf)?|[{,\r\n])[ \t]*["']?model["']?\s*:""")
 _SHAPE_KEY = re.compile(rb"""\b(?:mlp_hidden|layers|config)["']?\s*:""")
 
 

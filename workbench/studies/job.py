@@ -11,9 +11,10 @@ from workbench.fabric.lint import lint_fabric
 from workbench.fabric.placement import PLACEMENTS, place_ranks
 from workbench.files import PathLike, as_path
 from workbench.formats.fabrics import is_onex_file, read_fabric
+from workbench.formats.format import is_folder
 from workbench.formats.traces.reader import read_trace
 from workbench.formats.training import read_training_step
-from workbench.formats.workloads import is_training_file
+from workbench.formats.workloads import is_training_file, is_workload_file
 from workbench.onex.experiment import Experiment
 from workbench.transport import Transport
 from workbench.units import counted
@@ -144,6 +145,11 @@ def _from_files(fabric: Fabric, choice: dict[str, Any], usable: list[str]) -> tu
     """A training step or a trace on the first usable endpoints, and its description."""
     paths = list(choice["files"]) if isinstance(choice["files"], list | tuple) else [choice["files"]]
     is_training = len(paths) == 1 and is_training_file(paths[0])
+    if len(paths) == 1 and not is_folder(paths[0]) and not is_workload_file(paths[0]):
+        raise WorkbenchError(
+            f"{paths[0]} is neither a training file, which has a model with its layers or config, nor a Chakra, "
+            "PyTorch profiler or SimAI trace."
+        )
     takes = ("files", "placement") if is_training else _FILE_KEYS
     if others := [key for key in choice if key not in takes]:
         source = "training file" if is_training else "trace"

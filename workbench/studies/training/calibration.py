@@ -1,6 +1,6 @@
 """`wb.calibrate_training`: a few physical parameters for each cluster, fitted to measured training runs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import polars as pl
@@ -9,7 +9,7 @@ from workbench.display import progress_bar, summary_html
 from workbench.errors import WorkbenchError, choose, some
 from workbench.formats.training_runs import checked_runs
 from workbench.simulation.simulate import simulate
-from workbench.studies.training.fit import Cluster, Fit
+from workbench.studies.training.fit import MISFIT, Cluster, Fit
 from workbench.studies.training.runs import BLANKS, ROUTING, SOFTWARE, Run
 from workbench.tables import Column, Schema, TableLike
 from workbench.transport import Transport
@@ -38,7 +38,8 @@ class TrainingFit:
 
     Attributes:
         parameters: A row for each cluster.
-        warnings: Runs that were left out, blanks that were filled, and parameters that the runs say nothing about.
+        warnings: Runs that were left out or that the fit misses, blanks that were filled, and parameters that the runs
+            say nothing about.
 
     >>> runs = wb.read_training_runs("data/training/runs.csv")
     >>> fit = wb.calibrate_training(runs[::2])
@@ -59,10 +60,10 @@ class TrainingFit:
             | dict.fromkeys(fit.unseen)
             for name, fit in self._fits.items()
         )
-        self.warnings = [*warnings]
-        for name, fit in self._fits.items():
-            if fit.unseen:
-                self.warnings.append(f"No run of {name} depends on {', '.join(fit.unseen)}, so usual values are kept.")
+        self.warnings = [
+            *warnings,
+            *(text for name, fit in self._fits.items() for text in _doubts(name, clusters[name], fit)),
+        ]
 
     def predict(self, runs: TableLike, *, progress: bool = True) -> pl.DataFrame:
         """Simulate each run's whole training step on the flow model, with its cluster's parameters.
@@ -200,6 +201,18 @@ def calibrate_training(runs: TableLike, *, progress: bool = True) -> TrainingFit
         if blanks := measured[name].null_count():
             warnings.append(f"{name} is blank in {counted(blanks, 'run')}, and taken as {assumed}.")
     return TrainingFit(measured, clusters, warnings)
+
+
+def _doubts(name: str, cluster: Cluster, fit: Fit) -> Iterator[str]:
+    if len(sources := {run.row["source_url"] for run in cluster.runs} - {None}) > 1:
+        yield (
+            f"The runs of {name} come from {len(sources)} sources. If those differ in machines or software, tell them "
+            "apart with a cluster column."
+        )
+    if misfits := cluster.misfits(fit):
+        yield f"The fit misses {counted(len(misfits), 'run')} of {name} by over {MISFIT:.0%}: {some(misfits)}."
+    if fit.unseen:
+        yield f"No run of {name} depends on {', '.join(fit.unseen)}, so usual values are kept."
 
 
 def _runs_of(table: pl.DataFrame) -> list[Run]:

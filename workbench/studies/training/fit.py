@@ -18,6 +18,7 @@ _SPREAD = Parameters(0.25, 0.25, 0.5, 1.5, 0.4, 0.7, 1.5, 2.0)
 _STARTS = (USUAL, USUAL._replace(launch_us=3000.0), USUAL._replace(nic_efficiency=0.1, unstated_nic_gbps=20.0))
 _NOISE = 0.02  # Errors beyond this count by their size and not its square, so that an odd run does not rule the fit.
 _NUDGE = 1e-4
+MISFIT = 0.15
 
 
 class Fit(NamedTuple):
@@ -45,6 +46,15 @@ class Cluster:
         """The best of all kinds of software and all starts, for the runs with these numbers."""
         fits = (self._search(rows, software, start) for software in SOFTWARE for start in _STARTS)
         return min(fits, key=lambda fit: round(fit.cost, 3))
+
+    def misfits(self, fit: Fit) -> list[str]:
+        """The names of the runs that a fit misses by more than `MISFIT`."""
+        given = Parameters(*np.array(fit.parameters)[:, None])
+        return [
+            run.name
+            for run, paths in zip(self.runs, self._paths, strict=True)
+            if abs(paths[fit.software].step_s(given).item() / run.row["step_s"] - 1) > MISFIT
+        ]
 
     def _search(self, rows: np.ndarray, software: str, start: Parameters) -> Fit:
         paths = [self._paths[row][software] for row in rows]

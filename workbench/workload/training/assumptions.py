@@ -36,11 +36,15 @@ def _compute(job: Job) -> Iterator[str]:
             f"{gpu.memory_efficiency:.0%} of its HBM rate. wb.calibrate_training finds these from measured runs."
         )
     yield (
-        "The GPUs of a pipeline stage are assumed to keep in step, with no stragglers, and compute does not slow while "
-        "traffic overlaps it. Data loading, checkpoints and the small reductions of losses and norms are left out."
+        "The GPUs of a pipeline stage are assumed to keep in step, with no stragglers: their sends and exchanges move "
+        "in lockstep, at the pace of the slowest path."
+    )
+    yield (
+        "Compute is assumed not to slow while traffic overlaps it. Data loading, checkpoints and the small reductions "
+        "of losses and norms are left out."
     )
     yield "Attention is taken to be causal over the whole sequence in every layer, with no sliding window."
-    yield "What a GPU holds is a lower bound: Adam's state, no buffers, and nothing that is cheap to work out again."
+    yield "Memory is a lower bound: it counts weights, gradients, Adam's state and activations, but no buffers."
 
 
 def _layout(job: Job) -> Iterator[str]:

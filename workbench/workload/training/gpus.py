@@ -32,8 +32,8 @@ class Gpu:
     memory_gbytes_per_s: float
     scale_up_gbps: float
     gpus_per_domain: int = 8
-    matrix_efficiency: float = 0.7
-    fp8_efficiency: float = 0.6
+    matrix_efficiency: float = 0.65
+    fp8_efficiency: float = 0.55
     memory_efficiency: float = 0.7
     launch_us: float = 0.0
 
