@@ -1,4 +1,4 @@
-"""Training steps against measured runs and traces, and their speed. Prints the tables of docs/training-accuracy.md.
+"""Training steps against measured runs and traces, and their speed. docs/training-accuracy.md has the errors.
 
 `python -m benchmarks.training [speed | accuracy | traces | FAMILY]...` prints a part.
 """
@@ -64,6 +64,19 @@ def llama_figure() -> Figure:
     return label, f"{gain:.2f}x", f"{LLAMA_GAIN:.2f}x within 7%", abs(gain / LLAMA_GAIN - 1) <= 0.07
 
 
+def unfitted_figures() -> Iterator[Figure]:
+    """The two published jobs as their files describe them in full, but with their GPUs' default efficiencies."""
+    for name, gpu, transport, published_tflops in (
+        ("llama3-405b", "H100", "roce", 400),
+        ("deepseek-v3", "H800", "infiniband", 385),
+    ):
+        step = wb.read_training_step(ROOT / f"data/training/{name}.yaml", gpu=gpu)
+        fabric = wb.fat_tree(step.gpus // 8, scale_up_gbps=step.job.hardware.scale_up_gbps)
+        result = wb.simulate(fabric, step, "spray", transport, progress=False)
+        tflops = wb.training_summary(result)["tflops_per_gpu"].item()
+        yield f"{name} with no fit", f"{tflops:.0f} TFLOP/s a GPU; published, {published_tflops}", "", True
+
+
 def single_host_figure() -> Figure:
     runs = wb.read_training_runs(SAMPLES / "training/measured_single_host.csv")
     seen, unseen = runs[::SINGLE_HOST_EVERY], runs[SINGLE_HOST_EVERY // 2 :: SINGLE_HOST_EVERY]
@@ -103,6 +116,7 @@ def accuracy_figures() -> Iterator[Figure]:
     yield llama_figure()
     yield from (family_figure(family) for family in families if family not in TARGETS)
     yield single_host_figure()
+    yield from unfitted_figures()
 
 
 def measure() -> Iterator[Figure]:

@@ -28,6 +28,15 @@ def test_the_published_jobs_have_their_published_sizes():
     assert deepseek.model_flops / 2048 / 19.926 == pytest.approx(385e12, rel=0.01)
 
 
+def test_llama_3_gains_what_was_published_from_twice_the_gpus():
+    fabric = wb.fat_tree(2048, 128, rails="none", scale_up_gbps=3600)
+    small_s, large_s = (
+        wb.simulate(fabric, wb.read_training_step(DATA / "llama3-405b.yaml", **layout), "spray", "roce").jct_s
+        for layout in ({"data": 64, "microbatches": 32}, {"data": 128, "microbatches": 16})
+    )
+    assert small_s / large_s == pytest.approx(2 * 400 / 430, rel=0.07)
+
+
 @pytest.mark.parametrize(("zero", "bytes_each"), [(0, 2 + 4 + 12), (1, 2 + 4 + 12 / 8)])
 def test_state_takes_its_bytes_for_each_weight(zero, bytes_each):
     memory = wb.training_step(DENSE, data=8, tensor=2, zero=zero).memory.row(0, named=True)

@@ -156,5 +156,6 @@ def plot_training_errors(predictions: TableLike, *, title: str | None = None) ->
     names = [plain(name or "") for name in table["run_id"]] if "run_id" in table.columns else None
     hover = "%{x:.4g} s, %{y:+.1f}%<extra>%{hovertext}</extra>" if names else "%{x:.4g} s, %{y:+.1f}%<extra></extra>"
     figure.add_trace(go.Scatter(x=table["step_s"], y=percent, mode="markers", hovertext=names, hovertemplate=hover))
-    figure.add_hrect(-10, 10, fillcolor=GRID, line_width=0, layer="below")
-    return figure.update_xaxes(type="log", dtick="D2", tickformat="~g").update_yaxes(ticksuffix="%")
+    figure.add_hrect(-10, 10, fillcolor=GRID, opacity=0.5, line_width=0, layer="below")
+    figure.update_yaxes(ticksuffix="%", autorangeoptions_include=[-15, 15])
+    return figure.update_xaxes(type="log", minorloglabels="complete", tickformat="~g")

@@ -206,7 +206,8 @@ def _check_schedule(job: Job) -> None:
             f"Here pipeline is {job.pipeline} and microbatches is {job.microbatches}."
         )
     pieces = job.model.layers if job.shards_every_microbatch else len(job.stage_layers)
-    check_limit("steps", pieces * (job.microbatches - job.unlisted_microbatches), "The training step")
+    parts = 4 * pieces * (job.microbatches - job.unlisted_microbatches)  # Two passes, and the traffic after each.
+    check_limit("steps", parts, "The training step")
 
 
 def _order(order: object) -> tuple[str, ...]:

@@ -19,7 +19,7 @@ class Passes:
 
     def __init__(self, job: Job, costs: Costs, traffic: JobTraffic, stage: int) -> None:
         self._job, self._costs, self._traffic, self._stage = job, costs, traffic, stage
-        self.alone, self.paired = cache(self._alone), cache(self._paired)
+        self.alone, self.paired, self.receiving = cache(self._alone), cache(self._paired), cache(self._receiving)
         self._unit = cache(self._unit_steps)
         self._out, self._back = (traffic.exchange(stage, outward=outward) for outward in (True, False))
 
@@ -27,6 +27,14 @@ class Passes:
         """`units` are in the order of the pass."""
         runs = [(unit, len(list(same))) for unit, same in groupby(units)]
         return in_order(step for unit, count in runs for step in _repeated(self._unit(kind, unit), count))
+
+    def _receiving(self, inputs: int, passes: Workload) -> Workload:
+        """Under `scatter_gather`, the tensor ranks first put together the slices that other stages sent them."""
+        job = self._job
+        if not (inputs and job.scatter_gather) or job.sequence_parallel:
+            return passes
+        gather = self._traffic.tensor(self._stage, "all_gather", job.activations_bytes, "pipeline")
+        return in_order([*gather * inputs, *passes.parts])
 
     def _paired(self, forward: Units, backward: Units) -> Workload:
         """Expert layers of the two passes run in pairs, each exchanging tokens while the other computes.

@@ -101,17 +101,18 @@ class Wiring:
         sends_block = not job.overlap or job.schedule == "1f1b"
         waits_for: list[str] = []
         for turn in turns:
-            waits_for += [name for each in turn for name in self._input_of(each)]
+            inputs = [name for each in turn for name in self._input_of(each)]
+            waits_for += inputs
             if len(turn) == 1 and (turn[0] in firsts or turn[0] in lasts):
-                done = self._add_in_buckets(stage, turn[0], waits_for)
+                done = self._add_in_buckets(stage, turn[0], waits_for, len(inputs))
             else:
-                done = self._add_turn(stage, turn, waits_for)
+                done = self._add_turn(stage, turn, waits_for, len(inputs))
             sends = [name for each in turn for name in self._add_send(stage, each, done)]
             waits_for = sends if sends_block else []
             if job.unlisted_microbatches and turn == (Pass(BACKWARD, 0, 1),):
                 self._add_unlisted_microbatches()
 
-    def _add_turn(self, stage: int, turn: Turn, after: list[str]) -> str:
+    def _add_turn(self, stage: int, turn: Turn, after: list[str], inputs: int) -> str:
         passes, units = self._passes[stage], [self._in_pass_order(each, self._job.chunks[each.chunk]) for each in turn]
         label = self._label(stage, turn[0])
         if len(turn) == 1:
@@ -119,16 +120,17 @@ class Wiring:
         else:
             body = passes.paired(*units)
             label = label._replace(part=f"{label.part}, with backward {turn[1].microbatch}", phase=PAIRED)
-        return self._add(label, body, ("compute", stage), after)
+        return self._add(label, passes.receiving(inputs, body), ("compute", stage), after)
 
-    def _add_in_buckets(self, stage: int, one: Pass, after: list[str]) -> str:
+    def _add_in_buckets(self, stage: int, one: Pass, after: list[str], inputs: int) -> str:
         """A chunk's first pass waits for each bucket of weights, and its last releases each bucket of gradients."""
         buckets, label = list(enumerate(self._buckets[one.chunk])), self._label(stage, one)
+        passes = self._passes[stage]
         for number, units in buckets if one.kind == FORWARD else buckets[::-1]:
             piece = label._replace(part=f"{label.part}, bucket {number}") if len(buckets) > 1 else label
-            body = self._passes[stage].alone(one.kind, self._in_pass_order(one, units))
+            body = passes.receiving(inputs, passes.alone(one.kind, self._in_pass_order(one, units)))
             weights = self._gathered[one.chunk, number] if one.kind == FORWARD else []
-            done, after = self._add(piece, body, ("compute", stage), [*after, *weights]), []
+            done, after, inputs = self._add(piece, body, ("compute", stage), [*after, *weights]), [], 0
             if one.kind != FORWARD:
                 self._gradients_ready[one.chunk, number].append(done)
         return done
@@ -157,10 +159,7 @@ class Wiring:
             return []
         to_stage = job.stage_of(target, one.microbatch)
         if (stage, to_stage) not in self._sends:
-            steps = self._traffic.send(stage, to_stage)
-            if job.scatter_gather and not job.sequence_parallel:
-                steps = [*steps, *self._traffic.tensor(to_stage, "all_gather", job.activations_bytes, "pipeline")]
-            self._sends[stage, to_stage] = in_order(steps)
+            self._sends[stage, to_stage] = in_order(self._traffic.send(stage, to_stage))
         label = Label(_send_name(one, one.chunk), stage, SEND, one.chunk, one.microbatch)
         self.labels.append(label._replace(stage=to_stage))
         return [self._add(label, self._sends[stage, to_stage], (SEND, stage, to_stage), [done])]
