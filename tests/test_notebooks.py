@@ -20,6 +20,8 @@ CONFIGS = sorted(
     for pattern in ("*.onex.yaml", "*.infra.yaml", "*.ibnetdiscover.txt", "topoconfig.conf")
     for path in (ROOT / "data").rglob(pattern)
 )
+# All 24 of its simulations take minutes. Building the site runs them.
+SHORTENED = {"07-what-the-fabric-costs-training.ipynb": {"RATIOS": "(3,)", "PLACEMENTS": '{"packed": "packed"}'}}
 
 
 def numbered(number):
@@ -69,7 +71,7 @@ def test_the_notebooks_that_take_a_config_are_found_and_each_widget_is_shown():
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
 def test_notebook_runs(name, tmp_path):
-    notebook = read(name)
+    notebook = read(name, **SHORTENED.get(name, {}))
     assert not any(cell.outputs for cell in code_cells(notebook)), "Notebooks are committed without outputs."
     assert notebook.metadata.kernelspec.name == "python3"
     run(notebook, tmp_path)

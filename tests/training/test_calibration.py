@@ -94,7 +94,7 @@ def test_a_spreadsheets_file_reads_the_same(tmp_path):
 @pytest.mark.parametrize("rate", ["1,600", "1.600"])
 def test_a_rate_that_may_be_in_thousands_is_refused(tmp_path, rate):
     (tmp_path / "runs.csv").write_text(PATH.read_text().replace(",", "\t").replace("\t400\t", f"\t{rate}\t"))
-    with pytest.raises(wb.WorkbenchError, match="nic_gbps .* thousands"):
+    with pytest.raises(wb.WorkbenchError, match=r"nic_gbps .* thousands"):
         wb.read_training_runs(tmp_path / "runs.csv")
 
 

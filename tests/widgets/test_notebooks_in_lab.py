@@ -1,8 +1,10 @@
 """Every shipped notebook in a real JupyterLab: each figure is there to see, and stays."""
 
+import nbformat
 import pytest
 
 from tests.support import ROOT
+from tests.test_notebooks import SHORTENED, read
 from tests.widgets.lab import notebook_in_lab
 from workbench.cli.lab import copy_examples
 
@@ -67,6 +69,8 @@ def read_through(notebook, name, refits_out_of_sight=True):
 def notebook(tmp_path_factory):
     folder = tmp_path_factory.mktemp("lab")
     copy_examples(ROOT, folder)
+    for name, settings in SHORTENED.items():
+        nbformat.write(read(name, **settings), folder / "notebooks" / name)
     with notebook_in_lab(folder, height=900) as notebook:
         yield notebook
 
