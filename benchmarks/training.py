@@ -6,7 +6,7 @@
 import sys
 from collections.abc import Iterator
 from functools import cache
-from itertools import chain
+from itertools import chain, product
 
 import polars as pl
 
@@ -23,7 +23,8 @@ SINGLE_HOST_EVERY = 24
 _LLAMA = f"""
 path = {str(ROOT / "data/training/llama3-405b.yaml")!r}
 fabric = wb.fat_tree(3072, rails="none", scale_up_gbps=3600, core_oversubscription=7)
-wb.simulate(fabric, wb.read_training_step(path, data=2, pipeline=2, interleave=2, microbatches=2), "spray", "roce")
+small = wb.read_training_step(path, data=2, pipeline=2, interleave=2, microbatches=2)
+wb.simulate(fabric, small, "spray", "roce", progress=False)
 def half(first):
     return wb.read_training_step(path, data=64, microbatches=32, ranks=range(first, first + 8192))
 """
@@ -101,10 +102,11 @@ def speed_figures() -> Iterator[Figure]:
     def cost(workload: str, routing: str) -> ProcessCost:
         return in_new_process(_LLAMA, f"wb.simulate(fabric, {workload}, {routing!r}, 'roce', progress=False)")
 
-    for routing, most_s in (("spray", 10), ("ecmp", 60)):
-        _, time_s, peak_bytes = cost("wb.read_training_step(path)", routing)
+    for (routing, most_s), placement in product((("spray", 10), ("ecmp", 60)), ("packed", "random")):
+        step = f"wb.read_training_step(path, ranks=wb.place_ranks(fabric, 16384, {placement!r}))"
+        _, time_s, peak_bytes = cost(step, routing)
         value, is_met = f"{time_s:.1f} s, {peak_bytes / 1e9:.1f} GB", time_s <= most_s and peak_bytes <= 3e9
-        yield f"Llama 3 405B on 16,384 of 24,576 GPUs, {routing}", value, f"{most_s} s, 3 GB", is_met
+        yield f"Llama 3 405B on 16,384 of 24,576 GPUs, {placement}, {routing}", value, f"{most_s} s, 3 GB", is_met
     one_s, two_s = (cost(jobs, "spray").code_s for jobs in ("half(0)", "wb.parallel(half(0), half(8192))"))
     value = f"{two_s / one_s:.1f}x ({two_s:.1f} s against {one_s:.1f} s)"
     yield "Two 8,192-GPU jobs side by side, against one", value, "3x", two_s <= 3 * one_s
