@@ -224,3 +224,12 @@ def test_measured_load_stands_beside_predicted_load_on_one_scale():
     right._handle_custom_msg({"trace": "links", "point": point}, [])
     assert explorer.table["link"].to_list() == ["host5--leaf1"]
     assert_agrees(explorer)
+
+
+def test_link_values_are_read_as_a_spreadsheet_saves_them(tmp_path):
+    saved = tmp_path / "load.csv"
+    saved.write_bytes(b"Load on Tuesday;\r\n\r\nLink;Utilization\r\nhost1--leaf0;0,25\r\n;\r\nhost5--leaf1;0,5\r\n")
+    explorer = wb.FabricExplorer(SMALL, link_values=saved)
+    assert explorer.table.select("link", "utilization").rows()[:2] == [("host5--leaf1", 0.5), ("host1--leaf0", 0.25)]
+    saved.write_text("link; load\nhost0--leaf0; 0.5\nhost1--leaf0; 1\nhost2--leaf0; #DIV/0!\n")
+    assert "load holds '#DIV/0!' among numbers" in wb.FabricExplorer(SMALL, link_values=saved).error

@@ -73,8 +73,9 @@ def by_columns(memo: Memo, fabric: Term, link_values: Any, result: Term | None) 
         raise WorkbenchError("link_values has nothing to colour by. Give it a column of numbers or text beside 'link'.")
     link_colors(memo.value(fabric), table, columns[0])  # It refuses links that the fabric lacks.
     ways = {name: Coloring(name, values) for name in sorted(columns, key=lambda name: name != "status")}
-    if "utilization" in columns and PREDICTED in columns:
+    loads = [name for name in ("utilization", PREDICTED) if name in columns and table[name].dtype.is_numeric()]
+    if len(loads) == 2:
         ways[COMPARED] = Coloring("utilization", values, beside=PREDICTED)
-    elif "utilization" in columns and result is not None:
+    elif "utilization" in loads and result is not None:
         ways[COMPARED] = Coloring("utilization", call(with_prediction, values, result).named("loads"), beside=PREDICTED)
     return ways

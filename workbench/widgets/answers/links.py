@@ -1,6 +1,7 @@
 """What the fabric explorer lists."""
 
 import io
+import re
 
 import numpy as np
 import polars as pl
@@ -19,6 +20,8 @@ from workbench.units import format_gbps, format_seconds
 from workbench.widgets.answers.headline import Headline
 
 LINK_COLUMNS = ("link", "source", "target", "tier", "capacity_gbps", "latency_us", "source_port", "target_port")
+_KNOWN = (*LINK_COLUMNS, "status", "utilization", "predicted_utilization")
+_HEADER = re.compile(r'(?im)^(?:.*[,;\t])?[ "]*link[ "]*(?:[,;\t].*)?\r?$')
 
 
 def read_link_values(path: PathLike) -> pl.DataFrame:
@@ -26,9 +29,33 @@ def read_link_values(path: PathLike) -> pl.DataFrame:
     try:
         if str(path).lower().endswith(".parquet"):
             return pl.read_parquet(str(path), glob=False)
-        return pl.read_csv(io.StringIO(read_text(path)), infer_schema_length=None)
+        return _from_csv(read_text(path), path)
     except (pl.exceptions.PolarsError, OSError) as error:
         raise WorkbenchError(f"Cannot read {path} as a table: {error}. Save it with wb.write_table.") from None
+
+
+def _from_csv(text: str, path: PathLike) -> pl.DataFrame:
+    """As a spreadsheet may have saved it: under a title, with another separator, or with empty rows."""
+    header = _HEADER.search(text)
+    if header is None:
+        raise WorkbenchError(f"{path} has no header with a column 'link'. Give a table with names from fabric.links.")
+    separator = max(",;\t", key=header[0].count)
+    rows = io.StringIO(text[header.start() :])
+    table = pl.read_csv(rows, separator=separator, infer_schema=False)
+    table = table.select(pl.exclude("").str.strip_chars().replace("", None))
+    table = table.rename(lambda name: name.strip().lower() if name.strip().lower() in _KNOWN else name.strip())
+    table = table.filter(pl.any_horizontal(pl.all().is_not_null()))
+    return table.with_columns(_typed(cells, separator, path) for cells in table if cells.name not in LINK_COLUMNS)
+
+
+def _typed(cells: pl.Series, separator: str, path: PathLike) -> pl.Series:
+    """A column as numbers if most of it is, for then a text among them is a fault."""
+    numbers = (cells.str.replace(",", ".") if separator == ";" else cells).cast(pl.Float64, strict=False)
+    if 2 * numbers.count() <= cells.count():
+        return cells
+    if len(texts := cells.filter(numbers.is_null()).drop_nulls()):
+        raise WorkbenchError(f"{path}: {cells.name} holds {texts[0]!r} among numbers. Correct that cell, or empty it.")
+    return numbers
 
 
 def with_prediction(measured: TableLike, result: Result) -> pl.DataFrame:
