@@ -1,6 +1,6 @@
-"""Every notebook runs from top to bottom, in a copy of the examples as `workbench lab` makes one.
+"""Each notebook runs on other files, with only the lines changed that it invites its reader to change.
 
-So does each on other files, with only the lines changed that it invites its reader to change.
+As they are shipped, the notebooks are run in JupyterLab by widgets/test_notebooks_in_lab.py, and checked by the site.
 """
 
 import re
@@ -10,6 +10,7 @@ import pytest
 from nbclient import NotebookClient
 
 import workbench as wb
+from docs.executed import executed
 from tests.support import ROOT, sample
 from workbench.cli.lab import copy_examples
 
@@ -70,11 +71,15 @@ def test_the_notebooks_that_take_a_config_are_found_and_each_widget_is_shown():
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
-def test_notebook_runs(name, tmp_path):
-    notebook = read(name, **SHORTENED.get(name, {}))
-    assert not any(cell.outputs for cell in code_cells(notebook)), "Notebooks are committed without outputs."
+def test_a_notebook_is_committed_without_outputs(name):
+    notebook = read(name)
+    assert not any(cell.outputs for cell in code_cells(notebook))
     assert notebook.metadata.kernelspec.name == "python3"
-    run(notebook, tmp_path)
+
+
+def test_the_first_notebook_runs():
+    outputs = [output for cell in code_cells(executed(NOTEBOOKS[0])) for output in cell.outputs]
+    assert any("application/vnd.plotly.v1+json" in output.get("data", {}) for output in outputs)
 
 
 @pytest.mark.slow

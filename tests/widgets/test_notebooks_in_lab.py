@@ -3,6 +3,7 @@
 import nbformat
 import pytest
 
+from docs.executed import keep
 from tests.support import ROOT
 from tests.test_notebooks import SHORTENED, read
 from tests.widgets.lab import notebook_in_lab
@@ -61,6 +62,7 @@ def read_through(notebook, name, refits_out_of_sight=True):
         notebook.open(path)
         see_every_figure(notebook, cells)
         assert notebook.problems == []
+        return notebook.page.evaluate("jupyterapp.shell.currentWidget.context.model.toString()")
     finally:
         notebook.close(path)
 
@@ -78,4 +80,6 @@ def notebook(tmp_path_factory):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NOTEBOOKS)
 def test_figures_stay_through_a_tab_switch_and_a_resize(notebook, name):
-    read_through(notebook, name)
+    executed = read_through(notebook, name)
+    if name not in SHORTENED:
+        keep(name, executed)  # The site shows this run, so that it need not make its own.
