@@ -10,7 +10,6 @@ extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinx_co
 default_role = "literal"
 autodoc_typehints = "none"  # Each argument is described in words instead.
 autodoc_preserve_defaults = True
-autodoc_inherit_docstrings = False
 napoleon_custom_sections = [("Attributes", "params_style")]
 napoleon_use_rtype = False
 napoleon_use_param = False

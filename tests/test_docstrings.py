@@ -76,7 +76,7 @@ def class_gaps(cls):
     for name, member in members(cls).items():
         if inspect.isfunction(member):
             gaps += [f".{name}: {gap}" for gap in function_gaps(member, has_example=f".{name}(" in docstring)]
-        elif not member.__doc__:
+        elif not inspect.getdoc(member):
             gaps.append(f".{name}: no docstring")
     return gaps
 

@@ -12,7 +12,7 @@ from typing import Any
 import polars as pl
 
 from workbench.errors import WorkbenchError
-from workbench.units import counted
+from workbench.wording import counted
 
 ROWS_SHOWN = 12
 WARNINGS_SHOWN = 8

@@ -89,6 +89,10 @@ def write_text(path: PathLike, text: str) -> Path:
     return target
 
 
+def is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
 def as_path(path: PathLike) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise WorkbenchError(f"Expected the path of a file, not {type(path).__name__}.")

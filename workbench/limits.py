@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, fields
 
+from workbench.checks import whole_number
 from workbench.errors import LimitError, choose
-from workbench.units import whole_number
 
 
 @dataclass

@@ -6,8 +6,9 @@ from typing import Any
 
 import polars as pl
 
+from workbench.checks import plain_number
 from workbench.errors import Fault, ValidationError, WorkbenchError, suggest
-from workbench.units import counted, plain_number
+from workbench.wording import counted
 
 TableLike = Any
 """A polars or pandas frame, a dict of columns, or a list of row dicts."""

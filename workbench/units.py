@@ -1,12 +1,9 @@
 """Numbers, sizes, ratios and GUIDs as people write and read them."""
 
-import math
 import re
-from numbers import Integral, Real
-from typing import Any
+from numbers import Integral
 
-import numpy as np
-
+from workbench.checks import number
 from workbench.errors import WorkbenchError
 
 BYTES_PER_S_PER_GBPS = 1e9 / 8
@@ -14,36 +11,6 @@ S_PER_US = 1e-6
 TIMES = "\N{MULTIPLICATION SIGN}"
 
 _SIZE = re.compile(r"(\d+(?:\.\d*)?(?:e\+?\d+)?|\.\d+)\s*(?:([kmgtp])(i?)(b?)|b|bytes?)?", re.IGNORECASE)
-
-
-def plain_number(value: Any) -> Any:
-    """A numpy scalar as Python's own; polars would cut the floats in a list that starts with a numpy integer."""
-    return value.item() if isinstance(value, Real) and hasattr(value, "item") else value
-
-
-def float_array(values: Any, what: str) -> np.ndarray:
-    try:
-        return np.asarray(values, np.float64)
-    except (TypeError, ValueError):
-        raise WorkbenchError(f"{what} must be one array of numbers, with rows of equal length.") from None
-
-
-def number(value: Any, what: str, *, positive: bool = False) -> float:
-    """`value` as a finite float that is at least zero, or above zero if `positive`."""
-    real = isinstance(value, Real) and not isinstance(value, bool)
-    if not real or not 0 <= plain_number(value) < 1e300 or (positive and value == 0):
-        raise WorkbenchError(
-            f"{what} must be a finite number {'above' if positive else 'of at least'} 0, not {value!r}."
-        )
-    return float(value)
-
-
-def whole_number(value: Any, what: str, *, least: int = 1) -> int:
-    """`value` as an int of at least `least`."""
-    real = isinstance(value, Real) and not isinstance(value, bool)
-    if not real or not least <= value < math.inf or value != int(value):
-        raise WorkbenchError(f"{what} must be a whole number of at least {least}, not {value!r}.")
-    return int(value)
 
 
 def parse_size(size: float | str) -> float:
@@ -94,12 +61,6 @@ def parse_guid(guid: str | int) -> str:
     if not match:
         raise WorkbenchError(f"{guid!r} is not a GUID. Write up to 16 hexadecimal digits, as in 0x0002c90300a1b2c3.")
     return f"0x{match[1]:0>16}"
-
-
-def counted(count: int, noun: str) -> str:
-    """A count with its noun, such as `1 host`, `2 entries` or `1,024 switches`."""
-    plural = re.sub(r"(?<![aeiou])y$", "ie", noun) + ("es" if noun.endswith("ch") else "s")
-    return f"{count:,} {noun if count == 1 else plural}"
 
 
 def _scaled(value: float, units: dict[str, float]) -> str:

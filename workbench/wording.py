@@ -30,6 +30,12 @@ _CODE = re.compile(
 )
 
 
+def counted(count: int, noun: str) -> str:
+    """A count with its noun, such as `1 host`, `2 entries` or `1,024 switches`."""
+    plural = re.sub(r"(?<![aeiou])y$", "ie", noun) + ("es" if noun.endswith("ch") else "s")
+    return f"{count:,} {noun if count == 1 else plural}"
+
+
 def listed(names: Iterable[object]) -> str:
     """`a, b and c`, or `a, b, c and 4 more`."""
     words = [str(name) for name in names]

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import workbench as wb
-from workbench import units
+from workbench import checks, units, wording
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_bad_guids(guid):
 @pytest.mark.parametrize("value", [0, 1.5, math.nan, math.inf, "1", True])
 def test_bad_whole_numbers(value):
     with pytest.raises(wb.WorkbenchError, match="hosts must be a whole number"):
-        units.whole_number(value, "hosts")
+        checks.whole_number(value, "hosts")
 
 
 @given(st.text("0123456789.:eE+-xkKGiBb n", max_size=8), st.sampled_from([units.parse_size, units.parse_ratio]))
@@ -89,4 +89,4 @@ def test_formats():
     ],
 )
 def test_a_noun_agrees_with_its_count(count, noun, text):
-    assert units.counted(count, noun) == text
+    assert wording.counted(count, noun) == text

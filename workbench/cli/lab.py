@@ -9,7 +9,7 @@ import typer
 
 from workbench.errors import WorkbenchError
 from workbench.files import replacing
-from workbench.units import counted
+from workbench.wording import counted
 
 _PACKAGE = Path(__file__).parent.parent
 _DEFAULT_FOLDER = Path("workbench-examples")

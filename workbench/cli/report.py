@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from workbench.cli.terminal import print_lines
 from workbench.errors import WorkbenchError, choose
-from workbench.units import counted
+from workbench.wording import counted
 
 
 def report(

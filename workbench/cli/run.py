@@ -7,7 +7,8 @@ from typer import Argument, Option
 
 from workbench.cli.terminal import print_lines, table_lines
 from workbench.errors import WorkbenchError
-from workbench.units import counted, format_bytes, format_gbps, format_seconds
+from workbench.units import format_bytes, format_gbps, format_seconds
+from workbench.wording import counted
 
 if TYPE_CHECKING:
     from workbench.simulation.result import Result

@@ -11,11 +11,11 @@ from urllib.parse import quote
 
 import httpx
 
+from workbench.checks import number, whole_number
 from workbench.errors import RemoteError, WorkbenchError
 from workbench.files import PathLike, clean_text
 from workbench.formats.documents import parse_json
 from workbench.limits import check_limit
-from workbench.units import number, whole_number
 
 RETRIED_STATUSES = (429, 502, 503, 504)
 FIRST_PAUSE_S = 0.25

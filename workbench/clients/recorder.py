@@ -10,13 +10,13 @@ from pathlib import Path
 
 import httpx
 
+from workbench.checks import number, whole_number
 from workbench.clients.http import StatusError
 from workbench.clients.yunikorn import EventCursor, YuniKorn
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
 from workbench.formats.yunikorn.observations import Observations
 from workbench.formats.yunikorn.recording import compact, list_parts, read_part, start_recording, write_part
-from workbench.units import number, whole_number
 
 
 def record(

@@ -10,6 +10,7 @@ from typing import Any
 
 import polars as pl
 
+from workbench.checks import number, whole_number
 from workbench.clients.http import HttpClient, Reply, StatusError, segment
 from workbench.display import progress_bar
 from workbench.errors import RemoteError, WorkbenchError
@@ -23,7 +24,7 @@ from workbench.formats.infiniband.ufm_resources import records_missing, ufm_sigh
 from workbench.limits import check_limit
 from workbench.sharp.jobs import SharpJobs
 from workbench.tables import TableLike
-from workbench.units import number, parse_guid, whole_number
+from workbench.units import parse_guid
 
 FIRST_POLL_S, LONGEST_POLL_S = 0.05, 2.0
 

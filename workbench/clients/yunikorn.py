@@ -10,6 +10,7 @@ from typing import Any
 import httpx
 import polars as pl
 
+from workbench.checks import whole_number
 from workbench.clients.http import HttpClient, Reply, StatusError, segment
 from workbench.errors import RemoteError, WorkbenchError, choose
 from workbench.files import read_text
@@ -20,7 +21,6 @@ from workbench.formats.yunikorn.responses import read_response
 from workbench.formats.yunikorn.values import count, items, record, text
 from workbench.limits import check_limit
 from workbench.scheduler.history import SchedulerHistory
-from workbench.units import whole_number
 
 API = "/ws/v1"
 EventCursor = tuple[str | None, int]

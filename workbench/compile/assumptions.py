@@ -7,7 +7,7 @@ from workbench.fabric.core import Fabric
 from workbench.routing.modes import Routing
 from workbench.routing.routers import router_for
 from workbench.transport import PRESETS, Transport
-from workbench.units import counted
+from workbench.wording import counted
 from workbench.workload.background import Background
 from workbench.workload.types import Flows, Traffic
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from workbench.checks import number, whole_number
 from workbench.errors import WorkbenchError
 from workbench.fabric.schemas import SCALE_UP, UNLIMITED_GBPS
-from workbench.units import number, whole_number
 
 HOST_SCALE_UP_GBPS = 3600.0  # NVLink 4, as in an H100 host.
 RACK_SCALE_UP_GBPS = 7200.0  # NVLink 5, as in an NVL72.
@@ -159,9 +159,3 @@ def unmade_rate_warnings(*rates_gbps: float) -> list[str]:
         for gbps in dict.fromkeys(rates_gbps)
         if gbps not in CABLE_RATES_GBPS
     ]
-
-
-def flag(value: object, what: str) -> bool:
-    if value not in (True, False):
-        raise WorkbenchError(f"{what} is True or False, not {value!r}.")
-    return bool(value)

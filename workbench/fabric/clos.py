@@ -5,11 +5,12 @@ import math
 import numpy as np
 import polars as pl
 
+from workbench.checks import flag, number, whole_number
 from workbench.errors import WorkbenchError
-from workbench.fabric.building import CABLE_RATES_GBPS, Hosts, cables, flag, grid, names, switches
+from workbench.fabric.building import CABLE_RATES_GBPS, Hosts, cables, grid, names, switches
 from workbench.fabric.core import Fabric
 from workbench.limits import check_limit
-from workbench.units import number, parse_ratio, ratio_warnings, whole_number
+from workbench.units import parse_ratio, ratio_warnings
 
 
 def clos(

@@ -8,7 +8,8 @@ from workbench.errors import Fault, ValidationError, some, suggest
 from workbench.fabric.schemas import KINDS, LINKS, NODES, TERMINALS, UNLIMITED_GBPS
 from workbench.limits import check_limit
 from workbench.tables import TableLike, row_faults
-from workbench.units import counted, parse_guid
+from workbench.units import parse_guid
+from workbench.wording import counted
 
 TIER_NAMES = {0: "host", 1: "leaf", 2: "spine", 3: "core"}
 

@@ -8,12 +8,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
+from workbench.checks import float_array
 from workbench.display import summary_html
 from workbench.errors import WorkbenchError, some, suggest
 from workbench.fabric.completion import complete, island_warnings, positions
 from workbench.fabric.schemas import SCALE_UP, SUMMARY, UNLIMITED_GBPS
 from workbench.tables import TableLike
-from workbench.units import counted, float_array
+from workbench.wording import counted
 
 if TYPE_CHECKING:
     import networkx as nx

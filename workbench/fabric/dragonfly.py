@@ -3,13 +3,14 @@
 import numpy as np
 import polars as pl
 
+from workbench.checks import number, whole_number
 from workbench.errors import WorkbenchError
 from workbench.fabric import building
 from workbench.fabric.building import Hosts, grid, names
 from workbench.fabric.core import Fabric
 from workbench.fabric.recipes import keeps_recipe
 from workbench.limits import check_limit
-from workbench.units import counted, number, whole_number
+from workbench.wording import counted
 
 
 @keeps_recipe

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 import numpy as np
 import polars as pl
 
+from workbench.checks import number
 from workbench.errors import WorkbenchError, choose, suggest
 from workbench.fabric.core import Fabric, check_fabric
 from workbench.fabric.schemas import UNLIMITED_GBPS
-from workbench.units import number, parse_ratio, ratio_warnings
+from workbench.units import parse_ratio, ratio_warnings
 
 Names = str | Iterable[str]
 """One name, or several."""

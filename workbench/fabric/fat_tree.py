@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from workbench.checks import flag, number, whole_number
 from workbench.errors import WorkbenchError, choose
 from workbench.fabric import building
 from workbench.fabric.building import Hosts, grid, names
@@ -12,7 +13,8 @@ from workbench.fabric.core import Fabric
 from workbench.fabric.recipes import keeps_recipe
 from workbench.fabric.tiers import UpperTiers, most_downlinks, three_tiers, two_tiers, uplinks_for
 from workbench.limits import check_limit
-from workbench.units import counted, format_ratio, number, parse_ratio, ratio_warnings, whole_number
+from workbench.units import format_ratio, parse_ratio, ratio_warnings
+from workbench.wording import counted
 
 RAILS = ("optimized", "only", "none")
 RACKS_PER_POD = 8  # NVIDIA's scalable unit of NVL72 racks.
@@ -96,7 +98,7 @@ def fat_tree(
     between_switches = int(upper.leaf_spine.cables.sum() + upper.spine_core.cables.sum())
     check_limit("links", spec.host_side_links + spec.networks * between_switches, "This fat tree")
 
-    switch_nodes, switch_names = _switches(spec, leaves, upper, building.flag(sharp, "sharp"))
+    switch_nodes, switch_names = _switches(spec, leaves, upper, flag(sharp, "sharp"))
     parts = machines.build(latency_us)
     links = [building.cables(*ends, link_gbps, latency_us) for ends in _downlinks(spec, leaves, parts, switch_names[0])]
     for lower_names, upper_names, bundles in zip(

@@ -7,9 +7,10 @@ import numpy as np
 import polars as pl
 from scipy.sparse import coo_array, csgraph
 
+from workbench.checks import whole_number
 from workbench.errors import WorkbenchError, choose, some
 from workbench.fabric.core import Fabric, check_fabric
-from workbench.units import counted, whole_number
+from workbench.wording import counted
 
 PLACEMENTS = ("packed", "spread", "random")
 

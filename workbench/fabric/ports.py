@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
+from workbench.checks import whole_number
 from workbench.fabric.core import Fabric
 from workbench.fabric.schemas import BUILT_NODES, SCALE_UP, UNLIMITED_GBPS
-from workbench.units import whole_number
 
 
 def cable_table(fabric: Fabric) -> pl.DataFrame:

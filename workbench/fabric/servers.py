@@ -9,7 +9,7 @@ from workbench.fabric.core import Fabric
 from workbench.fabric.grouping import natural_order
 from workbench.fabric.schemas import SCALE_UP, UNLIMITED_GBPS
 from workbench.tables import Column, Schema
-from workbench.units import counted
+from workbench.wording import counted
 
 FILLED_NODES = Schema(
     "fabric.nodes (after wb.fill_hosts)",

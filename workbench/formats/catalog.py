@@ -12,7 +12,7 @@ from workbench.errors import WorkbenchError
 from workbench.files import PathLike, read_text, write_text
 from workbench.formats.documents import format_yaml, parse_document
 from workbench.formats.validation import FaultReport, Integer, Number, StrictModel
-from workbench.units import counted
+from workbench.wording import counted
 
 VERSION = 1
 _LISTS = ("switches", "cables", "transceivers", "nics")

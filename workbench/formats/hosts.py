@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
+from workbench.checks import number
 from workbench.errors import WorkbenchError, choose, some
 from workbench.fabric.core import Fabric, check_fabric
 from workbench.fabric.edits import Names, as_names
@@ -14,7 +15,6 @@ from workbench.fabric.ranks import hosts_named
 from workbench.fabric.servers import SERVERS, Server, with_servers
 from workbench.files import PathLike
 from workbench.formats.nccl_topology import read_nccl_topology
-from workbench.units import number
 
 
 def fill_hosts(

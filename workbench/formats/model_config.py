@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from workbench.checks import whole_number
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, as_path, read_text
 from workbench.formats.documents import parse_json
 from workbench.formats.format import is_folder
-from workbench.units import whole_number
 from workbench.workload.training.shape import ModelShape
 
 _SPELLINGS = {

@@ -18,12 +18,12 @@ from typing import Any
 
 import polars as pl
 
+from workbench.checks import whole_number
 from workbench.errors import WorkbenchError, choose, some
 from workbench.files import PathLike
 from workbench.formats.format import NCCL_RUNS, Content, Format, files_of
 from workbench.formats.nccl_lines import RANK, ROW, Line, lines_by_printer
 from workbench.tables import Column, Schema
-from workbench.units import whole_number
 from workbench.workload.collectives import bus_factor
 
 NCCL_TESTS = Schema(

@@ -21,7 +21,7 @@ from workbench.formats.slurm.sacct_json import json_records
 from workbench.formats.slurm.sacct_text import EXPORT, HEADERS, Record, text_records
 from workbench.limits import check_limit
 from workbench.scheduler.history import SchedulerHistory
-from workbench.units import counted
+from workbench.wording import counted
 
 _ROWS_HELD = 5_000  # Python's collector passes over every row that is held, so holding them all is worse than linear.
 _JSON = re.compile(r'^[ \t]*\{\s*"', re.MULTILINE)

@@ -12,7 +12,8 @@ from workbench.fabric.schemas import UNLIMITED_GBPS
 from workbench.plots.fabric_boxes import BOX_HEIGHT, HIGHLIGHT_FILL
 from workbench.plots.fabric_view import View
 from workbench.plots.style import COLORS, SEQUENTIAL, column_title, plain
-from workbench.units import counted, format_gbps
+from workbench.units import format_gbps
+from workbench.wording import counted
 
 SHADES = 9
 SHARES = ("utilization", "predicted_utilization", "share")

@@ -7,6 +7,7 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
+from workbench.checks import whole_number
 from workbench.errors import WorkbenchError, some, suggest
 from workbench.fabric.completion import positions
 from workbench.fabric.core import Fabric, check_fabric
@@ -14,7 +15,6 @@ from workbench.fabric.grouping import DEVICE_OF_NODE, group_devices, natural_ord
 from workbench.fabric.schemas import SCALE_UP
 from workbench.plots.layout import WIDEST_BOX, grid_cells, place_in_rows, rows_inside
 from workbench.plots.planes import planes_of
-from workbench.units import whole_number
 
 Focus = str | Sequence[str] | None
 """Names of planes, pods, racks, hosts, switches or nodes; None is the whole fabric."""

@@ -8,8 +8,8 @@ from workbench.errors import WorkbenchError
 from workbench.fabric.schemas import UNLIMITED_GBPS
 from workbench.plots.style import COLORS, Figure, new_figure, plain, time_unit
 from workbench.simulation.result import Result
-from workbench.units import counted, format_seconds
-from workbench.wording import duration, spoken
+from workbench.units import format_seconds
+from workbench.wording import counted, duration, spoken
 
 MOST_BARS = 2000
 MOST_LANES = 24

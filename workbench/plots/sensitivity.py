@@ -2,10 +2,10 @@
 
 import polars as pl
 
+from workbench.checks import whole_number
 from workbench.errors import WorkbenchError
 from workbench.plots.style import Figure, new_figure, plain
 from workbench.tables import TableLike, as_polars
-from workbench.units import whole_number
 
 ONE_SIDED = {"upgrade_elasticity": "upgrade", "downgrade_elasticity": "downgrade"}
 

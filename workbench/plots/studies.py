@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from workbench.checks import whole_number
 from workbench.plots.candidates import plot_candidates
 from workbench.plots.style import COLORS, INK, Figure, new_figure, plain, time_unit
 from workbench.studies.bottlenecks import BY_TIER
@@ -11,8 +12,8 @@ from workbench.studies.compare import COMPARISON
 from workbench.studies.failures import FAILURES
 from workbench.studies.optimize import FRONTIER, Design
 from workbench.tables import TableLike
-from workbench.units import TIMES, counted, whole_number
-from workbench.wording import spoken
+from workbench.units import TIMES
+from workbench.wording import counted, spoken
 
 ALARM = "#D55E00"
 

@@ -4,11 +4,12 @@ import numpy as np
 import polars as pl
 from plotly.colors import hex_to_rgb
 
+from workbench.checks import number
 from workbench.errors import choose
 from workbench.plots.style import COLORS, Figure, column_title, new_figure, plain, time_unit
 from workbench.studies.sweep import SEED_SUMMARY, summarize_seeds
 from workbench.tables import TableLike
-from workbench.units import counted, number
+from workbench.wording import counted
 
 DASHES = ("solid", "dash", "dot", "dashdot")
 LOG_FROM_RATIO = 50

@@ -13,8 +13,8 @@ from workbench.simulation.result import Result
 from workbench.studies.exposed import EXPOSED
 from workbench.studies.training.timeline import pipeline_timeline
 from workbench.tables import TableLike, as_polars
-from workbench.units import counted, format_seconds
-from workbench.wording import spoken
+from workbench.units import format_seconds
+from workbench.wording import counted, spoken
 from workbench.workload.training.schedules import BACKWARD, FORWARD, INPUT_GRADIENT, WEIGHT_GRADIENT
 from workbench.workload.training.wiring import GATHER, OPTIMIZER, PAIRED, REDUCE, SEND
 

@@ -11,13 +11,13 @@ import pydantic
 from workbench.errors import WorkbenchError
 from workbench.fabric.edits import Names
 from workbench.fabric.fat_tree import MOST_PORTS, fat_tree
+from workbench.files import is_path
 from workbench.formats.catalog import CatalogLike
 from workbench.formats.validation import Integer, Number
 from workbench.plots.candidates import plot_candidates
 from workbench.plots.fabric import plot_fabric
 from workbench.reports.common import add_tiers, explain_routings
 from workbench.reports.inputs import WORKLOAD_SLOT
-from workbench.reports.provenance import is_path
 from workbench.reports.recipe import Recipe, Slot, marked
 from workbench.reports.report import Report
 from workbench.reports.routings import COMPARED
@@ -29,10 +29,11 @@ from workbench.studies.buying.mishaps import SCATTERED, SOUND, mishap_times, sca
 from workbench.studies.job import WorkloadChoice, described, read_job
 from workbench.studies.mix import Mix
 from workbench.transport import Transport
-from workbench.units import counted, format_ratio, parse_ratio
+from workbench.units import format_ratio, parse_ratio
 from workbench.wording import (
     NOTICEABLE,
     change,
+    counted,
     differs,
     duration,
     listed,

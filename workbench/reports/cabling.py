@@ -25,10 +25,11 @@ from workbench.studies.cabling_impact import COSTLY, CablingImpact, cabling_impa
 from workbench.studies.job import MOST_DEFAULT_ALL_TO_ALL_RANKS, WorkloadChoice, as_fabric, read_job
 from workbench.studies.sweep import seed_values
 from workbench.transport import Transport
-from workbench.units import counted, format_gbps
+from workbench.units import format_gbps
 from workbench.wording import (
     BARELY_NOTICEABLE,
     change,
+    counted,
     differs,
     duration,
     listed,

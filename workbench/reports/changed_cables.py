@@ -5,7 +5,7 @@ import polars as pl
 from workbench.fabric.core import Fabric
 from workbench.plots.cabling import plot_diff
 from workbench.reports.report import Report
-from workbench.units import counted
+from workbench.wording import counted
 
 _MOST_ENDPOINTS_DRAWN_APART = 128
 # Worst first.

@@ -6,17 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from workbench.errors import LimitError, WorkbenchError, some
-from workbench.files import PathLike, read_text
+from workbench.files import PathLike, is_path, read_text
 from workbench.formats.registry import identify_file
 from workbench.formats.validation import FaultReport
 from workbench.reports.inputs import FABRIC, HISTORY, WORKLOAD
-from workbench.reports.provenance import is_path
 from workbench.reports.recipe import Candidate, Recipe, marked
 from workbench.reports.registry import RECIPES, ROLES
 from workbench.reports.report import Report
 from workbench.reports.study import VERSION, StudyHead, checked_study, own_options, read_study
-from workbench.units import counted
-from workbench.wording import listed
+from workbench.wording import counted, listed
 
 _STUDY = marked("study", r"^[ \t{]{0,9}[\"']?study[\"']? *:")
 

@@ -7,14 +7,13 @@ import polars as pl
 from workbench.fabric.core import Fabric
 from workbench.fabric.lint import lint_fabric
 from workbench.fabric.schemas import UNLIMITED_GBPS
-from workbench.reports.provenance import is_path
+from workbench.files import is_path
 from workbench.reports.report import Report
 from workbench.reports.routings import EXPLAINED, modes_used, resolved_name
 from workbench.routing.modes import Routing
 from workbench.studies.job import Job
 from workbench.transport import Transport, as_transport
-from workbench.units import counted
-from workbench.wording import listed, spoken
+from workbench.wording import counted, listed, spoken
 from workbench.workload.types import Workload
 
 # Each is a noun that is counted, and the words after it.

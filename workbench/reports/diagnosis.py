@@ -24,8 +24,7 @@ from workbench.studies.diagnosis.diagnose import WORTH_EXPLAINING, Diagnosis, di
 from workbench.studies.diagnosis.evidence import folder_sources
 from workbench.studies.job import WorkloadChoice
 from workbench.transport import Transport, as_transport
-from workbench.units import counted
-from workbench.wording import change, longer, percent, routing_words, spoken
+from workbench.wording import change, counted, longer, percent, routing_words, spoken
 from workbench.workload.types import Workload
 
 _CAUSES_TOLD = 5

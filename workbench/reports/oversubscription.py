@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import polars as pl
 
+from workbench.checks import number
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
 from workbench.fabric.edits import set_oversubscription
@@ -33,7 +34,7 @@ from workbench.simulation.simulate import simulate
 from workbench.studies.job import WorkloadChoice, read_job
 from workbench.studies.sweep import seed_values, summarize_seeds, sweep
 from workbench.transport import Transport
-from workbench.units import format_gbps, format_ratio, number, parse_ratio, ratio_warnings
+from workbench.units import format_gbps, format_ratio, parse_ratio, ratio_warnings
 from workbench.wording import (
     change,
     differs,

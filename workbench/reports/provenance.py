@@ -8,6 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from workbench.errors import WorkbenchError
+from workbench.files import is_path
 from workbench.limits import check_limit
 from workbench.studies.checkpoints import fingerprint
 
@@ -23,10 +24,6 @@ class Input:
     digest: str
     size_bytes: int | None = None
     path: str | None = None
-
-
-def is_path(source: object) -> bool:
-    return isinstance(source, str | os.PathLike)
 
 
 def describe_input(source: object, role: str) -> Input:

@@ -10,6 +10,7 @@ import plotly.graph_objects as go
 import polars as pl
 from plotly.basedatatypes import BaseFigure
 
+from workbench.checks import whole_number
 from workbench.display import summary_html
 from workbench.errors import WorkbenchError, choose
 from workbench.files import PathLike, write_text
@@ -19,8 +20,7 @@ from workbench.reports.page import Contents, render_page
 from workbench.reports.printing import print_page
 from workbench.reports.provenance import describe_input
 from workbench.tables import TableLike, as_polars
-from workbench.units import counted, whole_number
-from workbench.wording import without_code_hints
+from workbench.wording import counted, without_code_hints
 
 
 class Report(Contents):

@@ -48,8 +48,8 @@ from workbench.studies.bottlenecks import bottlenecks
 from workbench.studies.job import WorkloadChoice, read_job
 from workbench.studies.sweep import seed_values
 from workbench.transport import Transport
-from workbench.units import TIMES, counted
-from workbench.wording import NOTICEABLE, change, differs, duration, listed, percent, routing_words, spoken
+from workbench.units import TIMES
+from workbench.wording import NOTICEABLE, change, counted, differs, duration, listed, percent, routing_words, spoken
 
 _SLOWEST_FLOWS_KEPT = 1000
 _UNEVEN = 1.2

@@ -24,8 +24,7 @@ from workbench.scheduler.comparison import CONFIG_COMPARISON, compare_histories,
 from workbench.scheduler.history import Moment, SchedulerHistory, as_time, seconds_between
 from workbench.scheduler.pending import pending_reasons
 from workbench.tables import UTC_TIME
-from workbench.units import counted
-from workbench.wording import NOTICEABLE, change, differs, duration, listed, moment_text, percent
+from workbench.wording import NOTICEABLE, change, counted, differs, duration, listed, moment_text, percent
 
 _SIDES = ("before", "after")
 _CHANGES_IN_WORDS = 3

@@ -6,13 +6,12 @@ import polars as pl
 
 from workbench.fabric.core import Fabric
 from workbench.fabric.guids import INFINIBAND_NODES
-from workbench.files import PathLike
+from workbench.files import PathLike, is_path
 from workbench.formats.format import SHARP_RESERVATIONS
 from workbench.formats.infiniband.sharp import read_sharp_jobs, read_sharp_reservations
 from workbench.plots.sharp import plot_sharp_trees
 from workbench.plots.studies import plot_comparison
 from workbench.reports.inputs import FABRIC, SHARP_JOBS
-from workbench.reports.provenance import is_path
 from workbench.reports.recipe import Recipe, Role, Slot
 from workbench.reports.report import Report
 from workbench.reports.study_keys import Size
@@ -22,8 +21,8 @@ from workbench.sharp.links import sharp_tree_links
 from workbench.simulation.simulate import simulate
 from workbench.studies.job import as_fabric
 from workbench.tables import TableLike
-from workbench.units import TIMES, counted, format_bytes, parse_size
-from workbench.wording import duration, listed, percent
+from workbench.units import TIMES, format_bytes, parse_size
+from workbench.wording import counted, duration, listed, percent
 from workbench.workload.collectives import all_reduce
 
 _MOST_TREES_TIMED = 12

@@ -2,12 +2,11 @@
 
 from workbench.fabric.core import Fabric
 from workbench.fabric.diff import accept_diff
-from workbench.files import PathLike
+from workbench.files import PathLike, is_path
 from workbench.formats.format import TOPOLOGY_DIFF
 from workbench.formats.infiniband.topo_diff import read_topo_diff
 from workbench.reports.changed_cables import add_cables, changes_in_words, common_device, draw_changes, worst_first
 from workbench.reports.inputs import FABRIC
-from workbench.reports.provenance import is_path
 from workbench.reports.recipe import Recipe, Role, Slot
 from workbench.reports.report import Report
 from workbench.studies.job import as_fabric

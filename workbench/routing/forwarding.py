@@ -12,7 +12,7 @@ from workbench.fabric.guids import INFINIBAND_NODES, cable_ends, guid_rows
 from workbench.limits import check_limit
 from workbench.routing.inside_hosts import Hops, InsideHosts
 from workbench.tables import Column, Schema
-from workbench.units import counted
+from workbench.wording import counted
 
 ENTRIES = Schema(
     "forwarding.entries",

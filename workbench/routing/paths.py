@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 from scipy.sparse import eye_array, vstack
 
+from workbench.checks import whole_number
 from workbench.errors import RoutingError
 from workbench.fabric.core import Fabric
 from workbench.routing.modes import Routing
@@ -11,7 +12,6 @@ from workbench.routing.routers import Pairs, router_for
 from workbench.routing.routes import Entries, Routes, as_matrix, joined
 from workbench.routing.topology import directed_ends
 from workbench.tables import Column, Schema
-from workbench.units import whole_number
 
 PATHS = Schema(
     "wb.paths()",

@@ -2,11 +2,12 @@
 
 import polars as pl
 
+from workbench.checks import number
 from workbench.errors import choose
 from workbench.scheduler.history import SchedulerHistory, check_history, lineage
 from workbench.scheduler.schemas import NODE, PARTITION, QUEUE, RESOURCES
 from workbench.tables import UTC_TIME, Column, Schema
-from workbench.units import number, parse_size
+from workbench.units import parse_size
 
 _TIME = Column("time", UTC_TIME, "the poll")
 _RESOURCE = Column("resource", pl.String, "gpus, vcores or memory_bytes, which is the unit of the amounts")

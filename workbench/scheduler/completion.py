@@ -10,7 +10,7 @@ from workbench.scheduler.gaps import find_gaps
 from workbench.scheduler.history import SchedulerHistory, seconds_between, time_literal
 from workbench.scheduler.merging import merge
 from workbench.scheduler.schemas import RESOURCES, RUN, TABLES, Tables
-from workbench.units import counted
+from workbench.wording import counted
 
 _EARLIEST = time_literal(datetime(1970, 1, 1, tzinfo=UTC))
 _LATEST = time_literal(datetime(2262, 1, 1, tzinfo=UTC))

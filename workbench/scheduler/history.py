@@ -11,7 +11,7 @@ from workbench.errors import WorkbenchError, suggest
 from workbench.limits import check_limit
 from workbench.scheduler.schemas import RUN, TABLES, Tables
 from workbench.tables import UTC_TIME
-from workbench.units import counted
+from workbench.wording import counted
 
 Moment = str | date | datetime
 """ISO 8601 text, a date or a datetime; UTC unless it names a zone."""

@@ -9,7 +9,7 @@ from workbench.errors import WorkbenchError, some, suggest
 from workbench.fabric.core import Fabric
 from workbench.fabric.guids import locate_guids
 from workbench.tables import Column, Schema
-from workbench.units import counted
+from workbench.wording import counted
 
 _JOB = (
     Column("job", pl.String, "UFM's key for the job: '<reservation_key>:<job_id>'"),

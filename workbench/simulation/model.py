@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from workbench.checks import float_array
 from workbench.compile.expand import with_own_loads
 from workbench.compile.lower import Program, check_not_starved, lower, stated_parameters
 from workbench.compile.program import transfer_graph
@@ -29,7 +30,6 @@ from workbench.simulation.timeline import Timeline
 from workbench.simulation.timing import ANSWERS, flow_rows
 from workbench.simulation.traced import TracedProgram
 from workbench.transport import Transport, as_transport
-from workbench.units import float_array
 from workbench.workload.background import Background
 from workbench.workload.types import Workload
 

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from workbench.checks import number
 from workbench.compile.lower import Program, hop_latency_us
 from workbench.compile.types import Parameters
 from workbench.display import summary_html
@@ -22,7 +23,8 @@ from workbench.simulation.solve import Solution
 from workbench.simulation.stats import Stats
 from workbench.simulation.timeline import Runs, Timeline
 from workbench.simulation.timing import flow_rows, mean_fct_s, step_s
-from workbench.units import BYTES_PER_S_PER_GBPS, counted, format_seconds, number
+from workbench.units import BYTES_PER_S_PER_GBPS, format_seconds
+from workbench.wording import counted
 from workbench.workload.types import Flows, Traffic
 
 # Below this size, packet-level runs show flow times that queues decide. docs/validation.md has the figures.

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from workbench.checks import number
 from workbench.compile.assumptions import assumptions
 from workbench.compile.lower import Program
 from workbench.compile.program import program_of
@@ -12,7 +13,6 @@ from workbench.errors import WorkbenchError, choose
 from workbench.fabric.core import Fabric
 from workbench.routing.modes import Routing
 from workbench.transport import Transport, as_transport
-from workbench.units import number
 from workbench.workload.background import Background
 
 MOST_TOLERANCE = 0.1

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from workbench.checks import whole_number
 from workbench.display import progress_bar, summary_html
 from workbench.errors import RoutingError, WorkbenchError
 from workbench.fabric.core import Fabric
@@ -18,7 +19,7 @@ from workbench.simulation.settings import settings_of
 from workbench.simulation.simulate import simulate
 from workbench.tables import Column, Schema
 from workbench.transport import Transport
-from workbench.units import format_gbps, whole_number
+from workbench.units import format_gbps
 from workbench.wording import BARELY_NOTICEABLE, differs, duration, longer, routing_words
 from workbench.workload.background import Background
 from workbench.workload.types import Workload

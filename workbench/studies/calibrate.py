@@ -15,7 +15,8 @@ from workbench.simulation.settings import settings_of
 from workbench.studies.calibrate_fit import FITTED, Predictor
 from workbench.tables import Column, Schema, TableLike, as_polars, row_faults
 from workbench.transport import Transport
-from workbench.units import counted, format_bytes
+from workbench.units import format_bytes
+from workbench.wording import counted
 from workbench.workload.collectives import ALGORITHMS
 
 LARGE_BYTES = 2**30

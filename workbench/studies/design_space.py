@@ -8,6 +8,7 @@ a switch that is left out is not bought. As trunks, each of its links instead ge
 import numpy as np
 import polars as pl
 
+from workbench.checks import whole_number
 from workbench.errors import WorkbenchError, choose
 from workbench.fabric.completion import positions
 from workbench.fabric.core import Fabric
@@ -18,7 +19,6 @@ from workbench.formats.catalog import Catalog
 from workbench.limits import check_limit
 from workbench.studies.buying.tariff import Tariff
 from workbench.studies.prices import Prices, priced_links, whole_cables
-from workbench.units import whole_number
 
 _GROUPS = {"tier": ["tier"], "switch": ["tier", "lower_device"], "link": ["tier", "lower_device", "upper_device"]}
 # Hashing can make capacity beyond 1:1 worth having.

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from workbench.checks import whole_number
 from workbench.errors import WorkbenchError, choose
 from workbench.fabric.core import Fabric
 from workbench.fabric.edits import Names, as_names, fail_links, fail_switch
@@ -19,7 +20,6 @@ from workbench.studies.points import Run
 from workbench.studies.runs import run_all
 from workbench.tables import Column, Schema
 from workbench.transport import Transport
-from workbench.units import whole_number
 from workbench.workload.background import Background
 from workbench.workload.types import Workload
 

@@ -17,8 +17,7 @@ from workbench.formats.training import read_training_step
 from workbench.formats.workloads import is_training_file, is_workload_file
 from workbench.onex.experiment import Experiment
 from workbench.transport import Transport
-from workbench.units import counted
-from workbench.wording import listed
+from workbench.wording import counted, listed
 from workbench.workload import collectives
 from workbench.workload.background import Background
 from workbench.workload.compose import compute, sequence

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from workbench.checks import number
 from workbench.errors import WorkbenchError
 from workbench.tables import Column, Schema
-from workbench.units import number
 from workbench.workload.compose import check_workload
 from workbench.workload.types import Workload
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from workbench.checks import number, whole_number
 from workbench.display import progress_bar, summary_html
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
@@ -27,7 +28,8 @@ from workbench.studies.rounding import Search, Tried
 from workbench.studies.sweep import seed_values
 from workbench.tables import Column, Schema
 from workbench.transport import Transport
-from workbench.units import counted, format_seconds, number, whole_number
+from workbench.units import format_seconds
+from workbench.wording import counted
 from workbench.workload.background import Background
 
 CABLES = Schema(

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from workbench.checks import number
 from workbench.errors import WorkbenchError, choose, some
 from workbench.fabric.core import Fabric, check_fabric
 from workbench.fabric.edits import Names, in_tiers
 from workbench.fabric.schemas import SCALE_UP, UNLIMITED_GBPS
 from workbench.tables import Column, Schema
-from workbench.units import number
 
 COST = Schema(
     "wb.fabric_cost()",

@@ -23,7 +23,7 @@ from workbench.simulation.settings import settings_of
 from workbench.simulation.simulate import simulate
 from workbench.tables import Column, Schema
 from workbench.transport import Transport
-from workbench.units import counted
+from workbench.wording import counted
 from workbench.workload.compose import check_workload, parallel
 from workbench.workload.types import Workload
 

@@ -15,7 +15,7 @@ from workbench.files import PathLike
 from workbench.limits import set_limits
 from workbench.studies.checkpoints import KeptRun, is_stale, keep, read_kept
 from workbench.studies.points import Outcome, Run, Scenario, Solver, failed
-from workbench.units import counted
+from workbench.wording import counted
 
 # Enough to keep a small cluster busy.
 TASKS_AT_ONCE = 128

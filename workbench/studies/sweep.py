@@ -10,6 +10,7 @@ from typing import Any
 
 import polars as pl
 
+from workbench.checks import plain_number, whole_number
 from workbench.errors import WorkbenchError, choose, some, suggest
 from workbench.files import PathLike
 from workbench.limits import check_limit
@@ -20,7 +21,6 @@ from workbench.studies.points import Run, Scenario
 from workbench.studies.runs import run_all
 from workbench.tables import Column, Schema, TableLike, as_polars
 from workbench.transport import Transport, as_transport
-from workbench.units import plain_number, whole_number
 from workbench.workload.background import Background
 
 SWEEP = Schema(

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
+from workbench.checks import number, whole_number
 from workbench.errors import WorkbenchError, choose
-from workbench.units import number, whole_number
 
 _STATIC = {"static": True}  # These shape the routes and algorithms, so JAX does not trace them.
 

@@ -1,11 +1,11 @@
 """What a widget is given, as terms: a file is read again by its path, and an object is fetched by a key."""
 
-import os
 import secrets
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from workbench.errors import LimitError, WorkbenchError
+from workbench.files import is_path
 from workbench.formats.fabrics import is_onex_file
 from workbench.onex.experiment import Experiment
 from workbench.widgets.terms import Memo, Term, as_term, call, is_plain
@@ -33,10 +33,6 @@ def widget_input(key: str) -> Any:
             "widget again and copy its code anew. A widget that is given paths writes code that runs in any kernel."
         )
     return _GIVEN[key]
-
-
-def is_path(value: object) -> bool:
-    return isinstance(value, str | os.PathLike)
 
 
 def given(name: str, value: object) -> Term:

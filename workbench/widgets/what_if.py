@@ -7,6 +7,7 @@ from typing import Any
 import ipywidgets as ui
 import polars as pl
 
+from workbench.checks import whole_number
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric, check_fabric
 from workbench.fabric.placement import PLACEMENTS
@@ -16,7 +17,7 @@ from workbench.formats.fabrics import read_fabric
 from workbench.routing.modes import MODES, Routing, routing_name
 from workbench.simulation.result import Result
 from workbench.transport import Transport
-from workbench.units import format_gbps, whole_number
+from workbench.units import format_gbps
 from workbench.widgets.answers import what_if as answers
 from workbench.widgets.controls import Choice, NameList, containing
 from workbench.widgets.inputs import config_of, given, given_or_read

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from workbench.checks import number, whole_number
 from workbench.errors import WorkbenchError
 from workbench.limits import check_limit
-from workbench.units import number, whole_number
 from workbench.workload.collectives import Ranks, bytes_array, members_of
 from workbench.workload.compose import FLOWS
 from workbench.workload.types import Flows

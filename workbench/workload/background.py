@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from workbench.checks import number
 from workbench.errors import ValidationError, WorkbenchError, choose
 from workbench.tables import Column, Schema, TableLike, row_faults
-from workbench.units import number
 
 BACKGROUND = Schema(
     "wb.background(table)",

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from workbench.checks import whole_number
 from workbench.errors import WorkbenchError, choose, some
 from workbench.limits import check_limit
-from workbench.units import parse_size, whole_number
+from workbench.units import parse_size
 from workbench.workload.types import Collective
 
 Ranks = int | str | Iterable[str] | Iterable[int] | Iterable[Iterable[str]] | Iterable[Iterable[int]]

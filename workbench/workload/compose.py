@@ -4,10 +4,11 @@ from typing import TypeVar
 
 import polars as pl
 
+from workbench.checks import number, whole_number
 from workbench.errors import Fault, ValidationError, WorkbenchError, suggest
 from workbench.limits import check_limit
 from workbench.tables import Column, Schema, TableLike, as_polars, row_faults
-from workbench.units import number, parse_size, whole_number
+from workbench.units import parse_size
 from workbench.workload.types import Compute, Flows, Parallel, Repeat, Sequence, Workload
 
 FLOWS = Schema(

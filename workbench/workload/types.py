@@ -8,9 +8,11 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
+from workbench.checks import whole_number
 from workbench.display import ROWS_SHOWN, summary_html
 from workbench.transport import Transport, as_transport
-from workbench.units import counted, format_bytes, format_seconds, whole_number
+from workbench.units import format_bytes, format_seconds
+from workbench.wording import counted
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)

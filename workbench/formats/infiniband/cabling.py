@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from workbench.checks import number
 from workbench.errors import WorkbenchError, some
 from workbench.fabric.completion import positions
 from workbench.fabric.core import Fabric
@@ -22,7 +23,7 @@ from workbench.formats.format import FABRIC, Content, Format, checked_options
 from workbench.formats.infiniband.levels import infer_levels
 from workbench.formats.infiniband.names import AGGREGATION_NODE, tidy, with_names
 from workbench.limits import check_limit
-from workbench.units import counted, number
+from workbench.wording import counted
 
 DEFAULT_LINK_GBPS = 400.0
 PORT_GUIDS_ONLY = "This format has no node GUIDs: an HCA's guid is its port's, and each port counts as an HCA."

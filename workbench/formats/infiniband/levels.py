@@ -9,7 +9,7 @@ import polars as pl
 from scipy.sparse import coo_array, csgraph, csr_array
 
 from workbench.errors import some
-from workbench.units import counted
+from workbench.wording import counted
 
 LEAF_HCA_SHARE = 0.25
 CORE_LEVEL = 3

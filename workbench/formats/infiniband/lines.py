@@ -8,7 +8,7 @@ import polars as pl
 from workbench.errors import Fault, ValidationError
 from workbench.formats.documents import parse_json
 from workbench.limits import check_limit
-from workbench.units import counted
+from workbench.wording import counted
 
 FAULTS_KEPT = 100
 TEXT_SHOWN = 90

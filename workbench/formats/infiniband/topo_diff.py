@@ -21,7 +21,8 @@ from workbench.formats.infiniband.names import MOST_HCA_PORTS, SWITCH_DESCRIPTIO
 from workbench.formats.infiniband.topoconfig import TOPOCONFIG_ENDS, topoconfig_table
 from workbench.formats.validation import FaultReport, KeyPath
 from workbench.tables import TableLike
-from workbench.units import counted, parse_guid
+from workbench.units import parse_guid
+from workbench.wording import counted
 
 _SECTIONS = {"added links": "added", "removed links": "removed", "changed links": "changed"}
 # The ends that each key's sentence names, in order.

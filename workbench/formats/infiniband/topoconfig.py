@@ -20,7 +20,7 @@ from workbench.files import PathLike, read_text, write_text
 from workbench.formats.infiniband.cabling import cabling_format
 from workbench.formats.infiniband.lines import account_for_rest, line_list, matching, numbered_lines
 from workbench.tables import Column, Schema, TableLike, row_faults
-from workbench.units import counted
+from workbench.wording import counted
 
 TOPOCONFIG = Schema(
     "wb.read_topoconfig()",

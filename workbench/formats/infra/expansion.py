@@ -9,7 +9,7 @@ import polars as pl
 from workbench.formats.infra.blueprint import Blueprint, Device, Edge, LinkType, Part, Reference
 from workbench.formats.validation import FaultReport, KeyPath, format_path
 from workbench.limits import check_limit
-from workbench.units import counted
+from workbench.wording import counted
 
 
 @dataclass

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from workbench.checks import number, whole_number
 from workbench.errors import WorkbenchError, choose
 from workbench.fabric.core import Fabric
 from workbench.formats.infra import meaning
@@ -16,7 +17,7 @@ from workbench.formats.infra.expansion import Expansion
 from workbench.formats.infra.graph import graph_blueprint
 from workbench.formats.infra.proto import proto_blueprint
 from workbench.formats.validation import FaultReport, StrictModel
-from workbench.units import counted, number, whole_number
+from workbench.wording import counted
 
 _SUPERSEDED_KEYS = {"customfabric", "closfabric"}
 _PROTO_KEYS = {"inventory", "deviceinstances", "connections"}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
+from workbench.checks import number
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
 from workbench.files import PathLike, read_text
@@ -18,7 +19,6 @@ from workbench.formats.onex.qos import queues_of
 from workbench.formats.onex.schema import Config
 from workbench.formats.onex.state import Stopped
 from workbench.transport import Transport, as_transport
-from workbench.units import number
 from workbench.workload.background import Background, background
 from workbench.workload.types import Workload
 

@@ -15,6 +15,7 @@ from typing import Any
 
 import polars as pl
 
+from workbench.checks import number, whole_number
 from workbench.errors import WorkbenchError, some, suggest
 from workbench.fabric.core import Fabric
 from workbench.fabric.host_lists import expand_hosts
@@ -22,7 +23,8 @@ from workbench.formats.format import FABRIC, Content, Format, checked_options
 from workbench.formats.infiniband.cabling import DEFAULT_LINK_GBPS
 from workbench.formats.infiniband.lines import numbered_lines
 from workbench.limits import check_limit
-from workbench.units import counted, number, parse_ratio, whole_number
+from workbench.units import parse_ratio
+from workbench.wording import counted
 
 _KEYS = ("switchname", "blockname", "nodes", "switches", "linkspeed", "level", "blockindex", "blocksize", "blocksizes")
 _PAIR = r'\b(\w+)\s*=\s*("[^"]*"|(?:,\s+(?!\w+\s*=)|[^\s=])*(?![^\s]))'

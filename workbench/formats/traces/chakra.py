@@ -5,10 +5,11 @@ from typing import Any
 
 import networkx as nx
 
+from workbench.checks import number, whole_number
 from workbench.errors import WorkbenchError
 from workbench.formats.traces.chakra_messages import attributes_of, parse_nodes
 from workbench.formats.traces.records import RECEIVE, SEND, Call, RankFile
-from workbench.units import S_PER_US, number, whole_number
+from workbench.units import S_PER_US
 from workbench.workload.training.job import DEFAULT_TFLOPS
 
 _METADATA, _COMPUTE, _SEND, _RECEIVE, _COLLECTIVE = 1, 4, 5, 6, 7

@@ -7,11 +7,12 @@ from bisect import bisect_right
 from collections import defaultdict
 from typing import Any
 
+from workbench.checks import number, whole_number
 from workbench.errors import WorkbenchError
 from workbench.formats.documents import parse_json
 from workbench.formats.traces.kineto_lane import Span, add_lane
 from workbench.formats.traces.records import RECEIVE, SEND, Call, RankFile
-from workbench.units import S_PER_US, number, whole_number
+from workbench.units import S_PER_US
 
 Event = dict[str, Any]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from workbench.errors import WorkbenchError
 from workbench.formats.traces.records import RECEIVE, SEND, Call, RankFile
-from workbench.units import counted
+from workbench.wording import counted
 
 
 @dataclass

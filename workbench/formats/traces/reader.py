@@ -6,6 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
+from workbench.checks import whole_number
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, as_path, as_text, read_bytes
 from workbench.formats.format import is_folder
@@ -17,7 +18,7 @@ from workbench.formats.traces.records import Call, RankFile
 from workbench.formats.traces.replay import replay
 from workbench.formats.traces.trace import CALLS, STEPS, Trace
 from workbench.limits import check_limit
-from workbench.units import counted, whole_number
+from workbench.wording import counted
 
 CHAKRA, KINETO, SIMAI = "Chakra", "PyTorch profiler", "SimAI"
 _CHAKRA_NAME = re.compile(r"(.*?)(\d*)\.et(\.gz)?", re.IGNORECASE)

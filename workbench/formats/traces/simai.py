@@ -14,7 +14,7 @@ import numpy as np
 
 from workbench.errors import WorkbenchError, suggest
 from workbench.formats.traces.replay import Collectives
-from workbench.units import counted
+from workbench.wording import counted
 from workbench.workload.compose import compute, parallel, repeat, sequence
 from workbench.workload.graph import graph
 from workbench.workload.types import Workload

@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from workbench.checks import number, whole_number
 from workbench.display import progress_bar, summary_html
 from workbench.errors import WorkbenchError, choose
 from workbench.fabric.building import Hosts
@@ -22,7 +23,8 @@ from workbench.studies.mix import Mix, Weighted, mix_table, weighted
 from workbench.studies.sweep import seed_values
 from workbench.tables import Column, Schema
 from workbench.transport import Transport
-from workbench.units import counted, format_seconds, number, parse_ratio, ratio_warnings, whole_number
+from workbench.units import format_seconds, parse_ratio, ratio_warnings
+from workbench.wording import counted
 from workbench.workload.training.step import TrainingStep
 
 TAPERS = (1, 2, 3, 4, 7)

@@ -7,13 +7,13 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import polars as pl
 
+from workbench.checks import number
 from workbench.errors import WorkbenchError, choose
 from workbench.fabric.core import Fabric, check_fabric
 from workbench.fabric.ports import cable_table, host_cable_gbps, port_use, ports_taken
 from workbench.fabric.schemas import LINKS, UNLIMITED_GBPS
 from workbench.formats.catalog import Cable, Catalog, Floor, Part, Transceiver
 from workbench.limits import check_limit
-from workbench.units import number
 
 ENDS = ("source", "target")
 AnyPart = TypeVar("AnyPart", bound=Part)

@@ -9,8 +9,7 @@ from workbench.routing.forwarding import ENTRIES, Forwarding
 from workbench.studies.diagnosis.case import Case
 from workbench.studies.diagnosis.readings import Readings
 from workbench.studies.diagnosis.scenario import Cause, Effect
-from workbench.units import counted
-from workbench.wording import duration, listed
+from workbench.wording import counted, duration, listed
 
 MOST_CHANGES = 12
 _ACTIONS = {

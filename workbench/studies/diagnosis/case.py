@@ -26,7 +26,7 @@ from workbench.studies.diagnosis.job_runs import Run, find_runs
 from workbench.studies.diagnosis.moving import hosts_of, moved
 from workbench.studies.diagnosis.scenario import Effect, Model, sockets
 from workbench.studies.job import Job, read_job
-from workbench.units import counted
+from workbench.wording import counted
 from workbench.workload.compose import check_workload
 from workbench.workload.types import Workload
 

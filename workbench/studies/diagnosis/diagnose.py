@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from workbench.checks import number
 from workbench.display import summary_html
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
@@ -26,8 +27,7 @@ from workbench.studies.diagnosis.scenario import Cause
 from workbench.studies.job import WorkloadChoice
 from workbench.tables import Column, Schema
 from workbench.transport import Transport
-from workbench.units import counted, number
-from workbench.wording import change, longer, percent
+from workbench.wording import change, counted, longer, percent
 from workbench.workload.types import Workload
 
 CAUSES = Schema(

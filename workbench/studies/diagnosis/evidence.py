@@ -1,6 +1,5 @@
 """Whatever an operator saved at one time, sorted by what it is."""
 
-import os
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -12,6 +11,7 @@ import polars as pl
 
 from workbench.errors import LimitError, WorkbenchError, some
 from workbench.fabric.core import Fabric
+from workbench.files import is_path
 from workbench.formats import format as roles
 from workbench.formats.counters.reader import read_counters
 from workbench.formats.counters.table import PORT_COUNTERS
@@ -63,15 +63,15 @@ def gather(given: Any, side: str, timezone: str | None, notes: list[str]) -> Evi
 
     def one(role: str, read: Any) -> Any:
         """Files of these roles are read together."""
-        if not found[role] or all(map(_is_path, found[role])):
+        if not found[role] or all(map(is_path, found[role])):
             return read(*found[role]) if found[role] else None
         if len(found[role]) > 1:
             raise WorkbenchError(f"{side} has {len(found[role])} inputs of the kind '{role}'. Give one.")
         return found[role][0]
 
     def table(role: str, read: Any) -> pl.DataFrame | None:
-        paths = [source for source in found[role] if _is_path(source)]
-        tables = [source for source in found[role] if not _is_path(source)] + ([read(*paths)] if paths else [])
+        paths = [source for source in found[role] if is_path(source)]
+        tables = [source for source in found[role] if not is_path(source)] + ([read(*paths)] if paths else [])
         return pl.concat(tables, how="diagonal_relaxed") if tables else None
 
     with warnings.catch_warnings(record=True) as caught:
@@ -101,7 +101,7 @@ def _sources(given: Any, side: str, notes: list[str]) -> Iterator[tuple[str, Any
             yield from _sources(item, side, notes)
     elif is_folder(given):
         yield from folder_sources(Path(given).expanduser(), notes)
-    elif _is_path(given):
+    elif is_path(given):
         found = identify_file(given)
         if found.role not in USED_ROLES:
             raise WorkbenchError(f"{given} is {found.name}, which a diagnosis does not use. Leave it out.")
@@ -156,7 +156,3 @@ def _fullest_fabric(paths: tuple[Any, ...], side: str, notes: list[str]) -> Fabr
         others = [fabric.name for fabric in fabrics if fabric is not best]
         notes.append(f"{side} has several views of the cabling: took {best.name}, and not {some(others)}.")
     return best
-
-
-def _is_path(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike)

@@ -14,8 +14,7 @@ from workbench.studies.diagnosis.case import Case, Side
 from workbench.studies.diagnosis.moving import steps_of
 from workbench.studies.diagnosis.scenario import Cause, Effect, uses_sharp
 from workbench.studies.diagnosis.slow_hosts import THRESHOLD, judged_runs, suspect_in_words, suspects
-from workbench.units import counted
-from workbench.wording import listed, percent
+from workbench.wording import counted, listed, percent
 
 _KINDS = {"host": "slow host", "switch": "slow switch", "uplinks": "slow uplinks", "spines": "slow uplinks"}
 _ACTIONS = {

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from workbench.checks import number
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric, check_fabric
 from workbench.fabric.guids import accept_with_guids
@@ -15,7 +16,8 @@ from workbench.formats.counters.table import PORT_COUNTERS
 from workbench.simulation.result import Result
 from workbench.studies.diagnosis.port_changes import changes, first_and_last, latest, located
 from workbench.tables import Column, Schema
-from workbench.units import BYTES_PER_S_PER_GBPS, counted, number
+from workbench.units import BYTES_PER_S_PER_GBPS
+from workbench.wording import counted
 
 LINK_HEALTH = Schema(
     "wb.link_health()",

@@ -9,8 +9,8 @@ from workbench.studies.diagnosis.case import Case, Side, with_job_bytes
 from workbench.studies.diagnosis.job_runs import Run
 from workbench.studies.diagnosis.readings import Readings
 from workbench.studies.diagnosis.scenario import Cause, Effect
-from workbench.units import BYTES_PER_S_PER_GBPS, counted, format_gbps
-from workbench.wording import listed, percent
+from workbench.units import BYTES_PER_S_PER_GBPS, format_gbps
+from workbench.wording import counted, listed, percent
 from workbench.workload.compose import flows
 
 NOTICEABLE_SHARE = 0.05

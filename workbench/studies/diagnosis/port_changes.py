@@ -7,7 +7,7 @@ from workbench.fabric.core import Fabric
 from workbench.fabric.guids import INFINIBAND_NODES, cable_ends, guid_rows
 from workbench.formats.counters.table import COUNTER_COLUMNS, TRAFFIC
 from workbench.scheduler.history import seconds_between
-from workbench.units import counted
+from workbench.wording import counted
 
 _KEY = ("directed_link", "counter")
 _TRAFFIC = [counter.column for counter in TRAFFIC]

@@ -7,13 +7,13 @@ from typing import Any
 
 import polars as pl
 
+from workbench.checks import number
 from workbench.errors import WorkbenchError, some
 from workbench.fabric.core import Fabric, check_fabric
 from workbench.fabric.ranks import host_endpoints, match_hosts
 from workbench.formats.nccl import NCCL_TESTS, read_nccl_tests
 from workbench.tables import Column, Schema
-from workbench.units import counted, number
-from workbench.wording import listed, percent
+from workbench.wording import counted, listed, percent
 
 SLOW_HOSTS = Schema(
     "wb.slow_hosts()",

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
+from workbench.checks import whole_number
 from workbench.display import progress_bar, summary_html
 from workbench.errors import WorkbenchError, choose, some
 from workbench.formats.training_runs import checked_runs
@@ -13,7 +14,7 @@ from workbench.studies.training.fit import MISFIT, Cluster, Fit
 from workbench.studies.training.runs import BLANKS, ROUTING, SOFTWARE, Run
 from workbench.tables import Column, Schema, TableLike
 from workbench.transport import Transport
-from workbench.units import counted, whole_number
+from workbench.wording import counted
 from workbench.workload.training.gpus import Gpu
 
 PARAMETERS = Schema(

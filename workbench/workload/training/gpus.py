@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from workbench.checks import number, whole_number
 from workbench.errors import WorkbenchError, choose
-from workbench.units import number, whole_number
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from workbench.checks import flag, number, whole_number
 from workbench.errors import WorkbenchError, choose
 from workbench.limits import check_limit
-from workbench.units import number, parse_size, whole_number
+from workbench.units import parse_size
 from workbench.workload.training.gpus import GPUS, Gpu, gpu_preset
 from workbench.workload.training.schedules import SCHEDULES, Turn
-from workbench.workload.training.shape import ModelShape, flag
+from workbench.workload.training.shape import ModelShape
 
 AXES = {"pp": "pipeline", "dp": "data", "ep": "expert", "cp": "context", "tp": "tensor"}
 """The axes of a job's grid of ranks. `data` there counts the copies of a whole set of experts."""

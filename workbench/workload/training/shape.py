@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, fields
 
+from workbench.checks import flag, number, whole_number
 from workbench.errors import WorkbenchError
-from workbench.units import number, whole_number
 
 USUAL_HEAD_WIDTH = 128
 _MAY_BE_ZERO = ("dense_layers", "shared_experts", "rope_width")
@@ -159,12 +159,6 @@ class ModelShape:
             + (self.layers - self.expert_layers) * dense
             + self.expert_layers * (routed_experts + self.shared_experts) * self.mlp_parameters
         )
-
-
-def flag(value: object, what: str) -> bool:
-    if value not in (True, False):
-        raise WorkbenchError(f"{what} is True or False, not {value!r}.")
-    return bool(value)
 
 
 def _size(value: object, name: str) -> float:

@@ -7,7 +7,7 @@ import polars as pl
 
 from workbench.display import summary_html
 from workbench.errors import WorkbenchError
-from workbench.units import counted
+from workbench.wording import counted
 from workbench.workload.collectives import Ranks, members_of
 from workbench.workload.graph import graph
 from workbench.workload.training.assumptions import assumptions
