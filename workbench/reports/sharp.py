@@ -11,6 +11,7 @@ from workbench.formats.format import SHARP_RESERVATIONS
 from workbench.formats.infiniband.sharp import read_sharp_jobs, read_sharp_reservations
 from workbench.plots.sharp import plot_sharp_trees
 from workbench.plots.studies import plot_comparison
+from workbench.reports.common import explain_routings
 from workbench.reports.inputs import FABRIC, SHARP_JOBS
 from workbench.reports.recipe import Recipe, Role, Slot
 from workbench.reports.report import Report
@@ -178,9 +179,10 @@ def _add_gain(report: Report, jobs: SharpJobs, fabric: Fabric, broken: pl.DataFr
     span = f"{speedups.min():g} to {speedups.max():g}" if speedups.min() < speedups.max() else f"{speedups[0]:g}"
     report.add_finding(
         f"In the model, an all-reduce of {format_bytes(size_bytes)} is {span}{TIMES} as fast on a streaming tree as on "
-        f"a ring. On the {largest['ranks']:,} HCAs of job {largest['job']} it takes "
+        f"a ring with spraying. On the {largest['ranks']:,} HCAs of job {largest['job']} it takes "
         f"{duration(largest['sharp_s'])}, against {duration(largest['ring_s'])}."
     )
+    explain_routings(report, ["spray"])
     bars = times.select(step=pl.format("{}, tree {}", "job", "tree_id"), ring="ring_s", SHARP="sharp_s")
     bars = bars.unpivot(index="step", variable_name="result", value_name="time_s")
     report.add_section("What SHARP gains")
