@@ -17,7 +17,7 @@ CABLE_US = 0.5
 USUAL_VOCABULARY = 51_200
 TOLERATED_BUBBLE = 1 / 8
 
-SOFTWARE = {
+SOFTWARE: dict[str, dict[str, Any]] = {
     "plain": {"fused_attention": False, "overlap": False},
     "fused": {"fused_attention": True, "overlap": False},
     "overlapped": {"fused_attention": True, "overlap": True},
