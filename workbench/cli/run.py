@@ -29,7 +29,9 @@ def run(
         int | None, Option(min=1, help="The collective's ranks, or those of a trace that omits them.")
     ] = None,
     algorithm: Annotated[str | None, Option(help="The collective's algorithm, such as ring or tree.")] = None,
-    routing: Annotated[str, Option(help="ecmp, ecmp_3_tuple, spray, or configured: as in the file.")] = "configured",
+    routing: Annotated[
+        str, Option(help="ecmp, ecmp_3_tuple, spray, adaptive, or configured: as in the file.")
+    ] = "configured",
     transport: Annotated[str | None, Option(help="A preset such as roce, infiniband or tcp.")] = None,
     seed: Annotated[int, Option(min=0, help="The seed of the ECMP hash.")] = 0,
     link_gbps: Annotated[float | None, Option(help="The rate of cables for which the file has none.")] = None,

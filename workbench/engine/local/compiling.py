@@ -30,22 +30,23 @@ def of_this_source(define: Callable[[str], Any]) -> Any:
 
 
 class _Notice(event.Listener):
-    is_shown = False
+    def __init__(self, part: str) -> None:
+        self.part, self.is_shown = part, False
 
     def on_start(self, _: event.Event) -> None:
         if not self.is_shown:
             self.is_shown = True
-            print("Compiling the flow kernel. This takes about 20 s, once per install.", file=sys.stderr, flush=True)
+            print(f"Compiling {self.part}. This takes up to half a minute, once per install.", file=sys.stderr)
 
     def on_end(self, _: event.Event) -> None:
         pass
 
 
 @contextmanager
-def saying_so(function: Any) -> Iterator[None]:
+def saying_so(function: Any, part: str = "the flow kernel") -> Iterator[None]:
     """Explain the wait, if calling `function` has to compile it."""
     if function.signatures:
         yield
         return
-    with event.install_listener("numba:compile", _Notice()):
+    with event.install_listener("numba:compile", _Notice(part)):
         yield

@@ -60,7 +60,7 @@ def pull_back(
     # A starved run has no gradient, and its log cannot be undone.
     rows = np.count_nonzero(log["move"]) if np.isfinite(times.busy).all() else 0
     replay = Replay(typed(log, log.dtype), np.array([rows]), bars, np.zeros(_barriers(problem)))
-    with saying_so(undo):
+    with saying_so(undo, "the flow kernel's gradients"):
         while undo(net, crowding, given, prices, replay, WORK_PER_SLICE):
             pass
     found = Quantities(
