@@ -182,7 +182,7 @@ def test_a_study_file_chooses_for_a_training_file_with_a_catalog(catalog, tmp_pa
     assert "5 eight switches at 3:1, for USD 8,200" in report.lead
     assert "parts.yaml" in report.to_html()
     with pytest.raises(wb.WorkbenchError, match="give hosts"):
-        wb.make_report(ROOT / "data/training/dense.yaml")
+        wb.make_report(ROOT / "data/training/dense.yaml", report="buying")
 
 
 def test_a_catalogs_names_stay_text(catalog):

@@ -91,10 +91,9 @@ def test_variants_give_the_clean_result(tmp_path, name):
 def test_colour_codes_are_dropped_and_a_prompt_is_not_repeated(tmp_path):
     text = f"\x1b[01;32mme@ufm\x1b[0m$ login secret\n\x1b[0m{clean('ibnetdiscover -p')}"
     assert cables(saved(tmp_path, text)) == cables(sample("infiniband/ibnetdiscover/ports-edr.txt"))
-    assert (
-        wb.read_fabric(saved(tmp_path, text)).warnings[0]
-        == "Skipped 1 line without data, such as prompts or messages: line 1."
-    )
+    warnings = wb.read_fabric(saved(tmp_path, text)).warnings
+    assert "Skipped 1 line without data, such as prompts or messages: line 1." in warnings
+    assert "secret" not in " ".join(warnings)
 
 
 @pytest.mark.parametrize("separator", [";", "\t", ", ", '","'])

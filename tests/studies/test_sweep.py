@@ -120,7 +120,7 @@ def test_a_failing_point_is_a_row_with_its_error():
 
 def test_warnings_reach_the_rows():
     table = wb.sweep(lambda gpus: (wb.clos(4, 2, 1, gpus_per_host=gpus), wb.all_reduce(4, 1e6)), {"gpus": [1, 2]})
-    assert ["scale_up_gbps" in (text or "") for text in table["warnings"]] == [False, True]
+    assert ["No scale-up rate" in (text or "") for text in table["warnings"]] == [False, True]
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,7 @@ def test_a_line_answers_anywhere_along_it(notebook):
         x = (1 - along) * (start["x"] + start["width"] / 2) + along * (end["x"] + end["width"] / 2)
         y = (1 - along) * start["y"] + along * (end["y"] + end["height"])
         notebook.page.mouse.move(x, y)
-        expect(panel.locator(".wb-tip")).to_contain_text(f"host{host} to leaf{leaf}")
+        expect(panel.locator(".wb-tip:visible")).to_contain_text(f"host{host} to leaf{leaf}")
         notebook.page.mouse.click(x, y)
         expect(panel.locator("tbody tr")).to_have_text([re.compile(f"^host{host}--leaf{leaf}")])
         notebook.settle(panel)
