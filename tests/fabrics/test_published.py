@@ -77,6 +77,7 @@ def test_plain_fat_trees(gpus, rails):
         ("DeepSeek Dragonfly", (511, 32, 16, 16), {"switch_ports": 64}),
     ],
 )
+@pytest.mark.slow
 def test_dragonflies(design, shape, options):
     (row,) = published(design)
     check(row, wb.dragonfly(*shape, **options))

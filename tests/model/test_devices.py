@@ -42,6 +42,7 @@ def test_a_new_capacity_size_seed_or_failed_link_compiles_nothing(caplog):
 
 
 @pytest.mark.parametrize(("platform", "precision"), [("cuda", "float64"), ("cuda", "float32"), ("tpu", "float32")])
+@pytest.mark.slow
 def test_forward_and_gradient_programs_lower_for_accelerators(platform, precision):
     workload = wb.parallel(wb.all_to_all(8, 1e9), wb.repeat(wb.all_reduce(8, 1e8), 2))
     model = wb.FlowModel(wb.clos(8, 4, 2, 2), workload, precision=precision, kernel="array")
@@ -53,6 +54,7 @@ def test_forward_and_gradient_programs_lower_for_accelerators(platform, precisio
         assert ("f64" in program) == (precision == "float64")
 
 
+@pytest.mark.slow
 def test_a_batch_is_sharded_over_forced_host_devices():
     code = """
 import numpy as np, workbench as wb
@@ -71,6 +73,7 @@ def test_importing_the_package_loads_no_heavy_library():
     assert run_python("import sys, workbench; print(len({'jax', 'polars', 'plotly'} & set(sys.modules)))") == ["0"]
 
 
+@pytest.mark.slow
 def test_the_persistent_cache_is_filled(tmp_path):
     code = f"import workbench as wb; wb.enable_compilation_cache({str(tmp_path)!r})"
     code += "; wb.simulate(wb.clos(8, 4), wb.all_to_all(8, 1), kernel='array')"

@@ -23,6 +23,7 @@ def model():
 
 
 @pytest.mark.parametrize("answer", ["jct_s", "mean_fct_s"])
+@pytest.mark.slow
 def test_gradients_by_every_parameter_match_finite_differences(model, answer):
     function, rng = getattr(model, answer), np.random.default_rng(0)
     stated = {name: getattr(model, name) for name in ("capacity_gbps", "latency_us", "size_bytes", "compute_s")}
@@ -34,6 +35,7 @@ def test_gradients_by_every_parameter_match_finite_differences(model, answer):
         assert gradient[name] @ direction == approx((above - below) / 2e-6, rel=1e-5), name
 
 
+@pytest.mark.slow
 def test_a_callers_jit_grad_and_vmap_compose_in_32_bit_mode(model):
     capacity = jnp.asarray(model.capacity_gbps)
     time_s, gradient = model.value_and_gradient()

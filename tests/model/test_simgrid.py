@@ -74,6 +74,7 @@ def test_a_graph_of_more_transfers_than_16_bits_can_number(peer):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_the_kernels_gradients_agree_on_those_graphs(seed):
     fabric, flows, waits = random_case(seed)
     models = [wb.FlowModel(fabric, graph_of(flows, waits), kernel=kernel) for kernel in KERNELS]

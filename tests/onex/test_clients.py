@@ -5,7 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support import ROOT, require
+
+pytestmark = pytest.mark.slow
 
 PACKAGES = {
     "0.0.1": ["onex-model==0.0.1"],

@@ -35,6 +35,7 @@ def test_what_is_left_out_is_said(calibration):
         assert any(phrase in warning for warning in calibration.warnings), phrase
 
 
+@pytest.mark.slow
 def test_a_held_out_scale_has_no_say_in_its_own_prediction():
     def held_out_us(factor):
         runs = RUNS.filter(pl.col("ranks") <= 16)
@@ -55,6 +56,7 @@ def test_the_plot_shows_the_held_out_predictions(calibration):
     assert "<b>" not in figure.layout.title.text
 
 
+@pytest.mark.slow
 def test_the_degraded_cluster_is_flagged_from_its_log():
     runs = wb.read_nccl_tests(sample("nccl/degraded-aicr-2n-all_reduce-sharp-off-then-on.log")).head(8)
     calibration = wb.calibrate(wb.clos(2, gpus_per_host=8, nics_per_host=8, scale_up_gbps=7200), runs)
@@ -78,6 +80,7 @@ def test_bad_runs_are_refused(changes, message):
         wb.calibrate(FABRIC, [{"collective": "all_reduce", "ranks": 8, "size_bytes": 1e6, "time_us": 50.0} | changes])
 
 
+@pytest.mark.slow
 def test_the_model_meets_its_targets_on_measurements():
     sample("nccl"), sample("packet-level")
     assert [row for row in validation.measure() if not row[-1]] == []

@@ -88,6 +88,7 @@ def test_slips_are_explained(tmp_path, action, message):
         action(wb.Report("T"), tmp_path)
 
 
+@pytest.mark.slow
 def test_pdf_and_png_hold_the_text_and_the_figure_even_from_a_notebooks_event_loop(tmp_path):
     program("chromium")
     report = wb.Report("Printed").add_finding(SCRIPT).add_figure(wb.plot_fabric(small_clos(), title="Drawn"))

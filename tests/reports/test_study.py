@@ -183,6 +183,7 @@ def test_the_example_studies_run(example):
     assert len(report.findings) >= 3
 
 
+@pytest.mark.slow
 def test_the_command_writes_the_page_and_its_tables(tmp_path):
     def command(*arguments):
         whole = [sys.executable, "-m", "workbench", "report", *arguments]

@@ -32,6 +32,7 @@ def test_processes_take_a_lambda_and_fill_a_folder_that_a_serial_sweep_can_use(s
     assert_frame_equal(wb.sweep(all_to_all, GRID, seeds=2, folder=tmp_path), serial, check_exact=True)
 
 
+@pytest.mark.slow
 def test_dask_gives_the_same_rows_although_a_worker_dies(serial, tmp_path):
     marker = tmp_path / "died"
     options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}

@@ -66,6 +66,7 @@ def test_gradients_find_the_square_root_rule_from_an_even_start():
     np.testing.assert_allclose(relax(space, [(model, 1)], np.ones(4), 400 / 0.98, None), [150, 150, 50, 50], rtol=0.03)
 
 
+@pytest.mark.slow
 def test_a_mix_is_sized_by_its_weights():
     mix = {between(0, 1, 1e9, name="often"): 9, between(2, 3, 1e9, name="seldom"): 1}
     design = wb.optimize(wb.clos(4, 1, 1, latency_us=0), mix, "spray", budget=16, prices=wb.Prices(0, 1, 50))

@@ -10,6 +10,7 @@ from tests.plots.fabrics import HOSTILE
 from tests.support import ROOT, sample
 from tests.widgets.lab import PATIENCE_S, notebook_in_lab
 
+pytestmark = pytest.mark.slow
 expect.set_options(timeout=PATIENCE_S * 1000)
 
 
