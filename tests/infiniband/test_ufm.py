@@ -9,6 +9,7 @@ import trustme
 import workbench as wb
 from tests.infiniband.cases import DATA, guide, synthetic
 from tests.infiniband.ufm_stand_in import PASSWORD, TOKEN, USER, printed, serving
+from tests.support import sample
 from workbench.clients import http
 from workbench.clients import ufm as ufm_module
 
@@ -17,6 +18,12 @@ from workbench.clients import ufm as ufm_module
 def _no_pauses(monkeypatch):
     monkeypatch.setattr(http, "FIRST_PAUSE_S", 0)
     monkeypatch.setattr(ufm_module, "FIRST_POLL_S", 0.001)
+
+
+@pytest.fixture
+def guide_answers():
+    """The server reads the guide's answers on its own thread, from where a skip would not reach the test."""
+    sample("infiniband/ufm-guide")
 
 
 @pytest.fixture
@@ -59,6 +66,7 @@ def test_the_fabric_does_without_ports_that_the_account_may_not_read(server, ufm
     assert any("Went without UFM's ports" in warning for warning in ufm.fabric().warnings)
 
 
+@pytest.mark.usefixtures("guide_answers")
 def test_topoconfig_calls(server, ufm):
     assert ufm.topoconfig().equals(wb.read_topoconfig(guide("topoconfig-get.conf")))
     assert ufm.create_topoconfig().endswith("generated_topoconfig.conf")
@@ -69,6 +77,7 @@ def test_topoconfig_calls(server, ufm):
         assert (DATA / "topoconfig.conf").read_bytes() in server.requests[-1][3]
 
 
+@pytest.mark.usefixtures("guide_answers")
 def test_diff_reports(ufm):
     with pytest.raises(wb.WorkbenchError, match="404 Not Found"):
         ufm.topo_diff(refresh=False)
@@ -79,6 +88,7 @@ def test_diff_reports(ufm):
 @pytest.mark.parametrize(
     "path", ["app/sharp/allocate_resources", "app/SHARP/allocate_resources", "resources/sharp/reservations"]
 )
+@pytest.mark.usefixtures("guide_answers")
 def test_reservations_are_found_where_each_release_keeps_them(server, ufm, path):
     server.reservations_path = path
     assert (ufm.sharp_reservations().height, ufm.sharp_reservations("anas1").height) == (4, 2)
@@ -113,6 +123,7 @@ def test_206_is_reported_as_partial(ufm):
 
 
 @pytest.mark.parametrize("blocking", [True, False])
+@pytest.mark.usefixtures("guide_answers")
 def test_sharp_jobs(ufm, blocking):
     assert ufm.sharp_jobs(blocking=blocking).jobs["job_id"].to_list() == [58, 74]
     assert ufm.sharp_jobs(58, "99", blocking=blocking).jobs["job_id"].to_list() == [58]
@@ -120,6 +131,7 @@ def test_sharp_jobs(ufm, blocking):
         ufm.sharp_jobs(58, "98", blocking=blocking)
 
 
+@pytest.mark.usefixtures("guide_answers")
 def test_nothing_that_changes_the_fabric_is_sent_without_allow_writes(server):
     reader = wb.UFM(server.url, token=TOKEN)
     for call in (
@@ -155,6 +167,7 @@ def test_names_stay_one_segment_of_the_address(server, ufm):
     assert server.requests[-1][1:3] == ("app/sharp/resources/a%2F..%2Fb%3Fc%3D%C3%A9%23d", {})
 
 
+@pytest.mark.usefixtures("guide_answers")
 def test_jobs_that_fail_warn_or_never_end(server, ufm):
     with pytest.raises(wb.WorkbenchError, match="gave no job"):
         ufm.wait(7)
