@@ -10,7 +10,7 @@ import polars as pl
 import workbench as wb
 from benchmarks import packet_level
 from tests.support import SAMPLES
-from workbench.studies.calibrate import LARGE_BYTES
+from workbench.studies.fit.calibrate import LARGE_BYTES
 from workbench.workload.collectives import bus_factor, collective
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import workbench as wb
 from tests.support import ROOT
-from workbench.studies.buying.mishaps import scattered
+from workbench.studies.design.mishaps import scattered
 
 # One switch of 8 ports for 1,000; each cable is 100, and NICs are free.
 SMALL = """

@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 
 import workbench as wb
-from workbench.studies.design_space import DesignSpace
-from workbench.studies.relaxation import relax
+from workbench.studies.design.design_space import DesignSpace
+from workbench.studies.design.relaxation import relax
 
 PRICES = wb.Prices(port=40, cable=20, cable_gbps=400)
 LEAVES, PER_LEAF, MOST = 3, 4, 4

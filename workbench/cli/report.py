@@ -46,7 +46,7 @@ def report(
 
     enable_compilation_cache()
     from workbench.reports.choice import make_report
-    from workbench.reports.export import PAGE_FORMATS, TABLE_FORMATS, format_of
+    from workbench.reports.page.export import PAGE_FORMATS, TABLE_FORMATS, format_of
 
     # A study can take minutes, so a slip in these is caught first.
     format_of(output, PAGE_FORMATS)

@@ -114,8 +114,8 @@ def _slowest_flows(result: "Result", top: int) -> list[str]:
 
 
 def _where_time_goes(result: "Result") -> list[str]:
-    from workbench.studies.exposed import exposed_communication
-    from workbench.studies.training.timeline import training_summary
+    from workbench.studies.limits.exposed import exposed_communication
+    from workbench.studies.limits.training_timeline import training_summary
     from workbench.workload.training.step import TrainingStep
 
     lines = []

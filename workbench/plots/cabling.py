@@ -9,7 +9,7 @@ from workbench.fabric.diff_overlay import overlay_diff
 from workbench.plots.fabric import plot_fabric
 from workbench.plots.fabric_view import Focus
 from workbench.plots.style import COLORS, INK, Figure, new_figure, plain
-from workbench.studies.cabling_impact import CablingImpact
+from workbench.studies.blame.cabling_impact import CablingImpact
 from workbench.tables import TableLike
 from workbench.wording import change, routing_words
 

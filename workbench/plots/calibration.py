@@ -7,7 +7,7 @@ from plotly.subplots import make_subplots
 
 from workbench.errors import WorkbenchError
 from workbench.plots.style import COLORS, GRID, Figure, new_figure, plain
-from workbench.studies.calibrate import Calibration
+from workbench.studies.fit.calibrate import Calibration
 from workbench.units import S_PER_US
 
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "triangle-down", "star")

@@ -3,8 +3,8 @@
 import polars as pl
 
 from workbench.plots.style import COLORS, INK, Figure, new_figure, plain, time_unit
-from workbench.studies.buying.choice import FabricChoice
-from workbench.studies.buying.designs import FAMILIES
+from workbench.studies.design.choice import FabricChoice
+from workbench.studies.design.designs import FAMILIES
 from workbench.units import TIMES
 from workbench.wording import percent
 

@@ -2,7 +2,7 @@
 
 from workbench.plots.scheduler_parts import LEGEND_ABOVE, ROWS_DRAWN, accept, rows_height, shown_of, with_label
 from workbench.plots.style import COLORS, INK, Figure, new_figure, plain
-from workbench.studies.replay import JOBS, Replay
+from workbench.studies.cluster.replay import JOBS, Replay
 from workbench.tables import TableLike
 
 

@@ -6,11 +6,11 @@ import polars as pl
 from workbench.checks import whole_number
 from workbench.plots.candidates import plot_candidates
 from workbench.plots.style import COLORS, INK, Figure, new_figure, plain, time_unit
-from workbench.studies.bottlenecks import BY_TIER
-from workbench.studies.buying.choice import FabricChoice
-from workbench.studies.compare import COMPARISON
-from workbench.studies.failures import FAILURES
-from workbench.studies.optimize import FRONTIER, Design
+from workbench.studies.design.choice import FabricChoice
+from workbench.studies.design.optimize import FRONTIER, Design
+from workbench.studies.limits.bottlenecks import BY_TIER
+from workbench.studies.limits.compare import COMPARISON
+from workbench.studies.limits.failures import FAILURES
 from workbench.tables import TableLike
 from workbench.units import TIMES
 from workbench.wording import counted, spoken

@@ -7,7 +7,7 @@ from plotly.colors import hex_to_rgb
 from workbench.checks import number
 from workbench.errors import choose
 from workbench.plots.style import COLORS, Figure, column_title, new_figure, plain, time_unit
-from workbench.studies.sweep import SEED_SUMMARY, summarize_seeds
+from workbench.studies.design.sweep import SEED_SUMMARY, summarize_seeds
 from workbench.tables import TableLike
 from workbench.wording import counted
 

@@ -10,8 +10,8 @@ from workbench.errors import WorkbenchError
 from workbench.plots.style import COLORS, GRID, Figure, new_figure, plain, time_unit
 from workbench.routing.modes import routing_name
 from workbench.simulation.result import Result
-from workbench.studies.exposed import EXPOSED
-from workbench.studies.training.timeline import pipeline_timeline
+from workbench.studies.limits.exposed import EXPOSED
+from workbench.studies.limits.training_timeline import pipeline_timeline
 from workbench.tables import TableLike, as_polars
 from workbench.units import format_seconds
 from workbench.wording import counted, spoken

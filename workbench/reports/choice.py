@@ -10,9 +10,9 @@ from workbench.files import PathLike, is_path, read_text
 from workbench.formats.registry import identify_file
 from workbench.formats.validation import FaultReport
 from workbench.reports.inputs import FABRIC, HISTORY, WORKLOAD
+from workbench.reports.page.report import Report
 from workbench.reports.recipe import Candidate, Recipe, marked
 from workbench.reports.registry import RECIPES, ROLES
-from workbench.reports.report import Report
 from workbench.reports.study import VERSION, StudyHead, checked_study, own_options, read_study
 from workbench.wording import counted, listed
 

@@ -8,7 +8,7 @@ from workbench.fabric.core import Fabric
 from workbench.fabric.lint import lint_fabric
 from workbench.fabric.schemas import UNLIMITED_GBPS
 from workbench.files import is_path
-from workbench.reports.report import Report
+from workbench.reports.page.report import Report
 from workbench.reports.routings import EXPLAINED, modes_used, resolved_name
 from workbench.routing.modes import Routing
 from workbench.studies.job import Job

@@ -9,7 +9,7 @@ from typing import Any
 
 from workbench.errors import LimitError, WorkbenchError
 from workbench.files import read_text
-from workbench.reports.report import Report
+from workbench.reports.page.report import Report
 
 
 @dataclass(frozen=True)

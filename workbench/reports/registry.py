@@ -6,15 +6,15 @@ from workbench.reports.recipe import Recipe, Role
 
 # Of several that fit the same inputs and options, the first is made.
 _MODULES = (
-    "run",
-    "oversubscription",
-    "cabling",
-    "topo_diff",
-    "sharp",
-    "scheduler",
-    "diagnosis",
-    "diagnosis_files",
-    "buying",
+    "limits.run",
+    "design.oversubscription",
+    "blame.cabling",
+    "blame.topo_diff",
+    "cluster.sharp",
+    "cluster.scheduler",
+    "blame.diagnosis",
+    "blame.diagnosis_files",
+    "design.buying",
 )
 
 RECIPES: list[Recipe] = [import_module(f"workbench.reports.{name}").RECIPE for name in _MODULES]

@@ -12,7 +12,7 @@ from workbench.formats.infiniband.topo_diff import read_topo_diff
 from workbench.plots.fabric import link_colors
 from workbench.plots.results import check_result
 from workbench.sharp.links import overlay_sharp
-from workbench.studies.sensitivity import sensitivity
+from workbench.studies.limits.sensitivity import sensitivity
 from workbench.tables import as_polars
 from workbench.widgets.answers.links import LINK_COLUMNS, read_link_values, with_prediction
 from workbench.widgets.inputs import given_or_read

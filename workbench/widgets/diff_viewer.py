@@ -15,7 +15,7 @@ from workbench.formats.fabrics import read_fabric
 from workbench.formats.infiniband.topo_diff import read_topo_diff
 from workbench.plots.fabric_view import Focus
 from workbench.routing.modes import Routing, routing_name
-from workbench.studies.cabling_impact import cabling_impact
+from workbench.studies.blame.cabling_impact import cabling_impact
 from workbench.tables import TableLike
 from workbench.transport import Transport
 from workbench.widgets.answers.changes import ENDS, changes_headline, changes_on_line, changes_within, named_changes

@@ -16,7 +16,7 @@ from workbench.fabric.recipes import Recipe, recipe_of
 from workbench.fabric.schemas import SCALE_UP, UNLIMITED_GBPS
 from workbench.simulation.model import FlowModel
 from workbench.simulation.simulate import simulate
-from workbench.studies.sensitivity import tier_elasticities
+from workbench.studies.limits.sensitivity import tier_elasticities
 from workbench.units import parse_ratio
 from workbench.widgets.answers.what_if import curve_table
 from workbench.widgets.inputs import given

@@ -10,7 +10,7 @@ from workbench.fabric.grouping import DEVICE_OF_NODE
 from workbench.fabric.guids import guid_rows
 from workbench.plots.fabric import Picture
 from workbench.plots.fabric_view import fabric_view
-from workbench.studies.cabling_impact import CablingImpact
+from workbench.studies.blame.cabling_impact import CablingImpact
 from workbench.units import format_seconds
 from workbench.widgets.answers.headline import Headline
 

@@ -1,0 +1,1 @@
+"""Reports on how a cluster is used."""

@@ -1,0 +1,1 @@
+"""The report on what limits one run."""

@@ -1,0 +1,1 @@
+"""What changed, and what that costs: cabling impact and diagnosis."""

@@ -1,1 +1,0 @@
-"""What a fabric is made of, what that costs, and which fabric to buy."""

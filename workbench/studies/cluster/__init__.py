@@ -1,0 +1,1 @@
+"""What jobs cost one another."""

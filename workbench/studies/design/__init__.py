@@ -1,0 +1,1 @@
+"""What to build: sweeps, optimising and buying."""

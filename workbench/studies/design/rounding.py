@@ -1,0 +1,142 @@
+"""From fractional counts to whole cables. Each candidate is routed and simulated anew, since cables change routes."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator
+from itertools import chain, islice, product
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.fabric.core import Fabric
+from workbench.studies.design.design_space import DesignSpace
+
+# Up to this many groups, a move may change all of them at once.
+FEW_GROUPS = 6
+FRONTIER_POINTS = 8
+
+
+class Tried(NamedTuple):
+    counts: np.ndarray
+    cost: float
+    time_s: float
+
+
+class Search:
+    """Remembers every design that it has simulated. The goal is a budget or a time limit."""
+
+    def __init__(
+        self, space: DesignSpace, time_s: Callable[[Fabric], float], budget: float | None, limit_s: float | None
+    ) -> None:
+        self.space, self._time_s, self.budget, self.limit_s = space, time_s, budget, limit_s
+        self.tried: dict[bytes, Tried] = {}
+
+    @property
+    def best(self) -> Tried:
+        return min(self.tried.values(), key=self._rank)
+
+    def meets_goal(self, design: Tried) -> bool:
+        return not self._rank(design)[0]
+
+    def run(self, shapes: list[np.ndarray], simulations: int) -> None:
+        """Round each shape, then improve on the best. The first is uniform, so no answer is worse than a taper."""
+        if self.space.ports.are_known:  # No whole step of any shape need fit them.
+            self.measure(self.space.least)
+        for shape in shapes:
+            # Whole rounds of cables, one to each upper switch, keep the traffic even.
+            for step in (self.space.even_step, 1):
+                self._round(shape, step)
+                self._survey(shape, step)
+            self._improve(shape, simulations // 4, whole_tiers=True)
+        self._improve(shapes[-1], simulations, whole_tiers=False)
+
+    def measure(self, counts: np.ndarray) -> Tried:
+        key = self.space.cables(counts).tobytes()
+        if key not in self.tried:
+            time_s = self._time_s(self.space.build(counts)) if self.space.connects(counts) else np.inf
+            self.tried[key] = Tried(counts, self.space.cost(counts), time_s)
+        return self.tried[key]
+
+    def _round(self, shape: np.ndarray, step: np.ndarray | int) -> None:
+        """Try designs that grow towards `shape` by `step` cables at a time, to find the first that meets the goal."""
+        scales, design = self._ladder(shape, step)
+        limit_s = self.limit_s
+        if self.budget is not None:
+            scales = scales[: bisect_right(scales, self.budget, key=lambda scale: self.space.cost(design(scale)))]
+            # Money that buys no time is not spent.
+            limit_s = self.measure(design(scales[-1])).time_s if len(scales) else 0
+        bisect_left(scales, True, key=lambda scale: _digits(self.measure(design(scale)).time_s) <= _digits(limit_s))
+
+    def _survey(self, shape: np.ndarray, step: np.ndarray | int) -> None:
+        """Try a few designs of this shape, from the smallest to the largest, to fill in the frontier."""
+        scales, design = self._ladder(shape, step)
+        if not len(scales):
+            return
+        for position in np.unique(np.geomspace(1, len(scales), FRONTIER_POINTS).round().astype(int)):
+            self.measure(design(scales[position - 1]))
+
+    def _improve(self, shape: np.ndarray, simulations: int, *, whole_tiers: bool) -> None:
+        """Move cables about the best design until no move helps or the simulations are spent."""
+        stop, start = len(self.tried) + simulations, None
+        best = self.best
+        while best is not start:
+            start = best
+            for move in islice(self._moves(shape / best.counts, whole_tiers), 20 * simulations):
+                if len(self.tried) >= stop:
+                    return
+                counts = np.clip(best.counts + move, self.space.least, self.space.most)
+                if self._may_beat(best, self.space.cost(counts)) and self.space.fits(counts):
+                    best = min(best, self.measure(counts), key=self._rank)
+
+    def _rank(self, design: Tried) -> tuple[float, float, float]:
+        """How far the goal is missed, then what is minimised, then the other of cost and time."""
+        cost, time_s = _digits(design.cost), _digits(design.time_s)
+        if self.budget is not None:
+            return max(cost - self.budget, 0) if time_s < np.inf else np.inf, time_s, cost
+        return max(time_s - _digits(self.limit_s), 0), cost, time_s
+
+    def _may_beat(self, best: Tried, cost: float) -> bool:
+        if self.budget is not None:
+            return _digits(cost) <= self.budget
+        return _digits(cost) < _digits(best.cost) or not self.meets_goal(best)
+
+    def _ladder(self, shape: np.ndarray, step: np.ndarray | int) -> tuple[np.ndarray, Callable[[float], np.ndarray]]:
+        """The multiples of `shape` at which a group needs its next step, and the design that covers a multiple."""
+        least, most = self.space.least, self.space.most
+        step = np.broadcast_to(step, shape.shape)
+        rungs = [np.arange(by, top + by, by) / share for share, by, top in zip(shape, step, most, strict=True)]
+
+        def design(scale: float) -> np.ndarray:
+            return np.clip(np.ceil(shape * scale / step - 1e-9).astype(np.int64) * step, least, most)
+
+        scales = np.unique(np.concatenate(rungs))
+        return scales[: bisect_left(scales, True, key=lambda scale: not self.space.fits(design(scale)))], design
+
+    def _moves(self, pressure: np.ndarray, whole_tiers: bool) -> Iterator[np.ndarray]:
+        """Changes of the counts, likeliest first: cables go from where they are least needed to where most."""
+        tier, even_step = self.space.tier, self.space.even_step
+        if whole_tiers:
+            tiers = tier.max() + 1
+            return chain((move[tier] for move in _nearby(tiers)), (move[tier] * even_step for move in _nearby(tiers)))
+        order, groups = np.argsort(pressure), len(pressure)
+
+        def one(group: int) -> np.ndarray:
+            return (np.arange(groups) == group).astype(np.int64)
+
+        singles = (move for low, high in zip(order, order[::-1], strict=True) for move in (-one(low), one(high)))
+        swaps = (
+            one(order[-1 - high]) - one(order[total - high]) for total in range(groups) for high in range(total + 1)
+        )
+        simple = (move * step for move in chain(singles, swaps) for step in (1, even_step))
+        return chain(simple, _nearby(groups) if groups <= FEW_GROUPS else ())
+
+
+def _nearby(size: int) -> Iterator[np.ndarray]:
+    """Every small change of a few numbers, smallest first."""
+    reach = 2 if size <= 4 else 1
+    moves = islice(product(range(-reach, reach + 1), repeat=size), 3**FEW_GROUPS)
+    return map(np.array, sorted(moves, key=lambda move: sum(change * change for change in move)))
+
+
+def _digits(value: float | None) -> float:
+    """Without the last digits, which differ only by rounding."""
+    return float(f"{value:.9e}")

@@ -1,1 +1,0 @@
-"""Why a job got slower: the evidence as tables, and the causes that it points to."""

@@ -1,0 +1,1 @@
+"""Transports and training steps, fitted to measurements."""

@@ -1,0 +1,1 @@
+"""What limits a job: sensitivity, bottlenecks, exposed time and failures."""
