@@ -46,6 +46,8 @@ from .formats.training import read_training_step as read_training_step
 from .formats.training_runs import read_training_runs as read_training_runs
 from .formats.yunikorn.reader import read_yunikorn as read_yunikorn
 from .limits import set_limits as set_limits
+from .notices import Notice as Notice
+from .notices import WorkbenchWarning as WorkbenchWarning
 from .onex.experiment import Experiment as Experiment
 from .onex.experiment import run_config as run_config
 from .plots.cabling import plot_cabling_impact as plot_cabling_impact

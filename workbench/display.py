@@ -12,17 +12,18 @@ from typing import Any
 import polars as pl
 
 from workbench.errors import WorkbenchError
+from workbench.notices import Notice, merged, with_hint
 from workbench.wording import counted
 
 ROWS_SHOWN = 12
-WARNINGS_SHOWN = 8
+NOTICES_SHOWN = 12
 ITEMS_SHOWN = 4
 
 _STOP: ContextVar[threading.Event | None] = ContextVar("stop", default=None)
 
 
-def summary_html(title: str, facts: str, table: pl.DataFrame | None = None, warnings: Sequence[str] = ()) -> str:
-    """A title, one line of facts, the head of a table and folded warnings. All text is escaped."""
+def summary_html(title: str, facts: str, table: pl.DataFrame | None = None, notices: Sequence[str] = ()) -> str:
+    """A title, one line of facts, the head of a table and the notices. All text is escaped."""
     parts = [f"<p><b>{escape(title)}</b>: {escape(facts)}</p>"]
     if table is not None and table.height:
         header = "".join(f"<th>{escape(name)}</th>" for name in table.columns)
@@ -33,16 +34,22 @@ def summary_html(title: str, facts: str, table: pl.DataFrame | None = None, warn
         parts.append(f'<table style="margin-left:0"><thead><tr>{header}</tr></thead><tbody>{body}</tbody></table>')
         if table.height > ROWS_SHOWN:
             parts.append(f"<p>and {counted(table.height - ROWS_SHOWN, 'more row')}</p>")
-    return "".join(parts) + warnings_html(warnings)
+    return "".join(parts) + notices_html(notices)
 
 
-def warnings_html(warnings: Sequence[str]) -> str:
-    """The first warnings, folded and escaped; nothing if there are none."""
-    if not warnings:
+def notices_html(notices: Sequence[str]) -> str:
+    """The warnings, in view, and the assumptions, folded. All text is escaped."""
+    warnings = [notice for notice in merged(notices) if not notice.is_assumption]
+    assumptions = [notice for notice in merged(notices) if notice.is_assumption]
+    return _list_html(warnings, "warning", "<details open>") + _list_html(assumptions, "assumption", "<details>")
+
+
+def _list_html(notices: list[Notice], noun: str, opening: str) -> str:
+    if not notices:
         return ""
-    items = "".join(f"<li>{escape(warning)}</li>" for warning in warnings[:WARNINGS_SHOWN])
-    more = "<li>and more, in <code>.warnings</code></li>" if len(warnings) > WARNINGS_SHOWN else ""
-    return f"<details><summary>{counted(len(warnings), 'warning')}</summary><ul>{items}{more}</ul></details>"
+    items = "".join(f"<li>{escape(with_hint(notice))}</li>" for notice in notices[:NOTICES_SHOWN])
+    more = f"<li>and more, in <code>.{noun}s</code></li>" if len(notices) > NOTICES_SHOWN else ""
+    return f"{opening}<summary>{counted(len(notices), noun)}</summary><ul>{items}{more}</ul></details>"
 
 
 def format_cell(cell: object) -> str:

@@ -16,7 +16,7 @@ def assumptions(
     fabric: Fabric, graph: TransferGraph, routing: Routing, transport: Transport, background: Background | None
 ) -> list[str]:
     parts = graph.parts.objects
-    notes = [*fabric.warnings, *(warning for part in reversed(parts) for warning in part.warnings)]
+    notes = [*fabric.notices, *(warning for part in reversed(parts) for warning in part.notices)]
     notes += [warning for pattern in graph.patterns for warning in pattern.expansion.warnings]
     notes.append(
         "Flow model: rates are max-min fair and settle at once. Buffers, queueing delay, loss and the transients of "

@@ -29,6 +29,7 @@ def clos(
     leaves_per_pod: int | None = None,
     cores_per_spine: int | None = None,
     core_oversubscription: float | str = 1,
+    network: str = "ideal",
 ) -> Fabric:
     """An idealised leaf-spine fabric, with a core tier if `leaves_per_pod` is given.
 
@@ -52,12 +53,13 @@ def clos(
         cores_per_spine: Cores in each plane; spine k of every pod is cabled to all of plane k. By default, as many as
             make those cables about as fast as the spine's downlinks.
         core_oversubscription: A full pod's spine downlink over its uplink capacity.
+        network: What it is, which sets the default routing and transport: see `wb.Fabric`.
 
     Returns:
         The fabric. Its warnings name any tier whose cables are not made.
 
     >>> wb.clos(hosts=64, hosts_per_leaf=16, oversubscription="2:1")
-    <Fabric 'clos': 64 endpoints on 64 hosts, 12 switches, 96 links>
+    <Fabric 'clos' (ideal): 64 endpoints on 64 hosts, 12 switches, 96 links>
     """
     machines = Hosts.checked(hosts, gpus_per_host, nics_per_host, scale_up_gbps, 1)
     hosts, nics, hosts_per_leaf = machines.count, machines.nics, whole_number(hosts_per_leaf, "hosts_per_leaf")
@@ -110,6 +112,7 @@ def clos(
         pl.concat(nodes, how="diagonal"),
         pl.concat([*links, *inner_links], how="diagonal"),
         name="clos",
+        network=network,
         warnings=[
             *machines.warnings,
             *ratio_warnings(oversubscription),

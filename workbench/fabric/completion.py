@@ -7,6 +7,7 @@ from scipy.sparse import coo_array, csgraph
 from workbench.errors import Fault, ValidationError, some, suggest
 from workbench.fabric.schemas import KINDS, LINKS, NODES, TERMINALS, UNLIMITED_GBPS
 from workbench.limits import check_limit
+from workbench.notices import Notice, warning
 from workbench.tables import TableLike, row_faults
 from workbench.units import parse_guid
 from workbench.wording import counted
@@ -21,7 +22,9 @@ def positions(names: pl.Series, known: pl.Series) -> np.ndarray:
     return found["row"].cast(pl.Int64).fill_null(-1).to_numpy()
 
 
-def complete(nodes: TableLike, links: TableLike, name: str) -> tuple[pl.DataFrame, pl.DataFrame, np.ndarray, list[str]]:
+def complete(
+    nodes: TableLike, links: TableLike, name: str
+) -> tuple[pl.DataFrame, pl.DataFrame, np.ndarray, list[Notice]]:
     """The full node and link tables, the node rows at each link's source and target, and what was assumed."""
     nodes, links = NODES.accept(nodes), LINKS.accept(links)
     check_limit("nodes", nodes.height, name)
@@ -37,16 +40,22 @@ def complete(nodes: TableLike, links: TableLike, name: str) -> tuple[pl.DataFram
     return nodes, _completed_links(links, nodes, ends), ends, _assumed(links)
 
 
-def _assumed(links: pl.DataFrame) -> list[str]:
+def _assumed(links: pl.DataFrame) -> list[Notice]:
     missing = links["latency_us"].null_count()
     unread = [column for column in LINKS.unknown_columns(links) if column.lower().startswith(("lat", "delay"))]
     if missing and (unread or missing < links.height):
         hint = f" The column {unread[0]!r} is kept but not read." if unread else ""
-        return [f"latency_us is missing for {counted(missing, 'link')}: assumed 0.{hint}"]
+        return [
+            warning(
+                "missing-latency",
+                f"latency_us is missing for {counted(missing, 'link')}: assumed 0.{hint}",
+                "Give every link a latency_us.",
+            )
+        ]
     return []
 
 
-def island_warnings(nodes: pl.DataFrame, ends: np.ndarray) -> list[str]:
+def island_warnings(nodes: pl.DataFrame, ends: np.ndarray) -> list[Notice]:
     """A warning if no cables, live or not, join some endpoints to the others."""
     graph = coo_array((np.ones(len(ends), bool), tuple(ends.T)), shape=(nodes.height,) * 2)
     is_terminal = nodes["kind"].is_in(TERMINALS).to_numpy()
@@ -54,7 +63,13 @@ def island_warnings(nodes: pl.DataFrame, ends: np.ndarray) -> list[str]:
     if len(first) < 2:
         return []
     examples = some(nodes["node"].filter(is_terminal)[np.sort(first)])
-    return [f"The endpoints form {len(first):,} islands with no path between them, those of {examples}."]
+    return [
+        warning(
+            "islands",
+            f"The endpoints form {len(first):,} islands with no path between them, those of {examples}.",
+            "Add the cables that join them, or keep each job on one island.",
+        )
+    ]
 
 
 def _faults(nodes: pl.DataFrame, links: pl.DataFrame, ends: np.ndarray) -> list[Fault]:

@@ -10,9 +10,11 @@ from numpy.typing import ArrayLike
 
 from workbench.checks import float_array
 from workbench.display import summary_html
-from workbench.errors import WorkbenchError, some, suggest
+from workbench.errors import WorkbenchError, choose, some, suggest
 from workbench.fabric.completion import complete, island_warnings, positions
+from workbench.fabric.networks import NETWORKS
 from workbench.fabric.schemas import SCALE_UP, SUMMARY, UNLIMITED_GBPS
+from workbench.notices import Noted, merged
 from workbench.tables import TableLike
 from workbench.wording import counted
 
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
     import networkx as nx
 
 
-class Fabric:
+class Fabric(Noted):
     """An immutable network: a table of nodes and a table of full-duplex links.
 
     Most come from `wb.read_fabric`, `wb.fat_tree` or `wb.clos`. In tables of your own, other declared columns are
@@ -30,24 +32,31 @@ class Fabric:
         nodes: A table with `node` and `kind`. Endpoints are ranked in the order of their rows.
         links: A table with `source`, `target` and `capacity_gbps`, the rate each way.
         name: What messages and figures call it.
-        warnings: What was assumed in making it.
+        network: What it is, which sets the default routing and transport of everything that runs on it:
+            `"infiniband"`, `"roce"` (hashed Ethernet), `"adaptive-ethernet"`, `"ideal"` or `"configured"` (ONEx).
+        warnings: Remarks on its making, as text or `wb.Notice`s. Every result on this fabric repeats them.
 
     Example:
         >>> nodes = {"node": ["a", "b", "top"], "kind": ["endpoint", "endpoint", "switch"]}
         >>> links = {"source": ["a", "b"], "target": ["top", "top"], "capacity_gbps": [400, 200]}
         >>> wb.Fabric(nodes, links, name="pair")
-        <Fabric 'pair': 2 endpoints on 2 hosts, 1 switch, 2 links>
+        <Fabric 'pair' (ideal): 2 endpoints on 2 hosts, 1 switch, 2 links>
     """
 
     def __init__(
-        self, nodes: TableLike, links: TableLike, *, name: str = "fabric", warnings: Iterable[str] = ()
+        self,
+        nodes: TableLike,
+        links: TableLike,
+        *,
+        name: str = "fabric",
+        network: str = "ideal",
+        warnings: Iterable[str] = (),
     ) -> None:
         self._nodes, self._links, self._link_ends, assumed = complete(nodes, links, name)
         self._link_ends.flags.writeable = False
         self._name = name
-        self._warnings = tuple(dict.fromkeys([*warnings, *assumed]))
-        # Kept apart, since `replace` may join the islands.
-        self._island_warnings = island_warnings(self._nodes, self._link_ends)
+        self._network = choose(network, NETWORKS, "network")
+        self.notices = merged(island_warnings(self._nodes, self._link_ends), warnings, assumed)
 
     @property
     def name(self) -> str:
@@ -80,9 +89,9 @@ class Fabric:
         return self._nodes.filter(kind="storage")["node"].to_list()
 
     @property
-    def warnings(self) -> list[str]:
-        """Everything assumed or skipped while the fabric was read or built."""
-        return [*self._island_warnings, *self._warnings]
+    def network(self) -> str:
+        """Its kind, such as `"infiniband"`, which sets the default routing and transport."""
+        return self._network
 
     def node_rows(self, names: Iterable[str] | pl.Series) -> np.ndarray:
         """Where some nodes are in `nodes`.
@@ -130,6 +139,7 @@ class Fabric:
         nodes: TableLike = None,
         links: TableLike = None,
         name: str | None = None,
+        network: str | None = None,
         warnings: Iterable[str] = (),
     ) -> "Fabric":
         """This fabric with some parts replaced. The tables are checked again.
@@ -137,6 +147,7 @@ class Fabric:
         Args:
             nodes, links: New tables; by default this fabric's.
             name: A new name.
+            network: Another kind of network, as in `wb.Fabric`.
             warnings: Added to this fabric's.
 
         Returns:
@@ -151,7 +162,9 @@ class Fabric:
             self._nodes if nodes is None else nodes,
             self._links if links is None else links,
             name=name or self._name,
-            warnings=(*self._warnings, *warnings),
+            network=network or self._network,
+            # New tables may join the islands.
+            warnings=(*(notice for notice in self.notices if notice.code != "islands"), *warnings),
         )
 
     def with_capacity(self, capacity_gbps: ArrayLike, *, warnings: Iterable[str] = ()) -> "Fabric":
@@ -176,7 +189,7 @@ class Fabric:
             )
         changed = copy.copy(self)
         changed._links = self._links.with_columns(capacity_gbps=np.minimum(gbps, UNLIMITED_GBPS))
-        changed._warnings = tuple(dict.fromkeys([*self._warnings, *warnings]))
+        changed.notices = merged(self.notices, warnings)
         return changed
 
     def oriented_links(self) -> pl.DataFrame:
@@ -242,7 +255,7 @@ class Fabric:
         """
         import networkx as nx
 
-        graph = nx.MultiGraph(name=self._name)
+        graph = nx.MultiGraph(name=self._name, network=self._network)
         graph.add_nodes_from((row.pop("node"), row) for row in self._nodes.iter_rows(named=True))
         graph.add_edges_from(
             (row.pop("source"), row.pop("target"), row["link"], row) for row in self._links.iter_rows(named=True)
@@ -258,10 +271,12 @@ class Fabric:
         return f"{endpoints} on {hosts}{storage}, {switches}, {counted(self._links.height, 'link')}"
 
     def __repr__(self) -> str:
-        return f"<Fabric {self._name!r}: {self._facts()}>"
+        return f"<Fabric {self._name!r} ({self._network}): {self._facts()}>"
 
     def _repr_html_(self) -> str:
-        return summary_html(self._name, self._facts(), self.summary(), self.warnings)
+        return summary_html(
+            self._name, f"{self._facts()}; {NETWORKS[self._network].words}", self.summary(), self.notices
+        )
 
 
 def check_fabric(fabric: object, role: str = "") -> None:

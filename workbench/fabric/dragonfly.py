@@ -31,8 +31,9 @@ def dragonfly(
     storage: int = 0,
     scale_up_gbps: float | None = None,
     latency_us: float = 1,
+    network: str = "infiniband",
 ) -> Fabric:
-    """Groups of switches, with cables between every two groups. Simulate it with `routing="adaptive"`.
+    """Groups of switches, with cables between every two groups.
 
     A dragonfly's group is a full mesh. With `spines_per_group` it is a dragonfly+: each leaf of a group is cabled to
     each of its spines, and the spines have the global ports.
@@ -53,12 +54,13 @@ def dragonfly(
         storage: Storage servers, dealt over the groups and their switches. They are never ranks.
         scale_up_gbps: The rate between each GPU and its host's scale-up switch, each way. 0 builds none.
         latency_us: The one-way delay of each cable and scale-up link.
+        network: What it is, which sets the default routing and transport: see `wb.Fabric`.
 
     Returns:
         The fabric. Each group is a `pod`, and the links between switches have the tiers `local` and `global`.
 
     >>> wb.dragonfly(groups=33, switches_per_group=8, hosts_per_switch=4, global_ports=4)
-    <Fabric 'dragonfly': 1,056 endpoints on 1,056 hosts, 264 switches, 2,508 links>
+    <Fabric 'dragonfly' (infiniband): 1,056 endpoints on 1,056 hosts, 264 switches, 2,508 links>
     """
     groups, leaves = whole_number(groups, "groups"), whole_number(switches_per_group, "switches_per_group")
     spines, storage = (
@@ -117,6 +119,7 @@ def dragonfly(
         pl.concat(nodes, how="diagonal"),
         pl.concat([cables, *parts.links], how="diagonal"),
         name="dragonfly+" if spines else "dragonfly",
+        network=network,
         warnings=[*machines.warnings, *building.unmade_rate_warnings(link_gbps, uplink_gbps)],
     )
 

@@ -42,6 +42,7 @@ def fat_tree(
     scale_up_gbps: float | None = None,
     latency_us: float = 1,
     sharp: bool = False,
+    network: str = "infiniband",
 ) -> Fabric:
     """A fat tree of one model of switch, in whole cables. No switch has more cables than ports.
 
@@ -67,12 +68,13 @@ def fat_tree(
         scale_up_gbps: The rate between each GPU and its scale-up switch, each way. 0 builds none.
         latency_us: The one-way delay of each cable and scale-up link.
         sharp: Whether the switches can reduce in the network.
+        network: What it is, which sets the default routing and transport: see `wb.Fabric`.
 
     Returns:
         The fabric. Its nodes also have `ports`, `port_gbps`, `plane` and `rail`, and its cables have port numbers.
 
     >>> wb.fat_tree(hosts=128, switch_ports=64)
-    <Fabric 'rail-optimised fat tree': 1,024 endpoints on 128 hosts, 48 switches, 3,072 links>
+    <Fabric 'rail-optimised fat tree' (infiniband): 1,024 endpoints on 128 hosts, 48 switches, 3,072 links>
     >>> wb.fat_tree(hosts=96, oversubscription="3:1").summary()["oversubscription"].drop_nulls().to_list()
     [3.0]
     """
@@ -119,7 +121,7 @@ def fat_tree(
         *_ratio_notes(spec, leaves, upper),
     ]
     all_links = pl.concat([building.plugged_in(pl.concat(links), link_gbps), *parts.links], how="diagonal")
-    return Fabric(pl.concat(nodes, how="diagonal"), all_links, name=spec.name, warnings=warnings)
+    return Fabric(pl.concat(nodes, how="diagonal"), all_links, name=spec.name, network=network, warnings=warnings)
 
 
 @dataclass(frozen=True)

@@ -90,9 +90,9 @@ def with_servers(
         links.append(gpus.select(source="endpoint", target="switch", tier=pl.lit(SCALE_UP), internal=True, **rates))
     all_nodes = pl.concat(parts, how="diagonal_relaxed").sort("order", "gpu", maintain_order=True).drop("order")
     all_links = pl.concat([fabric.links, *(part.with_columns(filled=True) for part in links)], how="diagonal_relaxed")
-    kept = [warning for warning in fabric.warnings if warning != NO_INNER_LINKS]
+    kept = [warning for warning in fabric.notices if warning != NO_INNER_LINKS]
     warnings += _slot_warnings(fabric, nics, server)
-    return Fabric(all_nodes, all_links, name=fabric.name, warnings=[*kept, *warnings])
+    return Fabric(all_nodes, all_links, name=fabric.name, network=fabric.network, warnings=[*kept, *warnings])
 
 
 def _fitting_nics(

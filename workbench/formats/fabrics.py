@@ -29,7 +29,7 @@ def read_fabric(path: PathLike, **options: Any) -> Fabric:
         The fabric. Its `warnings` list what was assumed or skipped.
 
     >>> wb.read_fabric("data/infiniband/before.ibnetdiscover.txt")
-    <Fabric 'before.ibnetdiscover.txt': 32 endpoints on 32 hosts, 8 switches, 64 links>
+    <Fabric 'before.ibnetdiscover.txt' (infiniband): 32 endpoints on 32 hosts, 8 switches, 64 links>
     """
     return parse_fabric(Content.of(path), **options)
 

@@ -126,7 +126,7 @@ class Forwarding:
         return f"<Forwarding {self.name!r}: {self._facts()}>"
 
     def _repr_html_(self) -> str:
-        return summary_html(self.name, self._facts(), warnings=self.warnings)
+        return summary_html(self.name, self._facts(), notices=self.warnings)
 
 
 class _Lookup:

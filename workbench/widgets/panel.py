@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import ipywidgets as ui
 import polars as pl
 
-from workbench.display import warnings_html
+from workbench.display import notices_html
 from workbench.errors import WorkbenchError
 from workbench.plots.style import Figure
 from workbench.widgets.answers.headline import Headline
@@ -177,7 +177,7 @@ class Panel(ui.VBox):
 
     def _explain(self, code: str, warnings: Sequence[str]) -> None:
         self.code, self._listing.value = code, f"<pre>{escape(code)}</pre>"
-        self._warnings.value = warnings_html(list(dict.fromkeys(warnings)))
+        self._warnings.value = notices_html(list(dict.fromkeys(warnings)))
         reveal(self._warnings, warnings)
 
     def _watch(self, *controls: ui.Widget, then: Callable[[], object] | None = None) -> None:

@@ -10,18 +10,19 @@ import polars as pl
 
 from workbench.checks import whole_number
 from workbench.display import ROWS_SHOWN, summary_html
+from workbench.notices import Noted, Notice
 from workbench.transport import Transport, as_transport
 from workbench.units import format_bytes, format_seconds
 from workbench.wording import counted
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Workload:
+class Workload(Noted):
     """What `wb.simulate` runs: a step, or steps put together. Functions such as `wb.all_reduce` make one.
 
     Attributes:
         name: Labels a step in results. On a group, it is the `group` of the steps inside.
-        warnings: What its maker assumed or inferred. Every result of running it repeats them.
+        assumptions, warnings: What its maker assumed, and found doubtful. Every result of running it repeats them.
 
     >>> job = wb.repeat(wb.compute(0.5).named("think"), 3)
     >>> job.describe(), list(job.outline())
@@ -29,7 +30,7 @@ class Workload:
     """
 
     name: str | None = None
-    warnings: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
 
     @property
     def parts(self) -> tuple["Workload", ...]:

@@ -108,7 +108,7 @@ def build_fabric(
         tier=pl.when(kind="router").then("kind"),
         sharp=pl.col("aggregation_port").is_not_null(),
     )
-    return Fabric(nodes, links.drop("down"), name=PurePath(source).name, warnings=warnings)
+    return Fabric(nodes, links.drop("down"), name=PurePath(source).name, network="infiniband", warnings=warnings)
 
 
 def _typed(sightings: pl.DataFrame) -> pl.DataFrame:

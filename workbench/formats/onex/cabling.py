@@ -56,7 +56,9 @@ class Cabling:
             .select("node", "pod", "rack", kind=pl.lit("endpoint"), tier=pl.lit("host"), level=pl.lit(0, pl.Int64))
         )
         links = self.links.with_columns(latency_us=pl.lit(latency_us, pl.Float64))
-        return Fabric(pl.concat([hosts, switches], how="diagonal"), links, name=name, warnings=warnings)
+        return Fabric(
+            pl.concat([hosts, switches], how="diagonal"), links, name=name, network="configured", warnings=warnings
+        )
 
 
 def referenced_switch(tier: str, reference: Any, known: set[str], path: KeyPath, findings: Findings) -> str | None:

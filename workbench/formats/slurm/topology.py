@@ -164,7 +164,9 @@ def _fabric(
     if shared := [host for host, leaves in leaves_of.items() if leaves > 1]:
         warnings.append(f"The rate of a host under several leaves is split evenly over them: {some(shared)}.")
     links = links.with_columns(latency_us=number(latency_us or 0, "latency_us"), rate_assumed=link_gbps is None)
-    return Fabric(pl.concat(nodes, how="diagonal"), links, name=PurePath(source).name, warnings=warnings)
+    return Fabric(
+        pl.concat(nodes, how="diagonal"), links, name=PurePath(source).name, network="infiniband", warnings=warnings
+    )
 
 
 def _checked(switches: list[_Switch], source: str) -> dict[str, _Switch]:

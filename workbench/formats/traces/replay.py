@@ -7,6 +7,7 @@ import numpy as np
 from workbench.errors import WorkbenchError
 from workbench.formats.traces.matching import Operation
 from workbench.formats.traces.records import RECEIVE, Call, RankFile
+from workbench.notices import merged
 from workbench.workload.collectives import ALGORITHMS, all_to_all_v, collective
 from workbench.workload.compose import compute, sequence
 from workbench.workload.graph import graph
@@ -66,7 +67,7 @@ def replay(files: list[RankFile], operations: list[Operation], endpoints: np.nda
         whole = graph(parts, after, name="trace")
     except WorkbenchError as error:
         raise type(error)(f"The trace cannot be replayed. {error}") from None
-    return replace(whole, warnings=tuple(dict.fromkeys(builder.collectives.warnings)))
+    return replace(whole, notices=merged(builder.collectives.warnings))
 
 
 def _receives_from(call: Call, ranks: set[int]) -> bool:

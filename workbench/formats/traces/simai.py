@@ -14,6 +14,7 @@ import numpy as np
 
 from workbench.errors import WorkbenchError, suggest
 from workbench.formats.traces.replay import Collectives
+from workbench.notices import merged
 from workbench.wording import counted
 from workbench.workload.compose import compute, parallel, repeat, sequence
 from workbench.workload.graph import graph
@@ -154,7 +155,7 @@ def replay_simai(file: SimaiFile, endpoints: np.ndarray) -> Workload:
             add("gradients", [call(phase.kind, phase.group, phase.size_bytes)])
             pending = []
     add_passes(pending)
-    return replace(graph(parts, after, name="trace"), warnings=tuple(dict.fromkeys(collectives.warnings)))
+    return replace(graph(parts, after, name="trace"), notices=merged(collectives.warnings))
 
 
 def _pipeline(file: SimaiFile, collectives: Collectives, stages: np.ndarray) -> list[Workload]:

@@ -8,6 +8,7 @@ import polars as pl
 
 from workbench.display import summary_html
 from workbench.errors import WorkbenchError
+from workbench.notices import merged
 from workbench.tables import Column, Schema
 from workbench.wording import counted
 from workbench.workload.collectives import Ranks, members_of
@@ -82,7 +83,7 @@ class Trace:
         if len(members) != self.ranks:
             raise WorkbenchError(f"The trace has {counted(self.ranks, 'rank')}, but {len(members):,} are given.")
         workload = self._replay(members.to_numpy())
-        return replace(workload, warnings=(*self.warnings, *workload.warnings))
+        return replace(workload, notices=merged(self.warnings, workload.notices))
 
     def describe(self) -> str:
         """The trace in a few words.

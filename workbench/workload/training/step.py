@@ -7,6 +7,7 @@ import polars as pl
 
 from workbench.display import summary_html
 from workbench.errors import WorkbenchError
+from workbench.notices import merged
 from workbench.wording import counted
 from workbench.workload.collectives import Ranks, members_of
 from workbench.workload.graph import graph
@@ -82,7 +83,7 @@ class TrainingStep(Graph):
         return f"{what} on {counted(self.gpus, 'GPU')}" + (f" ({layout})" if layout else "")
 
     def _repr_html_(self) -> str:
-        return summary_html("Training step", self.describe(), self.memory, self.warnings)
+        return summary_html("Training step", self.describe(), self.memory, self.notices)
 
 
 def training_step(
@@ -173,7 +174,7 @@ def _built(job: Job, ranks: Ranks | None) -> TrainingStep:
         )
     costs = Costs(job)
     wiring, memory = Wiring(job, costs, members.to_numpy()), memory_table(job, costs)
-    plain = replace(graph(wiring.parts, wiring.after, name="training step"), warnings=assumptions(job, memory))
+    plain = replace(graph(wiring.parts, wiring.after, name="training step"), notices=merged(assumptions(job, memory)))
     labels = pl.DataFrame(dict(zip(_LABELS, zip(*wiring.labels, strict=True), strict=True)), _LABELS)
     inherited = {each.name: getattr(plain, each.name) for each in fields(plain)}
     return TrainingStep(**inherited, job=job, memory=memory, labels=labels)
