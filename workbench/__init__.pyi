@@ -112,6 +112,7 @@ from .sharp.jobs import SharpJobs as SharpJobs
 from .sharp.links import overlay_sharp as overlay_sharp
 from .sharp.links import sharp_tree_links as sharp_tree_links
 from .sharp.snapshots import diff_sharp as diff_sharp
+from .simulation.job import Job as Job
 from .simulation.model import FlowModel as FlowModel
 from .simulation.result import Result as Result
 from .simulation.simulate import simulate as simulate
@@ -137,8 +138,6 @@ from .studies.fit.calibrate import Calibration as Calibration
 from .studies.fit.calibrate import calibrate as calibrate
 from .studies.fit.training import TrainingFit as TrainingFit
 from .studies.fit.training import calibrate_training as calibrate_training
-from .studies.job import Job as Job
-from .studies.job import read_job as read_job
 from .studies.limits.bottlenecks import bottlenecks as bottlenecks
 from .studies.limits.compare import compare as compare
 from .studies.limits.exposed import exposed_communication as exposed_communication
@@ -146,6 +145,7 @@ from .studies.limits.failures import failure_impact as failure_impact
 from .studies.limits.sensitivity import sensitivity as sensitivity
 from .studies.limits.training_timeline import pipeline_timeline as pipeline_timeline
 from .studies.limits.training_timeline import training_summary as training_summary
+from .studies.read_job import read_job as read_job
 from .transport import Transport as Transport
 from .transport import transport_preset as transport_preset
 from .widgets.diff_viewer import DiffViewer as DiffViewer

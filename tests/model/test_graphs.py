@@ -59,7 +59,7 @@ def test_jobs_are_the_named_parts_of_the_outermost_parallel():
 def test_stats_count_transfers_before_and_after_folding():
     stats = wb.simulate(STAR, wb.repeat(wb.all_to_all(8, 1e9), 1000)).stats
     assert (stats.kernel, stats.device, stats.transfers, stats.solved_transfers) == ("local", "cpu", 56_000, 56)
-    assert (stats["events"], stats.seconds > 0) == (2, True)
+    assert (stats.events, stats.seconds > 0) == (2, True)
 
 
 def test_an_even_all_to_all_v_is_an_all_to_all():

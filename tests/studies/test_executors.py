@@ -9,7 +9,7 @@ from polars.testing import assert_frame_equal
 
 import workbench as wb
 from tests.studies.cases import all_to_all, dies_once
-from workbench.studies import points, runs
+from workbench.simulation import evaluate, executors, runs
 
 GRID = {"ratio": [1, 2, 3, 4, -1], "routing": ["ecmp", "spray"]}
 
@@ -28,7 +28,7 @@ def test_processes_take_a_lambda_and_fill_a_folder_that_a_serial_sweep_can_use(s
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
         table = wb.sweep(lambda ratio: all_to_all(ratio), GRID, seeds=2, executor=pool, folder=tmp_path)
     assert_frame_equal(table, serial, check_exact=True)
-    monkeypatch.setattr(points, "solve", None)
+    monkeypatch.setattr(runs, "solve", None)
     assert_frame_equal(wb.sweep(all_to_all, GRID, seeds=2, folder=tmp_path), serial, check_exact=True)
 
 
@@ -48,7 +48,7 @@ def test_a_run_that_always_ends_its_task_spoils_only_its_own_row(monkeypatch):
             raise SystemExit("out of memory")
         return all_to_all(ratio)
 
-    monkeypatch.setattr(runs, "TASKS_AT_ONCE", 1)
+    monkeypatch.setattr(executors, "PARCELS_AT_ONCE", 1)
     with ThreadPoolExecutor(1) as pool:
         table = wb.sweep(scenario, {"ratio": [2, 3, 4]}, executor=pool)
     assert table["error"].to_list() == [None, "SystemExit: out of memory", None]
@@ -71,7 +71,7 @@ def test_an_interrupted_sweep_stops_computing(monkeypatch, tmp_path):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(runs, "keep", interrupt)
+    monkeypatch.setattr(evaluate, "keep", interrupt)
     with ThreadPoolExecutor(2) as pool, pytest.raises(KeyboardInterrupt):
         wb.sweep(scenario, {"size": range(1, 1001)}, executor=pool, folder=tmp_path)
     assert len(built) < 50

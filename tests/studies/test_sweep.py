@@ -9,27 +9,27 @@ from polars.testing import assert_frame_equal
 
 import workbench as wb
 from tests.studies.cases import all_to_all, sprayed_s
-from workbench.studies import points
-from workbench.studies.checkpoints import KeptRun, keep, read_kept
+from workbench.simulation import runs
+from workbench.simulation.kept import KeptRun, keep, read_kept
 
 
 @pytest.fixture
 def solved(monkeypatch):
     """For each program that is routed, the number of points that it solves."""
-    counts, solve = Counter(), points.solve
+    counts, solve = Counter(), runs.solve
 
     def counting(program, *arguments):
         counts[program] += 1
         return solve(program, *arguments)
 
-    monkeypatch.setattr(points, "solve", counting)
+    monkeypatch.setattr(runs, "solve", counting)
     return counts
 
 
 def test_sprayed_all_to_all_matches_the_closed_form_and_is_routed_once(solved):
     grid = {"ratio": [1, 1.75, 2, 4], "link_gbps": np.array([50, 100, 200, 400]), "size": [1e6, 1e9]}
     table = wb.sweep(all_to_all, grid, routing="spray")
-    assert table.columns == [*grid, "routing", "transport", "seed", "jct_s", "error", "warnings"]
+    assert table.columns == [*grid, "routing", "transport", "seed", "jct_s", "error", "warnings", "assumptions"]
     np.testing.assert_allclose(table["jct_s"], [sprayed_s(*point) for point in table[list(grid)].rows()], rtol=1e-9)
     assert list(solved.values()) == [32]
 
@@ -143,7 +143,7 @@ def test_a_sweep_that_cannot_work_is_refused_before_it_starts(grid, options, mes
 
 
 def test_an_interrupted_sweep_resumes(tmp_path, solved, monkeypatch):
-    solve = points.solve
+    solve = runs.solve
 
     def interrupted(*arguments):
         if solved.total() == 3:
@@ -152,7 +152,7 @@ def test_an_interrupted_sweep_resumes(tmp_path, solved, monkeypatch):
 
     grid = {"size": [1e6, 2e6, 3e6]}
     with monkeypatch.context() as patch:
-        patch.setattr(points, "solve", interrupted)
+        patch.setattr(runs, "solve", interrupted)
         with pytest.raises(KeyboardInterrupt):
             wb.sweep(all_to_all, grid, seeds=2, folder=tmp_path / "kept")
     assert len(read_kept(tmp_path / "kept")) == 3

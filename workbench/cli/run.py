@@ -1,7 +1,7 @@
 """`workbench run`: the job time of one config, with its slowest flows and busiest links."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -19,7 +19,6 @@ def run(
     files: Annotated[
         list[Path] | None, Argument(help="What to run on it: a training file, or a trace's files or folder.")
     ] = None,
-    workload: Annotated[list[Path] | None, Option(help="The same as FILES. May be repeated.")] = None,
     placement: Annotated[str | None, Option(help="Where the ranks go: packed, spread or random.")] = None,
     collective: Annotated[
         str | None, Option(help="Run this, such as all_to_all, in place of the file's workload.")
@@ -30,9 +29,15 @@ def run(
     ] = None,
     algorithm: Annotated[str | None, Option(help="The collective's algorithm, such as ring or tree.")] = None,
     routing: Annotated[
-        str, Option(help="ecmp, ecmp_3_tuple, spray, adaptive, or configured: as in the file.")
-    ] = "configured",
-    transport: Annotated[str | None, Option(help="A preset such as roce, infiniband or tcp.")] = None,
+        str | None, Option(help="adaptive, ecmp, ecmp_3_tuple, spray or configured; by default the network's.")
+    ] = None,
+    network: Annotated[
+        str | None,
+        Option(help="What the fabric is, if not what its file says: infiniband, roce, adaptive-ethernet or ideal."),
+    ] = None,
+    transport: Annotated[
+        str | None, Option(help="A preset such as roce, infiniband or tcp; by default the network's.")
+    ] = None,
     seed: Annotated[int, Option(min=0, help="The seed of the ECMP hash.")] = 0,
     link_gbps: Annotated[float | None, Option(help="The rate of cables for which the file has none.")] = None,
     gbps_by_link: Annotated[
@@ -44,13 +49,13 @@ def run(
 ) -> None:
     """Print a config's job time, slowest flows and busiest links.
 
-    A file with no workload runs one collective: a ring all-reduce on all endpoints, unless told otherwise.
+    A file with no workload runs one collective: an all-reduce on all endpoints, unless told otherwise.
     For a training file or a trace, it prints where the time goes instead of single flows.
     """
 
-    from workbench.formats.fabrics import read_fabric
+    from workbench.notices import with_hint
     from workbench.simulation.simulate import simulate
-    from workbench.studies.job import read_job
+    from workbench.studies.read_job import read_job
 
     choice: dict[str, object] = {
         "collective": collective,
@@ -59,16 +64,21 @@ def run(
         "algorithm": algorithm,
         "placement": placement,
     }
-    choice["files"] = [*(files or []), *(workload or [])] or None
+    choice["files"] = files or None
     chosen = {key: value for key, value in choice.items() if value is not None} or None
-    if gbps_by_link:
-        rates = dict(map(_named_rate, gbps_by_link))
-        job = read_job(read_fabric(config, link_gbps=link_gbps, latency_us=latency_us, gbps_by_link=rates), chosen)
-    else:
-        job = read_job(config, chosen, transport, link_gbps=link_gbps, latency_us=latency_us)
-    result = simulate(job.fabric, job.workload, routing, transport, seed, background=job.background)
+    rates = dict(map(_named_rate, gbps_by_link)) if gbps_by_link else None
+    options: dict[str, Any] = {
+        "link_gbps": link_gbps,
+        "latency_us": latency_us,
+        "gbps_by_link": rates,
+        "network": network,
+    }
+    job = read_job(config, chosen, transport, routing=routing, seed=seed, **options)
+    result = simulate(job)
     print_lines(_summary(result, job.description, top, by_flow=not choice["files"]))
-    print_lines(["", "Warnings", *(f"- {text}" for text in dict.fromkeys(job.warnings + result.warnings))], err=True)
+    for title, notices in {"Assumptions": result.assumptions, "Warnings": result.warnings}.items():
+        if notices:
+            print_lines(["", title, *(f"- {with_hint(notice)}" for notice in notices)], err=True)
 
 
 def _named_rate(text: str) -> tuple[str, float]:
@@ -95,10 +105,13 @@ def _summary(result: "Result", workload: str, top: int, *, by_flow: bool) -> lis
         else ""
     )
     endpoints = counted(len(result.fabric.endpoints), "endpoint")
+    how = f"{routing_name(result.routing)} routing, {result.transport.name} transport"
+    least, most = map(format_seconds, result.jct_range_s)
+    luck = f" with seed {result.seed}; other seeds give {least} to {most}" if least != most else ""
     return [
-        f"Fabric:   {result.fabric.name}, {endpoints}, {routing_name(result.routing)} routing",
+        f"Fabric:   {result.fabric.name}, {endpoints}, {how}",
         f"Workload: {workload}",
-        f"Job time: {format_seconds(result.jct_s)}{caveat}",
+        f"Job time: {format_seconds(result.jct_s)}{luck}{caveat}",
         *(_slowest_flows(result, top) if by_flow else _where_time_goes(result)),
         *table_lines("Busiest links", ("link", "tier", "capacity", "utilization"), links),
     ]

@@ -3,7 +3,7 @@
 It runs in numpy on numpy arrays, and is differentiable on JAX arrays.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -33,6 +33,10 @@ class Program:
     folded: Folded
     constrained: Constrained
     background: BackgroundLoad
+
+    def of_graph(self, graph: TransferGraph) -> "Program":
+        """This program for another graph with the same `program_key`."""
+        return self if graph is self.graph else replace(self, graph=graph)
 
     @cached_property
     def pieces(self) -> list[Piece]:

@@ -10,6 +10,7 @@ from workbench.errors import WorkbenchError
 from workbench.fabric.building import CABLE_RATES_GBPS, Hosts, cables, grid, names, switches
 from workbench.fabric.core import Fabric
 from workbench.limits import check_limit
+from workbench.notices import Notice, assumption
 from workbench.units import parse_ratio, ratio_warnings
 
 
@@ -56,7 +57,7 @@ def clos(
         network: What it is, which sets the default routing and transport: see `wb.Fabric`.
 
     Returns:
-        The fabric. Its warnings name any tier whose cables are not made.
+        The fabric. Its assumptions name any tier whose cables are not made.
 
     >>> wb.clos(hosts=64, hosts_per_leaf=16, oversubscription="2:1")
     <Fabric 'clos' (ideal): 64 endpoints on 64 hosts, 12 switches, 96 links>
@@ -122,11 +123,14 @@ def clos(
     )
 
 
-def _unbuyable(rates_gbps: dict[str, float], link_gbps: float) -> list[str]:
-    """A warning for each tier whose rate, which follows from the ratio, is not one that cables are made in."""
+def _unbuyable(rates_gbps: dict[str, float], link_gbps: float) -> list[Notice]:
+    """A notice for each tier whose rate, which follows from the ratio, is not one that cables are made in."""
     return [
-        f"The {tier} links run at {gbps:.6g} Gb/s, and no such cable is made: clos sets rates to reach its ratio. "
-        "wb.fat_tree builds from whole cables and real port counts."
+        assumption(
+            "unmade-rate",
+            f"The {tier} links run at {gbps:.6g} Gb/s, and no such cable is made: clos sets rates to reach its ratio.",
+            "wb.fat_tree builds from whole cables and real port counts.",
+        )
         for tier, gbps in rates_gbps.items()
         if round(gbps, 6) not in (round(link_gbps, 6), *CABLE_RATES_GBPS)
     ]

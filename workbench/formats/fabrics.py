@@ -16,11 +16,12 @@ from workbench.formats.onex.writer import onex_document
 from workbench.formats.registry import identify
 
 
-def read_fabric(path: PathLike, **options: Any) -> Fabric:
+def read_fabric(path: PathLike, *, network: str | None = None, **options: Any) -> Fabric:
     """A fabric from an ONEx, infra.proto or InfraGraph file, InfiniBand cabling or Slurm's topology.
 
     Args:
         path: The file, gzipped or not. Its format is known by its content, not by its name.
+        network: What the fabric is, as in `wb.Fabric`; by default what its format implies.
         options: What the format leaves unsaid. All take `link_gbps` and `latency_us`. InfiniBand cabling takes
             `details`, a fabric or file that gives the names and rates which it lacks, and UFM's links take the saved
             answers `ports` and `systems`. Slurm's topology takes `nics_per_host` and `oversubscription`.
@@ -31,7 +32,8 @@ def read_fabric(path: PathLike, **options: Any) -> Fabric:
     >>> wb.read_fabric("data/infiniband/before.ibnetdiscover.txt")
     <Fabric 'before.ibnetdiscover.txt' (infiniband): 32 endpoints on 32 hosts, 8 switches, 64 links>
     """
-    return parse_fabric(Content.of(path), **options)
+    fabric = parse_fabric(Content.of(path), **options)
+    return fabric if network is None else fabric.replace(network=network)
 
 
 def parse_fabric(content: Content, **options: Any) -> Fabric:

@@ -16,20 +16,24 @@ from workbench.formats.onex.findings import Findings
 from workbench.formats.onex.scenario import Options, Scenario, build_scenario, read_sections
 from workbench.formats.onex.state import Stopped, changed_state, state_document
 from workbench.formats.validation import KeyPath
+from workbench.notices import Noted, Notice, assumption, merged, warning, with_hint
 from workbench.onex.metrics import VERSIONS, onex_metrics
-from workbench.routing.modes import MODES, Routing
+from workbench.routing.modes import Routing
+from workbench.routing.routers import router_for
+from workbench.simulation.job import Job
 from workbench.simulation.result import Result
 from workbench.simulation.simulate import simulate
 from workbench.transport import Transport, as_transport
 from workbench.workload.background import Background
 from workbench.workload.types import Workload
 
-_UNREPORTED = (
-    "A flow model has no packets, so TCP metrics hold only rtt, without queueing, variance or retransmissions."
+_UNREPORTED = assumption(
+    "no-packet-metrics",
+    "A flow model has no packets, so TCP metrics hold only rtt, without queueing, variance or retransmissions.",
 )
 
 
-class Experiment:
+class Experiment(Noted):
     """An ONEx experiment: `set_config`, `get_config`, `run_experiment` and `get_metrics`.
 
     Args:
@@ -64,16 +68,18 @@ class Experiment:
         split_scatter: bool = False,
         progress: bool = True,
     ) -> None:
-        if isinstance(routing, str):
-            routing = choose(routing, (*MODES, "configured"), "routing")
-        self._routing, self._seed, self._progress = "configured" if routing is None else routing, seed, progress
-        replacement = None if transport is None else as_transport(transport)
-        self._options = Options(link_gbps, latency_us, replacement, split_scatter)
+        self._routing = routing
+        self._transport = None if transport is None else as_transport(transport)
+        self._seed = seed
+        self._progress = progress
+        if routing is not None:
+            router_for(routing)
+        self._options = Options(link_gbps, latency_us, None, split_scatter)
         self._sections: dict[str, Any] = {}
         self._stopped: Stopped = {}
         self._scenario: Scenario | WorkbenchError = WorkbenchError("There is no config yet. Call set_config first.")
         self._result: Result | None = None
-        self._warnings: list[str] = []
+        self.notices = ()
         if config is not None:
             self.set_config(config)
 
@@ -95,7 +101,7 @@ class Experiment:
         stopped = {} if "chaos" in given else self._stopped
         kept = [key for key in self._sections if key not in given]
         if kept:
-            findings.warn("Kept {} from an earlier config.", *kept)
+            findings.assume("kept-sections", "Kept {} from an earlier config.", *kept)
         scenario: Scenario | WorkbenchError
         try:
             scenario = build_scenario(sections, self._options, findings, stopped)
@@ -107,10 +113,10 @@ class Experiment:
             scenario = WorkbenchError(f"Replace {stale}, which an earlier config left, before a run. {error}")
         _check_sendable(given, (), findings)
         self._scenario = scenario
-        self._warnings = list(scenario.warnings) if isinstance(scenario, Scenario) else [str(scenario)]
+        self.notices = scenario.notices if isinstance(scenario, Scenario) else (warning("old-section", str(scenario)),)
         self._sections = {key: section for key, section in sections.items() if section is not None}
         self._stopped, self._result = stopped, None
-        return {"warnings": self.warnings}
+        return {"warnings": list(map(with_hint, self.warnings))}
 
     def get_config(self) -> dict[str, Any]:
         """The config as it stands.
@@ -135,8 +141,9 @@ class Experiment:
         """
         stopped = changed_state(self._stopped, _plain(state, "The state"), self._ready().config)
         self._scenario = build_scenario(self._sections, self._options, Findings("The config"), stopped)
-        self._stopped, self._warnings = stopped, list(self._scenario.warnings)
-        return {"warnings": self.warnings}
+        self._stopped = stopped
+        self.notices = self._scenario.notices
+        return {"warnings": list(map(with_hint, self.warnings))}
 
     def get_state(self) -> dict[str, Any]:
         """Which chaos items are started and which are stopped.
@@ -157,17 +164,9 @@ class Experiment:
             `{"warnings": [...]}`, with those of the run added.
         """
         self._result = None
-        self._result = simulate(
-            self.fabric,
-            self.workload,
-            self._routing,
-            self._options.transport,
-            self._seed,
-            background=self.background,
-            progress=self._progress,
-        )
-        self._warn(*self._result.warnings, *[_UNREPORTED] * bool(self._ready().tcp_steps))
-        return {"warnings": self.warnings}
+        self._result = simulate(self.job, progress=self._progress)
+        self._warn(*self._result.notices, *[_UNREPORTED] * bool(self._ready().tcp_steps))
+        return {"warnings": list(map(with_hint, self.warnings))}
 
     def get_metrics(self, version: str | None = None) -> dict[str, Any]:
         """The last run's results in ONEx's shape.
@@ -200,11 +199,17 @@ class Experiment:
 
     @property
     def workload(self) -> Workload:
-        """The config's dataflow, for `simulate` and the studies."""
+        """The config's dataflow."""
         workload = self._ready().workload
         if workload is None:
             raise WorkbenchError("The config has no workload. List its steps under dataflow.workload.")
-        return workload
+        return workload if self._transport is None else workload.using(self._transport)
+
+    @property
+    def job(self) -> Job:
+        """All that `run_experiment` runs, for `simulate` and the studies."""
+        settings = self._routing, self._transport, self._seed, self.background
+        return Job(self.fabric, self.workload, *settings, description="the config's own")
 
     @property
     def background(self) -> Background | None:
@@ -218,11 +223,6 @@ class Experiment:
             raise WorkbenchError("There are no results for this config yet. Call run_experiment first.")
         return self._result
 
-    @property
-    def warnings(self) -> list[str]:
-        """Everything assumed or left out for the present config."""
-        return list(self._warnings)
-
     def __repr__(self) -> str:
         return f"<Experiment with {', '.join(self._sections) or 'no config'}, {'run' if self._result else 'not run'}>"
 
@@ -231,8 +231,8 @@ class Experiment:
             raise WorkbenchError(str(self._scenario))
         return self._scenario
 
-    def _warn(self, *warnings: str) -> None:
-        self._warnings = list(dict.fromkeys([*self._warnings, *warnings]))
+    def _warn(self, *notices: Notice) -> None:
+        self.notices = merged(self.notices, notices)
 
 
 def run_config(

@@ -7,6 +7,7 @@ import polars as pl
 from workbench.errors import WorkbenchError
 from workbench.formats.onex.scenario import Scenario
 from workbench.limits import LIMITS, check_limit
+from workbench.notices import Notice, warning
 from workbench.simulation.result import Result
 from workbench.units import S_PER_US
 
@@ -24,7 +25,7 @@ _TABLE_ROWS_PER_RESULT = 10  # A flow result is a dict, which takes that much mo
 _INT64_END = 2.0**63
 
 
-def onex_metrics(result: Result, scenario: Scenario, version: str) -> tuple[dict[str, Any], list[str]]:
+def onex_metrics(result: Result, scenario: Scenario, version: str) -> tuple[dict[str, Any], list[Notice]]:
     """The reply to `get_metrics` in one generation's shape, and warnings about it."""
     first_runs = result.flows_once.filter(iteration=0).join(result.step_totals.select("step", "runs"), on="step")
     rows = _TABLE_ROWS_PER_RESULT * float(first_runs["runs"].cast(pl.Float64).sum())
@@ -69,7 +70,7 @@ def _with_reverse_folded(flows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _with_ring_steps(flows: pl.DataFrame, result: Result) -> tuple[pl.DataFrame, list[str]]:
+def _with_ring_steps(flows: pl.DataFrame, result: Result) -> tuple[pl.DataFrame, list[Notice]]:
     """A ring's hop, which the model keeps as one flow, as the 2(N-1) equal flows that follow each other on it."""
     rings = result.step_totals.filter(kind="all_reduce", algorithm="ring")
     flows = flows.join(
@@ -77,10 +78,11 @@ def _with_ring_steps(flows: pl.DataFrame, result: Result) -> tuple[pl.DataFrame,
     ).with_columns(pl.col("rounds").fill_null(1).clip(lower_bound=1))
     count, most = int(flows["rounds"].sum()), LIMITS.table_rows // _TABLE_ROWS_PER_RESULT
     if count > most:
-        return flows, [
+        text = (
             f"A flow result for every step of every ring would make {count:,}, and the table_rows limit allows "
             f"{most:,}. Each ring hop is one flow result instead."
-        ]
+        )
+        return flows, [warning("folded-rings", text, "wb.set_limits(table_rows=...) raises the limit.")]
     run = pl.struct("step", "iteration").rle_id()
     return (
         flows.with_columns(pl.col("fct_s", "bytes") / pl.col("rounds"), run=run, round=pl.int_ranges("rounds"))

@@ -11,7 +11,7 @@ from workbench.files import is_path
 from workbench.reports.page.report import Report
 from workbench.reports.routings import EXPLAINED, modes_used, resolved_name
 from workbench.routing.modes import Routing
-from workbench.studies.job import Job
+from workbench.simulation.job import Job
 from workbench.transport import Transport, as_transport
 from workbench.wording import counted, listed, spoken
 from workbench.workload.types import Workload
@@ -50,7 +50,7 @@ def record_job(
         transport="as in the workload, or else ideal" if transport is None else as_transport(transport).name,
     )
     explain_routings(report, [mode for routing in routings for mode in modes_used(job.fabric, routing)])
-    report.add_assumptions(job.warnings)
+    report.add_assumptions(job.notices)
 
 
 def record_given(report: Report, workload: object, transport: Transport | str | None) -> None:

@@ -6,7 +6,8 @@ from scipy.sparse import eye_array, vstack
 
 from workbench.checks import whole_number
 from workbench.errors import RoutingError
-from workbench.fabric.core import Fabric
+from workbench.fabric.core import Fabric, check_fabric
+from workbench.fabric.networks import NETWORKS
 from workbench.routing.modes import Routing
 from workbench.routing.routers import Pairs, router_for
 from workbench.routing.routes import Entries, Routes, as_matrix, joined
@@ -76,13 +77,13 @@ def pinned_entries(fabric: Fabric, table: pl.DataFrame) -> Entries:
     return Entries(*(column.to_numpy() for column in crossed))
 
 
-def paths(fabric: Fabric, source: str, target: str, routing: Routing = "spray", seed: int = 0) -> pl.DataFrame:
+def paths(fabric: Fabric, source: str, target: str, routing: Routing | None = None, seed: int = 0) -> pl.DataFrame:
     """The links between two nodes, and the share of the traffic on each. Spraying shows every shortest path.
 
     Args:
         fabric: Any fabric.
         source, target: The names of two nodes.
-        routing, seed: As in `simulate`.
+        routing, seed: As in `simulate`, except that an ideal fabric sprays by default.
 
     Returns:
         A row per link that the traffic crosses.
@@ -91,6 +92,9 @@ def paths(fabric: Fabric, source: str, target: str, routing: Routing = "spray", 
     >>> wb.paths(fabric, "host0", "host2", "adaptive").filter(source="leaf0")["share"].round(6).to_list()
     [0.25, 0.75]
     """
+    check_fabric(fabric)
+    if routing is None:
+        routing = "spray" if fabric.network == "ideal" else NETWORKS[fabric.network].routing
     start, end = fabric.node_rows([source, target])[:, None]
     shares = route(fabric, start, end, np.zeros(1, np.int64), routing, seed).link_loads(np.ones(1))
     used = np.flatnonzero(shares)

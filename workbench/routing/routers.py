@@ -8,6 +8,7 @@ import numpy as np
 
 from workbench.errors import WorkbenchError, choose
 from workbench.fabric.core import Fabric
+from workbench.notices import Notice, assumption
 from workbench.routing.adaptive import adaptive_routes
 from workbench.routing.detours import has_flat_top
 from workbench.routing.modes import MODES, RouteTable, Routing, node_modes
@@ -45,7 +46,7 @@ class Router(Protocol):
     def shares(self, fabric: Fabric, pairs: Pairs, seed: int) -> Shares:
         """The routes of pairs whose ends differ."""
 
-    def assumptions(self, fabric: Fabric) -> list[str]:
+    def assumptions(self, fabric: Fabric) -> list[Notice]:
         """What a result that used these routes has to say about them."""
 
 
@@ -64,11 +65,12 @@ class ShortestPaths:
         modes = node_modes(fabric, self.modes)
         return Shares(*shortest_routes(fabric, pairs.source, pairs.target, pairs.port, modes, seed))
 
-    def assumptions(self, fabric: Fabric) -> list[str]:
+    def assumptions(self, fabric: Fabric) -> list[Notice]:
         if self.modes not in MODES:
             return []
         if any((fabric.nodes[column] != self.modes).any() for column in ("uplink_mode", "downlink_mode")):
-            return [f"Routing is {self.modes!r} everywhere; routing='configured' would use the config's own modes."]
+            text = f"Routing is {self.modes!r} everywhere, whatever the config's own modes."
+            return [assumption("other-routing", text, "routing='configured' uses those.")]
         return []
 
 
@@ -84,7 +86,7 @@ class GivenPaths:
         pair, link = self.tables.walk(fabric, pairs.source, pairs.target)
         return Shares(Entries(pair, link, np.ones(len(pair))), joined([]), 0)
 
-    def assumptions(self, fabric: Fabric) -> list[str]:
+    def assumptions(self, fabric: Fabric) -> list[Notice]:
         return []
 
 
@@ -98,13 +100,14 @@ class Adaptive:
     def shares(self, fabric: Fabric, pairs: Pairs, seed: int) -> Shares:
         return Shares(*adaptive_routes(fabric, pairs.source, pairs.target, pairs.stage, pairs.demand))
 
-    def assumptions(self, fabric: Fabric) -> list[str]:
-        settled = (
+    def assumptions(self, fabric: Fabric) -> list[Notice]:
+        settled = assumption(
+            "adaptive-routing",
             "Adaptive routing is taken as settled: traffic splits by the capacity that each next hop leads to, "
-            "at no cost for reordering, and does not move when other traffic starts or stops."
+            "at no cost for reordering, and does not move when other traffic starts or stops.",
         )
         detours = "Detours are chosen for each stage of a step by its own traffic, blind to what runs beside it."
-        return [settled, detours] if has_flat_top(fabric) else [settled]
+        return [settled, assumption("detours", detours)] if has_flat_top(fabric) else [settled]
 
 
 ROUTERS: dict[str, Router] = {name: ShortestPaths(name) for name in (*MODES, "configured")}

@@ -11,9 +11,8 @@ import numpy as np
 
 from workbench.checks import float_array
 from workbench.compile.expand import with_own_loads
-from workbench.compile.lower import Program, check_not_starved, lower, stated_parameters
-from workbench.compile.program import transfer_graph
-from workbench.compile.reuse import Recent, program_key
+from workbench.compile.lower import Program, check_not_starved, lower
+from workbench.compile.reuse import Recent
 from workbench.compile.types import Parameters
 from workbench.engine.choice import SMALL_TRANSFERS, Engine
 from workbench.engine.problem import Array
@@ -21,10 +20,13 @@ from workbench.engine.segments import namespace
 from workbench.errors import WorkbenchError, choose
 from workbench.fabric.core import Fabric
 from workbench.limits import check_limit
+from workbench.notices import Noted, merged, warning
 from workbench.routing.hops import expand as ranges
 from workbench.routing.modes import Routing
 from workbench.routing.routers import router_for
-from workbench.simulation.settings import settings_of
+from workbench.simulation.expanded import Expanded
+from workbench.simulation.job import Job, as_job
+from workbench.simulation.numerics import numerics_of
 from workbench.simulation.solve import solve
 from workbench.simulation.timeline import Timeline
 from workbench.simulation.timing import ANSWERS, flow_rows
@@ -37,16 +39,17 @@ from workbench.workload.types import Workload
 ENTRIES_PER_CHUNK = 500_000
 # On one CPU, fewer scenarios than this are solved one by one sooner than a batch is compiled.
 ROWS_WORTH_A_BATCH = 2_000
-MIXED_EFFICIENCIES = (
+MIXED_EFFICIENCIES = warning(
+    "mixed-transports",
     "Steps with a transport of their own compete with other steps for hosts' links, so the derivatives by the run's "
-    "nic_efficiency and scale_up_efficiency are NaN."
+    "nic_efficiency and scale_up_efficiency are NaN.",
 )
 
 # So that a model of the same things, as each call of a study builds, compiles nothing.
 _TRACED: Recent[TracedProgram] = Recent(most=8, most_size=2_000_000)
 
 
-class FlowModel:
+class FlowModel(Noted):
     """A workload on a fabric as pure functions, to which `jax.jit`, `jax.grad` and `jax.vmap` apply.
 
     Each function takes new values for any of the attributes below, and keeps the stated values for the rest.
@@ -65,6 +68,7 @@ class FlowModel:
         transfer_step: The step of each transfer, as in `result.step_totals`.
         compute_s: A value for each step; 0 unless it is a compute step.
         transport: A JAX pytree, so gradients reach its fields.
+        job, assumptions, warnings: What it models, as in a `Result`.
 
     >>> model = wb.FlowModel(wb.clos(2, 2, 0, latency_us=0), wb.all_to_all(2, "10GB"))
     >>> model.jct_s().round(3), model.jct_s(2 * model.capacity_gbps).round(3)
@@ -73,11 +77,11 @@ class FlowModel:
 
     def __init__(
         self,
-        fabric: Fabric,
-        workload: Workload,
-        routing: Routing = "ecmp",
+        fabric: Fabric | Job,
+        workload: Workload | None = None,
+        routing: Routing | None = None,
         transport: Transport | str | None = None,
-        seed: int = 0,
+        seed: int | None = None,
         *,
         background: Background | None = None,
         device: Any = None,
@@ -85,25 +89,27 @@ class FlowModel:
         tolerance: float = 0.0,
         kernel: str = "auto",
     ) -> None:
-        self._settings = settings = settings_of(
-            routing, transport, seed, tolerance, background, device, precision, kernel
-        )
-        graph = transfer_graph(fabric, workload, settings.transport)
-        self._program, stated = settings.program(fabric, graph), stated_parameters(fabric, graph, settings.transport)
+        self.job = job = as_job(fabric, workload, routing, transport, seed, background)
+        self._numerics = numerics_of(tolerance, device, precision, kernel)
+        expanded = Expanded.of(job)
+        self._program = expanded.program()
+        self._stated = stated = expanded.parameters
         check_not_starved(self._program, stated.capacity_gbps, lower(self._program, stated))
-        self.fabric, self.workload, self.transport, self._stated = fabric, workload, settings.transport, stated
-        self.capacity_gbps, self.latency_us = np.array(stated.capacity_gbps), np.array(stated.latency_us)
+        self.fabric = job.fabric
+        self.workload = job.workload
+        self.transport = job.transport
+        self.capacity_gbps = np.array(stated.capacity_gbps)
+        self.latency_us = np.array(stated.latency_us)
         self.compute_s = np.array(stated.compute_s)
-        self.warnings = settings.warnings(fabric, graph, self._program)
-        if self._program.constrained.mixes_transports:
-            self.warnings.append(MIXED_EFFICIENCIES)
+        mixed = [MIXED_EFFICIENCIES] * self._program.constrained.mixes_transports
+        self.notices = merged(expanded.notices, self._numerics.notices, mixed)
         self._traced_programs: dict[tuple, TracedProgram] = {}
         self._flow_orders: dict[Program, np.ndarray] = {}
         self._sharded: dict[tuple, Callable] = {}
 
     def __reduce__(self) -> tuple:
         """Compiled code does not pickle, so a copy is built anew."""
-        return partial(FlowModel, **self._settings.keywords), (self.fabric, self.workload)
+        return partial(FlowModel, **self._numerics.keywords), (self.job,)
 
     @cached_property
     def size_bytes(self) -> np.ndarray:
@@ -215,7 +221,7 @@ class FlowModel:
         """
         even = self.value_and_gradient(capacity_gbps, of)[1] if gradient is None else gradient
         skewed = self._value_and_gradient(capacity_gbps, of, skew=1.0)[1]
-        rounding = 1e4 * np.finfo(self._settings.engine(self._program).dtype).eps
+        rounding = 1e4 * np.finfo(self._numerics.engine(self._program).dtype).eps
         return np.abs(even - skewed) > rounding * (np.abs(even) + np.abs(even).max(initial=0))
 
     def _value_and_gradient(
@@ -225,7 +231,7 @@ class FlowModel:
         given = self._stated.capacity_gbps if capacity_gbps is None else float_array(capacity_gbps, "capacity_gbps")
         changes = self._checked({"capacity_gbps": given})
         if reroute and self._adapts_to(changes):
-            model = FlowModel(self.fabric.with_capacity(given), self.workload, **self._settings.keywords)
+            model = FlowModel(self.job.replace(fabric=self.fabric.with_capacity(given)), **self._numerics.keywords)
             return model._value_and_gradient(None, of, skew)
         self._check_fed(changes)
         traced = self._traced(changes, is_traced=False)
@@ -257,7 +263,7 @@ class FlowModel:
         points = len(next(iter(rows.values())))
         if not points:
             return np.zeros((0, len(self.compute_s)) if of == "steps" else 0)
-        engine = self._settings.engine(self._program, is_traced=True)
+        engine = self._numerics.engine(self._program, is_traced=True)
         if not self._suits_a_batch(engine, points):
             return np.array([self._on_host(of, {name: rows[name][at] for name in rows}) for at in range(points)])
         self._check_fed(rows)
@@ -271,7 +277,7 @@ class FlowModel:
         return np.concatenate(answers, dtype=np.float64)[:points]
 
     def _suits_a_batch(self, engine: Engine, points: int) -> bool:
-        if engine.kernel == "local" or router_for(self._settings.routing).adapts:
+        if engine.kernel == "local" or router_for(self.job.routing).adapts:
             return False
         if len(engine.devices) > 1 or engine.devices[0].platform != "cpu":
             return True
@@ -307,12 +313,12 @@ class FlowModel:
         if self._adapts_to(changes) or ("transport" in changes and program.constrained.mixes_transports):
             transport = replace(given.transport, queue_pairs=self.transport.queue_pairs)
             fabric = self.fabric.with_capacity(given.capacity_gbps)
-            program = replace(self._settings, transport=transport).program(fabric, program.graph)
-        return ANSWERS[of](program, solve(program, given, self._settings).timing)
+            program = Expanded(self.job.replace(fabric=fabric, transport=transport), program.graph).program()
+        return ANSWERS[of](program, solve(program, given, self._numerics).timing)
 
     def _adapts_to(self, changes: dict[str, Any]) -> bool:
         gbps: Array = changes.get("capacity_gbps", self._stated.capacity_gbps)
-        return router_for(self._settings.routing).adapts and not np.array_equal(gbps, self._stated.capacity_gbps)
+        return router_for(self.job.routing).adapts and not np.array_equal(gbps, self._stated.capacity_gbps)
 
     def _program_for(self, changes: dict[str, Any]) -> tuple[Program, Parameters]:
         return self._unshared if "size_bytes" in changes else (self._program, self._stated)
@@ -320,18 +326,16 @@ class FlowModel:
     @cached_property
     def _unshared(self) -> tuple[Program, Parameters]:
         """Steps of one size are solved as one, which no longer holds once each has sizes of its own."""
-        graph = with_own_loads(self._program.graph)
-        return self._settings.program(self.fabric, graph), stated_parameters(self.fabric, graph, self.transport)
+        expanded = Expanded(self.job, with_own_loads(self._program.graph))
+        return expanded.program(), expanded.parameters
 
     def _traced(self, changes: dict[str, Any], *, is_traced: bool) -> TracedProgram:
         """Models that differ only in their capacities share one, as long as those are among the changes."""
         program, stated = self._program_for(changes)
-        settings, engine = self._settings, self._settings.engine(program, is_traced=is_traced)
+        engine = self._numerics.engine(program, is_traced=is_traced)
         own = program, engine, "capacity_gbps" in changes
         if own not in self._traced_programs:
-            shape = program_key(
-                self.fabric, program.graph, settings.routing, settings.transport, settings.seed, settings.background
-            )
+            shape = Expanded(self.job, program.graph).key()
             key = engine, stated[1:] if "capacity_gbps" in changes else stated[:], shape
             self._traced_programs[own] = _TRACED.get(
                 key, lambda: TracedProgram(program, stated, engine), lambda _: program.entries
@@ -343,7 +347,7 @@ class FlowModel:
         program, stated = self._program_for(changes)
         if program not in self._flow_orders:
             check_limit("table_rows", flow_rows(program).sum(), "The list of flows")
-            timeline = Timeline(program, solve(program, stated, self._settings).timing)
+            timeline = Timeline(program, solve(program, stated, self._numerics).timing)
             self._flow_orders[program] = timeline.flows(timeline.runs(moving=True))[1]
         return self._flow_orders[program]
 

@@ -8,17 +8,17 @@ import polars as pl
 
 from workbench.checks import number
 from workbench.compile.lower import Program, hop_latency_us
-from workbench.compile.types import Parameters
 from workbench.display import summary_html
 from workbench.errors import LimitError
-from workbench.fabric.core import Fabric
 from workbench.limits import check_limit
+from workbench.notices import Noted, Notice, merged, warning
 from workbench.routing.hops import expand as ranges
 from workbench.routing.modes import routing_name
 from workbench.routing.routes import Entries, as_matrix
 from workbench.simulation import schemas
 from workbench.simulation.descriptions import described_steps, node_names, own_columns
-from workbench.simulation.settings import Settings
+from workbench.simulation.expanded import Expanded
+from workbench.simulation.numerics import Numerics
 from workbench.simulation.solve import Solution
 from workbench.simulation.stats import Stats
 from workbench.simulation.timeline import Runs, Timeline
@@ -29,18 +29,21 @@ from workbench.workload.types import Flows, Traffic
 
 # Below this size, packet-level runs show flow times that queues decide. docs/validation.md has the figures.
 SHORT_FLOW_BYTES = 100_000
+# A notebook shows the range over hash seeds by itself if one run takes no longer than this.
+MOST_RERUN_S = 0.5
 
 
-class Result:
+class Result(Noted):
     """The times and link loads of one run of `wb.simulate`, with the inputs that gave them.
 
     Its tables are built when they are first read.
 
     Attributes:
         jct_s: The job completion time.
-        warnings: What the model assumed or ignored.
+        assumptions: What is always true of such a run.
+        warnings: What is doubtful in this job, and worth acting on. A clean run has none.
         stats: How it was computed: `kernel`, `device`, `events`, `transfers`, `solved_transfers` and `seconds`.
-        fabric, workload, routing, transport, seed, tolerance, background: What was run.
+        job, fabric, workload, routing, transport, seed, tolerance, background: What was run.
 
     >>> result = wb.simulate(wb.clos(2, 2, 0, latency_us=0), wb.all_to_all(2, "2GB"))
     >>> round(result.jct_s, 3), result.links["utilization"].round(3).to_list()
@@ -49,20 +52,28 @@ class Result:
 
     def __init__(
         self,
-        fabric: Fabric,
+        expanded: Expanded,
         program: Program,
-        parameters: Parameters,
-        settings: Settings,
+        numerics: Numerics,
         solution: Solution,
-        started_s: float,
+        started_s: float | None = None,
     ) -> None:
-        self._program, self._parameters, self._timing = program, parameters, solution.timing
+        # A program may come from another job of the same shape, whose names and sizes are not this one's.
+        self._program = program = program.of_graph(expanded.graph)
+        self._expanded = expanded
+        self._numerics = numerics
+        self._parameters = expanded.parameters
+        self._timing = solution.timing
         self._timeline = Timeline(program, solution.timing)
-        self.fabric, self.workload, self.routing = fabric, program.graph.parts.objects[-1], settings.routing
-        self.transport, self.seed, self.tolerance = settings.transport, settings.seed, settings.tolerance
-        self.background = settings.background
+        self.job = job = expanded.job
+        self.fabric = job.fabric
+        self.workload = job.workload
+        self.routing = job.routing
+        self.transport = job.transport
+        self.seed = job.seed
+        self.background = job.background
+        self.tolerance = numerics.tolerance
         self.jct_s = float(self._timeline.node_s[0])
-        self.warnings = [*settings.warnings(fabric, program.graph, program), *self._short_flows()]
         tasks = program.folded.tasks
         solved = tasks.instance_count * ~tasks.is_wait
         self.stats = Stats(
@@ -71,19 +82,34 @@ class Result:
             events=solution.events,
             transfers=int(solved @ program.folded.phase_runs[tasks.phase]),
             solved_transfers=int(solved.sum()) - solution.spared_transfers,
-            seconds=time.perf_counter() - started_s,
+            seconds=0.0 if started_s is None else time.perf_counter() - started_s,
         )
 
-    def _short_flows(self) -> list[str]:
+    @cached_property
+    def notices(self) -> tuple[Notice, ...]:  # type: ignore[override]
+        """Its `warnings` and `assumptions` together."""
+        return merged(self._expanded.notices, self._short_flows(), self._numerics.notices)
+
+    @cached_property
+    def jct_range_s(self) -> tuple[float, float]:
+        """The least and the greatest job time over eight hash seeds, from this run's on. It takes further runs."""
+        from workbench.simulation.evaluate import SEEDS, Runner, evaluate  # That module makes results.
+
+        if not self.job.is_hashed:
+            return self.jct_s, self.jct_s
+        (others,) = evaluate([self.job.replace(seed=self.seed + 1)], Runner(self._numerics), seeds=SEEDS - 1)
+        least_s, most_s = others.range_s
+        return min(least_s, self.jct_s), max(most_s, self.jct_s)
+
+    def _short_flows(self) -> list[Notice]:
         if not any(self._program.rounds):
             return []
         parts = self._program.graph.parts.objects
         sizes = (part.table["bytes"].to_numpy() for part in parts if isinstance(part, Flows))
         if short := sum(int(np.count_nonzero((each > 0) & (each < SHORT_FLOW_BYTES))) for each in sizes):
-            return [
-                f"The model has no queues, so it makes the slowest of short flows too quick. Read a percentile that "
-                f"rests on the {counted(short, 'flow')} under {SHORT_FLOW_BYTES // 1000} kB as a lower bound."
-            ]
+            text = "The model has no queues, so it makes the slowest of short flows too quick."
+            flows = f"the {counted(short, 'flow')} under {SHORT_FLOW_BYTES // 1000} kB"
+            return [warning("short-flows", f"{text} Read a percentile that rests on {flows} as a lower bound.")]
         return []
 
     @property
@@ -235,12 +261,20 @@ class Result:
         how = f"{routing_name(self.routing)} routing, {' and '.join(transports)} transport"
         return f"job time {format_seconds(self.jct_s)} on {self.fabric.name} ({how})"
 
+    def _luck(self) -> str:
+        if not self.job.is_hashed:
+            return ""
+        if self.stats.seconds > MOST_RERUN_S and "jct_range_s" not in vars(self):
+            return f". That is with hash seed {self.seed}; jct_range_s spans several"
+        least, most = map(format_seconds, self.jct_range_s)
+        return f". Other hash seeds give {least} to {most}" if least != most else ""
+
     def __repr__(self) -> str:
         return f"<Result: {self._facts()}>"
 
     def _repr_html_(self) -> str:
         table = self.step_totals.select("name", "algorithm", "ranks", "runs", "mean_s", "total_s", "busbw_gbytes_per_s")
-        return summary_html("Result", self._facts(), table, self.warnings)
+        return summary_html("Result", self._facts() + self._luck(), table, self.notices)
 
 
 def _iterations(runs: Runs) -> np.ndarray:

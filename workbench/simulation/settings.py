@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from workbench.checks import number
-from workbench.compile.assumptions import assumptions
 from workbench.compile.lower import Program
 from workbench.compile.program import program_of
 from workbench.compile.types import TransferGraph
@@ -45,20 +44,6 @@ class Settings:
 
     def engine(self, program: Program, *, is_traced: bool = False) -> Engine:
         return choose_engine(self.kernel, self.device, self.precision, program.largest_problem, is_traced=is_traced)
-
-    def assumptions(self, fabric: Fabric, graph: TransferGraph) -> list[str]:
-        return assumptions(fabric, graph, self.routing, self.transport, self.background)
-
-    def warnings(self, fabric: Fabric, graph: TransferGraph, program: Program) -> list[str]:
-        notes = self.assumptions(fabric, graph)
-        if self.tolerance:
-            notes.append(f"Times are approximate: tolerance={self.tolerance:g} let rates and events be slightly off.")
-            if any(phase.order is not None for phase in program.folded.phases):
-                notes.append("Where sequences run side by side, a tolerance can move single flows' times a lot.")
-        if self.precision != "float64":
-            used = "float64, the local kernel's only precision" if self.kernel == "local" else self.precision
-            notes.append(f"Times were computed in {used}.")
-        return notes
 
 
 def settings_of(

@@ -3,12 +3,12 @@
 import time
 from typing import Any
 
-from workbench.compile.lower import stated_parameters
-from workbench.compile.program import transfer_graph
 from workbench.fabric.core import Fabric
 from workbench.routing.modes import Routing
+from workbench.simulation.expanded import Expanded
+from workbench.simulation.job import Job, as_job
+from workbench.simulation.numerics import numerics_of
 from workbench.simulation.result import Result
-from workbench.simulation.settings import settings_of
 from workbench.simulation.solve import solve
 from workbench.transport import Transport
 from workbench.workload.background import Background
@@ -16,11 +16,11 @@ from workbench.workload.types import Workload
 
 
 def simulate(
-    fabric: Fabric,
-    workload: Workload,
-    routing: Routing = "ecmp",
+    fabric: Fabric | Job,
+    workload: Workload | None = None,
+    routing: Routing | None = None,
     transport: Transport | str | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     tolerance: float = 0.0,
     *,
     background: Background | None = None,
@@ -32,15 +32,11 @@ def simulate(
     """Run a workload on a fabric, with max-min fair rates.
 
     Args:
-        fabric: From `wb.clos`, `wb.fat_tree` or `wb.read_fabric`.
-        workload: A step such as `wb.all_reduce`, or steps put together by `wb.sequence`, `wb.graph` and the like.
-        routing: `"ecmp"` (5-tuple hash), `"ecmp_3_tuple"`, `"spray"`, `"adaptive"`, `"configured"` (each switch as its
-            config says), modes by node tier such as `{"leaf": "spray"}`, or `wb.read_forwarding(path)`.
-        transport: A preset's name or a `Transport`. None is the ideal fluid plus link latency.
-        seed: Seeds the ECMP hash.
+        fabric: A `wb.Job`, or a fabric.
+        workload, routing, transport, seed, background: As in `wb.Job`: the fabric's network sets the routing and the
+            transport unless they are given. Whatever is given beside a job wins over the job's own.
         tolerance: 0 is exact. 0.01 lets rates and events be slightly off, which is faster for dense uneven traffic,
             and keeps nearly all times of independent flows within 2%.
-        background: Constant load from `wb.background`.
         device: `"cpu"`, `"gpu"`, `"tpu"` or a `jax.Device`. With None it is `jax.default_device` if that is set, and
             else the CPU, unless a GPU is known to be faster.
         precision: `"float64"`, or `"float32"` for a TPU.
@@ -56,9 +52,8 @@ def simulate(
     0.32
     """
     started_s = time.perf_counter()
-    settings = settings_of(routing, transport, seed, tolerance, background, device, precision, kernel)
-    graph = transfer_graph(fabric, workload, settings.transport)
-    program = settings.program(fabric, graph)
-    parameters = stated_parameters(fabric, graph, settings.transport)
-    solution = solve(program, parameters, settings, progress=progress)
-    return Result(fabric, program, parameters, settings, solution, started_s)
+    numerics = numerics_of(tolerance, device, precision, kernel)
+    expanded = Expanded.of(as_job(fabric, workload, routing, transport, seed, background))
+    program = expanded.program()
+    solution = solve(program, expanded.parameters, numerics, progress=progress)
+    return Result(expanded, program, numerics, solution, started_s)

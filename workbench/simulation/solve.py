@@ -11,7 +11,7 @@ from workbench.display import progress_bar
 from workbench.engine.choice import Engine
 from workbench.engine.problem import Piece, Times
 from workbench.errors import WorkbenchError
-from workbench.simulation.settings import Settings
+from workbench.simulation.numerics import Numerics
 from workbench.simulation.timing import Timing, with_waits
 
 
@@ -22,8 +22,8 @@ class Solution(NamedTuple):
     spared_transfers: int  # By their symmetry.
 
 
-def solve(program: Program, parameters: Parameters, settings: Settings, *, progress: bool = False) -> Solution:
-    engine, quantities = settings.engine(program), lower(program, parameters)
+def solve(program: Program, parameters: Parameters, numerics: Numerics, *, progress: bool = False) -> Solution:
+    engine, quantities = numerics.engine(program), lower(program, parameters)
     check_not_starved(program, parameters.capacity_gbps, quantities)
     timing = Timing(quantities, Times(quantities.delay.copy(), unhindered(quantities).busy), parameters.compute_s)
     lone, joint = program.rounds
@@ -34,7 +34,7 @@ def solve(program: Program, parameters: Parameters, settings: Settings, *, progr
         def run(piece: Piece) -> tuple[int, int]:
             given = timing.quantities.at(piece.links, piece.transfers)
             problem, given, stand_in = one_of_each_kind(piece.problem, given)
-            times, events = engine.run(problem, given, settings.tolerance, bar.update)
+            times, events = engine.run(problem, given, numerics.tolerance, bar.update)
             timing.times.start[piece.transfers] = times.start[stand_in]
             timing.times.busy[piece.transfers] = times.busy[stand_in]
             bar.update(spared := len(piece.problem.route) - len(problem.route))

@@ -1,13 +1,11 @@
 """`result.stats`."""
 
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 
 @dataclass(frozen=True)
-class Stats(Mapping[str, Any]):
-    """How a result was computed. Read a field as `stats.kernel` or `stats["kernel"]`.
+class Stats:
+    """How a result was computed.
 
     Attributes:
         kernel: `"local"` or `"array"`.
@@ -24,12 +22,3 @@ class Stats(Mapping[str, Any]):
     transfers: int
     solved_transfers: int
     seconds: float
-
-    def __getitem__(self, name: str) -> Any:
-        return vars(self)[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(vars(self))
-
-    def __len__(self) -> int:
-        return len(vars(self))

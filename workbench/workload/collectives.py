@@ -31,7 +31,7 @@ ALGORITHMS = {
 
 
 def all_reduce(
-    ranks: Ranks, size: float | str, algorithm: str = "ring", *, tree: Any = None, name: str | None = None
+    ranks: Ranks, size: float | str, algorithm: str = "auto", *, tree: Any = None, name: str | None = None
 ) -> Collective:
     """Every rank ends with the sum of all ranks' buffers.
 
@@ -54,7 +54,7 @@ def all_reduce(
     return collective("all_reduce", ranks, size, algorithm, name, tree=tree)
 
 
-def all_gather(ranks: Ranks, size: float | str, algorithm: str = "ring", *, name: str | None = None) -> Collective:
+def all_gather(ranks: Ranks, size: float | str, algorithm: str = "auto", *, name: str | None = None) -> Collective:
     """Every rank gives `size / N` and ends with all of `size`.
 
     Args:
@@ -74,7 +74,7 @@ def all_gather(ranks: Ranks, size: float | str, algorithm: str = "ring", *, name
     return collective("all_gather", ranks, size, algorithm, name)
 
 
-def reduce_scatter(ranks: Ranks, size: float | str, algorithm: str = "ring", *, name: str | None = None) -> Collective:
+def reduce_scatter(ranks: Ranks, size: float | str, algorithm: str = "auto", *, name: str | None = None) -> Collective:
     """Every rank gives `size` and ends with `size / N` of the sum.
 
     Args:
@@ -94,7 +94,7 @@ def reduce_scatter(ranks: Ranks, size: float | str, algorithm: str = "ring", *, 
     return collective("reduce_scatter", ranks, size, algorithm, name)
 
 
-def all_to_all(ranks: Ranks, size: float | str, algorithm: str = "direct", *, name: str | None = None) -> Collective:
+def all_to_all(ranks: Ranks, size: float | str, algorithm: str = "auto", *, name: str | None = None) -> Collective:
     """Every rank sends `size / N` to each of the others.
 
     Args:
@@ -164,7 +164,7 @@ def bytes_array(sizes: Any, name: str) -> np.ndarray:
 
 
 def broadcast(
-    ranks: Ranks, size: float | str, algorithm: str = "ring", *, root: int | str = 0, name: str | None = None
+    ranks: Ranks, size: float | str, algorithm: str = "auto", *, root: int | str = 0, name: str | None = None
 ) -> Collective:
     """The root's `size` reaches every rank.
 
@@ -259,6 +259,7 @@ def collective(
         tree=tree,
         name=name,
         groups=groups,
+        is_placed=not isinstance(ranks, Integral),
     )
 
 

@@ -9,13 +9,14 @@ from workbench.errors import Fault, ValidationError, WorkbenchError, suggest
 from workbench.limits import check_limit
 from workbench.tables import Column, Schema, TableLike, as_polars, row_faults
 from workbench.units import parse_size
+from workbench.workload.placing import apart
 from workbench.workload.types import Compute, Flows, Parallel, Repeat, Sequence, Workload
 
 FLOWS = Schema(
     "wb.flows(table)",
     "a flow",
-    Column("source", pl.String, "the sending endpoint", required=True),
-    Column("target", pl.String, "the receiving endpoint", required=True),
+    Column("source", pl.String, "the sending endpoint: its name, or its position in fabric.endpoints", required=True),
+    Column("target", pl.String, "the receiving endpoint, likewise", required=True),
     Column("bytes", pl.Float64, "the payload size, in bytes or as text such as 1GiB", required=True),
     Column("start_s", pl.Float64, "the delay from the start of the step; 0 by default"),
     Column("path", pl.List(pl.String), "node names from source to target, to pin the route"),
@@ -31,7 +32,8 @@ def flows(table: TableLike, *, name: str | None = None) -> Flows:
     """Flows that start together, or at times of their own.
 
     Args:
-        table: A row per flow, with `source`, `target` and `bytes`. Optional columns are `start_s`, `path`,
+        table: A row per flow, with `source`, `target` and `bytes`. The ends are names, or whole numbers for positions
+            in `fabric.endpoints`. Optional columns are `start_s`, `path`,
             `rate_cap_gbps`, `source_port` and `target_port`. Others are passed through to `result.flows`, unless they
             look like a misspelling of these.
         name: The step's name in results.
@@ -47,7 +49,10 @@ def flows(table: TableLike, *, name: str | None = None) -> Flows:
     if frame.schema.get("bytes") == pl.String:
         sizes = {text: parse_size(text) for text in frame["bytes"].drop_nulls().unique()}
         frame = frame.with_columns(pl.col("bytes").replace_strict(sizes, default=None, return_dtype=pl.Float64))
+    by_position = all(frame.schema.get(end, pl.String).is_integer() for end in ("source", "target"))
     frame = FLOWS.accept(frame).with_columns(pl.col("start_s").fill_null(0.0))
+    if by_position:
+        frame = frame.with_columns(pl.col("source", "target").cast(pl.Int64))
     check_limit("flows", frame.height, FLOWS.name)
     faults = [
         Fault(f"column {column}", "looks misspelt", f"{suggest(column, FLOWS.dtypes)} If not, rename it.")
@@ -100,7 +105,8 @@ def parallel(*parts: Workload, name: str | None = None) -> Parallel:
     """Start the parts together; they compete for links.
 
     Args:
-        parts: Any workloads. Those with a name get a row in `result.jobs`.
+        parts: Any workloads. Those with a name get a row in `result.jobs`. Training steps that name no ranks get GPUs
+            of their own.
         name: Its name, which is the `group` of its steps in results.
 
     Returns:
@@ -109,7 +115,8 @@ def parallel(*parts: Workload, name: str | None = None) -> Parallel:
     >>> wb.simulate(wb.clos(2), wb.parallel(wb.compute(1, name="a"), wb.compute(2, name="b"))).jobs.rows()
     [('a', 0.0, 1.0), ('b', 0.0, 2.0)]
     """
-    return checked_composite(Parallel(members=parts, name=name))
+    checked_composite(Parallel(members=parts))
+    return Parallel(members=apart(parts), name=name)
 
 
 def repeat(body: Workload, times: int, *, name: str | None = None) -> Repeat:

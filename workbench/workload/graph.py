@@ -1,6 +1,7 @@
 """Workloads whose parts wait for one another in any pattern."""
 
 from collections.abc import Iterable, Mapping
+from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 
@@ -61,32 +62,13 @@ def _waits(keys: tuple[str, ...], after: Mapping[str, str | Iterable[str]]) -> l
 
 def _turns(keys: tuple[str, ...], waits: list[list[int]]) -> np.ndarray:
     """Each part's place in an order that puts it after all that it waits for."""
-    followers: list[list[int]] = [[] for _ in keys]
-    for later, each in enumerate(waits):
-        for earlier in each:
-            followers[earlier].append(later)
-    unmet = [len(each) for each in waits]
-    order = [number for number, count in enumerate(unmet) if not count]
-    for number in order:  # It grows as parts become ready.
-        for later in followers[number]:
-            unmet[later] -= 1
-            if not unmet[later]:
-                order.append(later)
-    if len(order) < len(keys):
-        cycle = [repr(keys[number]) for number in _cycle(waits, unmet)]
+    try:
+        order = list(TopologicalSorter(dict(enumerate(waits))).static_order())
+    except CycleError as error:
+        cycle = [repr(keys[number]) for number in error.args[1][:0:-1]]
         shown = cycle if len(cycle) <= KEYS_SHOWN else [*cycle[:KEYS_SHOWN], f"{len(cycle) - KEYS_SHOWN:,} more"]
         raise WorkbenchError(
             f"The graph has a cycle: {cycle[0]} waits for {', which waits for '.join([*shown[1:], cycle[0]])}. "
             "Remove one of these waits."
-        )
+        ) from None
     return np.argsort(np.array(order, np.int64))
-
-
-def _cycle(waits: list[list[int]], unmet: list[int]) -> list[int]:
-    """A part that never became ready waits for another such, so following those must come round."""
-    number = next(number for number, count in enumerate(unmet) if count)
-    visited: dict[int, int] = {}
-    while number not in visited:
-        visited[number] = len(visited)
-        number = next(earlier for earlier in waits[number] if unmet[earlier])
-    return list(visited)[visited[number] :]

@@ -76,17 +76,46 @@ class Workload(Noted):
         >>> job.parts[1].transport.name
         'tcp'
         """
-        changes: dict[str, Any] = {} if transport is None else {"transport": as_transport(transport)}
+        changes: dict[str, Any] = {}
+        if transport is not None:
+            changes = {"transport": as_transport(transport), "is_from_profile": False}
         if queue is not None:
             changes["queue"] = whole_number(queue, "queue", least=0)
-        changed: dict[int, Any] = {}  # A part that is used many times stays one object.
+        return self._with_traffic(lambda step: replace(step, **changes))
 
-        def change(part: Workload) -> Any:
+    def _with_traffic(self, change: Callable[["Traffic"], "Traffic"]) -> Self:
+        """This workload with every step that moves bytes changed. A part that is used many times stays one object."""
+        changed: dict[int, Any] = {}
+
+        def visit(part: Workload) -> Any:
             if id(part) not in changed:
-                changed[id(part)] = replace(part, **changes) if isinstance(part, Traffic) else part._with_parts(change)
+                changed[id(part)] = change(part) if isinstance(part, Traffic) else part._with_parts(visit)
             return changed[id(part)]
 
-        return change(self)
+        return visit(self)
+
+    @cached_property
+    def _traffic(self) -> list[Any]:
+        """The distinct steps in it that move bytes."""
+        if isinstance(self, Traffic):
+            return [self]
+        return list({id(step): step for part in dict.fromkeys(self.parts) for step in part._traffic}.values())
+
+    @cached_property
+    def _without_profiles(self) -> Self:
+        """For a job with a given or a real transport, which wins over those of an ONEx config's flow profiles."""
+        if not any(step.is_from_profile for step in self._traffic):
+            return self
+        return self._with_traffic(lambda step: replace(step, transport=None) if step.is_from_profile else step)
+
+    @cached_property
+    def _unplaced_gpus(self) -> int:
+        """The size of its largest training step that names no ranks."""
+        return max((part._unplaced_gpus for part in self.parts), default=0)
+
+    def _placed_from(self, first: int) -> Self:
+        """With its training steps that name no ranks on the endpoints from this position on."""
+        return self._with_parts(lambda part: part._placed_from(first)) if self._unplaced_gpus else self
 
     def _with_parts(self, change: Callable[["Workload"], "Workload"]) -> Self:
         return self
@@ -137,11 +166,12 @@ class Traffic(Workload):
 
     transport: Transport | None = None
     queue: int = 0
+    is_from_profile: bool = False  # Whether an ONEx flow profile, not the user, chose that transport.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Flows(Traffic):
-    """The table's `source` and `target` hold node names or, from `wb.arrivals`, positions in `fabric.endpoints`."""
+    """The table's `source` and `target` hold node names, or positions in `fabric.endpoints`."""
 
     table: pl.DataFrame
 
@@ -166,6 +196,7 @@ class Collective(Traffic):
     groups: int = 1
     sizes: np.ndarray | None = None
     lockstep: bool = False
+    is_placed: bool = True  # False if the ranks were given as a count.
 
     @property
     def group_size(self) -> int:

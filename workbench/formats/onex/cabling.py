@@ -1,6 +1,7 @@
 """Cables an ONEx config's hosts and switches, and sizes the uplinks from their ratios."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,7 +38,7 @@ class Cabling:
     switches: pl.DataFrame
     links: pl.DataFrame
 
-    def fabric(self, name: str, latency_us: float, warnings: list[str]) -> Fabric:
+    def fabric(self, name: str, latency_us: float, warnings: Iterable[str]) -> Fabric:
         switches = self.switches.select(
             "node",
             "tier",
@@ -77,11 +78,13 @@ def cable(config: Config, link_gbps: float | None, findings: Findings) -> Cablin
     topology = config.fabric.chosen or Topology()
     switches = switch_table(topology, config.fabric.choice == "spine_pod_rack", findings)
     if switches.is_empty() and not topology.host_links:
-        findings.warn("The config has no switches, so its hosts share one non-blocking switch.")
+        findings.assume("one-switch", "The config has no switches, so its hosts share one non-blocking switch.")
         pod = PodProfile(name="pod", pod_switch=PodSwitches(count=0), tors=[Tors()])
         switches = switch_table(Topology(pods=[Pods(pod_profile_name="pod")], pod_profiles=[pod]), False, findings)
     if topology.parallel_fabric_count > 1:
-        findings.warn("The counts of spines and pod switches are read as counts in each parallel fabric.")
+        findings.assume(
+            "parallel-fabrics", "The counts of spines and pod switches are read as counts in each parallel fabric."
+        )
     check_limit("nodes", len(config.host_names) + switches.height, f"The fabric of {findings.source}")
 
     host_cables = _host_cables(config, topology, switches, link_gbps, findings)
@@ -93,7 +96,7 @@ def cable(config: Config, link_gbps: float | None, findings: Findings) -> Cablin
         pl.col("down").fill_null(link_gbps or DEFAULT_LINK_GBPS)
     )
     if spines.is_empty() and switches["pod_number"].n_unique() > 1:
-        findings.warn("The fabric has no spine, so its pods cannot reach each other.")
+        findings.warn("no-spine", "The fabric has no spine, so its pods cannot reach each other.")
     cables = pl.concat([host_cables, tor_cables, _uplinks(pod_switches, spines, "plane")])
     return Cabling(config.host_names, switches, _with_ports(cables, switches))
 
@@ -110,20 +113,28 @@ def _host_cables(
 
     linked = Counter(host for host, _ in ends)
     if several := [host for host, count in linked.items() if count > 1]:
-        findings.warn("Several host links name {}, so each link is a cable of its own at the host's speed.", *several)
+        findings.assume(
+            "several-cables",
+            "Several host links name {}, so each link is a cable of its own at the host's speed.",
+            *several,
+        )
     unlinked = [host for host in config.host_names if host not in linked]
     lowest = switches.filter(pl.col("level") == pl.col("level").min())["node"]
     if unlinked and len(lowest):
         ends += zip(unlinked, lowest[np.arange(len(unlinked)) % len(lowest)], strict=True)
         if config.fabric.chosen:
-            findings.warn("No host link names {}, so they are dealt in turn over the lowest switches.", *unlinked)
+            findings.assume(
+                "dealt-hosts", "No host link names {}, so they are dealt in turn over the lowest switches.", *unlinked
+            )
 
     for position, host in enumerate(config.hosts):
         if host.name in known:
             findings.add(("hosts", position, "name"), f"{host.name!r} is the name of a switch", "Rename the host.")
     speeds = _stated_speeds(config, findings)
     if link_gbps is None and (speeds.keys() < set(config.host_names) or not speeds):
-        findings.warn(f"Assumed {DEFAULT_LINK_GBPS:g} Gb/s for hosts with no stated speed. Set it with link_gbps.")
+        findings.warn(
+            "assumed-rate", f"Assumed {DEFAULT_LINK_GBPS:g} Gb/s for hosts with no stated speed. Set it with link_gbps."
+        )
     rows = [(host, switch, speeds.get(host, link_gbps or DEFAULT_LINK_GBPS)) for host, switch in ends if switch]
     return pl.DataFrame(rows, schema=_CABLES, orient="row")
 
@@ -139,7 +150,9 @@ def _stated_speeds(config: Config, findings: Findings) -> dict[str, float]:
         if nic.nic_speed:
             nic_gbps = nic.nic_speed / 1000
             if speeds.setdefault(host, nic_gbps) != nic_gbps:
-                findings.warn("The link_speed and nic_speed of {} differ, so the lower one counts.", host)
+                findings.warn(
+                    "mixed-speeds", "The link_speed and nic_speed of {} differ, so the lower one counts.", host
+                )
                 speeds[host] = min(speeds[host], nic_gbps)
     return speeds
 
@@ -156,7 +169,7 @@ def _with_tor_downlink(
     overfull = tors.filter(pl.col("sizing") == "use_host_capacity", pl.col("hosts") > pl.col("host_capacity"))
     if overfull.height:
         sentence = "Racks of {} hold more hosts than its host_capacity, so its uplinks are sized for the fullest."
-        findings.warn(sentence, *overfull["tor_profile"].unique(maintain_order=True))
+        findings.warn("overfull-rack", sentence, *overfull["tor_profile"].unique(maintain_order=True))
     own = pl.col("sizing").eq_missing("use_fabric_host_links")
     ports = pl.when(own).then(1).otherwise(pl.col("host_capacity").clip(lower_bound=1))
     return tors.with_columns(

@@ -33,11 +33,15 @@ def with_dropped_frames(config: Config, cabling: Cabling, stopped: Container[str
         if port is None or drop.name in stopped:
             continue
         if drop.mode == "min_time":
-            findings.warn("Left out the drop_frames {}: min_time is too short to change a link's capacity.", drop.name)
+            findings.warn(
+                "idle-chaos",
+                "Left out the drop_frames {}: min_time is too short to change a link's capacity.",
+                drop.name,
+            )
             continue
         lit_share[port["link"]] = lit_share.get(port["link"], 1.0) * (1 - drop.percentage / 100)
         sentence = "ONEx does not say when a link goes dark, so drop_frames scales the capacity of {} by its lit share."
-        findings.warn(sentence, port["link"])
+        findings.assume("averaged-drops", sentence, port["link"])
     share = pl.col("link").replace_strict(lit_share, default=1.0, return_dtype=pl.Float64) if lit_share else 1.0
     return replace(cabling, links=cabling.links.with_columns(pl.col("capacity_gbps") * share))
 
@@ -54,7 +58,7 @@ def background_table(
         path = ("chaos", "background_traffic", "flows", position)
         label = flow.name or f"flows[{position}]"
         if not flow.stateless:
-            findings.warn("The background flow {} has no stream, so it sends nothing.", label)
+            findings.warn("idle-chaos", "The background flow {} has no stream, so it sends nothing.", label)
             continue
         entry, port_gbps = _entry(flow, config, cabling, path, findings)
         for number, stream in enumerate(as_list(flow.stateless)):
@@ -70,7 +74,7 @@ def background_table(
                 rows.append({"source": entry[0], "target": targets[0], **load})
             else:
                 sentence = "Spread {} evenly over the entry switch's next links, as no other host has its dst_address."
-                findings.warn(sentence, label)
+                findings.assume("spread-stream", sentence, label)
                 rows += _spread(entry, load, cabling)
             check_limit("flows", len(rows), f"The background traffic of {findings.source}")
     return BACKGROUND.from_rows(rows)
@@ -127,7 +131,7 @@ def _load(stream: Stream, flow: BackgroundFlow, port_gbps: float, path: KeyPath,
         findings.add((*path, "rate"), f"{stream.rate:g} is not a percentage of the port's speed", "Give 0 to 100.")
     duty = 1.0
     if stream.burst and stream.transmission_mode == "continuous":
-        findings.warn("The background flow {} is continuous, so its burst is left out.", flow.name)
+        findings.warn("ignored-burst", "The background flow {} is continuous, so its burst is left out.", flow.name)
     elif stream.burst:
         duty = stream.burst.transmit_duration / (stream.burst.transmit_duration + stream.burst.transmit_gap)
     elif stream.transmission_mode == "burst":

@@ -60,7 +60,11 @@ def sections_of(tree: Any, findings: Findings) -> dict[str, Any]:
         if key in tree and isinstance(siblings, dict) and key not in siblings:
             sections[home] = {**siblings, key: sections.pop(key)}
             findings.written_at[home, key] = (*wrapper, key)
-            findings.warn(f"Read the top-level {{}} as part of {home!r}. The makers' SDK would drop it there.", key)
+            findings.warn(
+                "misplaced-key",
+                f"Read the top-level {{}} as part of {home!r}. The makers' SDK would drop it there.",
+                key,
+            )
     findings.written_at[()] = wrapper
     return sections
 
@@ -116,7 +120,9 @@ def _check_names(entries: list[tuple[KeyPath, Any]], findings: Findings, sound: 
                 if name.strip() not in declared[kind]:
                     findings.add_unknown(place, kind, name, declared[kind])
             elif kind != "host":
-                findings.warn(f"The config declares no {kind}s, so defaults stand in for {{}}.", name)
+                findings.assume(
+                    "default-profiles", f"The config declares no {kind}s, so defaults stand in for {{}}.", name
+                )
             seen.add(name)
 
 
@@ -129,8 +135,12 @@ def _check_unique(values: list[object], path: KeyPath, key: str, findings: Findi
 
 def _warn_of_unused_keys(path: KeyPath, section: Section, findings: Findings) -> None:
     if unmodelled := [key for key in section.unmodelled if key in section.model_fields_set]:
-        findings.warn("A flow model has no use for these keys, so they change nothing: {}.", *unmodelled)
+        findings.assume(
+            "unmodelled-keys", "A flow model has no use for these keys, so they change nothing: {}.", *unmodelled
+        )
     if isinstance(section, Choice):
         for branch in section.given_branches:
             if branch != section.choice:
-                findings.warn("Left out {}, since 'choice' names another key there.", format_path((*path, branch)))
+                findings.warn(
+                    "unchosen-key", "Left out {}, since 'choice' names another key there.", format_path((*path, branch))
+                )

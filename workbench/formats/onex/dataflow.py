@@ -1,5 +1,7 @@
 """An ONEx dataflow as a workload."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
@@ -57,7 +59,9 @@ class DataflowBuilder:
         if item.choice == "all_to_all":
             sources = targets = spec.nodes
             if not (profile.bidirectional or _ports_of(profile)):
-                return self._carried(all_to_all(sources, size_bytes * len(sources), name=item.name), profile, sources)
+                return self._carried(
+                    all_to_all(sources, size_bytes * len(sources), "direct", name=item.name), profile, sources
+                )
         else:
             sources, targets = spec.sources, spec.destinations
         if item.choice == "scatter" and self._split_scatter:
@@ -67,10 +71,14 @@ class DataflowBuilder:
 
     def _all_reduce(self, name: str, spec: AllReduce, profile: FlowProfile) -> Workload:
         if _ports_of(profile):
-            self._findings.warn("The all_reduce {} picks its own ports, not those of its flow profile.", name)
+            self._findings.warn(
+                "ignored-ports", "The all_reduce {} picks its own ports, not those of its flow profile.", name
+            )
         orders = [spec.nodes, spec.nodes[::-1]] if profile.bidirectional else [spec.nodes]
         if profile.bidirectional:
-            self._findings.warn("The bidirectional all_reduce {} runs twice at once, in opposite host orders.", name)
+            self._findings.assume(
+                "bidirectional", "The bidirectional all_reduce {} runs twice at once, in opposite host orders.", name
+            )
         algorithm = "binary_tree" if spec.type == "tree" else spec.type
         steps = [
             self._carried(all_reduce(nodes, profile.data_size, algorithm, name=name), profile, nodes)
@@ -87,7 +95,9 @@ class DataflowBuilder:
         pairs = pl.DataFrame({"source": pl.Series(sources)[source], "target": pl.Series(targets)[target]})
         pairs = pairs.filter(pl.col("source") != pl.col("target"))
         if pairs.is_empty():
-            self._findings.warn("The workload item {} sends nothing: its only source is its only destination.", name)
+            self._findings.warn(
+                "no-traffic", "The workload item {} sends nothing: its only source is its only destination.", name
+            )
         pairs = pairs.with_columns(
             pl.Series(column, _port_numbers(ports, pairs.height)) for column, ports in _ports_of(profile).items()
         )
@@ -103,11 +113,15 @@ class DataflowBuilder:
         mtus = {self._nic_mtus.get(host, stated[0] if stated else DEFAULT_MTU_BYTES) for host in hosts}
         if self._transport is None:
             if protocol_of(profile) is None:
-                self._findings.warn("Assumed TCP for flow profiles that name no protocol: {}.", profile.name)
+                self._findings.assume(
+                    "default-protocol", "Assumed TCP for flow profiles that name no protocol: {}.", profile.name
+                )
             if len(mtus) > 1:
-                self._findings.warn("The hosts of {} differ in MTU, so all its flows use the smallest.", step.name)
+                self._findings.warn(
+                    "mixed-mtu", "The hosts of {} differ in MTU, so all its flows use the smallest.", step.name
+                )
         transport = self._transport or transport_of(profile, min([*mtus, *stated]))
-        return step.using(transport, queue=self._queues[profile.name])
+        return replace(step.using(transport, queue=self._queues[profile.name]), is_from_profile=not self._transport)
 
 
 def _ports_of(profile: FlowProfile) -> dict[str, Ports]:

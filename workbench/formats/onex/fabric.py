@@ -8,7 +8,13 @@ from workbench.fabric.core import Fabric
 from workbench.formats.onex.config import TOP_LEVEL_KEYS, sections_of
 from workbench.formats.onex.findings import Findings
 from workbench.formats.onex.scenario import Options, build_scenario
+from workbench.notices import warning
 
+_BACKGROUND_LEFT_OUT = warning(
+    "background-left-out",
+    "The config has background traffic, which a fabric alone does not carry.",
+    "Use wb.read_job(path), which keeps it.",
+)
 _TELLING_KEYS = [key for key in (*TOP_LEVEL_KEYS, "config") if key not in ("name", "annotations", "choice")]
 
 
@@ -31,6 +37,4 @@ def parse_onex_fabric(
         )
     if scenario.background is None:
         return scenario.fabric
-    return scenario.fabric.replace(
-        warnings=["The config has background traffic. To apply it, pass background=wb.Experiment(path).background."]
-    )
+    return scenario.fabric.replace(warnings=[_BACKGROUND_LEFT_OUT])

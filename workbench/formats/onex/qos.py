@@ -37,10 +37,14 @@ def queues_of(config: Config, switches: pl.DataFrame, findings: Findings) -> Que
         weights = tuple(profile.scheduler.weight_list) if mode == "weighted_round_robin" else ()
         classes, queues = maps.map_dscp_to_traffic_class, maps.map_traffic_class_to_queue
         if profile.name not in used:
-            findings.warn("No switch uses the QoS profile {}, so it changes nothing.", profile.name)
+            findings.warn("unused-profile", "No switch uses the QoS profile {}, so it changes nothing.", profile.name)
         elif mode is None:
             if classes or queues or profile.scheduler.weight_list:
-                findings.warn("The QoS profile {} has no scheduler_mode, so its queues act as one.", profile.name)
+                findings.warn(
+                    "no-scheduler-mode",
+                    "The QoS profile {} has no scheduler_mode, so its queues act as one.",
+                    profile.name,
+                )
         elif mode == "weighted_round_robin" and not (weights and all(weights)):
             path = ("fabric", "qos_profiles", position, "scheduler", "weight_list")
             findings.add(path, "weighted_round_robin needs weights", "Give each queue from 0 a weight of at least 1.")
@@ -55,5 +59,7 @@ def queues_of(config: Config, switches: pl.DataFrame, findings: Findings) -> Que
         return Queues()
     commonest = max(settings, key=used.__getitem__)
     if sum(used[name] for name in settings if settings[name] == settings[commonest]) < switches.height:
-        findings.warn("The switches differ in QoS. All links are scheduled as in the profile {}.", commonest)
+        findings.warn(
+            "mixed-qos", "The switches differ in QoS. All links are scheduled as in the profile {}.", commonest
+        )
     return settings[commonest]

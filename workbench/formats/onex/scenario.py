@@ -18,6 +18,7 @@ from workbench.formats.onex.findings import Findings
 from workbench.formats.onex.qos import queues_of
 from workbench.formats.onex.schema import Config
 from workbench.formats.onex.state import Stopped
+from workbench.notices import Notice
 from workbench.transport import Transport, as_transport
 from workbench.workload.background import Background, background
 from workbench.workload.types import Workload
@@ -50,7 +51,7 @@ class Scenario:
     workload: Workload | None
     background: Background | None
     tcp_steps: frozenset[str]
-    warnings: tuple[str, ...]
+    notices: tuple[Notice, ...]
 
 
 def read_workload(path: PathLike, *, transport: Transport | str | None = None, split_scatter: bool = False) -> Workload:
@@ -104,7 +105,7 @@ def build_scenario(
         streams = background_table(config, cabling, queues, stopped.get("background_traffic", ()), findings)
         cabling = with_dropped_frames(config, cabling, stopped.get("drop_frames", ()), findings)
     elif config.chaos.drop_frames or config.chaos.background_traffic.flows:
-        findings.warn("Left out the chaos section, as there is no fabric to place it in.")
+        findings.warn("unplaced-chaos", "Left out the chaos section, as there is no fabric to place it in.")
     builder = DataflowBuilder(config, queues, options.transport, options.split_scatter, findings)
     findings.raise_any()
 
@@ -115,8 +116,8 @@ def build_scenario(
     fabric = None
     if has_fabric:
         latency_us = _latency_us(config, options, findings)
-        fabric = cabling.fabric(config.name or PurePath(findings.source).name, latency_us, findings.warnings)
-    return Scenario(config, fabric, workload, load, frozenset(builder.tcp_steps), tuple(findings.warnings))
+        fabric = cabling.fabric(config.name or PurePath(findings.source).name, latency_us, findings.notices)
+    return Scenario(config, fabric, workload, load, frozenset(builder.tcp_steps), findings.notices)
 
 
 def _latency_us(config: Config, options: Options, findings: Findings) -> float:
@@ -124,5 +125,8 @@ def _latency_us(config: Config, options: Options, findings: Findings) -> float:
         return options.latency_us
     if annotated := _LATENCY_ANNOTATION.search(config.annotations or ""):
         return float(annotated[1])
-    findings.warn(f"ONEx states no latency: assumed {DEFAULT_LATENCY_US:g} µs for each link. Set it with latency_us.")
+    findings.assume(
+        "assumed-latency",
+        f"ONEx states no latency: assumed {DEFAULT_LATENCY_US:g} µs for each link. Set it with latency_us.",
+    )
     return DEFAULT_LATENCY_US

@@ -112,7 +112,10 @@ def _check_size(
 def _dealt(groups: list[tuple[int, list[int]]], findings: Findings) -> np.ndarray:
     """A profile for each member of each group, given the group's count and the profiles that it names."""
     if any(len(profiles) not in (1, count) for count, profiles in groups):
-        findings.warn("A list of profile names is neither one name nor a name per member, so its names take turns.")
+        findings.warn(
+            "profile-turns",
+            "A list of profile names is neither one name nor a name per member, so its names take turns.",
+        )
     dealt = [np.array(profiles)[np.arange(count) % len(profiles)] for count, profiles in groups]
     return np.concatenate([np.zeros(0, np.int64), *dealt])
 

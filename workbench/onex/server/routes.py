@@ -45,7 +45,7 @@ def dataflow_api(session: Session) -> APIRouter:
     @router.post("/control/start")
     async def start(request: Request) -> Response:
         await session.call(session.start)
-        return warnings_reply(request, {"warnings": session.experiment.warnings})
+        return warnings_reply(request, {"warnings": list(session.experiment.warnings)})
 
     @router.get("/control/status")
     async def get_status(request: Request) -> Response:

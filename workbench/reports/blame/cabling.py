@@ -23,7 +23,7 @@ from workbench.reports.recipe import Recipe, Slot
 from workbench.routing.modes import Routing
 from workbench.studies.blame.cabling_impact import COSTLY, CablingImpact, cabling_impact
 from workbench.studies.design.sweep import seed_values
-from workbench.studies.job import MOST_DEFAULT_ALL_TO_ALL_RANKS, WorkloadChoice, as_fabric, read_job
+from workbench.studies.read_job import MOST_DEFAULT_ALL_TO_ALL_RANKS, WorkloadChoice, as_fabric, read_job
 from workbench.transport import Transport
 from workbench.units import format_gbps
 from workbench.wording import (

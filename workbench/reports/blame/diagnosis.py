@@ -22,7 +22,7 @@ from workbench.reports.routings import COMPARED, EXPLAINED
 from workbench.routing.modes import Routing
 from workbench.studies.blame.diagnose import WORTH_EXPLAINING, Diagnosis, diagnose
 from workbench.studies.blame.evidence import folder_sources
-from workbench.studies.job import WorkloadChoice
+from workbench.studies.read_job import WorkloadChoice
 from workbench.transport import Transport, as_transport
 from workbench.wording import change, counted, longer, percent, routing_words, spoken
 from workbench.workload.types import Workload

@@ -15,7 +15,7 @@ from workbench.reports.blame.changed_cables import (
 from workbench.reports.inputs import FABRIC
 from workbench.reports.page.report import Report
 from workbench.reports.recipe import Recipe, Role, Slot
-from workbench.studies.job import as_fabric
+from workbench.studies.read_job import as_fabric
 from workbench.tables import TableLike
 
 

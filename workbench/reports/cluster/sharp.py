@@ -20,7 +20,7 @@ from workbench.sharp.contention import GENERATIONS, sharp_contention
 from workbench.sharp.jobs import RESERVATIONS, SharpJobs, check_jobs
 from workbench.sharp.links import sharp_tree_links
 from workbench.simulation.simulate import simulate
-from workbench.studies.job import as_fabric
+from workbench.studies.read_job import as_fabric
 from workbench.tables import TableLike
 from workbench.units import TIMES, format_bytes, parse_size
 from workbench.wording import counted, duration, listed, percent

@@ -22,12 +22,13 @@ from workbench.reports.page.report import Report
 from workbench.reports.recipe import Recipe, Slot, marked
 from workbench.reports.routings import COMPARED
 from workbench.reports.study_keys import LISTED, Count, checked
+from workbench.simulation.job import described
 from workbench.studies.design.bill import cable_list
 from workbench.studies.design.choice import FabricChoice, bench_of, choose_fabric
 from workbench.studies.design.designs import FAMILIES
 from workbench.studies.design.mishaps import SCATTERED, SOUND, mishap_times, scattered, time_under
 from workbench.studies.design.mix import Mix
-from workbench.studies.job import WorkloadChoice, described, read_job
+from workbench.studies.read_job import WorkloadChoice, read_job
 from workbench.transport import Transport
 from workbench.units import format_ratio, parse_ratio
 from workbench.wording import (

@@ -32,7 +32,7 @@ from workbench.reports.study_keys import checked
 from workbench.routing.modes import Routing
 from workbench.simulation.simulate import simulate
 from workbench.studies.design.sweep import seed_values, summarize_seeds, sweep
-from workbench.studies.job import WorkloadChoice, read_job
+from workbench.studies.read_job import WorkloadChoice, read_job
 from workbench.transport import Transport
 from workbench.units import format_gbps, format_ratio, parse_ratio, ratio_warnings
 from workbench.wording import (

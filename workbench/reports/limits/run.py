@@ -45,8 +45,8 @@ from workbench.routing.routers import router_for
 from workbench.simulation.result import Result
 from workbench.simulation.simulate import simulate
 from workbench.studies.design.sweep import seed_values
-from workbench.studies.job import WorkloadChoice, read_job
 from workbench.studies.limits.bottlenecks import bottlenecks
+from workbench.studies.read_job import WorkloadChoice, read_job
 from workbench.transport import Transport
 from workbench.units import TIMES
 from workbench.wording import NOTICEABLE, change, counted, differs, duration, listed, percent, routing_words, spoken

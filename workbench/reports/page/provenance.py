@@ -10,7 +10,7 @@ from pathlib import Path
 from workbench.errors import WorkbenchError
 from workbench.files import is_path
 from workbench.limits import check_limit
-from workbench.studies.checkpoints import fingerprint
+from workbench.simulation.kept import fingerprint
 
 _PACKAGES = ("fabric-workbench", "jax", "numpy", "polars", "plotly")
 

@@ -19,13 +19,14 @@ from workbench.fabric.servers import NO_INNER_LINKS
 from workbench.formats.hosts import fill_hosts
 from workbench.formats.infiniband.cabling import DEFAULT_LINK_GBPS
 from workbench.routing.modes import Routing
+from workbench.simulation.job import Job
 from workbench.simulation.result import Result
 from workbench.simulation.settings import Settings
 from workbench.studies.blame.evidence import Evidence
 from workbench.studies.blame.job_runs import Run, find_runs
 from workbench.studies.blame.moving import hosts_of, moved
 from workbench.studies.blame.scenario import Effect, Model, sockets
-from workbench.studies.job import Job, read_job
+from workbench.studies.read_job import read_job
 from workbench.wording import counted
 from workbench.workload.compose import check_workload
 from workbench.workload.types import Workload

@@ -24,7 +24,7 @@ from workbench.studies.blame.missing import missing_evidence
 from workbench.studies.blame.neighbour_causes import noisy_neighbours
 from workbench.studies.blame.readings import compared_readings
 from workbench.studies.blame.scenario import Cause
-from workbench.studies.job import WorkloadChoice
+from workbench.studies.read_job import WorkloadChoice
 from workbench.tables import Column, Schema
 from workbench.transport import Transport
 from workbench.wording import change, counted, longer, percent

@@ -57,7 +57,7 @@ class Bench:
             for column, settings in enumerate(self.settings):
                 program = settings.program(fabric, graph)
                 times_s[row, column] = time_s = jct_s(program, solve(program, stated, settings).timing)
-                warnings += settings.warnings(fabric, graph, program)
+                warnings += fabric.warnings
                 transfers += len(program.folded.instances.task)
                 if with_slope:
                     factor = 1 - STEP * between_switches

@@ -2,8 +2,9 @@
 
 import inspect
 import math
-from collections.abc import Iterable, Mapping, Sequence, Sized
-from dataclasses import fields, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from dataclasses import dataclass, fields, replace
+from functools import partial
 from itertools import product
 from numbers import Real
 from typing import Any
@@ -12,16 +13,19 @@ import polars as pl
 
 from workbench.checks import plain_number, whole_number
 from workbench.errors import WorkbenchError, choose, some, suggest
+from workbench.fabric.core import Fabric
 from workbench.files import PathLike
 from workbench.limits import check_limit
+from workbench.notices import Notice, raise_warnings, with_hint
 from workbench.routing.modes import Routing, routing_name
 from workbench.routing.routers import ROUTERS
-from workbench.simulation.settings import settings_of
-from workbench.studies.points import Run, Scenario
-from workbench.studies.runs import run_all
+from workbench.simulation.evaluate import Runner, evaluate
+from workbench.simulation.job import Job, as_job
+from workbench.simulation.numerics import numerics_of
 from workbench.tables import Column, Schema, TableLike, as_polars
 from workbench.transport import Transport, as_transport
 from workbench.workload.background import Background
+from workbench.workload.types import Workload
 
 SWEEP = Schema(
     "wb.sweep()",
@@ -31,7 +35,8 @@ SWEEP = Schema(
     Column("seed", pl.Int64, "the hash seed", required=True),
     Column("jct_s", pl.Float64, "job completion time; null if the point failed"),
     Column("error", pl.String, "why the point failed"),
-    Column("warnings", pl.String, "what the model assumed or ignored, a line each"),
+    Column("warnings", pl.String, "what is doubtful in the point, a line each"),
+    Column("assumptions", pl.String, "what its run assumed, a line each"),
 )
 
 SEED_SUMMARY = Schema(
@@ -45,19 +50,21 @@ SEED_SUMMARY = Schema(
     Column("max_s", pl.Float64, "the unluckiest seed's"),
 )
 
+Scenario = Callable[..., Job | tuple[Fabric, Workload]]
+
 _SETTINGS = ("routing", "transport", "seed")
-_OUTCOMES = ("seed", "jct_s", "error", "warnings")
+_OUTCOMES = ("seed", "jct_s", "error", "warnings", "assumptions")
 
 
 def sweep(
     scenario: Scenario,
     grid: Mapping[str, Any] | TableLike,
-    routing: Routing | Sequence[Routing] = "ecmp",
+    routing: Routing | Sequence[Routing | None] | None = None,
     seeds: int | Iterable[int] = 1,
     executor: Any = None,
     *,
     transport: Transport | str | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     background: Background | None = None,
     device: Any = None,
     precision: str = "float64",
@@ -69,12 +76,12 @@ def sweep(
     """Job time for every point of a grid and every hash seed. A point that fails becomes a row with its error.
 
     Args:
-        scenario: Called as `scenario(**point)`; returns `(fabric, workload)`. It also gets `routing`, `transport` or
-            `seed` if it has a parameter of that name.
+        scenario: Called as `scenario(**point)`; returns a `wb.Job`, or `(fabric, workload)`. It also gets `routing`,
+            `transport` or `seed` if it has a parameter of that name.
         grid: Values by parameter, which are crossed, or a table or list of dicts with a row per point. `routing` and
             `transport` may be among the parameters, and so may any field of `Transport`.
-        routing: As in `simulate`, or a list to compare several.
-        seeds: How many hash seeds to run, counting from `seed`, or the seeds themselves.
+        routing: As in `simulate`, or a list to compare several. By default, each point's fabric's.
+        seeds: How many hash seeds to run, counting from `seed` or else from the job's own, or the seeds themselves.
         executor: A `concurrent.futures` executor or a Dask client.
         folder: Where to keep finished runs. A later sweep calls the scenario again, and simulates only the points
             whose fabric, workload or settings the folder has not seen.
@@ -88,7 +95,7 @@ def sweep(
     >>> wb.sweep(scenario, {"ratio": [2, 4]}, routing="spray")["jct_s"].round(3).to_list()
     [0.16, 0.32]
     """
-    seed_list = seed_values(seeds, seed)
+    seed_list = seed_values(seeds, 0 if seed is None else seed)
     routings: list[Any] = [
         choose(mode, ROUTERS, "routing") if isinstance(mode, str) else mode
         for mode in (routing if isinstance(routing, list | tuple) else [routing])
@@ -97,31 +104,74 @@ def sweep(
     if not routings or (len(routings) > 1 and "routing" in points[0]):
         raise WorkbenchError("Give one or more routings, either in the grid or as routing=.")
     scenario_names, transport_names = _sort_names(scenario, list(points[0]))
-    settings = settings_of(routings[0], transport, seed, tolerance, background, device, precision, kernel)
+    runner = Runner(numerics_of(tolerance, device, precision, kernel), executor, folder, progress)
+    transport = None if transport is None else as_transport(transport)
     rows = [
-        {"routing": mode, "transport": settings.transport, **point, "seed": number}
+        {"routing": mode, "transport": transport, **point, "seed": number}
         for point, mode, number in product(points, routings, seed_list)
     ]
 
-    cases: dict[tuple[int, ...], list[Run]] = {}
+    cases: dict[tuple[int, ...], list[int]] = {}
     for index, row in enumerate(rows):
-        case = cases.setdefault(tuple(id(row[name]) for name in scenario_names), [])
-        arguments = case[0].arguments if case else {name: row[name] for name in scenario_names}
-        changes = {name: row[name] for name in transport_names}
-        tuned = replace(as_transport(row["transport"]), **changes) if changes else row["transport"]
-        case.append(Run(index, arguments, replace(settings, routing=row["routing"], transport=tuned, seed=row["seed"])))
-    runs = [run for case in cases.values() for run in case]
-    outcomes = run_all(scenario, runs, "sweep", executor=executor, folder=folder, progress=progress)
+        cases.setdefault(tuple(id(row[name]) for name in scenario_names), []).append(index)
+    counts_on = seed is None and not isinstance(seeds, Iterable)
+    maker = _JobMaker(scenario, scenario_names, transport_names, background, counts_on)
+    order = [index for case in cases.values() for index in case]
+    jobs = [partial(maker.job, number, rows[index]) for number, case in enumerate(cases.values()) for index in case]
+    found = dict(zip(order, evaluate(jobs, runner, label="Sweep"), strict=True))
+    outcomes = [found[index] for index in range(len(rows))]
+    raise_warnings({each.code: each for outcome in reversed(outcomes) for each in outcome.warnings}.values())
 
-    for row in rows:
-        row["transport"] = row["transport"] or "ideal"
+    for row, outcome in zip(rows, outcomes, strict=True):
+        if ran := outcome.settings:
+            row["seed"] = ran["seed"]
+            row["routing"] = row["routing"] or ran["routing"]
+            row["transport"] = row["transport"] or ran["transport"].name
         row["routing"] = routing_name(row["routing"]) if isinstance(row["routing"], Mapping) else row["routing"]
     names = dict.fromkeys([*points[0], *_SETTINGS])
     return pl.DataFrame([_labels(name, [row[name] for row in rows]) for name in names]).with_columns(
-        jct_s=pl.Series([outcome.jct_s for outcome in outcomes], dtype=pl.Float64),
+        jct_s=pl.Series([None if outcome.failure else outcome.jct_s for outcome in outcomes], dtype=pl.Float64),
         error=pl.Series([outcome.error for outcome in outcomes], dtype=pl.String),
-        warnings=pl.Series(["\n".join(outcome.warnings) or None for outcome in outcomes], dtype=pl.String),
+        warnings=pl.Series([_lines(outcome.warnings) for outcome in outcomes], dtype=pl.String),
+        assumptions=pl.Series([_lines(outcome.assumptions) for outcome in outcomes], dtype=pl.String),
     )
+
+
+def _lines(notices: list[Notice]) -> str | None:
+    return "\n".join(map(with_hint, notices)) or None
+
+
+@dataclass
+class _JobMaker:
+    """Makes each row's job. Neighbouring rows of one case share a call of the scenario."""
+
+    scenario: Scenario
+    scenario_names: list[str]
+    transport_names: list[str]
+    background: Background | None
+    counts_on: bool  # Whether a row's seed counts on from the job's own.
+    last: tuple[int, Job] | None = None
+
+    def __reduce__(self) -> tuple:
+        return _JobMaker, (self.scenario, self.scenario_names, self.transport_names, self.background, self.counts_on)
+
+    def job(self, case: int, row: dict[str, Any]) -> Job:
+        last = self.last  # Read once, as threads share this.
+        if last is None or last[0] != case:
+            self.last = last = case, self._built({name: row[name] for name in self.scenario_names})
+        seed = row["seed"] + last[1].seed * self.counts_on
+        job = as_job(last[1], None, row["routing"], row["transport"], seed, self.background)
+        changes = {name: row[name] for name in self.transport_names}
+        return job.replace(transport=replace(job.transport, **changes)) if changes else job
+
+    def _built(self, arguments: dict[str, Any]) -> Job:
+        match self.scenario(**arguments):
+            case Job() as job:
+                return job
+            case (Fabric() as fabric, Workload() as workload):
+                return Job(fabric, workload)
+            case other:
+                raise WorkbenchError(f"The scenario must return a wb.Job or (fabric, workload), not {other!r:.200}.")
 
 
 def summarize_seeds(table: TableLike) -> pl.DataFrame:
@@ -188,7 +238,9 @@ def _count(values: Sized) -> float:
 def _sort_names(scenario: Scenario, names: list[str]) -> tuple[list[str], list[str]]:
     """The names to pass to the scenario, and those that are fields of the transport."""
     if not callable(scenario):
-        raise WorkbenchError(f"The scenario must be a function that returns (fabric, workload), not {scenario!r}.")
+        raise WorkbenchError(
+            f"The scenario must be a function that returns a wb.Job or (fabric, workload), not {scenario!r}."
+        )
     if taken := [name for name in names if name in (*_OUTCOMES, *SEED_SUMMARY.dtypes) or not isinstance(name, str)]:
         raise WorkbenchError(f"The grid cannot have a parameter named {some(taken)}. Rename it; seeds go in seeds=.")
     signature = inspect.signature(scenario)

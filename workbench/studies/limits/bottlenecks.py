@@ -9,9 +9,11 @@ import polars as pl
 from workbench.errors import choose
 from workbench.fabric.core import Fabric
 from workbench.fabric.schemas import UNLIMITED_GBPS
+from workbench.notices import raise_warnings
 from workbench.routing.modes import Routing
+from workbench.simulation.job import Job, as_job
 from workbench.simulation.model import FlowModel
-from workbench.simulation.settings import settings_of
+from workbench.simulation.numerics import numerics_of
 from workbench.simulation.simulate import simulate
 from workbench.studies.limits.compare import step_labels
 from workbench.tables import Column, Schema
@@ -52,11 +54,11 @@ NUDGES = {"float64": (1e-5, 1e-5), "float32": (1e-2, 1e-3)}
 
 
 def bottlenecks(
-    fabric: Fabric,
-    workload: Workload,
-    routing: Routing = "ecmp",
+    fabric: Fabric | Job,
+    workload: Workload | None = None,
+    routing: Routing | None = None,
     transport: Transport | str | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     *,
     by: str = "tier",
     background: Background | None = None,
@@ -82,12 +84,15 @@ def bottlenecks(
     ('leaf-spine', 'host-leaf')
     """
     by = choose(by, ("tier", "link"), "by")
-    settings = settings_of(routing, transport, seed, tolerance, background, device, precision, kernel).exact()
-    totals = simulate(fabric, workload, **settings.keywords, progress=False).step_totals
+    job = as_job(fabric, workload, routing, transport, seed, background)
+    fabric = job.fabric
+    numerics = numerics_of(tolerance, device, precision, kernel).exact()
+    totals = simulate(job, **numerics.keywords, progress=False).step_totals
     steps = totals.select("step", name=step_labels(totals), time_s="total_s")
-    model = FlowModel(fabric, workload, **settings.keywords)
+    model = FlowModel(job, **numerics.keywords)
+    raise_warnings(model.notices)
     return (
-        _by_tier(fabric, model, steps, *NUDGES[settings.precision]) if by == "tier" else _by_link(fabric, model, steps)
+        _by_tier(fabric, model, steps, *NUDGES[numerics.precision]) if by == "tier" else _by_link(fabric, model, steps)
     )
 
 

@@ -1,6 +1,7 @@
 """What failed links and switches cost a workload once traffic is rerouted."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,11 +14,12 @@ from workbench.fabric.core import Fabric
 from workbench.fabric.edits import Names, as_names, fail_links, fail_switch
 from workbench.files import PathLike
 from workbench.limits import check_limit
+from workbench.notices import Notice, raise_warnings
 from workbench.routing.modes import Routing
-from workbench.simulation.settings import settings_of
-from workbench.simulation.simulate import simulate
-from workbench.studies.points import Run
-from workbench.studies.runs import run_all
+from workbench.simulation.evaluate import SEEDS, Runner, evaluate
+from workbench.simulation.job import Job, as_job
+from workbench.simulation.numerics import numerics_of
+from workbench.simulation.runs import Outcome
 from workbench.tables import Column, Schema
 from workbench.transport import Transport
 from workbench.workload.background import Background
@@ -32,24 +34,31 @@ FAILURES = Schema(
     Column("failures", pl.Int64, "how many failed together"),
     Column("trial", pl.Int64, "the number of a random trial; null for a single failure"),
     Column("slowdown", pl.Float64, "job time over the intact fabric's; infinite if partitioned"),
-    Column("jct_s", pl.Float64, "job completion time after rerouting; infinite if partitioned"),
+    Column("jct_s", pl.Float64, "job completion time after rerouting, as a mean of seeds; infinite if partitioned"),
+    Column("min_s", pl.Float64, "that of the luckiest hash seed"),
+    Column("max_s", pl.Float64, "that of the unluckiest"),
     Column("partitioned", pl.Boolean, "whether some of the traffic has no route left"),
+    Column(
+        "loses_nic", pl.Boolean, "whether a GPU lost its last cable, and is assumed to go on through its neighbours"
+    ),
     Column("error", pl.String, "what could not be routed, or why there is no time"),
     Column("link", pl.String, "the link, if one failed alone; for plot_fabric's link_values"),
 )
+_TIMES = ("jct_s", "min_s", "max_s")
 
 
 def failure_impact(
-    fabric: Fabric,
-    workload: Workload,
-    routing: Routing = "ecmp",
+    fabric: Fabric | Job,
+    workload: Workload | None = None,
+    routing: Routing | None = None,
     transport: Transport | str | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     *,
     kind: str = "both",
     tier: Names | None = None,
     failures: int | Iterable[int] | None = None,
     trials: int = 20,
+    seeds: int = SEEDS,
     background: Background | None = None,
     device: Any = None,
     precision: str = "float64",
@@ -64,11 +73,12 @@ def failure_impact(
     A failure that leaves some traffic without a route is a row with `partitioned` set, and ranks first.
 
     Args:
-        seed: The hash seed, which also draws the trials.
+        seed: The first hash seed, which also draws the trials.
         kind: What may fail: `"link"`, `"switch"` or `"both"`. Links inside a device fail only if `tier` names them.
         tier: Only links and switches of these tiers, such as `["leaf-spine", "spine"]`.
         failures: Fail this many at once, or each of these counts, in `trials` random draws.
         trials: The number of those draws for each count.
+        seeds: Under a hashed routing, how many seeds each time is the mean of.
         executor, folder: As in `sweep`.
         fabric, workload, routing, transport, background, device, precision, tolerance, kernel, progress: As in
             `simulate`.
@@ -80,15 +90,17 @@ def failure_impact(
     >>> wb.failure_impact(fabric, wb.all_to_all(8, "1GB"), "spray", tier="spine")["slowdown"].round(6).to_list()
     [2.0, 2.0]
     """
-    settings = settings_of(routing, transport, seed, tolerance, background, device, precision, kernel)
-    intact = simulate(fabric, workload, **settings.keywords, progress=False)
+    job = as_job(fabric, workload, routing, transport, seed, background)
+    runner = Runner(numerics_of(tolerance, device, precision, kernel), executor, folder, progress)
+    seeds = whole_number(seeds, "seeds")
+    (intact,) = evaluate([job], replace(runner, executor=None), seeds=seeds)
     if not intact.jct_s:
         raise WorkbenchError("The workload takes no time, so nothing can slow it. Give it some traffic.")
-    parts = _parts(fabric, choose(kind, ("link", "switch", "both"), "kind of failure"), tier)
+    parts = _parts(job.fabric, choose(kind, ("link", "switch", "both"), "kind of failure"), tier)
     drawn = (
         parts.with_row_index("case").with_columns(trial=None)
         if failures is None
-        else _trials(parts, failures, trials, seed)
+        else _trials(parts, failures, trials, job.seed)
     )
     name, is_link = pl.col("name"), pl.col("kind") == "link"
     cases = drawn.group_by("case", maintain_order=True).agg(
@@ -103,15 +115,14 @@ def failure_impact(
         links=name.filter(is_link),
         switches=name.filter(~is_link),
     )
-    runs = [
-        Run(index, arguments, settings)
-        for index, arguments in enumerate(cases.select("links", "switches").iter_rows(named=True))
-    ]
-    scenario = partial(_damaged, fabric, workload)
-    outcomes = run_all(scenario, runs, "failures", executor=executor, folder=folder, progress=progress)
+    damaged = [partial(_damaged, job, links, switches) for links, switches in cases["links", "switches"].iter_rows()]
+    outcomes = evaluate(damaged, runner, seeds=seeds, label="Failures")
+    raise_warnings([*intact.notices, *_once_for_all(outcomes, intact)])
+    times_s = pl.DataFrame(list(map(_times_s, outcomes)), dict.fromkeys(_TIMES, pl.Float64), orient="row")
     table = cases.drop("case", "links", "switches").with_columns(
-        jct_s=pl.Series([np.inf if outcome.unreachable else outcome.jct_s for outcome in outcomes], dtype=pl.Float64),
-        partitioned=pl.Series([outcome.unreachable for outcome in outcomes]),
+        *times_s,
+        partitioned=pl.Series([outcome.is_unreachable for outcome in outcomes]),
+        loses_nic=pl.Series([any(each.code == "lost-nic" for each in outcome.notices) for outcome in outcomes]),
         error=pl.Series([outcome.error for outcome in outcomes], dtype=pl.String),
     )
     ranked = table.with_columns(slowdown=pl.col("jct_s") / intact.jct_s)
@@ -119,9 +130,23 @@ def failure_impact(
     return FAILURES.arrange(ranked.sort(pl.col("slowdown").round(9), descending=True, maintain_order=True))
 
 
-def _damaged(fabric: Fabric, workload: Workload, links: list[str], switches: list[str]) -> tuple[Fabric, Workload]:
-    fabric = fail_switch(fabric, switches) if switches else fabric
-    return fail_links(fabric, links) if links else fabric, workload
+def _damaged(job: Job, links: list[str], switches: list[str]) -> Job:
+    fabric = fail_switch(job.fabric, switches) if switches else job.fabric
+    return job.replace(fabric=fail_links(fabric, links) if links else fabric)
+
+
+def _times_s(outcome: Outcome) -> tuple[float | None, ...]:
+    if outcome.failure is None:
+        return outcome.jct_s, *outcome.range_s
+    return (np.inf if outcome.is_unreachable else None,) * len(_TIMES)
+
+
+def _once_for_all(outcomes: list[Outcome], intact: Outcome) -> list[Notice]:
+    """One warning of each kind that failures brought about. Lost NICs have a column instead."""
+    known = {notice.code for notice in intact.warnings} | {"lost-nic"}
+    return list(
+        {each.code: each for outcome in outcomes for each in outcome.warnings if each.code not in known}.values()
+    )
 
 
 def _parts(fabric: Fabric, kind: str, tier: Names | None) -> pl.DataFrame:

@@ -9,10 +9,12 @@ import polars as pl
 from workbench.errors import choose
 from workbench.fabric.core import Fabric
 from workbench.fabric.schemas import SCALE_UP
+from workbench.notices import raise_warnings
 from workbench.routing.modes import Routing
 from workbench.routing.routers import router_for
+from workbench.simulation.job import Job, as_job
 from workbench.simulation.model import FlowModel
-from workbench.simulation.settings import settings_of
+from workbench.simulation.numerics import numerics_of
 from workbench.simulation.simulate import simulate
 from workbench.tables import Column, Schema
 from workbench.transport import Transport
@@ -50,13 +52,13 @@ MOST_SETS_MEASURED = 200
 
 
 def sensitivity(
-    fabric: Fabric,
-    workload: Workload,
+    fabric: Fabric | Job,
+    workload: Workload | None = None,
     of: str = "jct",
     by: str = "link",
-    routing: Routing = "ecmp",
+    routing: Routing | None = None,
     transport: Transport | str | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     *,
     background: Background | None = None,
     device: Any = None,
@@ -83,17 +85,20 @@ def sensitivity(
     'leaf-spine'
     """
     of, by = choose(of, ("jct", "mean_fct"), "quantity"), choose(by, ("link", "tier"), "grouping")
-    settings = settings_of(routing, transport, seed, tolerance, background, device, precision, kernel)
-    model = FlowModel(fabric, workload, **settings.exact().keywords)
+    job = as_job(fabric, workload, routing, transport, seed, background)
+    fabric = job.fabric
+    numerics = numerics_of(tolerance, device, precision, kernel).exact()
+    model = FlowModel(job, **numerics.keywords)
+    raise_warnings(model.notices)
     time_s, gradient = model.value_and_gradient(of=of)
     links = fabric.links.select("link", "source", "target", "tier", "capacity_gbps").with_columns(
         elasticity=gradient * model.capacity_gbps / (time_s or 1) + 0.0
     )
-    nudge, adapts = NUDGES[settings.precision], router_for(routing).adapts
+    nudge, adapts = NUDGES[numerics.precision], router_for(job.routing).adapts
     if by == "link":
         links = links.with_columns(tied=model.tied(of=of, gradient=gradient))
         if adapts and time_s:
-            carried = simulate(fabric, workload, **settings.exact().keywords, progress=False).links
+            carried = simulate(job, **numerics.keywords, progress=False).links
             links = _with_moving_routes(links, carried, _Slopes(model, of, nudge))
         return BY_LINK.arrange(links)
     tiers = links.group_by("tier", maintain_order=True).agg(links=pl.len(), elasticity=pl.col("elasticity").sum())

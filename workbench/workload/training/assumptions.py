@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from workbench.workload.training.job import Job
+from workbench.workload.training.job import TrainingSettings
 from workbench.workload.training.traffic import copies_per_token
 
 
-def assumptions(job: Job, memory: pl.DataFrame) -> tuple[str, ...]:
+def assumptions(job: TrainingSettings, memory: pl.DataFrame) -> tuple[str, ...]:
     return (*_shortfall(job, memory), *_compute(job), *_layout(job), *_experts(job))
 
 
-def _shortfall(job: Job, memory: pl.DataFrame) -> Iterator[str]:
+def _shortfall(job: TrainingSettings, memory: pl.DataFrame) -> Iterator[str]:
     worst, gpu = memory.sort("total_gb", descending=True, maintain_order=True).row(0, named=True), job.hardware
     if worst["total_gb"] > gpu.memory_gb:
         names = ("weights", "gradients", "optimizer", "activations")
@@ -24,7 +24,7 @@ def _shortfall(job: Job, memory: pl.DataFrame) -> Iterator[str]:
         )
 
 
-def _compute(job: Job) -> Iterator[str]:
+def _compute(job: TrainingSettings) -> Iterator[str]:
     gpu = job.hardware
     if job.gpu_tflops:
         judged = "" if job.gpu else f" No GPU was named, so the job is judged against the {gpu.name}'s data sheet."
@@ -47,7 +47,7 @@ def _compute(job: Job) -> Iterator[str]:
     yield "Memory is a lower bound: it counts weights, gradients, Adam's state and activations, but no buffers."
 
 
-def _layout(job: Job) -> Iterator[str]:
+def _layout(job: TrainingSettings) -> Iterator[str]:
     layers = job.stage_layers
     if len(set(layers)) > 1:
         yield (
@@ -74,7 +74,7 @@ def _layout(job: Job) -> Iterator[str]:
         yield "tensor_overlap is assumed to be perfect: a block takes the longer of its compute and its tensor traffic."
 
 
-def _experts(job: Job) -> Iterator[str]:
+def _experts(job: TrainingSettings) -> Iterator[str]:
     if not job.model.expert_layers:
         return
     if job.expert_imbalance == 1:

@@ -27,7 +27,7 @@ _FLAGS = ("overlap", "tensor_overlap", "sequence_parallel", "scatter_gather", "f
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingSettings:
     """The arguments of `wb.training_step`, which explains them, with every default filled in."""
 
     model: ModelShape
@@ -128,7 +128,7 @@ def groups_along(grid: np.ndarray, *axes: str) -> np.ndarray:
     return np.moveaxis(grid, numbers, range(-len(numbers), 0)).reshape(-1, size)
 
 
-def checked_job(model: ModelShape, given: dict[str, Any]) -> Job:
+def checked_job(model: ModelShape, given: dict[str, Any]) -> TrainingSettings:
     """`given` holds the keywords of `wb.training_step`."""
     if not isinstance(model, ModelShape):
         raise WorkbenchError(
@@ -145,7 +145,7 @@ def checked_job(model: ModelShape, given: dict[str, Any]) -> Job:
     if gpu is None and tflops is None:
         tflops = DEFAULT_TFLOPS
     usual_schedule = "interleaved" if settings["interleave"] > 1 else "1f1b"
-    job = Job(
+    job = TrainingSettings(
         model=model,
         order=_order(given["order"]),
         schedule=choose(usual_schedule if given["schedule"] is None else given["schedule"], SCHEDULES, "schedule"),
@@ -170,7 +170,7 @@ def checked_job(model: ModelShape, given: dict[str, Any]) -> Job:
     return job
 
 
-def _check_degrees(job: Job) -> None:
+def _check_degrees(job: TrainingSettings) -> None:
     model = job.model
     for part, whole, what in (
         (job.tensor, model.hidden, "tensor, {}, must divide the model's hidden width of {}"),
@@ -193,7 +193,7 @@ def _check_degrees(job: Job) -> None:
         raise WorkbenchError(f"The {job.hardware.name} has no FP8. Use precision='bf16', or another GPU.")
 
 
-def _check_schedule(job: Job) -> None:
+def _check_schedule(job: TrainingSettings) -> None:
     if (job.schedule == "interleaved") != (job.interleave > 1):
         raise WorkbenchError(
             f"schedule={job.schedule!r} does not go with interleave={job.interleave}: the interleaved schedule, and "

@@ -5,7 +5,7 @@ from itertools import accumulate
 import polars as pl
 
 from workbench.tables import Column, Schema
-from workbench.workload.training.job import DENSE_LAYER, EXPERT_LAYER, Job
+from workbench.workload.training.job import DENSE_LAYER, EXPERT_LAYER, TrainingSettings
 from workbench.workload.training.schedules import BACKWARD, FORWARD, WEIGHT_GRADIENT
 from workbench.workload.training.traffic import shard_count
 from workbench.workload.training.work import Costs
@@ -25,7 +25,7 @@ MEMORY = Schema(
 )
 
 
-def memory_table(job: Job, costs: Costs) -> pl.DataFrame:
+def memory_table(job: TrainingSettings, costs: Costs) -> pl.DataFrame:
     rows = []
     kept_bytes = [sum(costs.kept_bytes(unit, job.recompute) for unit in units) for units in job.chunks]
     for stage, turns in enumerate(job.turns):

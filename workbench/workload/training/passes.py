@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import cache
 from itertools import groupby
 
-from workbench.workload.training.job import DENSE_LAYER, EMBEDDING, EXPERT_LAYER, OUTPUT, Job
+from workbench.workload.training.job import DENSE_LAYER, EMBEDDING, EXPERT_LAYER, OUTPUT, TrainingSettings
 from workbench.workload.training.schedules import BACKWARD, FORWARD, INPUT_GRADIENT, WEIGHT_GRADIENT
 from workbench.workload.training.traffic import JobTraffic, Steps
 from workbench.workload.training.work import Block, Costs, Work
@@ -17,7 +17,7 @@ Units = tuple[str, ...]
 class Passes:
     """Equal passes are one object, so that they are compiled once."""
 
-    def __init__(self, job: Job, costs: Costs, traffic: JobTraffic, stage: int) -> None:
+    def __init__(self, job: TrainingSettings, costs: Costs, traffic: JobTraffic, stage: int) -> None:
         self._job, self._costs, self._traffic, self._stage = job, costs, traffic, stage
         self.alone, self.paired, self.receiving = cache(self._alone), cache(self._paired), cache(self._receiving)
         self._unit = cache(self._unit_steps)

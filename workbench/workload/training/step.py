@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 
 import polars as pl
 
@@ -11,9 +12,10 @@ from workbench.notices import merged
 from workbench.wording import counted
 from workbench.workload.collectives import Ranks, members_of
 from workbench.workload.graph import graph
+from workbench.workload.placing import shifted
 from workbench.workload.training.assumptions import assumptions
 from workbench.workload.training.gpus import Gpu
-from workbench.workload.training.job import Job, checked_job
+from workbench.workload.training.job import TrainingSettings, checked_job
 from workbench.workload.training.memory import memory_table
 from workbench.workload.training.shape import ModelShape
 from workbench.workload.training.wiring import Label, Wiring
@@ -31,7 +33,8 @@ class TrainingStep(Graph):
         job: The settings, with every default filled in.
         memory: What a GPU of each pipeline stage needs at its peak.
         labels: The stage, phase, chunk and microbatch of each part of the graph.
-        name, warnings: As for any workload. The warnings list what the step assumes.
+        is_placed: Whether it was given ranks. If not, `wb.parallel` gives it GPUs of its own.
+        name, assumptions, warnings: As for any workload.
         members, keys, edges, turn: The graph, as from `wb.graph`.
 
     >>> step = wb.training_step(wb.ModelShape(8, 1024, 4096, 2048), data=2, pipeline=2)
@@ -39,9 +42,10 @@ class TrainingStep(Graph):
     '0.396 billion parameters and 4,096 tokens on 4 GPUs (data 2, pipeline 2, 1f1b)'
     """
 
-    job: Job
+    job: TrainingSettings
     memory: pl.DataFrame
     labels: pl.DataFrame
+    is_placed: bool
 
     @property
     def gpus(self) -> int:
@@ -68,6 +72,13 @@ class TrainingStep(Graph):
             A new training step, without any transport that `using` gave this one.
         """
         return replace(_built(self.job, ranks), name=self.name)
+
+    @cached_property
+    def _unplaced_gpus(self) -> int:
+        return 0 if self.is_placed else self.gpus
+
+    def _placed_from(self, first: int) -> "TrainingStep":
+        return self if self.is_placed else replace(shifted(self, first), is_placed=True)
 
     def describe(self) -> str:
         """The job in a few words.
@@ -166,7 +177,7 @@ def training_step(
     return _built(checked_job(model, locals()), ranks)
 
 
-def _built(job: Job, ranks: Ranks | None) -> TrainingStep:
+def _built(job: TrainingSettings, ranks: Ranks | None) -> TrainingStep:
     members, _ = members_of(job.gpus if ranks is None else ranks)
     if len(members) != job.gpus:
         raise WorkbenchError(
@@ -177,4 +188,4 @@ def _built(job: Job, ranks: Ranks | None) -> TrainingStep:
     plain = replace(graph(wiring.parts, wiring.after, name="training step"), notices=merged(assumptions(job, memory)))
     labels = pl.DataFrame(dict(zip(_LABELS, zip(*wiring.labels, strict=True), strict=True)), _LABELS)
     inherited = {each.name: getattr(plain, each.name) for each in fields(plain)}
-    return TrainingStep(**inherited, job=job, memory=memory, labels=labels)
+    return TrainingStep(**inherited, job=job, memory=memory, labels=labels, is_placed=ranks is not None)

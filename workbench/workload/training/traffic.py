@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from workbench.workload.collectives import collective
-from workbench.workload.training.job import Job, groups_along
+from workbench.workload.training.job import TrainingSettings, groups_along
 from workbench.workload.training.work import Costs
 from workbench.workload.types import Collective, Parallel, Workload
 
@@ -17,7 +17,7 @@ Steps = list[Workload]
 class JobTraffic:
     """Builds the traffic of each dimension on the ranks of a job, which are given in the job's order."""
 
-    def __init__(self, job: Job, costs: Costs, ranks: np.ndarray) -> None:
+    def __init__(self, job: TrainingSettings, costs: Costs, ranks: np.ndarray) -> None:
         self._job, self._costs, self._ranks = job, costs, ranks
         self._grid = job.grid(np.arange(job.gpus))
         self._templates: dict[bytes, Collective] = {}
@@ -106,7 +106,7 @@ class JobTraffic:
         return self._built[key]
 
 
-def shard_count(job: Job, *, routed: bool) -> int:
+def shard_count(job: TrainingSettings, *, routed: bool) -> int:
     """Among how many ranks ZeRO splits the routed experts' weights, or the others."""
     if job.zero == 0:
         return 1
@@ -116,7 +116,7 @@ def shard_count(job: Job, *, routed: bool) -> int:
     return math.gcd(holders, max(1, job.shard_group // job.expert)) if routed else job.shard_group
 
 
-def copies_per_token(job: Job) -> int:
+def copies_per_token(job: TrainingSettings) -> int:
     """One for each of its experts. With a limit on nodes, one for each node, which hands it on to the experts there."""
     if job.nodes_per_token is None:
         return job.model.experts_per_token

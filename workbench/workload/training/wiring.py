@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.workload.training.job import EMBEDDING, OUTPUT, Job
+from workbench.workload.training.job import EMBEDDING, OUTPUT, TrainingSettings
 from workbench.workload.training.passes import Passes, Units, in_order
 from workbench.workload.training.schedules import BACKWARD, FORWARD, INPUT_GRADIENT, WEIGHT_GRADIENT, Pass, Turn
 from workbench.workload.training.traffic import JobTraffic, Steps, shard_count
@@ -30,7 +30,7 @@ class Label(NamedTuple):
 class Wiring:
     """`parts` and `after` are the arguments of `wb.graph`."""
 
-    def __init__(self, job: Job, costs: Costs, ranks: np.ndarray) -> None:
+    def __init__(self, job: TrainingSettings, costs: Costs, ranks: np.ndarray) -> None:
         self.parts: dict[str, Workload] = {}
         self.after: dict[str, list[str]] = {}
         self.labels: list[Label] = []

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.units import S_PER_US
-from workbench.workload.training.job import DENSE_LAYER, EMBEDDING, EXPERT_LAYER, OUTPUT, Job
+from workbench.workload.training.job import DENSE_LAYER, EMBEDDING, EXPERT_LAYER, OUTPUT, TrainingSettings
 from workbench.workload.types import Compute
 
 # Bytes that kernels other than matrix products read and write in a forward pass, for each value of 16 bits.
@@ -72,7 +72,7 @@ class Block(NamedTuple):
 class Costs:
     """The blocks of each kind of unit, and their work."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: TrainingSettings) -> None:
         self._job, model = job, job.model
         # Norms and residual sums are repeated on every tensor rank, unless those split the sequence.
         self._stream_values = job.tokens * model.hidden / (job.tensor if job.sequence_parallel else 1)

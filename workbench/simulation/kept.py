@@ -16,7 +16,7 @@ from workbench.errors import WorkbenchError
 from workbench.files import PathLike, read_text, write_text
 
 FORMAT_VERSION = 1
-MODEL_REVISION = 2
+MODEL_REVISION = 3
 """It starts every run's name. Raise it with any change that gives the same transfers on one fabric another time."""
 
 
@@ -73,9 +73,10 @@ def fingerprint(*parts: object) -> str:
         digest.update(f"<{type(part).__name__}>".encode())
         if part is None or isinstance(part, str | int | float | np.generic):
             digest.update(repr(part).encode())
-        elif isinstance(part, pl.DataFrame | pl.Series):
-            table = pl.DataFrame(part)
-            pending += [str(table.schema), table.hash_rows().to_numpy() if table.width else None]
+        elif isinstance(part, pl.DataFrame):
+            pending.append(part.get_columns())
+        elif isinstance(part, pl.Series):
+            pending += [part.name, part.is_null().to_numpy(), *_values(part.drop_nulls())]
         elif isinstance(part, np.ndarray) and part.dtype != object:
             digest.update(f"{part.dtype}{part.shape}".encode() + part.tobytes())
         elif isinstance(part, list | tuple):
@@ -89,3 +90,12 @@ def fingerprint(*parts: object) -> str:
         else:
             digest.update(pickle.dumps(part))
     return digest.hexdigest()[:32]
+
+
+def _values(column: pl.Series) -> list:
+    """Only the values themselves, since polars' own hashes and encodings may change between its versions."""
+    if column.dtype == pl.String:
+        return [column.str.len_bytes().to_numpy().astype(np.int64), column.str.join("").item()]
+    if column.dtype.is_numeric() or column.dtype.is_temporal() or column.dtype == pl.Boolean:
+        return [column.to_numpy()]
+    return [repr(column.to_list())]

@@ -1,7 +1,6 @@
 """What to simulate, from a config or a fabric and a choice of workload."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from os import PathLike as PathObject
 from typing import Any
 
@@ -15,14 +14,15 @@ from workbench.formats.format import is_folder
 from workbench.formats.traces.reader import read_trace
 from workbench.formats.training import read_training_step
 from workbench.formats.workloads import is_training_file, is_workload_file
+from workbench.notices import assumption, warning
 from workbench.onex.experiment import Experiment
+from workbench.routing.modes import Routing
+from workbench.simulation.job import Job, as_job, described
 from workbench.transport import Transport
 from workbench.wording import counted, listed
 from workbench.workload import collectives
-from workbench.workload.background import Background
 from workbench.workload.compose import compute, sequence
-from workbench.workload.training.step import TrainingStep
-from workbench.workload.types import Sequence, Workload
+from workbench.workload.types import Workload
 
 WorkloadChoice = Workload | PathLike | list[PathLike] | Mapping[str, Any] | None
 """A workload, the files of one, a dict that chooses files or one collective, or None for the config's own."""
@@ -31,36 +31,17 @@ _FILE_KEYS = ("files", "ranks", "placement")
 _KEYS = ("collective", "size", "algorithm", "compute_s", *_FILE_KEYS)
 # An all-to-all has a flow for each pair of ranks.
 MOST_DEFAULT_ALL_TO_ALL_RANKS = 256
-
-
-@dataclass(frozen=True)
-class Job:
-    """What `wb.read_job` returns: the arguments of `wb.simulate`, and what was assumed in choosing them.
-
-    Attributes:
-        fabric, workload, background: To pass to `wb.simulate` or a study.
-        description: The workload in a few words.
-        warnings: What was assumed or left out.
-
-    Example:
-        >>> job = wb.read_job("data/small.onex.yaml")
-        >>> result = wb.simulate(job.fabric, job.workload, background=job.background)
-        >>> job.description
-        "the config's own"
-    """
-
-    fabric: Fabric
-    workload: Workload
-    background: Background | None
-    description: str
-    warnings: list[str]
+_ONEX_OPTIONS = ("link_gbps", "latency_us", "split_scatter")
+_NOTHING = compute(0)
 
 
 def read_job(
-    config: Fabric | PathLike,
+    config: Job | Fabric | PathLike,
     workload: WorkloadChoice = None,
     transport: Transport | str | None = None,
     *,
+    routing: Routing | None = None,
+    seed: int | None = None,
     collective: str = "all_reduce",
     without: Iterable[str] = (),
     **options: Any,
@@ -68,68 +49,75 @@ def read_job(
     """A fabric and what runs on it.
 
     Args:
-        config: A fabric, or any file that `wb.read_fabric` reads. An ONEx config may bring its own workload.
+        config: A job, a fabric, or any file that `wb.read_fabric` reads. An ONEx config may bring its own workload.
         workload: A workload; a training file, or a trace's files or folder; or a dict with any of `collective`,
             `size`, `ranks`, `algorithm`, `placement` and `compute_s`. A dict with `files` also takes `placement`, and
             `ranks` for a trace that omits its job's size.
-        transport: Replaces an ONEx config's own.
+        transport, routing, seed: As in `wb.Job`.
         collective: What runs if neither the config nor `workload` names anything.
         without: Endpoints to give no rank, besides those that are cut off.
         options: As for `read_fabric`.
 
     Returns:
-        A `wb.Job`, with `fabric`, `workload`, `background`, `description` and `warnings`.
+        A `wb.Job`, for `wb.simulate` or any study.
 
     >>> wb.read_job(wb.clos(16), "data/training/two-layers.simai.txt").description
     'SimAI trace of 16 ranks, with 14 operations'
     """
-    background = None
-    if not isinstance(config, Fabric) and is_onex_file(config):
-        experiment = Experiment(config, transport=transport, **options)
-        try:
-            config, background = experiment.fabric, experiment.background
-        except WorkbenchError:  # Its advice is for scripts that send a config in parts.
-            raise WorkbenchError(f"{config} has no fabric and no hosts. Give a whole config.") from None
-        if workload is None and experiment.has_workload:
-            return Job(config, experiment.workload, background, "the config's own", experiment.warnings)
-        options = {}
-    fabric = as_fabric(config, **options)
-    warnings, stand_in = fabric.warnings, workload is None
-    if stand_in:
-        warnings.append("No workload was given, so one collective stands in for the real job.")
+    job = config if isinstance(config, Job) else _as_read(config, options)
+    if isinstance(config, Job):
+        as_fabric(config, **options)  # To refuse them.
+    job = as_job(job, None, routing, transport, seed)
+    if workload is None and job.workload is not _NOTHING:
+        return job
     if isinstance(workload, Workload):
-        return Job(fabric, workload, background, described(workload), warnings)
-    choice = _given(workload)
+        return job.replace(workload=workload)
+    fabric, choice, notices = job.fabric, _given(workload), []
+    if workload is None:
+        text = "No workload was given, so one collective stands in for the real job."
+        notices.append(assumption("stand-in-workload", text, "Give workload=, such as a training file."))
     if unusable := sorted({*without, *lint_fabric(fabric).filter(check="cut_off")["node"]}):
         what = "job" if "files" in choice else "collective"
-        warnings.append(f"The {what} leaves out {counted(len(unusable), 'unreachable endpoint')}: {listed(unusable)}.")
+        text = f"The {what} leaves out {counted(len(unusable), 'unreachable endpoint')}: {listed(unusable)}."
+        notices.append(warning("unreachable-endpoints", text, "wb.lint_fabric lists the faults."))
     placement = choose(choice.get("placement", "packed"), PLACEMENTS, "placement")
     if len(fabric.endpoints) - len(unusable) < 2:
         raise WorkbenchError(f"{fabric.name} has no endpoint that can reach another. Add hosts or cables to it.")
     left_out = set(unusable)
     usable = [each for each in place_ranks(fabric, len(fabric.endpoints), placement) if each not in left_out]
     if "files" in choice:
-        workload, description = _from_files(fabric, choice, usable)
-        return Job(fabric, workload, background, description, warnings)
-    workload = _collective(fabric, {"collective": collective} | choice, usable)
-    return Job(fabric, workload, background, described(workload) + ", as a stand-in" * stand_in, warnings)
+        chosen, description = _from_files(fabric, choice, usable)
+    else:
+        chosen = _collective(fabric, {"collective": collective} | choice, usable)
+        description = described(chosen) + ", as a stand-in" * (workload is None)
+    return job.replace(workload=chosen, description=description, warnings=notices)
 
 
-def as_fabric(config: Fabric | PathLike, **options: Any) -> Fabric:
+def _as_read(config: Fabric | PathLike, options: dict[str, Any]) -> Job:
+    """What the config itself says. Its workload is `_NOTHING` if it has none."""
+    if isinstance(config, Fabric) or not is_onex_file(config):
+        return Job(as_fabric(config, **options), _NOTHING)
+    given = {name: value for name, value in options.items() if value is not None}
+    network = given.pop("network", None)
+    if unknown := [name for name in given if name not in _ONEX_OPTIONS]:
+        raise WorkbenchError(f"{config} is an ONEx config, which takes {listed(_ONEX_OPTIONS)}, not {listed(unknown)}.")
+    experiment = Experiment(config, **given)
+    try:
+        fabric = experiment.fabric
+    except WorkbenchError:  # Its advice is for scripts that send a config in parts.
+        raise WorkbenchError(f"{config} has no fabric and no hosts. Give a whole config.") from None
+    job = experiment.job if experiment.has_workload else Job(fabric, _NOTHING, background=experiment.background)
+    return job if network is None else job.replace(fabric=fabric.replace(network=network))
+
+
+def as_fabric(config: Job | Fabric | PathLike, **options: Any) -> Fabric:
+    config = config.fabric if isinstance(config, Job) else config
     given = {name: value for name, value in options.items() if value is not None}
     if not isinstance(config, Fabric):
         return read_fabric(config, **given)
     if given:
         raise WorkbenchError(f"{' and '.join(given)} can only be set for a file. Build the fabric with it instead.")
     return config
-
-
-def described(workload: Workload) -> str:
-    if isinstance(workload, Sequence) and workload.step_count <= 2:
-        return ", then ".join(map(described, workload.parts))
-    if isinstance(workload, TrainingStep):
-        return f"a training step of {workload.describe()}"
-    return counted(workload.step_count, "step") if workload.parts else workload.describe()
 
 
 def _given(choice: object) -> dict[str, Any]:
@@ -172,7 +160,9 @@ def _from_files(fabric: Fabric, choice: dict[str, Any], usable: list[str]) -> tu
 def _collective(fabric: Fabric, choice: dict[str, Any], usable: list[str]) -> Workload:
     kind = choose(str(choice["collective"]).replace("-", "_"), collectives.ALGORITHMS, "collective")
     algorithms = collectives.ALGORITHMS[kind]
-    algorithm = choose(choice.get("algorithm", algorithms[0]), algorithms, f"{kind} algorithm")
+    algorithm = choose(
+        choice.get("algorithm", "auto" if "auto" in algorithms else "direct"), algorithms, f"{kind} algorithm"
+    )
     count = choice.get(
         "ranks", min(len(usable), MOST_DEFAULT_ALL_TO_ALL_RANKS) if kind == "all_to_all" else len(usable)
     )

@@ -1,0 +1,51 @@
+"""A job on its way through the passes of `compile`."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from workbench.compile.lower import Program, stated_parameters
+from workbench.compile.program import program_of, transfer_graph
+from workbench.compile.reuse import program_key
+from workbench.compile.types import Parameters, TransferGraph
+from workbench.notices import Notice, merged
+from workbench.simulation.assumptions import assumptions
+from workbench.simulation.job import Job
+from workbench.simulation.traps import traps
+
+
+@dataclass(frozen=True, eq=False)
+class Expanded:
+    """A job and its transfers, which other seeds, routings and background loads leave as they are."""
+
+    job: Job
+    graph: TransferGraph
+
+    @classmethod
+    def of(cls, job: Job) -> "Expanded":
+        return cls(job, transfer_graph(job.fabric, job.workload, job.transport))
+
+    def serves(self, job: Job) -> bool:
+        """Whether that job has these transfers too."""
+        own = self.job
+        return job.fabric is own.fabric and job.workload is own.workload and job.transport == own.transport
+
+    def program(self) -> Program:
+        job = self.job
+        return program_of(job.fabric, self.graph, job.routing, job.transport, job.seed, job.background)
+
+    def key(self) -> tuple:
+        """Equal for jobs that one program serves."""
+        job = self.job
+        seed = job.seed if job.is_hashed else 0
+        return program_key(job.fabric, self.graph, job.routing, job.transport, seed, job.background)
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        return stated_parameters(self.job.fabric, self.graph, self.job.transport)
+
+    @cached_property
+    def notices(self) -> tuple[Notice, ...]:
+        of_parts = (notice for part in reversed(self.graph.parts.objects) for notice in part.notices)
+        of_algorithms = (notice for pattern in self.graph.patterns for notice in pattern.expansion.warnings)
+        of_run = assumptions(self.job, self.graph)
+        return merged(traps(self.job, self.graph), of_run, self.job.notices, of_parts, of_algorithms)

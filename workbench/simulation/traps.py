@@ -1,0 +1,132 @@
+"""Warnings for a job that runs, but is probably not the one that was meant."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from workbench.compile.types import TransferGraph
+from workbench.fabric.core import Fabric
+from workbench.fabric.domains import scale_up_domains, without_network
+from workbench.notices import Notice, warning
+from workbench.simulation.job import Job
+from workbench.transport import PRESETS
+from workbench.wording import counted, listed
+from workbench.workload.training.step import TrainingStep
+from workbench.workload.types import Collective, Flows, Graph, Parallel, Traffic, Workload
+
+
+def traps(job: Job, graph: TransferGraph) -> Iterator[Notice]:
+    senders = _Senders(graph)
+    yield from _ignored_settings(job, graph)
+    yield from _lost_nics(job.fabric, graph)
+    for part in graph.parts.objects:
+        if isinstance(part, TrainingStep):
+            yield from _other_gpu(job.fabric, part, senders)
+            yield from _split_tensor_groups(job.fabric, part, senders)
+        elif isinstance(part, Parallel | Graph):
+            yield from _shared_gpus(job.fabric, part, senders)
+
+
+class _Senders:
+    """The nodes that each part of the workload sends from or to."""
+
+    def __init__(self, graph: TransferGraph) -> None:
+        self._graph = graph
+        self._pattern = dict(zip(map(id, graph.parts.objects), graph.part_pattern.tolist(), strict=True))
+
+    def hops(self, steps: list[Workload]) -> np.ndarray:
+        """(2, hops): the sources and targets of these steps, with each pattern once."""
+        patterns = [self._graph.patterns[number] for number in {self._pattern[id(step)] for step in steps}]
+        ends = [(stage.source, stage.target) for pattern in patterns for stage in pattern.expansion.stages]
+        return np.concatenate([np.zeros((2, 0), np.int64), *ends], axis=1)
+
+    def nodes(self, part: Workload) -> np.ndarray:
+        return np.flatnonzero(np.bincount(self.hops(part._traffic).ravel()))
+
+
+def _ignored_settings(job: Job, graph: TransferGraph) -> Iterator[Notice]:
+    uses = np.bincount(graph.tree.part, minlength=len(graph.parts.objects)).tolist()
+    traffic = [(step, n) for step, n in zip(graph.parts.objects, uses, strict=True) if isinstance(step, Traffic)]
+    own = sum(count for step, count in traffic if step.transport and step.transport != job.transport)
+    if own and job.transport != PRESETS["ideal"]:
+        text = f"A step's own transport takes the place of {job.transport.name!r} in {counted(own, 'step')}."
+        yield Notice(text, "own-transport", is_assumption=True)
+    tables = [(step.table, count) for step, count in traffic if isinstance(step, Flows)]
+    if to_self := sum(count * int((table["source"] == table["target"]).sum()) for table, count in tables):
+        text = f"A flow from a node to itself uses no link, which applies to {counted(to_self, 'flow')}."
+        yield warning("flow-to-self", text, "Give those flows other targets, or drop them.")
+    if any(step.queue for step, _ in traffic) and (job.background is None or job.background.scheduler == "fifo"):
+        text = "QoS queues have no effect without background traffic under a priority or round-robin scheduler."
+        yield warning("idle-queues", text, "Give background=wb.background(..., scheduler=...).")
+
+
+def _lost_nics(fabric: Fabric, graph: TransferGraph) -> Iterator[Notice]:
+    is_cut_off = without_network(fabric)
+    if not is_cut_off.any():
+        return
+    domain, is_affected = scale_up_domains(fabric), np.zeros(len(is_cut_off), bool)
+    for stage in (stage for pattern in graph.patterns for stage in pattern.expansion.stages):
+        leaves = domain[stage.source] != domain[stage.target]
+        if leaves.any():
+            is_affected[stage.source] = is_affected[stage.target] = True
+    if names := fabric.nodes["node"].filter(is_cut_off & is_affected).to_list():
+        yield warning(
+            "lost-nic",
+            f"No live cable is left to {counted(len(names), 'GPU')}: {listed(names)}. The job is assumed to survive "
+            "that, by sending through other GPUs' NICs. A real NCCL job fails, and must be restarted.",
+            "Leave those hosts out of the ranks to see the job after a restart.",
+        )
+
+
+def _other_gpu(fabric: Fabric, step: TrainingStep, senders: _Senders) -> Iterator[Notice]:
+    if step.job.gpu is None or "gpu_model" not in fabric.nodes.columns:
+        return
+    models = fabric.nodes["gpu_model"][senders.nodes(step)].drop_nulls().unique(maintain_order=True).to_list()
+    if others := [model for model in models if model != step.job.gpu.name]:
+        name = step.job.gpu.name
+        yield warning(
+            "other-gpu",
+            f"The training step computes as the {name} does, but the fabric was built for the {listed(others)}. Its "
+            "traffic runs at the fabric's rates.",
+            f"Build the fabric with gpu={name!r}.",
+        )
+
+
+def _split_tensor_groups(fabric: Fabric, step: TrainingStep, senders: _Senders) -> Iterator[Notice]:
+    if step.job.tensor == 1:
+        return
+    source, target = senders.hops([part for part in step._traffic if part.name == "tensor"])
+    domain = scale_up_domains(fabric)
+    if (domain[source] != domain[target]).any():
+        yield warning(
+            "split-tensor-group",
+            f"Tensor groups of {step.job.tensor} GPUs span scale-up domains, so their traffic crosses the NICs.",
+            "Use hosts with that many GPUs, as wb.fat_tree builds, lower tensor, or place whole hosts.",
+        )
+
+
+def _shared_gpus(fabric: Fabric, group: Parallel | Graph, senders: _Senders) -> Iterator[Notice]:
+    """Ranks that were given as a count all start at the first endpoint."""
+    members = group.members
+    if isinstance(group, Graph):
+        members = tuple(members[first] for first in np.setdiff1d(np.arange(len(members)), group.edges[:, 1]))
+    unplaced = [member for member in members if _names_no_ranks(member)]
+    if not unplaced or len(members) < 2:
+        return
+    users = np.bincount(np.concatenate([senders.nodes(member) for member in members]), minlength=fabric.nodes.height)
+    is_shared = np.zeros(fabric.nodes.height, bool)
+    is_shared[np.concatenate([senders.nodes(member) for member in unplaced])] = True
+    if names := fabric.nodes.filter(pl.Series(is_shared & (users > 1)), kind="endpoint")["node"].to_list():
+        yield warning(
+            "shared-gpus",
+            f"Parts that run side by side share {counted(len(names), 'GPU')} ({listed(names)}), since ranks that are "
+            "given as a count start at the first.",
+            "List each part's ranks, as in range(32) and range(32, 64), or use wb.place_ranks.",
+        )
+
+
+def _names_no_ranks(part: Workload) -> bool:
+    return bool(part._unplaced_gpus) or any(
+        isinstance(step, Collective) and not step.is_placed for step in part._traffic
+    )
