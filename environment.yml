@@ -15,7 +15,7 @@ dependencies:
   - jupyterlab>=4.2
   - lazy-loader>=0.4
   - networkx>=3.4
-  - numba>=0.63
+  - numba>=0.63,<0.69
   - numpy>=2
   - optax>=0.2.4
   - pandas>=2.2.2

@@ -1,14 +1,15 @@
 """How the kernel's functions are compiled, and kept on disk so that it happens once per install."""
 
 import hashlib
+import pickle
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import event
+from numba.core import caching, event
 
 # Nothing in the kernel allocates, so it can do without reference counts, which would take most of its time.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
@@ -16,7 +17,27 @@ _INSIDE: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wra
 
 stage = numba.njit(**_INSIDE)
 inlined = numba.njit(forceinline=True, **_INSIDE)
-entry = numba.njit(cache=True, nogil=True, **_OPTIONS)
+
+
+def kept_on_disk(compiled: Any) -> Any:
+    """Numba's `cache=True` for a function that it compiles, but a cache that fails costs only time."""
+    with suppress(RuntimeError):  # There is no folder to write in.
+        compiled._cache = _ForgivingCache(compiled.py_func)
+    return compiled
+
+
+class _ForgivingCache(caching.FunctionCache):
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError, EOFError, pickle.UnpicklingError):
+            super().save_overload(sig, data)
 
 
 def of_this_source(define: Callable[[str], Any]) -> Any:
@@ -26,17 +47,18 @@ def of_this_source(define: Callable[[str], Any]) -> Any:
     """
     folder = Path(__file__).parent
     sources = [*sorted(folder.glob("*.py")), folder.parent / "problem.py"]
-    return entry(define(hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()))
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    return kept_on_disk(numba.njit(define(digest), nogil=True, **_OPTIONS))
 
 
 class _Notice(event.Listener):
-    def __init__(self, part: str) -> None:
-        self.part, self.is_shown = part, False
+    def __init__(self, part: str, how_often: str) -> None:
+        self.part, self.how_often, self.is_shown = part, how_often, False
 
     def on_start(self, _: event.Event) -> None:
         if not self.is_shown:
             self.is_shown = True
-            print(f"Compiling {self.part}. This takes up to half a minute, once per install.", file=sys.stderr)
+            print(f"Compiling {self.part}. This takes up to half a minute, {self.how_often}.", file=sys.stderr)
 
     def on_end(self, _: event.Event) -> None:
         pass
@@ -48,5 +70,9 @@ def saying_so(function: Any, part: str = "the flow kernel") -> Iterator[None]:
     if function.signatures:
         yield
         return
-    with event.install_listener("numba:compile", _Notice(part)):
+    is_kept = isinstance(function._cache, _ForgivingCache)
+    how_often = (
+        "once per install" if is_kept else "in each process: set NUMBA_CACHE_DIR to a folder that can be written"
+    )
+    with event.install_listener("numba:compile", _Notice(part, how_often)):
         yield

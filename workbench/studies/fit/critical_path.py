@@ -9,6 +9,7 @@ from dataclasses import replace
 import numba
 import numpy as np
 
+from workbench.engine.local.compiling import kept_on_disk
 from workbench.simulation.model import FlowModel
 from workbench.studies.fit.training_runs import ROUTING, Parameters, Run
 from workbench.units import S_PER_US
@@ -103,7 +104,8 @@ class _Terms:
         return np.array(factor, np.float64), np.array(is_maximum), np.cumsum([0, *map(len, operands)]), flat
 
 
-@numba.njit(cache=True)
+@kept_on_disk
+@numba.njit
 def _fill_terms(
     terms_s: np.ndarray, factor: np.ndarray, is_maximum: np.ndarray, first: np.ndarray, operands: np.ndarray
 ) -> None:
@@ -114,7 +116,8 @@ def _fill_terms(
                 terms_s[term, candidate] = max(so_far, value) if is_maximum[term] else so_far + value
 
 
-@numba.njit(cache=True)
+@kept_on_disk
+@numba.njit
 def _uses_on_longest_path(
     terms_s: np.ndarray, part_terms: np.ndarray, first_wait: np.ndarray, waits: np.ndarray
 ) -> np.ndarray:
