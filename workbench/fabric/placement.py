@@ -71,7 +71,9 @@ def _arranged(fabric: Fabric, endpoints: pl.DataFrame, placement: str, seed: int
     if placement == "spread":
         turns = [pl.col(inner).rank("dense").over(outer) for inner, outer in pairwise(names)]
         return table.sort(*turns, names[-1], "row")["node"]
-    lots = np.random.default_rng(seed).permutation(fabric.nodes.height)[table["group_host"].to_numpy()]
+    # The lots depend on the hosts alone, so that two builds for the same hosts get the same placement.
+    hosts, host = np.unique(table["group_host"].to_numpy(), return_inverse=True)
+    lots = np.random.default_rng(seed).permutation(len(hosts))[host]
     return table.with_columns(lot=lots).sort("lot", "row")["node"]
 
 
