@@ -1,17 +1,16 @@
 """Short notebook displays, and progress bars."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime
-from functools import cache
 from html import escape
 from typing import Any
 
 import polars as pl
+from tqdm import tqdm
 
-from workbench.errors import WorkbenchError
 from workbench.notices import Notice, merged, with_hint
 from workbench.wording import counted
 
@@ -19,7 +18,10 @@ ROWS_SHOWN = 12
 NOTICES_SHOWN = 12
 ITEMS_SHOWN = 4
 
-_STOP: ContextVar[threading.Event | None] = ContextVar("stop", default=None)
+Watcher = Callable[[str | None, float], None]
+"""Gets the label of work that is starting, or else None, and the share of it that is done."""
+
+_WATCHING: ContextVar[tuple[threading.Event | None, Watcher | None]] = ContextVar("watching", default=(None, None))
 
 
 def summary_html(title: str, facts: str, table: pl.DataFrame | None = None, notices: Sequence[str] = ()) -> str:
@@ -64,28 +66,48 @@ def format_cell(cell: object) -> str:
 
 
 def progress_bar(total: int | None, label: str, unit: str, *, show: bool = True) -> Any:
-    """A tqdm bar that appears only once the work has lasted a few seconds."""
-    return _bar_class()(total=total, desc=label, unit=unit, delay=3, leave=False, disable=not show)
+    """A tqdm bar that appears only once the work has lasted a second. It is text, which a saved notebook can keep."""
+    return _Bar(total, label, unit, show)
 
 
 @contextmanager
-def stopping_on(stop: threading.Event) -> Iterator[None]:
-    """Once `stop` is set, work in the block ends at its next report of progress: Ctrl-C for a thread."""
-    token = _STOP.set(stop)
+def stopping_on(stop: threading.Event, watcher: Watcher | None = None) -> Iterator[None]:
+    """Once `stop` is set, work in the block ends at its next report of progress: Ctrl-C for a thread.
+
+    A `watcher` gets those reports in place of the bars.
+    """
+    token = _WATCHING.set((stop, watcher))
     try:
         yield
     finally:
-        _STOP.reset(token)
+        _WATCHING.reset(token)
 
 
-@cache
-def _bar_class() -> type:
-    from tqdm.auto import tqdm  # Slow to import: it probes for a notebook.
+def check_not_stopped() -> None:
+    stop, _ = _WATCHING.get()
+    if stop is not None and stop.is_set():
+        raise Stopped
 
-    class Bar(tqdm):
-        def update(self, n: float = 1) -> bool | None:
-            if (stop := _STOP.get()) and stop.is_set():
-                raise WorkbenchError("The work was stopped.")
-            return super().update(n)
 
-    return Bar
+class Stopped(KeyboardInterrupt):
+    """No error of the input's, so nothing that turns errors into rows may catch it."""
+
+
+class _Bar(tqdm):
+    def __init__(self, total: int | None, label: str, unit: str, show: bool) -> None:
+        self._watcher = _WATCHING.get()[1]
+        self._done = 0.0
+        super().__init__(
+            total=total, desc=label, unit=unit, delay=1, leave=False, disable=not show or bool(self._watcher)
+        )
+        self._report(label)
+
+    def update(self, n: float = 1) -> bool | None:
+        self._done += n
+        self._report(None)
+        return super().update(n)
+
+    def _report(self, starting: str | None) -> None:
+        check_not_stopped()
+        if self._watcher is not None:
+            self._watcher(starting, self._done / self.total if self.total else 0.0)

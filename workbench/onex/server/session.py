@@ -8,7 +8,7 @@ from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from workbench.display import stopping_on
+from workbench.display import Stopped, stopping_on
 from workbench.errors import WorkbenchError
 from workbench.onex.experiment import Experiment
 
@@ -26,7 +26,7 @@ class Run:
     def execute(self) -> None:
         if self._stop.is_set():
             return
-        with suppress(InvalidStateError):  # A stopped run has its outcome already.
+        with suppress(InvalidStateError, Stopped):  # A stopped run has its outcome already.
             try:
                 with stopping_on(self._stop):
                     self.outcome.set_result(self.experiment.run_experiment())
