@@ -23,11 +23,6 @@ _SPOKEN = {
     "ecmp_3_tuple": "3-tuple ECMP",
 }
 _IDENTIFIER = re.compile(rf"(?<![\w.-])(?:{'|'.join(_SPOKEN)})(?![\w-]|\.\w)")
-# A name of the package, a keyword, an attribute, or an instruction about an argument.
-_CODE = re.compile(
-    r"\bwb\.\w|\b[a-z_]+=(?!\d)|\b[Pp]ass [a-z_]+=|\b[a-z]+_[a-z_]+=|\s\.[a-z_]{3}|"
-    r"^(?:Set|Pass|Raise|Lower|Give|Use|Try|Call|See)\b[^'\"]*\b[a-z]+_[a-z_]+\b"
-)
 
 
 def counted(count: int, noun: str) -> str:
@@ -107,10 +102,3 @@ def routing_words(name: str) -> str:
 def spoken(text: str) -> str:
     """Text with collectives and routings as people write them: `all_reduce` is `all-reduce`."""
     return _IDENTIFIER.sub(lambda match: _SPOKEN[match[0]], text)
-
-
-def without_code_hints(warning: str) -> str:
-    """A warning without the sentences, after its first, that tell a programmer what to pass or call."""
-    first, *others = re.split(r"(?<=[.;]) (?=\S)", warning)
-    kept = [first, *(part for part in others if not _CODE.search(part))]
-    return warning if len(kept) > len(others) else " ".join(kept).rstrip(".;") + "."

@@ -2,7 +2,7 @@ import pytest
 
 import workbench as wb
 from workbench.units import TIMES
-from workbench.wording import change, duration, longer, spoken, without_code_hints
+from workbench.wording import change, duration, longer, spoken
 
 
 @pytest.mark.parametrize(
@@ -40,25 +40,11 @@ def test_only_whole_identifiers_are_respelt():
     )
 
 
-@pytest.mark.parametrize(
-    "hint",
-    [
-        "Set it with latency_us.",
-        "Pass latency_us= to set one.",
-        "To see all, pass top=9.",
-        "See .gaps.",
-        "Use wb.fill_hosts.",
-    ],
-)
-def test_advice_for_programmers_is_left_out_of_assumptions(hint):
-    assert wb.Report("T").add_assumptions(f"A guess was made. {hint}").assumptions == ["A guess was made."]
-
-
-@pytest.mark.parametrize(
-    "text", ["Jumbo frames. Set mtu=9000 everywhere.", "One HCA is slow. It is mlx5_0; see a.log."]
-)
-def test_other_sentences_stay(text):
-    assert without_code_hints(text) == text
+def test_a_report_sorts_notices_and_leaves_out_their_advice_for_programmers():
+    guess = wb.Notice("A guess was made.", "guess", "Pass latency_us= to set one.", is_assumption=True)
+    report = wb.Report("T").add_assumptions([guess, wb.Notice("A port is down.", "down", "See .gaps.")])
+    assert (report.assumptions, report.warnings) == (["A guess was made."], ["A port is down."])
+    assert "latency_us" not in report.to_html()
 
 
 def test_a_new_lead_takes_the_place_of_the_old_and_no_finding_is_listed_twice():

@@ -105,7 +105,7 @@ def _summary(result: "Result", workload: str, top: int, *, by_flow: bool) -> lis
         else ""
     )
     endpoints = counted(len(result.fabric.endpoints), "endpoint")
-    how = f"{routing_name(result.routing)} routing, {result.transport.name} transport"
+    how = f"{routing_name(result.routing)} routing, {result.job.transport_name} transport"
     least, most = map(format_seconds, result.jct_range_s)
     luck = f" with seed {result.seed}; other seeds give {least} to {most}" if least != most else ""
     return [

@@ -6,13 +6,14 @@ import polars as pl
 
 from workbench.fabric.core import Fabric
 from workbench.fabric.lint import lint_fabric
+from workbench.fabric.networks import NETWORKS
 from workbench.fabric.schemas import UNLIMITED_GBPS
 from workbench.files import is_path
 from workbench.reports.page.report import Report
 from workbench.reports.routings import EXPLAINED, modes_used, resolved_name
 from workbench.routing.modes import Routing
 from workbench.simulation.job import Job
-from workbench.transport import Transport, as_transport
+from workbench.transport import Transport
 from workbench.wording import counted, listed, spoken
 from workbench.workload.types import Workload
 
@@ -46,8 +47,9 @@ def record_job(
     record_given(report, workload, transport)
     report.add_settings(
         workload=spoken(job.description),
+        network=NETWORKS[job.fabric.network].words,
         routing=", ".join(resolved_name(job.fabric, routing) for routing in routings),
-        transport="as in the workload, or else ideal" if transport is None else as_transport(transport).name,
+        transport=job.transport_name,
     )
     explain_routings(report, [mode for routing in routings for mode in modes_used(job.fabric, routing)])
     report.add_assumptions(job.notices)

@@ -87,6 +87,12 @@ class Job(Noted):
         return self._transport
 
     @property
+    def transport_name(self) -> str:
+        """What carries its traffic, in words: `transport`, and any that steps have of their own."""
+        names = dict.fromkeys((step.transport or self.transport).name for step in self.workload._traffic)
+        return " and ".join(names) or self.transport.name
+
+    @property
     def seed(self) -> int:
         """The seed of the ECMP hash."""
         return self._seed
@@ -127,7 +133,7 @@ class Job(Noted):
         return Job(**self._given | outdated | changes)
 
     def _facts(self) -> str:
-        how = f"{routing_name(self.routing)} routing, {self.transport.name} transport"
+        how = f"{routing_name(self.routing)} routing, {self.transport_name} transport"
         return f"{self.description} on {self.fabric.name} ({how})"
 
     def __repr__(self) -> str:

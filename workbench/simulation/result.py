@@ -25,7 +25,7 @@ from workbench.simulation.timeline import Runs, Timeline
 from workbench.simulation.timing import flow_rows, mean_fct_s, step_s
 from workbench.units import BYTES_PER_S_PER_GBPS, format_seconds
 from workbench.wording import counted
-from workbench.workload.types import Flows, Traffic
+from workbench.workload.types import Flows
 
 # Below this size, packet-level runs show flow times that queues decide. docs/validation.md has the figures.
 SHORT_FLOW_BYTES = 100_000
@@ -256,9 +256,7 @@ class Result(Noted):
         return schemas.LINKS_AT.arrange(self._link_table(self._link_loads(rates_gbps), "gbps", 1))
 
     def _facts(self) -> str:
-        traffic = [part for part in self._program.graph.parts.objects if isinstance(part, Traffic)]
-        transports = dict.fromkeys((step.transport or self.transport).name for step in traffic) or [self.transport.name]
-        how = f"{routing_name(self.routing)} routing, {' and '.join(transports)} transport"
+        how = f"{routing_name(self.routing)} routing, {self.job.transport_name} transport"
         return f"job time {format_seconds(self.jct_s)} on {self.fabric.name} ({how})"
 
     def _luck(self) -> str:

@@ -12,6 +12,7 @@ from plotly.colors import hex_to_rgb
 from plotly.io.json import to_json_plotly
 from plotly.offline import get_plotlyjs
 
+from workbench.notices import Notice
 from workbench.plots.style import CONFIG, INK
 from workbench.reports.page.blocks import TABLE_BREAKPOINTS_PX, Block, Plot, Section, Table, Text, in_words
 from workbench.reports.page.provenance import Input, versions, without_paths
@@ -32,7 +33,8 @@ class Contents:
     blocks: list[Block] = field(default_factory=list)
     inputs: list[Input] = field(default_factory=list)
     settings: dict[str, str] = field(default_factory=dict)
-    assumptions: list[str] = field(default_factory=list)
+    assumptions: list[Notice] = field(default_factory=list)
+    warnings: list[Notice] = field(default_factory=list)
     study: str | None = None
 
 

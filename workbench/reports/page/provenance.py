@@ -10,6 +10,7 @@ from pathlib import Path
 from workbench.errors import WorkbenchError
 from workbench.files import is_path
 from workbench.limits import check_limit
+from workbench.simulation.job import Job
 from workbench.simulation.kept import fingerprint
 
 _PACKAGES = ("fabric-workbench", "jax", "numpy", "polars", "plotly")
@@ -28,6 +29,8 @@ class Input:
 
 def describe_input(source: object, role: str) -> Input:
     """A file or folder with its SHA-256, or an object with a fingerprint of its content."""
+    if isinstance(source, Job):
+        return Input(role, source.fabric.name, fingerprint(source.fabric, source.workload, source.background))
     if not is_path(source):
         name = getattr(source, "name", None)
         return Input(role, name if isinstance(name, str) else type(source).__name__, fingerprint(source))

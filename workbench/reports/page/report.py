@@ -11,16 +11,17 @@ import polars as pl
 from plotly.basedatatypes import BaseFigure
 
 from workbench.checks import whole_number
-from workbench.display import summary_html
+from workbench.display import notices_html, summary_html
 from workbench.errors import WorkbenchError, choose
 from workbench.files import PathLike, write_text
+from workbench.notices import Notice, assumption
 from workbench.reports.page.blocks import Block, Plot, Section, Table, Text
 from workbench.reports.page.export import PAGE_FORMATS, TABLE_FORMATS, format_of, write_table
 from workbench.reports.page.html import Contents, render_page
 from workbench.reports.page.printing import print_page
 from workbench.reports.page.provenance import describe_input
 from workbench.tables import TableLike, as_polars
-from workbench.wording import counted, without_code_hints
+from workbench.wording import counted
 
 
 class Report(Contents):
@@ -39,7 +40,7 @@ class Report(Contents):
     >>> report = report.add_headline("Job time", f"{result.jct_s * 1e3:.0f} ms").add_term("Uplink", "Leaf to spine.")
     >>> report = report.add_section("Load").add_text("Every uplink carries the same.")
     >>> report = report.add_figure(wb.plot_links(result)).add_table(result.links, "Links", rows=5)
-    >>> report.add_input(fabric, "fabric").add_settings(routing="spray").add_assumptions(result.warnings)
+    >>> report.add_input(fabric, "fabric").add_settings(routing="spray").add_assumptions(result.notices)
     <Report 'Uplinks': 1 finding, 1 figure, 1 table>
     >>> "40 ms" in report.to_html()
     True
@@ -181,18 +182,22 @@ class Report(Contents):
         return self
 
     def add_assumptions(self, assumptions: str | Iterable[str]) -> Self:
-        """Record what was assumed or left out, such as `result.warnings`.
+        """Record what was assumed, and what is doubtful, such as `result.notices`.
 
-        Each is listed once, without any advice on what to pass or call, which a reader of the page cannot follow.
+        Warnings stand below the findings, and assumptions close the page. Each is listed once, without its hint on
+        what to pass or call, which a reader of the page cannot follow.
 
         Args:
-            assumptions: One text, or several.
+            assumptions: One text, or several. Items of a result's `warnings` stay warnings.
 
         Returns:
             The report.
         """
-        added = [assumptions] if isinstance(assumptions, str) else map(str, assumptions)
-        self.assumptions = list(dict.fromkeys([*self.assumptions, *map(without_code_hints, added)]))
+        for text in [assumptions] if isinstance(assumptions, str) else assumptions:
+            notice = text if isinstance(text, Notice) else assumption("note", str(text))
+            listed = self.assumptions if notice.is_assumption else self.warnings
+            if notice not in listed:
+                listed.append(notice)
         return self
 
     @property
@@ -258,4 +263,4 @@ class Report(Contents):
     def _repr_html_(self) -> str:
         lead = f"<p><b>{escape(self.lead)}</b></p>" if self.lead in self.findings and self.lead else ""
         findings = "".join(f"<li>{escape(finding)}</li>" for finding in self.findings if finding != self.lead)
-        return f"{summary_html(self.title, self._facts())}{lead}<ul>{findings}</ul>"
+        return f"{summary_html(self.title, self._facts())}{lead}<ul>{findings}</ul>{notices_html(self.warnings)}"
