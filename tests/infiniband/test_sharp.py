@@ -43,7 +43,7 @@ def test_the_guides_jobs_load_as_printed(name, ids):
     assert found.trees.select("type", "aggregation_nodes", "members", "levels").rows() == [("LLT", 1, 2, 1)] * len(ids)
     assert set(found.aggregation_nodes["guid"]) == {guid(0x33333)}
     assert set(found.members["guid"]) == {guid(0x78395178), guid(0x78395179)}
-    assert found.warnings == ()
+    assert found.warnings == []
 
 
 def test_the_example_with_a_missing_brace_gets_a_clear_error(tmp_path):

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 import polars as pl
 
+from workbench.notices import Notice, warning
 from workbench.scheduler.events import allocations_in_events, applications_in_events, states_in_events
 from workbench.scheduler.gaps import find_gaps
 from workbench.scheduler.history import SchedulerHistory, seconds_between, time_literal
@@ -35,13 +36,12 @@ def complete(observed: Tables, name: str, warnings: Iterable[str] = ()) -> Sched
     tables["gaps"] = gaps = find_gaps(tables)
     if gaps.height:
         restarts = gaps.filter(kind="restart").height
-        notes.append(
-            f"The history is not continuous (gaps: {gaps.height - restarts}, restarts: {restarts}). See .gaps."
-        )
+        text = f"The history is not continuous (gaps: {gaps.height - restarts}, restarts: {restarts})."
+        notes.append(warning("history-gaps", text, "See .gaps."))
     return SchedulerHistory.from_tables(tables, name, [*warnings, *notes])
 
 
-def with_durations(applications: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
+def with_durations(applications: pl.DataFrame) -> tuple[pl.DataFrame, list[Notice]]:
     """Applications with `wait_s` and `run_s`, and a warning if any times run backwards."""
     timed = applications.with_columns(
         held_s=seconds_between("submit_time", "eligible_time").clip(0),
@@ -50,12 +50,12 @@ def with_durations(applications: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]
     )
     durations = pl.col("wait_s", "run_s")
     backwards = timed.filter(pl.any_horizontal(durations < 0))["application"]
-    warning = f"Times run backwards in {counted(len(backwards), 'application')}, so their wait_s or run_s is null"
-    warnings = [f"{warning}; the first is {backwards[0]!r}."] if len(backwards) else []
+    text = f"Times run backwards in {counted(len(backwards), 'application')}, so their wait_s or run_s is null"
+    warnings = [warning("times-backwards", f"{text}; the first is {backwards[0]!r}.")] if len(backwards) else []
     return timed.with_columns(pl.when(durations >= 0).then(durations)), warnings
 
 
-def _unknown_across_restarts(applications: pl.DataFrame, clusters: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
+def _unknown_across_restarts(applications: pl.DataFrame, clusters: pl.DataFrame) -> tuple[pl.DataFrame, list[Notice]]:
     """From 1.7 a restarted scheduler dates an application back to its first pod, but stamps its start anew.
 
     So unless a poll saw it before the restart, nothing says whether it waited or ran until then.
@@ -72,11 +72,12 @@ def _unknown_across_restarts(applications: pl.DataFrame, clusters: pl.DataFrame)
     unknown = applications.select(pl.col("wait_s").is_not_null() & across & ~seen_earlier).to_series()
     if not unknown.any():
         return applications, []
-    warning = (
+    text = (
         f"The scheduler restarted under {counted(int(unknown.sum()), 'application')}, and stamped the start anew: "
         "the wait and the run time are unknown, and GPU-hours count from the restart."
     )
-    return applications.with_columns(pl.when(~unknown).then(pl.col("wait_s", "run_s"))), [warning]
+    known = applications.with_columns(pl.when(~unknown).then(pl.col("wait_s", "run_s")))
+    return known, [warning("scheduler-restart", text)]
 
 
 def tie_to_applications(

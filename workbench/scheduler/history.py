@@ -9,6 +9,7 @@ import polars as pl
 from workbench.display import summary_html
 from workbench.errors import WorkbenchError, suggest
 from workbench.limits import check_limit
+from workbench.notices import Noted, Notice, merged, warning
 from workbench.scheduler.schemas import RUN, TABLES, Tables
 from workbench.tables import UTC_TIME
 from workbench.wording import counted
@@ -25,7 +26,7 @@ _TIME_COLUMNS = {
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class SchedulerHistory:
+class SchedulerHistory(Noted):
     """What a scheduler did, as tables with the same columns and units for every source and version.
 
     A table that the source does not give is empty.
@@ -33,7 +34,7 @@ class SchedulerHistory:
     Attributes:
         name: What messages and figures call it.
         start, end: The period that analyses cover, in UTC; None if nothing carries a time.
-        warnings: What was assumed or skipped.
+        notices: Its `assumptions` and `warnings` together.
         applications: A row per run of an application or Slurm job.
         state_changes, requests, job_steps: Each application's states, what it asked for, and a Slurm job's steps.
         allocations, foreign_allocations: What ran on which node, and pods that another scheduler placed.
@@ -53,7 +54,7 @@ class SchedulerHistory:
     name: str
     start: datetime | None
     end: datetime | None
-    warnings: list[str]
+    notices: tuple[Notice, ...]
     applications: pl.DataFrame
     state_changes: pl.DataFrame
     allocations: pl.DataFrame
@@ -85,7 +86,7 @@ class SchedulerHistory:
         Args:
             tables: Polars tables by name, as in `tables`. Tables and columns that are left out are empty.
             name: What messages and figures call it.
-            warnings: What was assumed in making them.
+            warnings: Remarks on their making, as text or `wb.Notice`s.
 
         Returns:
             The history.
@@ -100,7 +101,7 @@ class SchedulerHistory:
         start, end = times.to_frame("time").select(start=pl.min("time"), end=pl.max("time")).row(0)
         # A datetime holds no nanoseconds, and a period leaves out its end.
         end = end and end + timedelta(microseconds=1)
-        return cls(name=name, start=start, end=end, warnings=list(dict.fromkeys(warnings)), **full)
+        return cls(name=name, start=start, end=end, notices=merged(warnings), **full)
 
     @property
     def tables(self) -> Tables:
@@ -130,7 +131,9 @@ class SchedulerHistory:
         Returns:
             A new history.
         """
-        tables, first, last, warnings = self.tables, self.start, self.end, list(self.warnings)
+        tables = self.tables
+        first, last = self.start, self.end
+        warnings: list[Notice] = []
         if start is not None or end is not None:
             since, until = (None if moment is None else as_time(moment) for moment in (start, end))
             if since and until and since >= until:
@@ -146,13 +149,13 @@ class SchedulerHistory:
         for name, keys in {"state_changes": RUN, "requests": RUN, "job_steps": RUN[:1]}.items():
             kept = tables["applications"].select(keys)
             tables[name] = tables[name].join(kept, on=keys, how="semi", nulls_equal=True, maintain_order="left")
-        return replace(self, start=first, end=last, warnings=warnings, **tables)  # type: ignore[arg-type]
+        return replace(self, start=first, end=last, notices=merged(self.notices, warnings), **tables)  # type: ignore[arg-type]
 
     def _names(self, column: str) -> set[str]:
         columns = (table[column] for table in self.tables.values() if column in table.columns)
         return {name for cells in columns for name in cells.drop_nulls().unique()}
 
-    def _chosen(self, column: str, names: list[str], warnings: list[str]) -> pl.Expr:
+    def _chosen(self, column: str, names: list[str], warnings: list[Notice]) -> pl.Expr:
         known = self._names(column)
         if column == "queue":
             known = {ancestor for name in known for ancestor in lineage(name)}
@@ -163,7 +166,7 @@ class SchedulerHistory:
             missing = f"{self.name} has no {column} {name!r}. {suggest(near[0] if near else name, known)}"
             if near:
                 raise WorkbenchError(missing)
-            warnings.append(missing)
+            warnings.append(warning("unknown-name", missing))
         below = [pl.col(column).str.starts_with(f"{name}.") for name in names if column == "queue"]
         return pl.any_horizontal(pl.col(column).is_in([str(name) for name in names]), *below)
 
@@ -178,7 +181,7 @@ class SchedulerHistory:
 
     def _repr_html_(self) -> str:
         sizes = ", ".join(f"{name} ({table.height:,})" for name, table in self.tables.items() if table.height)
-        return summary_html(self.name, f"{self._facts()}. Tables: {sizes or 'all empty'}.", None, self.warnings)
+        return summary_html(self.name, f"{self._facts()}. Tables: {sizes or 'all empty'}.", None, self.notices)
 
 
 def as_time(moment: Moment) -> datetime:

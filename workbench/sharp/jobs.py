@@ -8,6 +8,7 @@ from workbench.display import summary_html
 from workbench.errors import WorkbenchError, some, suggest
 from workbench.fabric.core import Fabric
 from workbench.fabric.guids import locate_guids
+from workbench.notices import Noted, Notice, merged, warning
 from workbench.tables import Column, Schema
 from workbench.wording import counted
 
@@ -67,7 +68,7 @@ _TABLES = ("jobs", "trees", "aggregation_nodes", "members")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SharpJobs:
+class SharpJobs(Noted):
     """Active SHARP jobs as four tables. One job of them, from `select`, is a `tree` for `all_reduce`.
 
     Attributes:
@@ -75,7 +76,7 @@ class SharpJobs:
         trees: A row per tree of each job.
         aggregation_nodes: A row per switch of each tree, with its parent.
         members: A row per HCA of each tree.
-        warnings: What was assumed or skipped.
+        notices: Its `assumptions` and `warnings` together.
 
     Example:
         >>> jobs = wb.read_sharp_jobs("data/infiniband/sharp-jobs.json")
@@ -89,7 +90,7 @@ class SharpJobs:
     trees: pl.DataFrame
     aggregation_nodes: pl.DataFrame
     members: pl.DataFrame
-    warnings: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
 
     def select(self, job: str | int, tree_id: int | None = None) -> "SharpJobs":
         """One job, or one of its trees.
@@ -126,10 +127,10 @@ class SharpJobs:
         absent = (
             pl.concat(table.filter(pl.col("node").is_null())["guid"] for table in (switches, members)).unique().sort()
         )
-        warnings = [f"{fabric.name} lacks {len(absent):,} of the GUIDs: {some(absent)}."] if len(absent) else []
-        return replace(
-            self, aggregation_nodes=switches.drop("host"), members=members, warnings=(*self.warnings, *warnings)
-        )
+        text = f"{fabric.name} lacks {len(absent):,} of the GUIDs: {some(absent)}."
+        warnings = [warning("unknown-guids", text, "Read cabling of the same date.")] if len(absent) else []
+        notices = merged(self.notices, warnings)
+        return replace(self, aggregation_nodes=switches.drop("host"), members=members, notices=notices)
 
     def ranks(self, fabric: Fabric) -> list[str]:
         """The endpoints that are members, to pass to a collective.
@@ -156,7 +157,7 @@ class SharpJobs:
         return f"<SharpJobs: {self._facts()}>"
 
     def _repr_html_(self) -> str:
-        return summary_html("SHARP jobs", self._facts(), self.trees.drop("reservation_key", "job_id"), self.warnings)
+        return summary_html("SHARP jobs", self._facts(), self.trees.drop("reservation_key", "job_id"), self.notices)
 
 
 def check_jobs(jobs: object, what: str = "jobs") -> None:

@@ -16,6 +16,7 @@ from workbench.files import PathLike, read_text
 from workbench.formats.format import SHARP_JOBS, SHARP_RESERVATIONS, Format
 from workbench.formats.infiniband.lines import parse_saved_json
 from workbench.formats.validation import FaultReport, Integer, KeyPath
+from workbench.notices import merged
 from workbench.sharp.jobs import AGGREGATION_NODES, JOBS, MEMBERS, RESERVATIONS, TREES, SharpJobs
 from workbench.units import parse_guid
 
@@ -157,7 +158,7 @@ def parse_sharp_jobs(tree: Any, source: str, text: str | None = None) -> SharpJo
         TREES.from_rows(tables.trees),
         AGGREGATION_NODES.from_rows(tables.nodes),
         MEMBERS.from_rows(tables.members),
-        tuple(warnings),
+        merged(warnings),
     )
 
 

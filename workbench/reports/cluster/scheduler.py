@@ -95,7 +95,7 @@ def report_scheduler(
     _add_capacity(report, sides, wholes)
     report.add_finding(report.findings[0], lead=True)
     report.add_settings(grouped_by=by, timezone=timezone)
-    return report.add_assumptions(warning for history in sides for warning in history.warnings)
+    return report.add_assumptions(notice for history in sides for notice in history.notices)
 
 
 def _has_queues(history: SchedulerHistory) -> bool:

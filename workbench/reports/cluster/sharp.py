@@ -58,7 +58,7 @@ def report_sharp(
     active = active.on(cabling) if cabling else active
 
     report = Report(f"SHARP use on {cabling.name}" if cabling else "SHARP use", "One snapshot of the active jobs.")
-    report.add_input(jobs, "SHARP jobs").add_settings(generation=generation).add_assumptions(active.warnings)
+    report.add_input(jobs, "SHARP jobs").add_settings(generation=generation).add_assumptions(active.notices)
     _find_contention(report, active, contention, known=generation is not None or _states_generations(cabling))
     _find_use(report, active, cabling)
     report.add_section("Jobs and trees")
@@ -75,7 +75,7 @@ def report_sharp(
                 f"{_jobs(broken)}. Either a cable is down, or the two snapshots are of different dates.",
                 lead=contention.is_empty(),
             )
-        report.add_input(fabric, "fabric").add_assumptions(cabling.warnings)
+        report.add_input(fabric, "fabric").add_assumptions(cabling.notices)
     trees = active.trees.drop("reservation_key", "job_id").sort("members", descending=True, maintain_order=True)
     trees = trees.with_columns(use=pl.col("type").replace({"SAT": "streaming", "LLT": "small messages"}))
     columns = {"job": "job", "tree_id": "tree", "use": "for", "members": "HCAs", "aggregation_nodes": "switches"}
@@ -171,7 +171,7 @@ def _add_gain(report: Report, jobs: SharpJobs, fabric: Fabric, broken: pl.DataFr
         ring = simulate(fabric, all_reduce(ranks, size_bytes), "spray")
         sharp = simulate(fabric, all_reduce(ranks, size_bytes, "sharp", tree=tree), "spray")
         rows.append({"job": job, "tree_id": tree_id, "ranks": len(ranks), "ring_s": ring.jct_s, "sharp_s": sharp.jct_s})
-        report.add_assumptions([*ring.warnings, *sharp.warnings])
+        report.add_assumptions([*ring.notices, *sharp.notices])
     if not rows:
         return
     times = pl.DataFrame(rows).with_columns(speedup=pl.col("ring_s") / pl.col("sharp_s"))
