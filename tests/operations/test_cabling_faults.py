@@ -8,7 +8,7 @@ import workbench as wb
 from tests.infiniband.cases import cabled, hca, saved, switch
 from tests.operations.cases import FAULTS, fault, warned
 from tests.support import sample
-from workbench.formats.registry import identify_file
+from workbench.formats.registry import role_of
 
 
 def counts(fabric):
@@ -171,7 +171,7 @@ def test_detection_looks_past_a_long_preamble(tmp_path):
     ],
 )
 def test_each_samples_role_is_told_from_its_content(pattern, role):
-    assert {identify_file(path).role for path in sample("").glob(pattern)} == {role}
+    assert {role_of(path) for path in sample("").glob(pattern)} == {role}
 
 
 def test_slurms_samples():

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import workbench as wb
 from tests.reports.cases import AFTER, BEFORE, DATA, SHARP_JOBS, sacct
 from tests.support import ROOT
-from workbench.reports.choice import role_of
+from workbench.formats.registry import role_of
 from workbench.reports.registry import KINDS
 from workbench.reports.study import Study, read_study
 

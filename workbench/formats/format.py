@@ -1,6 +1,7 @@
 """What a file format tells the registry about itself."""
 
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,10 +11,12 @@ from typing import Any
 import polars as pl
 
 from workbench.errors import WorkbenchError, choose
-from workbench.files import PathLike, read_text
+from workbench.files import PathLike, as_text, clean_text, read_bytes
 from workbench.formats.documents import parse_document
 
+CATALOG = "catalog"
 FABRIC = "fabric"
+FOLDER = "folder of saved files"
 COUNTERS = "counters"
 FORWARDING = "forwarding tables"
 HISTORY = "scheduler history"
@@ -21,19 +24,32 @@ HOST_TOPOLOGY = "host topology"
 NCCL_RUNS = "nccl-tests"
 SHARP_JOBS = "SHARP jobs"
 SHARP_RESERVATIONS = "SHARP reservations"
+STUDY = "study"
 TOPOLOGY_DIFF = "topology diff"
+TRACE = "trace"
+TRAINING = "training file"
 
 
 @dataclass(frozen=True)
 class Content:
-    """A file's text, and the name by which messages call it."""
+    """A file's unpacked bytes, or text that is in no file, and the name by which messages call it."""
 
-    text: str
+    raw: bytes | str
     source: str
 
     @classmethod
     def of(cls, path: PathLike) -> "Content":
-        return cls(read_text(path), str(path))
+        return cls(read_bytes(path), str(path))
+
+    @cached_property
+    def text(self) -> str:
+        """Refuses what is not UTF-8."""
+        return self.raw if isinstance(self.raw, str) else as_text(self.raw, self.source)
+
+    @cached_property
+    def lenient_text(self) -> str:
+        """With a replacement character for each byte that is not UTF-8."""
+        return self.raw if isinstance(self.raw, str) else clean_text(self.raw.decode("utf-8", "replace"))
 
     @cached_property
     def tree(self) -> Any:
@@ -42,7 +58,7 @@ class Content:
 
     @cached_property
     def _series(self) -> pl.Series:
-        return pl.Series([self.text])
+        return pl.Series([self.lenient_text])
 
     def count(self, pattern: str) -> int:
         """Matches in the whole text, in any letter case. Polars' engine takes linear time, whatever the text."""
@@ -56,19 +72,29 @@ class Format:
     Attributes:
         name: What users call it.
         role: What it holds, such as `FABRIC`.
-        mark: A pattern for text that only this format has.
+        mark: A pattern for text that only this format has. It is sought in binary files too.
         read: For a fabric or counters, a function of a `Content` and the format's options; for other roles, the
-            public reader. None for a format that is known but not read.
+            public reader, unless the registry names one for the role.
         accepts: For JSON or YAML, whose keys prove little: whether a parsed document is of this format.
         advice: What to give in place of a format that is not read.
+        file_name: A pattern for the name of a file whose content has no mark.
+        is_decisive: Whether one match settles it, whatever else the file holds. A format that need not be UTF-8 is.
     """
 
     name: str
     role: str
-    mark: str
-    read: Callable[..., Any] | None
+    mark: str = ""
+    read: Callable[..., Any] | None = None
     accepts: Callable[[Any], bool] | None = None
     advice: str = ""
+    file_name: str = ""
+    is_decisive: bool = False
+
+    def matches(self, content: Content) -> int:
+        """How often the mark is in a file, or 1 if the file has this format's name."""
+        if self.file_name and re.search(self.file_name, content.source, re.IGNORECASE):
+            return 1
+        return content.count(self.mark) if self.mark else 0
 
     @property
     def reader(self) -> Callable[..., Any]:

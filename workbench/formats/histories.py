@@ -1,15 +1,21 @@
 """A scheduler's history from files of either scheduler."""
 
-from pathlib import Path
+import os
 
-from workbench.errors import LimitError, WorkbenchError
+from workbench.errors import WorkbenchError
 from workbench.files import PathLike
-from workbench.formats.format import HISTORY, Content, Format, files_of, is_folder
-from workbench.formats.registry import find_format
+from workbench.formats.format import HISTORY, Content, is_folder
+from workbench.formats.registry import formats_in, identify
 from workbench.formats.sacct import read_sacct
 from workbench.formats.yunikorn.reader import read_yunikorn
-from workbench.formats.yunikorn.recording import MARKER
-from workbench.scheduler.history import SchedulerHistory
+from workbench.scheduler.history import SchedulerHistory, check_history
+
+
+def as_history(source: SchedulerHistory | PathLike, timezone: str | None = None) -> SchedulerHistory:
+    if isinstance(source, str | os.PathLike):
+        return read_history(source, timezone=timezone)
+    check_history(source)
+    return source
 
 
 def read_history(*paths: PathLike, timezone: str | None = None) -> SchedulerHistory:
@@ -24,23 +30,10 @@ def read_history(*paths: PathLike, timezone: str | None = None) -> SchedulerHist
 
 def _sacct_exports(path: PathLike) -> list[PathLike]:
     """The file, or a folder's exports in order of name. A folder is YuniKorn's if its first history is."""
-    if is_folder(path) and any(Path(path).expanduser().rglob(MARKER)):
-        return []
     exports: list[PathLike] = []
-    for file in files_of(path):
-        found = _format_of(file)
+    for file, found in formats_in(path, HISTORY) if is_folder(path) else [(path, identify(Content.of(path), HISTORY))]:
         if found and found.read is read_sacct:
             exports.append(file)
         elif found and found.role == HISTORY and not exports:
             break
     return exports
-
-
-def _format_of(file: PathLike) -> Format | None:
-    """None for a file that cannot be read, which the scheduler's own reader explains."""
-    try:
-        return find_format(Content.of(file), HISTORY)
-    except LimitError:
-        raise
-    except WorkbenchError:
-        return None

@@ -1,12 +1,17 @@
 """Every file format, and how a file's format is told from its content. A new format is a module and a line here."""
 
 import re
+from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 
 from workbench.errors import LimitError, WorkbenchError, some
-from workbench.files import PathLike
-from workbench.formats.format import COUNTERS, FABRIC, HOST_TOPOLOGY, Content, Format
+from workbench.files import PathLike, as_path
+from workbench.formats import format as roles
+from workbench.formats.format import Content, Format, files_of, is_folder
+from workbench.formats.yunikorn.reader import YUNIKORN
+from workbench.formats.yunikorn.recording import MARKER
 
 _MODULES = (
     "fabric_documents",
@@ -27,9 +32,18 @@ _MODULES = (
     "nccl_topology",
     "sacct",
     "yunikorn.reader",
+    "workloads",
     "unread",
 )
-_READERS = {FABRIC: "read_fabric", COUNTERS: "read_counters", HOST_TOPOLOGY: "fill_hosts"}
+_READERS = {
+    roles.FABRIC: "read_fabric",
+    roles.COUNTERS: "read_counters",
+    roles.HOST_TOPOLOGY: "fill_hosts",
+    roles.TRACE: "read_trace",
+    roles.TRAINING: "read_training_step",
+    roles.CATALOG: "read_catalog",
+    roles.STUDY: "make_report",
+}
 _OPENS_AS_JSON = r'\s*(?:\[\s*[{"]|\{\s*["\u201c])'
 
 
@@ -38,24 +52,54 @@ def formats() -> tuple[Format, ...]:
     return tuple(one for module in _MODULES for one in import_module(f"workbench.formats.{module}").FORMATS)
 
 
-def identify_file(path: PathLike) -> Format:
-    """`identify` for a file of any role."""
-    return identify(Content.of(path))
+def role_of(path: PathLike) -> str:
+    """What a file holds. A folder is a trace, or a scheduler's history if it holds no other measurements."""
+    if not is_folder(path):
+        return identify(Content.of(path)).role
+    found_roles = set()
+    for file, found in formats_in(path):
+        if found and found.role == roles.TRACE and file.parent == as_path(path):
+            return roles.TRACE
+        if found and not found.advice:
+            found_roles.add(found.role)
+    return roles.FOLDER if found_roles - {roles.HISTORY, roles.TRAINING, roles.CATALOG, roles.STUDY} else roles.HISTORY
+
+
+def workload_role(path: PathLike) -> str | None:
+    """`TRACE` or `TRAINING` for such a file or folder, and None for any other."""
+    if is_folder(path):
+        return roles.TRACE if role_of(path) == roles.TRACE else None
+    found = find_format(Content.of(path), roles.TRAINING)
+    return found.role if found and found.role in (roles.TRACE, roles.TRAINING) else None
+
+
+def formats_in(folder: PathLike, role: str | None = None) -> Iterator[tuple[Path, Format | None]]:
+    """Each recording in and below a folder, then each other file, with its format; None if unknown or damaged."""
+    recordings = sorted(marker.parent for marker in as_path(folder).rglob(MARKER))
+    yield from ((recording, YUNIKORN) for recording in recordings)
+    for file in map(Path, files_of(folder)):
+        if not any(recording in file.parents for recording in recordings):
+            try:
+                yield file, find_format(Content.of(file), role)
+            except LimitError:
+                raise
+            except WorkbenchError:
+                yield file, None
 
 
 def identify(content: Content, role: str | None = None) -> Format:
     """The format of a text, which must be one that is read, and of `role` if that is given."""
     source = content.source
-    if not content.text.strip():
-        raise WorkbenchError(f"{source} is empty. {_formats_read(role)}")
     found = find_format(content, role)
+    if found is None and content.text.strip() in ("", "{}", "[]"):
+        raise WorkbenchError(f"{source} is empty. {_formats_read(role)}")
     if found is None:
-        problem = "does not describe a fabric" if role == FABRIC else "cannot be read"
+        problem = "does not describe a fabric" if role == roles.FABRIC else "cannot be read"
         raise WorkbenchError(f"{source} {problem}{_top_level_keys(content)}. {_formats_read(role)}")
-    if found.read is None:
+    if found.advice:
         raise WorkbenchError(f"{source} is {found.name}, which is not read. {found.advice}")
     if role not in (None, found.role):
-        reader = _READERS.get(found.role, found.read.__name__)
+        reader = _READERS.get(found.role) or found.reader.__name__
         raise WorkbenchError(f"{source} is {found.name}: read it with wb.{reader}. {_formats_read(role)}")
     return found
 
@@ -65,13 +109,15 @@ def find_format(content: Content, role: str | None = None) -> Format | None:
 
     A text that is plainly meant as JSON or YAML of some format, but is damaged, raises its syntax error.
     """
-    marks = {one: content.count(one.mark) for one in formats()}
+    if decided := next((one for one in formats() if one.is_decisive and one.matches(content)), None):
+        return decided
+    marks = {one: one.matches(content) for one in formats() if not one.is_decisive}
 
     def preference(one: Format) -> tuple[bool, bool, bool, int]:
         return not marks[one], role not in (None, one.role), one.accepts is not None, -marks[one]
 
     damage = None
-    for one in sorted(formats(), key=preference):
+    for one in sorted(marks, key=preference):
         if one.accepts is None:
             if marks[one]:
                 return one
@@ -89,7 +135,7 @@ def find_format(content: Content, role: str | None = None) -> Format | None:
 
 
 def _formats_read(role: str | None) -> str:
-    names = [one.name for one in formats() if one.read and role in (None, one.role)]
+    names = [one.name for one in formats() if not one.advice and role in (None, one.role)]
     return f"The formats read{' here' if role else ''} are: {'; '.join(names)}."
 
 

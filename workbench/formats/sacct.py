@@ -159,7 +159,7 @@ FORMATS = (
     Format(
         "the output of sacct",
         HISTORY,
-        rf'{sacct_text.SEPARATED_HEADER}|{sacct_text.FIXED_HEADER}|"(?:derived_exit_code|submission)"\s*:',
+        rf'{sacct_text.MARK}|"(?:derived_exit_code|submission)"\s*:',
         read_sacct,
     ),
 )

@@ -1,30 +1,22 @@
-"""Tells the files that hold a workload, a training job or a trace, from all others."""
+"""How traces, training files, catalogs and study files are known. Their readers load only when one is read."""
 
-import re
+from workbench.formats.format import CATALOG, STUDY, TRACE, TRAINING, Format
 
-from workbench.errors import WorkbenchError
-from workbench.files import PathLike, as_path, read_bytes
-from workbench.formats.format import is_folder
-from workbench.formats.traces.reader import trace_format
-
-_MODEL_KEY = re.compile(rb"""(?:^(?:\xef\xbb\xbf)?|[{,\r\n])[ \t]*["']?model["']?\s*:""")
-_SHAPE_KEY = re.compile(rb"""\b(?:mlp_hidden|layers|config)["']?\s*:""")
+CHAKRA = Format("a Chakra trace", TRACE, file_name=r"\.et(?:\.gz)?$", is_decisive=True)
+KINETO = Format("a PyTorch profiler trace", TRACE, r'(?:^|[{,])\s*"traceEvents"\s*:', is_decisive=True)
+SIMAI = Format("a SimAI workload", TRACE, r"\A\W*[^\n]*model_parallel_NPU_group", is_decisive=True)
 
 
-def is_training_file(path: PathLike) -> bool:
-    if is_folder(path):
-        return False
-    content = read_bytes(path)
-    return trace_format(as_path(path), content) is None and bool(
-        _MODEL_KEY.search(content) and _SHAPE_KEY.search(content)
-    )
+def _with_key(name: str, role: str, key: str) -> Format:
+    def accepts(tree: object) -> bool:
+        return isinstance(tree, dict) and any(str(each).lower() == key for each in tree)
+
+    return Format(name, role, rf"""^[ \t{{]{{0,9}}["']?{key}["']? *:""", accepts=accepts)
 
 
-def is_workload_file(path: PathLike) -> bool:
-    """Whether this is a training file, a trace's file, or a folder with such traces. One that cannot be read is not."""
-    given = as_path(path)
-    files = (each for each in sorted(given.glob("[!.]*")) if each.is_file()) if is_folder(given) else [given]
-    try:
-        return any(trace_format(each, read_bytes(each)) for each in files) or is_training_file(given)
-    except WorkbenchError:
-        return False
+FORMATS = (
+    *(CHAKRA, KINETO, SIMAI),
+    _with_key("a study file", STUDY, "study"),
+    _with_key("a training file", TRAINING, "model"),
+    _with_key("a catalog of parts", CATALOG, "nics"),
+)

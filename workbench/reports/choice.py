@@ -6,74 +6,69 @@ from pathlib import Path
 from typing import Any
 
 from workbench.errors import LimitError, WorkbenchError, some
-from workbench.files import PathLike, is_path, read_text
-from workbench.formats.registry import identify_file
+from workbench.fabric.core import Fabric
+from workbench.files import PathLike, as_path, is_path
+from workbench.formats.format import FABRIC, STUDY
+from workbench.formats.registry import role_of
 from workbench.formats.validation import FaultReport
-from workbench.reports.inputs import FABRIC, HISTORY, WORKLOAD
 from workbench.reports.page.report import Report
-from workbench.reports.recipe import Candidate, Recipe, marked
-from workbench.reports.registry import RECIPES, ROLES
+from workbench.reports.recipe import WORKLOAD_SLOT, Recipe
+from workbench.reports.registry import RECIPES
 from workbench.reports.study import VERSION, StudyHead, checked_study, own_options, read_study
+from workbench.simulation.job import Job
+from workbench.studies.read_job import as_source
 from workbench.wording import counted, listed
 
-_STUDY = marked("study", r"^[ \t{]{0,9}[\"']?study[\"']? *:")
+_READ_WITH = ("network", "link_gbps", "latency_us")
 
 
-def make_report(*inputs: PathLike, **options: Any) -> Report:
+def make_report(*inputs: Job | Fabric | PathLike, **options: Any) -> Report:
     """The ready-made report that suits some files, known by their content; or the report that a study file describes.
 
     Args:
         inputs: Files or folders: fabrics, a training file or a trace, UFM's answers, scheduler histories; or one
-            study file.
-        options: Keys of a study file, such as `ratios=[1, 2, 4]` or `routing="adaptive"`. They take the place of the
+            study file. A `wb.Job` or a fabric may stand for a fabric's file.
+        options: Keys of a study file, such as `ratios=[1, 2, 4]` or `network="roce"`. They take the place of the
             file's own.
 
     Returns:
-        A `Report`. Its `study` is the text of a study file that makes it again.
+        A `Report`. Its `study` is the text of a study file that makes it again, if all inputs are files.
 
     >>> wb.make_report("data/small.onex.yaml").title
     'Job time on small'
     >>> wb.make_report("data/small.onex.yaml", ratios=[1, 2], seeds=1).title
     'Oversubscription of small'
     """
-    if not all(map(is_path, inputs)):
-        raise WorkbenchError("make_report takes paths. For objects, call wb.report_run or another wb.report_ function.")
     tree: dict[str, Any] = {"study": VERSION}
-    paths = [Path(path).expanduser() for path in inputs]
-    roles = [role_of(path) for path in paths]
-    study_file = paths[0] if roles == [_STUDY.name] else None
+    sources: list[tuple[str, Any]] = [(_role(each), as_path(each) if is_path(each) else each) for each in inputs]
+    study_file = sources[0][1] if [role for role, _ in sources] == [STUDY] else None
     if study_file:
         tree = read_study(study_file).model_dump(exclude_defaults=True)
-        paths = [study_file.parent / Path(name).expanduser() for name in tree.get("inputs", [])]
-        roles = [role_of(path) for path in paths]
+        named = [study_file.parent / as_path(name) for name in tree.get("inputs", [])]
+        sources = [(_role(path), path) for path in named]
+    paths = [source for _, source in sources if is_path(source)]
     given = {name: value for name, value in options.items() if value is not None}
     if isinstance(given.get("workload"), dict):
         given["workload"] = tree.get("workload", {}) | given["workload"]
     study = checked_study(tree | given | {"inputs": _short_names(paths)}, FaultReport("The choice of options"))
-    sources: list[tuple[str, Any]] = list(zip(roles, paths, strict=True))
-    sources += [(FABRIC.name, fabric) for fabric in study.built_fabrics()]
-    report = _build(study, sources)
+    report = _build(study, sources + [(FABRIC, fabric) for fabric in study.built_fabrics()])
+    if len(paths) < len(sources):  # A study file cannot name an object.
+        report.study = None
     return report.add_input(study_file, "study file") if study_file else report
 
 
-def role_of(path: PathLike) -> str:
-    """The name of the first role that recognises a file or folder."""
-    candidate = Candidate(Path(path).expanduser())
-    if not candidate.path.exists():
-        read_text(path)  # It raises, and says what is wrong with the path.
-    if candidate.path.is_file() and (not candidate.path.stat().st_size or candidate.text.strip() in ("{}", "[]")):
-        raise WorkbenchError(f"{path} is empty, so there is nothing to report. Check how it was saved.")
-    for role in (_STUDY, *ROLES.values()):
-        if role.recognises and role.recognises(candidate):
-            return role.name
-    if candidate.path.is_dir():
-        return HISTORY.name
+def _role(source: Job | Fabric | PathLike) -> str:
+    if isinstance(source, Job | Fabric):
+        return FABRIC
+    if not is_path(source):
+        raise WorkbenchError("make_report takes paths, fabrics and jobs. For others, call a wb.report_ function.")
     try:
-        return identify_file(path).role
+        return role_of(source)
     except LimitError:
         raise
     except WorkbenchError as error:
-        raise WorkbenchError(f"{error} A study file starts with 'study: 1'.") from None
+        hint = " A study file starts with 'study: 1'." if Path(source).exists() else ""
+        raise WorkbenchError(f"{error}{hint}") from None
 
 
 def _build(study: StudyHead, sources: list[tuple[str, Any]]) -> Report:
@@ -85,7 +80,7 @@ def _build(study: StudyHead, sources: list[tuple[str, Any]]) -> Report:
     ]
     if not fitting:
         raise WorkbenchError(_nothing_fits(study.report, [role for role, _ in sources]))
-    if files := [path for role, path in sources if role == WORKLOAD.name]:
+    if files := [path for role, path in sources if role in WORKLOAD_SLOT.roles]:
         # The files say what runs, and the options where.
         workload = options.pop("workload", {}) | {"files": files}
         fitting = [(recipe, arguments | {"workload": workload}) for recipe, arguments in fitting]
@@ -95,10 +90,21 @@ def _build(study: StudyHead, sources: list[tuple[str, Any]]) -> Report:
         raise WorkbenchError(
             f"{some(foreign)} does not apply to the {recipe.kind} report on these inputs. Leave it out."
         )
+    read_here = _fabric_arguments(recipe, arguments) if "network" in options else {}
+    reading = {name: options.pop(name, None) for name in _READ_WITH if read_here}
+    arguments |= {name: as_source(source, **reading) for name, source in read_here.items()}
     report = recipe.build(**arguments, **own_options(recipe, options))
+    for name, source in read_here.items():
+        if is_path(source):
+            report.add_input(source, name)
     report.title = study.title or report.title
     report.study = study.model_copy(update={"report": recipe.kind}).to_yaml()
     return report
+
+
+def _fabric_arguments(recipe: Recipe, arguments: dict[str, Any]) -> dict[str, Any]:
+    names = [slot.argument for slot in recipe.slots if slot.roles == (FABRIC,)]
+    return {name: arguments[name] for name in names if name in arguments}
 
 
 def _nothing_fits(kind: str | None, roles: list[str]) -> str:
@@ -112,7 +118,8 @@ def _nothing_fits(kind: str | None, roles: list[str]) -> str:
 
 def _foreign(options: dict[str, Any], recipe: Recipe, arguments: dict[str, Any]) -> list[str]:
     """The options that the recipe's function does not take, or that an input has filled."""
-    taken = inspect.signature(recipe.build).parameters
+    taken = {*inspect.signature(recipe.build).parameters}
+    taken |= {"network"} if _fabric_arguments(recipe, arguments) else set()
     return [name for name in options if name not in taken or name in arguments]
 
 

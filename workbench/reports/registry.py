@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from workbench.reports.recipe import Recipe, Role
+from workbench.reports.recipe import Recipe
 
 # Of several that fit the same inputs and options, the first is made.
 _MODULES = (
@@ -19,4 +19,3 @@ _MODULES = (
 
 RECIPES: list[Recipe] = [import_module(f"workbench.reports.{name}").RECIPE for name in _MODULES]
 KINDS = tuple(dict.fromkeys(recipe.kind for recipe in RECIPES))
-ROLES: dict[str, Role] = {role.name: role for recipe in RECIPES for slot in recipe.slots for role in slot.roles}

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import pydantic
 
 from workbench.errors import WorkbenchError, choose
+from workbench.fabric.networks import NETWORKS
 from workbench.fabric.placement import PLACEMENTS
 from workbench.formats.validation import Integer, Number, StrictModel
 from workbench.routing.routers import ROUTERS
@@ -65,6 +66,7 @@ class _Workload(Section):
 SHARED: dict[str, Any] = {
     "workload": _Workload,
     "routing": Annotated[list[_Routing], pydantic.Field(min_length=1), LISTED],
+    "network": Annotated[str, checked(lambda name: choose(name, NETWORKS, "network"), keep=False)],
     "transport": Annotated[str, checked(as_transport)],
     "seed": Annotated[Integer, pydantic.Field(ge=0)],
     "seeds": Count,

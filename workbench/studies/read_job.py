@@ -10,10 +10,10 @@ from workbench.fabric.lint import lint_fabric
 from workbench.fabric.placement import PLACEMENTS, place_ranks
 from workbench.files import PathLike, as_path
 from workbench.formats.fabrics import is_onex_file, read_fabric
-from workbench.formats.format import is_folder
+from workbench.formats.format import TRACE, TRAINING, is_folder
+from workbench.formats.registry import workload_role
 from workbench.formats.traces.reader import read_trace
 from workbench.formats.training import read_training_step
-from workbench.formats.workloads import is_training_file, is_workload_file
 from workbench.notices import assumption, warning
 from workbench.onex.experiment import Experiment
 from workbench.routing.modes import Routing
@@ -64,10 +64,8 @@ def read_job(
     >>> wb.read_job(wb.clos(16), "data/training/two-layers.simai.txt").description
     'SimAI trace of 16 ranks, with 14 operations'
     """
-    job = config if isinstance(config, Job) else _as_read(config, options)
-    if isinstance(config, Job):
-        as_fabric(config, **options)  # To refuse them.
-    job = as_job(job, None, routing, transport, seed)
+    source = as_source(config, **options)
+    job = as_job(source if isinstance(source, Job) else Job(source, _NOTHING), None, routing, transport, seed)
     if workload is None and job.workload is not _NOTHING:
         return job
     if isinstance(workload, Workload):
@@ -93,31 +91,38 @@ def read_job(
     return job.replace(workload=chosen, description=description, warnings=notices)
 
 
-def _as_read(config: Fabric | PathLike, options: dict[str, Any]) -> Job:
-    """What the config itself says. Its workload is `_NOTHING` if it has none."""
-    if isinstance(config, Fabric) or not is_onex_file(config):
-        return Job(as_fabric(config, **options), _NOTHING)
+def as_source(config: Job | Fabric | PathLike, **options: Any) -> Job | Fabric:
+    """What a config itself says: a job if it has a workload or a background load, and otherwise a fabric."""
     given = {name: value for name, value in options.items() if value is not None}
     network = given.pop("network", None)
-    if unknown := [name for name in given if name not in _ONEX_OPTIONS]:
-        raise WorkbenchError(f"{config} is an ONEx config, which takes {listed(_ONEX_OPTIONS)}, not {listed(unknown)}.")
-    experiment = Experiment(config, **given)
-    try:
-        fabric = experiment.fabric
-    except WorkbenchError:  # Its advice is for scripts that send a config in parts.
-        raise WorkbenchError(f"{config} has no fabric and no hosts. Give a whole config.") from None
-    job = experiment.job if experiment.has_workload else Job(fabric, _NOTHING, background=experiment.background)
-    return job if network is None else job.replace(fabric=fabric.replace(network=network))
+    if not isinstance(config, Job | Fabric):
+        config = _onex_job(config, given) if is_onex_file(config) else read_fabric(config, **given)
+    elif given:
+        raise WorkbenchError(f"{' and '.join(given)} can only be set for a file. Build the fabric with it instead.")
+    if network is None:
+        return config
+    fabric = as_fabric(config).replace(network=network)
+    return config.replace(fabric=fabric) if isinstance(config, Job) else fabric
 
 
 def as_fabric(config: Job | Fabric | PathLike, **options: Any) -> Fabric:
-    config = config.fabric if isinstance(config, Job) else config
-    given = {name: value for name, value in options.items() if value is not None}
-    if not isinstance(config, Fabric):
-        return read_fabric(config, **given)
-    if given:
-        raise WorkbenchError(f"{' and '.join(given)} can only be set for a file. Build the fabric with it instead.")
-    return config
+    if not isinstance(config, Job | Fabric):
+        return read_fabric(config, **{name: value for name, value in options.items() if value is not None})
+    source = as_source(config, **options)
+    return source.fabric if isinstance(source, Job) else source
+
+
+def _onex_job(path: PathLike, options: dict[str, Any]) -> Job | Fabric:
+    if unknown := [name for name in options if name not in _ONEX_OPTIONS]:
+        raise WorkbenchError(f"{path} is an ONEx config, which takes {listed(_ONEX_OPTIONS)}, not {listed(unknown)}.")
+    experiment = Experiment(path, **options)
+    try:
+        fabric = experiment.fabric
+    except WorkbenchError:  # Its advice is for scripts that send a config in parts.
+        raise WorkbenchError(f"{path} has no fabric and no hosts. Give a whole config.") from None
+    if experiment.has_workload:
+        return experiment.job
+    return fabric if experiment.background is None else Job(fabric, _NOTHING, background=experiment.background)
 
 
 def _given(choice: object) -> dict[str, Any]:
@@ -131,8 +136,9 @@ def _given(choice: object) -> dict[str, Any]:
 def _from_files(fabric: Fabric, choice: dict[str, Any], usable: list[str]) -> tuple[Workload, str]:
     """A training step or a trace on the first usable endpoints, and its description."""
     paths = list(choice["files"]) if isinstance(choice["files"], list | tuple) else [choice["files"]]
-    is_training = len(paths) == 1 and is_training_file(paths[0])
-    if len(paths) == 1 and not is_folder(paths[0]) and not is_workload_file(paths[0]):
+    role = TRACE if len(paths) != 1 or is_folder(paths[0]) else workload_role(paths[0])
+    is_training = role == TRAINING
+    if role is None:
         raise WorkbenchError(
             f"{paths[0]} is neither a training file, which has a model with its layers or config, nor a Chakra, "
             "PyTorch profiler or SimAI trace."

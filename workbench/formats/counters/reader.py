@@ -36,9 +36,7 @@ def read_counters(*paths: PathLike, time: Moment | None = None) -> pl.DataFrame:
     for path in files_of(*paths):
         content = Content.of(path)
         found = identify(content, COUNTERS)
-        if others := [
-            one for one in formats() if one.role == COUNTERS and one is not found and content.count(one.mark)
-        ]:
+        if others := [one for one in formats() if one.role == COUNTERS and one is not found and one.matches(content)]:
             raise WorkbenchError(
                 f"{path} holds both {found.name} and {others[0].name}. Save each in a file of its own."
             )

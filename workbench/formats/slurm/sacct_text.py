@@ -41,6 +41,13 @@ HEADERS = {
 }
 SEPARATED_HEADER = r'^(?:.*[|,;\t])?[ "]*job[_ ]?id(?:raw)?[ "]*(?:[|,;\t].*)?$'
 FIXED_HEADER = r"^(.*\bjobid(?:raw)?\b.*)\n+([ -]*--- +-[ -]*)$"
+# Without a header, a line opens with a job's ID and holds a state or a time.
+_JOB_LINE = (
+    r"^ *[0-9]+(?:[_+.][^\s|]*)?"
+    r"(?:[| ].*\b(?-i:COMPLETED|RUNNING|PENDING|CANCELLED|TIMEOUT)\b"
+    r"|\|(?:.*\|)?(?:(?-i:FAILED)|[0-9-]{10}T[0-9:]{8})\b)"
+)
+MARK = f"{SEPARATED_HEADER}|{FIXED_HEADER}|{_JOB_LINE}"
 _SEPARATORS = "|,;\t"
 _STILL_USEFUL_WHEN_CUT = ("name", "user", "groups", "partition", "state", "reason")
 
@@ -52,7 +59,7 @@ def text_records(text: str, source: str, columns: list[str] | None, warnings: li
     if not header_line and not columns:
         raise WorkbenchError(
             f"{source}, line 1: found no header with JobID. For the output of sacct -n, pass the fields that followed "
-            f"-o as columns=. Or export with: {EXPORT}"
+            f"-o as columns= to wb.read_sacct. Or export with: {EXPORT}"
         )
     start = header_line.start() if header_line else 0
     lines_above = text.count("\n", 0, start)

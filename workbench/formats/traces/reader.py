@@ -8,8 +8,8 @@ import polars as pl
 
 from workbench.checks import whole_number
 from workbench.errors import WorkbenchError
-from workbench.files import PathLike, as_path, as_text, read_bytes
-from workbench.formats.format import is_folder
+from workbench.files import PathLike, as_path
+from workbench.formats.format import Content, Format, is_folder
 from workbench.formats.traces import simai
 from workbench.formats.traces.chakra import read_chakra
 from workbench.formats.traces.kineto import read_kineto
@@ -17,12 +17,11 @@ from workbench.formats.traces.matching import Operation, match_calls
 from workbench.formats.traces.records import Call, RankFile
 from workbench.formats.traces.replay import replay
 from workbench.formats.traces.trace import CALLS, STEPS, Trace
+from workbench.formats.workloads import CHAKRA, KINETO, SIMAI
 from workbench.limits import check_limit
 from workbench.wording import counted
 
-CHAKRA, KINETO, SIMAI = "Chakra", "PyTorch profiler", "SimAI"
-_CHAKRA_NAME = re.compile(r"(.*?)(\d*)\.et(\.gz)?", re.IGNORECASE)
-_OPENING_BYTES = 4096
+_NAMES = {CHAKRA: "Chakra", KINETO: "PyTorch profiler", SIMAI: "SimAI"}
 
 
 def read_trace(*paths: PathLike, ranks: int | None = None) -> Trace:
@@ -44,33 +43,23 @@ def read_trace(*paths: PathLike, ranks: int | None = None) -> Trace:
     read: dict[str, list] = {}
     listed = [path for given in paths for path in (given if isinstance(given, list | tuple) else [given])]
     for path, is_named in _files(listed):
-        content = read_bytes(path)
-        kind = trace_format(path, content)
-        if kind is None and is_named:
+        content = Content.of(path)
+        if found := next((one for one in _NAMES if one.matches(content)), None):
+            read.setdefault(_NAMES[found], []).append(_read(found, content))
+        elif is_named:
             raise WorkbenchError(
                 f"{path} is not a trace. Give Chakra files (NAME.RANK.et), PyTorch profiler JSON with traceEvents, "
                 "or a SimAI workload."
             )
-        if kind is None:
-            warnings.append(f"{path.name} is not a trace, and was skipped.")
         else:
-            read.setdefault(kind, []).append(_read(kind, path, content))
+            warnings.append(f"{path.name} is not a trace, and was skipped.")
     if len(read) != 1:
-        found = f"{' and '.join(read)} files" if read else "no trace"
+        what = f"{' and '.join(read)} files" if read else "no trace"
         raise WorkbenchError(
-            f"Found {found} in {', '.join(map(str, listed)) or 'no path'}. Give the files of one trace."
+            f"Found {what} in {', '.join(map(str, listed)) or 'no path'}. Give the files of one trace."
         )
     ((kind, files),) = read.items()
-    return _simai_trace(files, ranks, warnings) if kind == SIMAI else _ranks_trace(kind, files, ranks, warnings)
-
-
-def trace_format(path: Path, content: bytes) -> str | None:
-    opening = content[:_OPENING_BYTES].decode("utf-8-sig", "replace").lstrip()
-    if _CHAKRA_NAME.fullmatch(path.name):
-        return CHAKRA
-    if opening.startswith("{") and b'"traceEvents"' in content:
-        return KINETO
-    return SIMAI if simai.HEADER.search(opening.partition("\n")[0]) else None
+    return _simai_trace(files, ranks, warnings) if kind == _NAMES[SIMAI] else _ranks_trace(kind, files, ranks, warnings)
 
 
 def _files(paths: list[PathLike]) -> list[tuple[Path, bool]]:
@@ -84,14 +73,16 @@ def _files(paths: list[PathLike]) -> list[tuple[Path, bool]]:
     return files
 
 
-def _read(kind: str, path: Path, content: bytes) -> RankFile | simai.SimaiFile:
-    if kind == SIMAI:
-        return simai.read_simai(as_text(content, path), str(path))
-    if kind == KINETO:
-        named = re.search(r"(?i)(?:rank|worker)[-_]?(\d+)", path.name)
-        return read_kineto(as_text(content, path), str(path), int(named[1]) if named else None)
-    named = _CHAKRA_NAME.fullmatch(path.name)
-    return read_chakra(content, str(path), int(named[2]) if named and named[2] else None)
+def _read(found: Format, content: Content) -> RankFile | simai.SimaiFile:
+    name = Path(content.source).name
+    if found is SIMAI:
+        return simai.read_simai(content.text, content.source)
+    if found is KINETO:
+        named = re.search(r"(?i)(?:rank|worker)[-_]?(\d+)", name)
+        return read_kineto(content.lenient_text, content.source, int(named[1]) if named else None)
+    named = re.search(r"(?i)(\d+)\.et(\.gz)?$", name)
+    assert isinstance(content.raw, bytes)
+    return read_chakra(content.raw, content.source, int(named[1]) if named else None)
 
 
 def _job_size(stated: dict[int | None, str], ranks: int | None) -> int | None:
@@ -171,4 +162,4 @@ def _simai_trace(files: list[simai.SimaiFile], ranks: int | None, warnings: list
     )
     compute_s = {0: sum(phase.compute_s for phase in file.phases)}
     tables = CALLS.from_rows(rows), STEPS.empty()
-    return Trace(SIMAI, size, *tables, compute_s, warnings, _replay=partial(simai.replay_simai, file))
+    return Trace(_NAMES[SIMAI], size, *tables, compute_s, warnings, _replay=partial(simai.replay_simai, file))

@@ -20,7 +20,6 @@ from workbench.workload.compose import compute, parallel, repeat, sequence
 from workbench.workload.graph import graph
 from workbench.workload.types import Workload
 
-HEADER = re.compile(r"model_parallel_NPU_group", re.IGNORECASE)
 _KINDS = {
     "ALLREDUCE": "all_reduce",
     "ALLGATHER": "all_gather",

@@ -90,4 +90,5 @@ _MARK = (
     r'|"partitions"\s*:\s*(?:\[\s*[^"\s]|[^\[\s])'  # Other tools list plain names under this key.
     r"|^\s*partitions:|queues\.yaml(?:\.gz)?\W?:|^(?:# TYPE )?yunikorn_\w|^goroutine \d+ \["
 )
-FORMATS = (Format("YuniKorn's responses, state dumps and queue configs", HISTORY, _MARK, read_yunikorn),)
+YUNIKORN = Format("YuniKorn's responses, state dumps and queue configs", HISTORY, _MARK, read_yunikorn)
+FORMATS = (YUNIKORN,)

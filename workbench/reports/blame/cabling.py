@@ -12,14 +12,14 @@ from workbench.fabric.diff import diff_fabrics, match_nodes
 from workbench.fabric.lint import lint_fabric
 from workbench.fabric.schemas import UNLIMITED_GBPS
 from workbench.files import PathLike
+from workbench.formats.format import FABRIC
 from workbench.formats.validation import Integer
 from workbench.plots.cabling import plot_cabling_impact
 from workbench.reports.blame.cabling_routings import compare_routings, times_by_routing
 from workbench.reports.blame.changed_cables import add_cables, changes_in_words, common_device, draw_changes
 from workbench.reports.common import add_faults, fabric_size, faults_in_words, faults_of, record_job
-from workbench.reports.inputs import FABRIC, WORKLOAD_SLOT
 from workbench.reports.page.report import Report
-from workbench.reports.recipe import Recipe, Slot
+from workbench.reports.recipe import WORKLOAD_SLOT, Recipe, Slot
 from workbench.routing.modes import Routing
 from workbench.studies.blame.cabling_impact import COSTLY, CablingImpact, cabling_impact
 from workbench.studies.design.sweep import seed_values

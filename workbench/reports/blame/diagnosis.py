@@ -8,20 +8,18 @@ from typing import Annotated, Any
 import polars as pl
 import pydantic
 
-from workbench.errors import LimitError, WorkbenchError
 from workbench.fabric.host_lists import compress_hosts
 from workbench.files import PathLike
+from workbench.formats.format import FOLDER, HISTORY
 from workbench.formats.validation import Number
 from workbench.plots.diagnosis import plot_diagnosis
 from workbench.plots.fabric import plot_fabric
 from workbench.reports.common import explain_routings, fabric_size, record_given
-from workbench.reports.inputs import HISTORY, WORKLOAD_SLOT
 from workbench.reports.page.report import Report
-from workbench.reports.recipe import Candidate, Recipe, Role, Slot
+from workbench.reports.recipe import WORKLOAD_SLOT, Recipe, Slot
 from workbench.reports.routings import COMPARED, EXPLAINED
 from workbench.routing.modes import Routing
 from workbench.studies.blame.diagnose import WORTH_EXPLAINING, Diagnosis, diagnose
-from workbench.studies.blame.evidence import folder_sources
 from workbench.studies.read_job import WorkloadChoice
 from workbench.transport import Transport, as_transport
 from workbench.wording import change, counted, longer, percent, routing_words, spoken
@@ -162,16 +160,6 @@ def _capital(text: str) -> str:
     return text if text.startswith("nccl") else text[0].upper() + text[1:]
 
 
-def _holds_evidence(candidate: Candidate) -> bool:
-    """A folder with nothing but a scheduler's files is a history."""
-    try:
-        return candidate.path.is_dir() and any(role != HISTORY.name for role, _ in folder_sources(candidate.path, []))
-    except LimitError:
-        raise
-    except WorkbenchError:
-        return False
-
-
 @wraps(report_diagnosis)
 def _from_folders(first: Path, second: Path | None = None, history: Any = None, **options: Any) -> Report:
     """One folder is of now, unless it holds the folders `before` and `after`."""
@@ -180,7 +168,6 @@ def _from_folders(first: Path, second: Path | None = None, history: Any = None, 
     return report_diagnosis(before, [after, history], **options)
 
 
-FOLDER = Role("folder of saved files", _holds_evidence)
 _Name = Annotated[str, pydantic.BeforeValidator(lambda name: str(name) if type(name) is int else name)]
 KEYS = {
     "job": _Name | Annotated[list[_Name], pydantic.Field(min_length=2, max_length=2)],

@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from workbench.errors import WorkbenchError
-from workbench.formats.format import FABRIC, FORWARDING, HISTORY
-from workbench.formats.registry import identify_file
+from workbench.formats.format import FABRIC, FORWARDING
+from workbench.formats.registry import role_of
 from workbench.reports.blame.diagnosis import KEYS, report_diagnosis
-from workbench.reports.inputs import WORKLOAD_SLOT
 from workbench.reports.page.report import Report
-from workbench.reports.recipe import Recipe, Role, Slot
+from workbench.reports.recipe import WORKLOAD_SLOT, Recipe, Slot
 from workbench.studies.blame.evidence import USED_ROLES
 
 
@@ -24,7 +23,7 @@ def _sides(files: list[Any]) -> tuple[list[Any], list[Any]]:
     """Files that lie in two folders are divided so. Otherwise, of just two of one kind the first is from before."""
     by_role, by_folder = defaultdict[str, list[Any]](list), defaultdict[Any, list[Any]](list)
     for file in files:
-        role = FABRIC if not isinstance(file, Path) else HISTORY if file.is_dir() else identify_file(file).role
+        role = FABRIC if not isinstance(file, Path) else role_of(file)
         by_role[role].append(file)
         by_folder[getattr(file, "parent", None)].append(file)
     is_paired = any(len({getattr(file, "parent", None) for file in own}) == 2 for own in by_role.values())
@@ -44,7 +43,7 @@ def _sides(files: list[Any]) -> tuple[list[Any], list[Any]]:
 RECIPE = Recipe(
     "diagnosis",
     _from_files,
-    (Slot("files", tuple(map(Role, USED_ROLES)), many=True), WORKLOAD_SLOT),
+    (Slot("files", USED_ROLES, many=True), WORKLOAD_SLOT),
     "such files one by one, the earlier of two of a kind first",
     keys=KEYS,
 )

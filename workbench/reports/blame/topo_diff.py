@@ -3,7 +3,7 @@
 from workbench.fabric.core import Fabric
 from workbench.fabric.diff import accept_diff
 from workbench.files import PathLike, is_path
-from workbench.formats.format import TOPOLOGY_DIFF
+from workbench.formats.format import FABRIC, TOPOLOGY_DIFF
 from workbench.formats.infiniband.topo_diff import read_topo_diff
 from workbench.reports.blame.changed_cables import (
     add_cables,
@@ -12,9 +12,8 @@ from workbench.reports.blame.changed_cables import (
     draw_changes,
     worst_first,
 )
-from workbench.reports.inputs import FABRIC
 from workbench.reports.page.report import Report
-from workbench.reports.recipe import Recipe, Role, Slot
+from workbench.reports.recipe import Recipe, Slot
 from workbench.studies.read_job import as_fabric
 from workbench.tables import TableLike
 
@@ -53,6 +52,6 @@ def report_topo_diff(diff: TableLike | PathLike, fabric: Fabric | PathLike | Non
 RECIPE = Recipe(
     "cabling",
     report_topo_diff,
-    (Slot("diff", (Role(TOPOLOGY_DIFF),)), Slot("fabric", (FABRIC,), needed=False)),
+    (Slot("diff", (TOPOLOGY_DIFF,)), Slot("fabric", (FABRIC,), needed=False)),
     "a topology diff, with its fabric if you have it",
 )

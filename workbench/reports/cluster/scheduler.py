@@ -8,6 +8,8 @@ import polars as pl
 
 from workbench.errors import WorkbenchError, choose
 from workbench.files import PathLike
+from workbench.formats.format import HISTORY
+from workbench.formats.histories import as_history
 from workbench.plots.scheduler_applications import plot_pending_reasons
 from workbench.plots.scheduler_capacity import plot_queue_use
 from workbench.plots.scheduler_comparison import plot_history_comparison
@@ -15,7 +17,6 @@ from workbench.plots.scheduler_parts import ROWS_DRAWN, with_label
 from workbench.plots.style import INK
 from workbench.reports.cluster.periods import Sides, divide, period_text
 from workbench.reports.cluster.queue_settings import add_settings_table, change_in_words, worst_first
-from workbench.reports.inputs import HISTORY, read_history
 from workbench.reports.page.report import Report
 from workbench.reports.recipe import Recipe, Slot
 from workbench.reports.study_keys import checked
@@ -60,7 +61,7 @@ def report_scheduler(
     by = choose(by, ("queue", "user", "partition"), "grouping")
     if after is not None and split is not None:
         raise WorkbenchError("split divides one history in two. Give either two histories or split.")
-    wholes = [read_history(source, timezone) for source in (before, after) if source is not None]
+    wholes = [as_history(source, timezone) for source in (before, after) if source is not None]
     within = pl.concat(map(_changes_within, wholes))
     if after is None:
         division = divide(wholes[0], split, within)

@@ -7,14 +7,13 @@ import polars as pl
 from workbench.fabric.core import Fabric
 from workbench.fabric.guids import INFINIBAND_NODES
 from workbench.files import PathLike, is_path
-from workbench.formats.format import SHARP_RESERVATIONS
+from workbench.formats.format import FABRIC, SHARP_JOBS, SHARP_RESERVATIONS
 from workbench.formats.infiniband.sharp import read_sharp_jobs, read_sharp_reservations
 from workbench.plots.sharp import plot_sharp_trees
 from workbench.plots.studies import plot_comparison
 from workbench.reports.common import explain_routings
-from workbench.reports.inputs import FABRIC, SHARP_JOBS
 from workbench.reports.page.report import Report
-from workbench.reports.recipe import Recipe, Role, Slot
+from workbench.reports.recipe import Recipe, Slot
 from workbench.reports.study_keys import Size
 from workbench.sharp.contention import GENERATIONS, sharp_contention
 from workbench.sharp.jobs import RESERVATIONS, SharpJobs, check_jobs
@@ -219,7 +218,7 @@ RECIPE = Recipe(
     (
         Slot("jobs", (SHARP_JOBS,)),
         Slot("fabric", (FABRIC,), needed=False),
-        Slot("reservations", (Role(SHARP_RESERVATIONS),), needed=False),
+        Slot("reservations", (SHARP_RESERVATIONS,), needed=False),
     ),
     "SHARP jobs, with their fabric and reservations if you have them",
     keys={"generation": str, "size": Size},

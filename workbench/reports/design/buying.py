@@ -13,13 +13,13 @@ from workbench.fabric.edits import Names
 from workbench.fabric.fat_tree import MOST_PORTS, fat_tree
 from workbench.files import is_path
 from workbench.formats.catalog import CatalogLike
+from workbench.formats.format import CATALOG
 from workbench.formats.validation import Integer, Number
 from workbench.plots.candidates import plot_candidates
 from workbench.plots.fabric import plot_fabric
 from workbench.reports.common import add_tiers, explain_routings
-from workbench.reports.inputs import WORKLOAD_SLOT
 from workbench.reports.page.report import Report
-from workbench.reports.recipe import Recipe, Slot, marked
+from workbench.reports.recipe import WORKLOAD_SLOT, Recipe, Slot
 from workbench.reports.routings import COMPARED
 from workbench.reports.study_keys import LISTED, Count, checked
 from workbench.simulation.job import described
@@ -410,7 +410,7 @@ _Rate = Annotated[Number, pydantic.Field(gt=0)]
 RECIPE = Recipe(
     "buying",
     report_buying,
-    (Slot("catalog", (marked("catalog", r"^[ \t{]{0,9}[\"']?nics[\"']? *:"),), needed=False), WORKLOAD_SLOT),
+    (Slot("catalog", (CATALOG,), needed=False), WORKLOAD_SLOT),
     "a training file or a trace, and optionally a catalog, with the key hosts",
     keys={
         **dict.fromkeys(("hosts", "gpus_per_host", "nics_per_host", "hosts_per_domain", "shortlist"), Count),

@@ -12,6 +12,7 @@ from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
 from workbench.fabric.edits import set_oversubscription
 from workbench.files import PathLike
+from workbench.formats.format import FABRIC
 from workbench.plots.fabric import plot_fabric
 from workbench.plots.style import Figure
 from workbench.plots.sweep import plot_sweep
@@ -24,9 +25,8 @@ from workbench.reports.common import (
     job_subtitle,
     record_job,
 )
-from workbench.reports.inputs import FABRIC, WORKLOAD_SLOT
 from workbench.reports.page.report import Report
-from workbench.reports.recipe import Recipe, Slot
+from workbench.reports.recipe import WORKLOAD_SLOT, Recipe, Slot
 from workbench.reports.routings import modes_used
 from workbench.reports.study_keys import checked
 from workbench.routing.modes import Routing

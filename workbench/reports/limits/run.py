@@ -8,6 +8,7 @@ import polars as pl
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
 from workbench.files import PathLike
+from workbench.formats.format import FABRIC
 from workbench.plots.fabric import plot_fabric
 from workbench.plots.results import plot_flow_times, plot_links
 from workbench.reports.common import (
@@ -20,7 +21,6 @@ from workbench.reports.common import (
     record_job,
     worst_fault,
 )
-from workbench.reports.inputs import FABRIC, WORKLOAD_SLOT
 from workbench.reports.limits.run_steps import (
     add_exposed,
     add_steps,
@@ -38,7 +38,7 @@ from workbench.reports.limits.upgrades import (
     with_slow_cables_repaired,
 )
 from workbench.reports.page.report import Report
-from workbench.reports.recipe import Recipe, Slot
+from workbench.reports.recipe import WORKLOAD_SLOT, Recipe, Slot
 from workbench.reports.routings import COMPARED, resolved_name
 from workbench.routing.modes import Routing
 from workbench.routing.routers import router_for

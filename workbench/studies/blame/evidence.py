@@ -9,20 +9,19 @@ from typing import Any
 
 import polars as pl
 
-from workbench.errors import LimitError, WorkbenchError, some
+from workbench.errors import WorkbenchError, some
 from workbench.fabric.core import Fabric
 from workbench.files import is_path
 from workbench.formats import format as roles
 from workbench.formats.counters.reader import read_counters
 from workbench.formats.counters.table import PORT_COUNTERS
 from workbench.formats.fabrics import read_fabric
-from workbench.formats.format import files_of, is_folder
+from workbench.formats.format import Content, is_folder
 from workbench.formats.histories import read_history
 from workbench.formats.infiniband.forwarding_dump import read_forwarding
 from workbench.formats.infiniband.sharp import read_sharp_jobs
 from workbench.formats.nccl import NCCL_TESTS, read_nccl_tests
-from workbench.formats.registry import identify_file
-from workbench.formats.yunikorn.recording import MARKER
+from workbench.formats.registry import formats_in, identify
 from workbench.routing.forwarding import Forwarding
 from workbench.scheduler.history import SchedulerHistory
 from workbench.sharp.jobs import SharpJobs
@@ -102,7 +101,7 @@ def _sources(given: Any, side: str, notes: list[str]) -> Iterator[tuple[str, Any
     elif is_folder(given):
         yield from folder_sources(Path(given).expanduser(), notes)
     elif is_path(given):
-        found = identify_file(given)
+        found = identify(Content.of(given))
         if found.role not in USED_ROLES:
             raise WorkbenchError(f"{given} is {found.name}, which a diagnosis does not use. Leave it out.")
         yield found.role, given
@@ -123,21 +122,12 @@ def _sources(given: Any, side: str, notes: list[str]) -> Iterator[tuple[str, Any
 
 def folder_sources(folder: Path, notes: list[str]) -> Iterator[tuple[str, Any]]:
     """A folder may hold other things too, so a file that is of no use is a warning."""
-    recordings = sorted(marker.parent for marker in folder.rglob(MARKER))
-    yield from ((roles.HISTORY, recording) for recording in recordings)
     skipped = []
-    for path in map(Path, files_of(folder)):
-        if not any(recording in path.parents for recording in recordings):
-            try:
-                role = identify_file(path).role
-            except LimitError:
-                raise
-            except WorkbenchError:
-                role = None
-            if role in USED_ROLES:
-                yield role, path
-            else:
-                skipped.append(path.name)
+    for path, found in formats_in(folder):
+        if found and found.role in USED_ROLES and not found.advice:
+            yield found.role, path
+        else:
+            skipped.append(path.name)
     if skipped:
         notes.append(f"Skipped files in {folder.name} that are unreadable or of no use here: {some(skipped, 8)}.")
 
