@@ -13,6 +13,7 @@ AREAS = (
     "infiniband",
     "infra",
     "scheduler",
+    "slopes",
     "studies",
     "training",
     "validation",

@@ -12,7 +12,7 @@ from workbench.engine.array.incidence import shape_for
 from workbench.engine.array.solve import solve
 from workbench.engine.array.structure import padded_quantities, padded_structure
 from workbench.engine.local import driver as local_driver
-from workbench.engine.problem import Order, Problem, Quantities, Times
+from workbench.engine.problem import Backward, Order, Problem, Quantities, Times
 
 both_kernels = pytest.mark.parametrize("kernel", ["array", "local"])
 
@@ -52,14 +52,16 @@ def ends(kernel, problem, given, **options):
     return times.start + times.busy + given.latency
 
 
-def gradient(kernel, problem, given, importance):
+def gradient(kernel, problem, given, importance, most_spread=np.inf):
     """Of the sum of the times at which transfers drain, weighted by their importance."""
+    how = Backward(np.zeros(()), np.array(most_spread))
     if kernel == "local":
-        return local_driver.pull_back(problem, given, *local_driver.record(problem, given), Times(*[importance] * 2))
+        recorded = local_driver.record(problem, given)
+        return local_driver.pull_back(problem, given, *recorded, Times(*[importance] * 2), how)[0]
     shape, count = shape_for(problem.weights), len(importance)
     structure = padded_structure(problem, given.delay, shape, np.float64)
     with jax.enable_x64(True):
-        found = jax.grad(lambda padded: importance @ sum(solve(structure, padded))[:count])(
+        found = jax.grad(lambda padded: importance @ sum(solve(structure, padded, how))[:count])(
             padded_quantities(given, shape, np.float64)
         )
     return jax.device_get(found).at(slice(len(given.capacity)), slice(count))
@@ -128,3 +130,18 @@ def test_gradients_match_finite_differences_of_the_plain_solver_and_each_other(s
         # By a value of exactly 0, which ties with its neighbours', there are only one-sided derivatives.
         both = (getattr(each, name) * values for each in (array, local))
         np.testing.assert_allclose(*both, rtol=1e-9, atol=1e-9, err_msg=name)
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+@pytest.mark.parametrize("seed", range(4))
+def test_the_critical_chain_shares_out_the_whole_time_and_both_kernels_agree_on_it(seed, ordered):
+    problem, given, plain = random_problem(seed, ordered=ordered)
+    importance = np.random.default_rng(seed).random(len(given.size))
+    array, local = (gradient(kernel, problem, given, importance, most_spread=0.0) for kernel in ("array", "local"))
+    for values, *both in zip(given[:5], array, local, strict=False):
+        np.testing.assert_allclose(*(bar * values for bar in both), rtol=1e-9, atol=1e-9)
+    of_rates = np.append(-given.capacity * local.capacity, -given.rate_cap * local.rate_cap)
+    assert (of_rates >= 0).all()
+    assert of_rates.sum() == pytest.approx(given.size @ local.size)
+    whole = of_rates.sum() + given.delay @ local.delay + given.latency @ local.latency
+    assert whole == pytest.approx(importance @ (plain(given) - given.latency))

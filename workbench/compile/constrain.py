@@ -2,13 +2,16 @@
 
 Links that carry the same routes with the same weights become one constraint, as tight as the slowest of them; this
 turns a sprayed tier into two constraints per leaf. A link that only one transfer uses becomes a cap on its rate.
+
+Strict priority is the limit of weighted max-min sharing. So a higher class counts its rates in a unit that is larger by
+more than a float can resolve: at any level it then pulls all of a link, and neither kernel has to know of classes.
 """
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, diags_array
 
 from workbench.compile.route import Routed
 from workbench.compile.types import NONE, Constrained, Folded, Limits, Transfers
@@ -16,6 +19,8 @@ from workbench.engine.problem import LOSSY, PACING, PLAIN, Problem
 from workbench.routing.modes import mix
 from workbench.routing.routes import Routes
 from workbench.transport import Transport
+
+PULL_PER_CLASS = 2.0**44
 
 
 class _Constraints(NamedTuple):
@@ -33,7 +38,7 @@ def constrain(
     """`queue_for` gives the one queue of steps that are solved together."""
     instance_route = np.append(transfers.route, 0)[folded.instances.transfer]  # A wait has the route without links.
     instance_row = np.empty(len(instance_route), np.int64)
-    problems, slices, queues, limits = [], [], [], []
+    problems, slices, queues, limits, pulls = [], [], [], [], [np.ones(0)]
     known: dict[int, tuple[_Constraints, np.ndarray, slice, int]] = {}
     constraint_count = row_count = 0
     for phase in folded.phases:
@@ -43,6 +48,9 @@ def constrain(
             found = _constraints(routed, rows, copies)
             if len({routed.own_transports[pattern] for pattern in patterns if pattern}) > 1:
                 found = _with_efficiencies(found, routed, transport)
+            pulls.append(_pull(routed, rows))
+            if pulls[-1].max(initial=1) > 1:
+                found = found._replace(weights=(diags_array(pulls[-1]) @ found.weights).tocsr())
             queue = queue_for({routed.patterns[pattern].queue for pattern in patterns if pattern})
             if queue not in queues:
                 queues.append(queue)
@@ -57,7 +65,15 @@ def constrain(
         instance_row[phase.instances] = first_row + row
     empty = Limits(*[np.zeros(0, np.int64)] * len(Limits._fields))
     joined = Limits(*map(np.concatenate, zip(empty, *(each for each, _ in limits), strict=True)))
-    return Constrained(problems, slices, instance_row, joined, queues or [0], any(mixes for _, mixes in limits))
+    mixes = any(mixes for _, mixes in limits)
+    return Constrained(problems, slices, instance_row, joined, np.concatenate(pulls), queues or [0], mixes)
+
+
+def _pull(routed: Routed, rows: np.ndarray) -> np.ndarray:
+    priority = np.array([pattern.priority for pattern in routed.patterns])
+    if not priority.any():
+        return np.ones(len(rows))
+    return PULL_PER_CLASS ** np.unique(priority[routed.pattern[rows]], return_inverse=True)[1]
 
 
 def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

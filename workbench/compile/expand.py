@@ -127,7 +127,7 @@ class _Patterns:
         if isinstance(part, Collective):
             return self._collective(part), part.size_bytes if part.sizes is None else 1.0
         if isinstance(part, Flows) and not part.table.is_empty():
-            key = (id(part.table), part.transport, part.queue)
+            key = (id(part.table), part.transport, part.queue, part.priority)
             return self._numbers.get(key) or self._add(key, self._flows(part.table), part), 1.0
         return 0, 0.0
 
@@ -137,6 +137,7 @@ class _Patterns:
             self._rank_keys[id(step.ranks)] = repr(step.ranks.to_list()) if is_text else _as_bytes(step.ranks)
         ranks = self._rank_keys[id(step.ranks)], step.groups, step.root, step.lockstep
         key: tuple = (*ranks, step.kind, step.algorithm, id(step.tree), id(step.sizes), step.transport, step.queue)
+        key = (*key, step.priority)
         if key not in self._calls:
             self._calls[key] = call_of(step, self._fabric, step.transport or self._transport)
         call, algorithm = self._calls[key], step.algorithm
@@ -162,7 +163,7 @@ class _Patterns:
         self._hops += sum(len(stage.source) for stage in expansion.stages)
         check_limit("flows", self._hops, "The workload")
         self._numbers[key] = len(self.found)
-        self.found.append(Pattern(expansion, step.transport, step.queue))
+        self.found.append(Pattern(expansion, step.transport, step.queue, step.priority))
         return self._numbers[key]
 
 

@@ -51,6 +51,12 @@ class Program:
         first, second = ([each for each in pieces if each.problem.needs_kernel] for pieces in (lone, joint))
         return first, second
 
+    @cached_property
+    def instance_pull(self) -> np.ndarray | float:
+        """What the kernels' sizes and rates must be multiplied by to be in gigabits."""
+        row_pull = self.constrained.row_pull
+        return row_pull[self.constrained.instance_row] if row_pull.max(initial=1) > 1 else 1.0
+
     @property
     def entries(self) -> int:
         """A measure of its memory."""
@@ -98,11 +104,11 @@ def lower(program: Program, given: Parameters, skew: Array = 0.0) -> Quantities:
     size = wire.wire_bytes(given.size_bytes, route) * (routed.hop_count[route] > 0) / BYTES_PER_S_PER_GBPS
     return Quantities(
         capacity=segment_min(shared_gbps, limits.shared_constraint, len(limits.constraint_route), UNLIMITED_GBPS, skew),
-        size=_of_instances(program, size),
-        rate_cap=cap_gbps[row],
+        size=_of_instances(program, size) / program.instance_pull,
+        rate_cap=cap_gbps[row] / program.instance_pull,
         delay=instance_delay_s(program),
         latency=_of_instances(program, wire.latency_s(given.size_bytes, route)),
-        offer_cap=None if offer_gbps is None else offer_gbps[limits.row_route][row],
+        offer_cap=None if offer_gbps is None else offer_gbps[limits.row_route][row] / program.instance_pull,
         loss=None if loss is None else loss[limits.row_route][row],
     )
 

@@ -44,7 +44,7 @@ def program_key(
         transport,
         rates,
         (graph.parts[1:], graph.part_pattern, graph.loads.pattern, graph.loads.of_step),
-        [(len(pattern.expansion.stages), pattern.transport, pattern.queue) for pattern in graph.patterns],
+        [(len(pattern.expansion.stages), *pattern[1:]) for pattern in graph.patterns],
         [part.edges for part in graph.parts.objects if isinstance(part, Graph)],
         stages,
         links.drop("capacity_gbps", "latency_us"),

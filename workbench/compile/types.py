@@ -56,6 +56,7 @@ class Pattern(NamedTuple):
     expansion: Expansion
     transport: Transport | None  # Its own, if it has one.
     queue: int
+    priority: int = 0
 
 
 class Loads(NamedTuple):
@@ -147,6 +148,7 @@ class Constrained(NamedTuple):
     constraints: list[slice]  # Each problem's links, among those of all.
     instance_row: np.ndarray  # (instances,)
     limits: Limits
+    row_pull: np.ndarray  # (rows,): the unit of each route's rates and sizes, which is how classes are ranked.
     queues: list[int]
     mixes_transports: bool  # Whether weights hold the ratio of the run's efficiencies to some step's own.
 

@@ -14,6 +14,8 @@ PLAIN, PACING, LOSSY = range(3)
 CROWDED_FROM = 1 + 1e-6
 # With a tolerance, a link's load may be off by this many of them.
 LOAD_PER_TOLERANCE = 0.5
+# The elasticity of a queue's waits at a load of 98%.
+MOST_QUEUEING = 50
 
 
 class Order(NamedTuple):
@@ -70,6 +72,40 @@ class Times(NamedTuple):
 
     start: Array
     busy: Array  # From its start until it has drained; infinite if it is starved.
+
+
+class Backward(NamedTuple):
+    """How a gradient is taken. The cotangent of `most_spread` counts the problems that took the critical chain.
+
+    The exact gradient of a jagged run is noise. The critical chain is the path of transfers and waits that ends last:
+    each instant of it is charged to whatever holds its transfer back then, and no transfer's effect on others counts.
+    """
+
+    skew: Array = 0.0  # For `tie_weights`.
+    most_spread: Array = np.inf  # For `is_jagged`: infinite for the exact gradient, and 0 for the chain.
+
+
+EXACT = Backward()
+
+
+def by_time(given: Quantities, bars: Quantities, times: Times) -> Quantities:
+    """Finishes a pass along the critical chain, which leaves each transfer's worth per unit of time, not of size."""
+    xp = given.size.__array_namespace__()
+    size, rate_cap = (xp.where(each > 0, each, 1) for each in (given.size, given.rate_cap))
+    return bars._replace(size=bars.size * times.busy / size, rate_cap=bars.rate_cap / rate_cap)
+
+
+def is_jagged(given: Quantities, bars: Quantities, times: Times, times_bar: Times, most_spread: Array) -> Array:
+    """Whether an exact gradient's parts mostly cancel one another, so that it holds only for minute changes.
+
+    Times are homogeneous of degree 1 in waits and inverse rates, so these parts add up to the objective. Only fixed
+    start times can rightly make them more, as they do in a queue that is nearly full.
+    """
+    xp = given.size.__array_namespace__()
+    parts = -given.capacity * bars.capacity, -given.rate_cap * bars.rate_cap, given.latency * bars.latency
+    whole = sum(abs(xp.where(bar != 0, time, 0) * bar).sum() for time, bar in zip(times, times_bar, strict=True))
+    net = xp.clip(abs(sum(part.sum() for part in parts)), whole, MOST_QUEUEING * whole)
+    return ~(sum(abs(part).sum() for part in parts) <= most_spread * net) & (most_spread < np.inf) & (whole > 0)
 
 
 def usable(capacity: Array, offered: Array, lost: Array) -> Array:

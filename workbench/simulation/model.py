@@ -39,6 +39,8 @@ from workbench.workload.types import Workload
 ENTRIES_PER_CHUNK = 500_000
 # On one CPU, fewer scenarios than this are solved one by one sooner than a batch is compiled.
 ROWS_WORTH_A_BATCH = 2_000
+# For each kind of gradient, how far the exact one may spread before the critical chain takes its place.
+MOST_SPREAD = {"auto": 4.0, "exact": np.inf, "critical-chain": 0.0}
 MIXED_EFFICIENCIES = warning(
     "mixed-transports",
     "Steps with a transport of their own compete with other steps for hosts' links, so the derivatives by the run's "
@@ -57,10 +59,12 @@ class FlowModel(Noted):
     Bad values raise an error, but under a JAX transformation nothing can: there, the time and its gradient are NaN.
 
     Algorithms and routes are fixed when the model is built, except that adaptive routing follows numpy capacities.
-    Only calls with numpy arrays use a `tolerance`; gradients are always exact.
+    Only calls with numpy arrays use a `tolerance`; gradients rest on exact runs.
 
     Args:
         fabric, workload, routing, transport, seed, background, device, precision, tolerance, kernel: As in `simulate`.
+        gradient: `"exact"`; `"critical-chain"`, which charges each instant of the path that ends last to what holds
+            it back; or `"auto"` for the exact one, unless the run is so jagged that it would be noise.
 
     Attributes:
         capacity_gbps, latency_us: A value for each row of `fabric.links`.
@@ -88,7 +92,9 @@ class FlowModel(Noted):
         precision: str = "float64",
         tolerance: float = 0.0,
         kernel: str = "auto",
+        gradient: str = "auto",
     ) -> None:
+        self._gradient = choose(gradient, MOST_SPREAD, "gradient")
         self.job = job = as_job(fabric, workload, routing, transport, seed, background)
         self._numerics = numerics_of(tolerance, device, precision, kernel)
         expanded = Expanded.of(job)
@@ -109,7 +115,7 @@ class FlowModel(Noted):
 
     def __reduce__(self) -> tuple:
         """Compiled code does not pickle, so a copy is built anew."""
-        return partial(FlowModel, **self._numerics.keywords), (self.job,)
+        return partial(FlowModel, **self._numerics.keywords, gradient=self._gradient), (self.job,)
 
     @cached_property
     def size_bytes(self) -> np.ndarray:
@@ -203,7 +209,21 @@ class FlowModel(Noted):
         >>> model.value_and_gradient()[1].round(6)
         array([-0.000125, -0.000125])
         """
-        return self._value_and_gradient(capacity_gbps, of, skew=0.0, reroute=reroute)
+        return self._value_and_gradient(capacity_gbps, of, skew=0.0, reroute=reroute)[:2]
+
+    def gradient_method(self, capacity_gbps: Array = None, of: str = "jct") -> str:
+        """How the gradient is found here.
+
+        Args:
+            capacity_gbps, of: As for `value_and_gradient`.
+
+        Returns:
+            `"exact"`, or `"critical-chain"` if any part of the run takes that.
+
+        >>> wb.FlowModel(wb.clos(4, 4), wb.all_to_all(4, "10GB")).gradient_method()
+        'exact'
+        """
+        return self._value_and_gradient(capacity_gbps, of, skew=0.0)[2]
 
     def tied(self, capacity_gbps: Array = None, of: str = "jct", *, gradient: np.ndarray | None = None) -> np.ndarray:
         """Which links help only if others are upgraded with them.
@@ -226,19 +246,22 @@ class FlowModel(Noted):
 
     def _value_and_gradient(
         self, capacity_gbps: Array, of: str, skew: float, reroute: bool = True
-    ) -> tuple[float, np.ndarray]:
+    ) -> tuple[float, np.ndarray, str]:
         of = choose(of, ("jct", "mean_fct"), "quantity")
         given = self._stated.capacity_gbps if capacity_gbps is None else float_array(capacity_gbps, "capacity_gbps")
         changes = self._checked({"capacity_gbps": given})
         if reroute and self._adapts_to(changes):
-            model = FlowModel(self.job.replace(fabric=self.fabric.with_capacity(given)), **self._numerics.keywords)
+            job = self.job.replace(fabric=self.fabric.with_capacity(given))
+            model = FlowModel(job, **self._numerics.keywords, gradient=self._gradient)
             return model._value_and_gradient(None, of, skew)
         self._check_fed(changes)
         traced = self._traced(changes, is_traced=False)
         with traced.engine.scope():
-            value, pull_back = jax.vjp(partial(traced.inside, of, skew=skew), changes)
-            gradient = pull_back(np.ones((), value.dtype))[0]["capacity_gbps"]
-            return float(value), np.asarray(gradient, np.float64)
+            how = traced.backward._replace(skew=np.asarray(skew, traced.engine.dtype))
+            value, pull_back = jax.vjp(partial(traced.inside, of), changes, how)
+            bars, how_bar = pull_back(np.ones((), value.dtype))
+            method = "critical-chain" if how_bar.most_spread else "exact"
+            return float(value), np.asarray(bars["capacity_gbps"], np.float64), method
 
     def evaluate(self, capacity_gbps: Array = None, of: str = "jct", **changes: Any) -> np.ndarray:
         """Many scenarios at once. Where that is quicker, they run as one vmapped program, sharded over the devices.
@@ -336,9 +359,11 @@ class FlowModel(Noted):
         own = program, engine, "capacity_gbps" in changes
         if own not in self._traced_programs:
             shape = Expanded(self.job, program.graph).key()
-            key = engine, stated[1:] if "capacity_gbps" in changes else stated[:], shape
+            key = engine, self._gradient, stated[1:] if "capacity_gbps" in changes else stated[:], shape
             self._traced_programs[own] = _TRACED.get(
-                key, lambda: TracedProgram(program, stated, engine), lambda _: program.entries
+                key,
+                lambda: TracedProgram(program, stated, engine, MOST_SPREAD[self._gradient]),
+                lambda _: program.entries,
             )
         return self._traced_programs[own]
 

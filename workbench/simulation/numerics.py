@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from workbench.checks import number
+from workbench.compile.constrain import PULL_PER_CLASS
 from workbench.compile.lower import Program
 from workbench.engine.choice import KERNELS, PRECISIONS, Engine, checked_device, choose_engine
 from workbench.errors import WorkbenchError, choose
@@ -49,6 +50,8 @@ class Numerics:
         return replace(self, tolerance=0.0)
 
     def engine(self, program: Program, *, is_traced: bool = False) -> Engine:
+        if self.precision == "float32" and program.constrained.row_pull.max(initial=1) > PULL_PER_CLASS:
+            raise WorkbenchError("float32 can tell only two competing priorities apart. Use precision='float64'.")
         return choose_engine(self.kernel, self.device, self.precision, program.largest_problem, is_traced=is_traced)
 
 

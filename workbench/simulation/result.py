@@ -199,7 +199,7 @@ class Result(Noted):
     def _link_loads(self, of_instances: np.ndarray) -> np.ndarray:
         constrained, routed = self._program.constrained, self._program.routed
         route = constrained.limits.row_route[constrained.instance_row]
-        return routed.routes.link_loads(np.bincount(route, of_instances, routed.count))
+        return routed.routes.link_loads(np.bincount(route, of_instances * self._program.instance_pull, routed.count))
 
     @cached_property
     def links(self) -> pl.DataFrame:
@@ -215,7 +215,8 @@ class Result(Noted):
         """The links that each step uses, with the bytes of one run."""
         program, first = self._program, self._program.transfers.first
         wire_bytes = np.zeros(first[-1] + 1)  # The last is for waits.
-        wire_bytes[program.folded.instances.transfer] = self._timing.quantities.size * BYTES_PER_S_PER_GBPS
+        gigabits = self._timing.quantities.size * program.instance_pull
+        wire_bytes[program.folded.instances.transfer] = gigabits * BYTES_PER_S_PER_GBPS
         load = np.repeat(np.arange(len(first) - 1), np.diff(first))
         sizes = as_matrix(Entries(load, program.transfers.route, wire_bytes[:-1]), len(first) - 1, program.routed.count)
         directed = (sizes @ program.routed.routes.uses @ program.routed.routes.spread).tocsc()

@@ -10,7 +10,8 @@ import numpy as np
 from workbench.compile.lower import Program, instance_delay_s, lower, unhindered
 from workbench.compile.types import Parameters
 from workbench.engine.choice import Engine
-from workbench.engine.problem import Array
+from workbench.engine.problem import Array, Backward
+from workbench.errors import WorkbenchError
 from workbench.simulation.timing import ANSWERS, Timing, with_waits
 from workbench.transport import Transport
 
@@ -23,19 +24,21 @@ class TracedProgram:
     So the array kernel, which is the slow one to compile, is shared by all programs.
     """
 
-    def __init__(self, program: Program, stated: Parameters, engine: Engine) -> None:
+    def __init__(self, program: Program, stated: Parameters, engine: Engine, most_spread: float) -> None:
         self._program, self._stated, self.engine = program, stated, engine
+        self.backward = Backward(np.zeros((), engine.dtype), np.asarray(most_spread, engine.dtype))
         solver, delay_s = _solver_for(engine), instance_delay_s(program)
         self._solvers = [solver(pieces, delay_s, engine.dtype) for pieces in program.rounds if pieces]
         self._waits_known_at = 1 if program.rounds[0] else 0
         self._stretch = jax.jit(self._until_next_round, static_argnums=(0, 1))
 
-    def inside(self, of: str, changes: dict[str, Any], skew: float = 0.0) -> Array:
+    def inside(self, of: str, changes: dict[str, Any], how: Backward | None = None) -> Array:
         """The answer when `changes` replace the stated parameters. Call it within the engine's scope."""
-        carried: Any = changes, np.asarray(skew, self.engine.dtype)
+        how = how or self.backward
+        carried: Any = changes, how.skew
         for position, solver in enumerate(self._solvers):
             timing, inputs = self._stretch(position, None, *carried)
-            carried = timing, solver.solve(inputs, skew)
+            carried = timing, solver.solve(inputs, how)
         return self._stretch(len(self._solvers), of, *carried)
 
     def _until_next_round(self, position: int, of: str | None, earlier: Any, solved: Any) -> Any:
@@ -96,7 +99,7 @@ def _scoped(traced: TracedProgram, of: str, changes: dict[str, Any]) -> Array:
 
 def _scoped_forward(traced: TracedProgram, of: str, changes: dict[str, Any]) -> tuple[Array, Any]:
     with traced.engine.scope():
-        return jax.vjp(partial(traced.in_callers_dtype, of), changes)
+        return jax.vjp(partial(traced.in_callers_dtype, of), _differentiated_once(changes))
 
 
 def _scoped_backward(traced: TracedProgram, of: str, pull_back: Any, cotangent: Array) -> tuple:
@@ -105,3 +108,16 @@ def _scoped_backward(traced: TracedProgram, of: str, pull_back: Any, cotangent: 
 
 
 _scoped.defvjp(_scoped_forward, _scoped_backward)
+
+
+@jax.custom_jvp
+def _differentiated_once(changes: dict[str, Any]) -> dict[str, Any]:
+    return changes
+
+
+@_differentiated_once.defjvp
+def _refuse(changes: tuple, tangents: tuple) -> Any:
+    raise WorkbenchError(
+        "A FlowModel has no second derivatives, as its slopes jump wherever two events change places. For a "
+        "curvature, take the difference of two gradients some way apart."
+    )

@@ -10,10 +10,13 @@ import polars as pl
 
 from workbench.checks import whole_number
 from workbench.display import ROWS_SHOWN, summary_html
+from workbench.errors import WorkbenchError
 from workbench.notices import Noted, Notice
 from workbench.transport import Transport, as_transport
 from workbench.units import format_bytes, format_seconds
 from workbench.wording import counted
+
+MOST_PRIORITY = 7
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -82,6 +85,24 @@ class Workload(Noted):
         if queue is not None:
             changes["queue"] = whole_number(queue, "queue", least=0)
         return self._with_traffic(lambda step: replace(step, **changes))
+
+    def prioritized(self, priority: int) -> Self:
+        """This workload in a class of its own. A higher class takes what it can of a link, and a lower one the rest.
+
+        Args:
+            priority: The class of every step in it that moves bytes, from -7 to 7. All others are in class 0.
+
+        Returns:
+            A workload of the same shape.
+
+        >>> fabric, send = wb.clos(2, 2, 0, latency_us=0), wb.flows([{"source": 0, "target": 1, "bytes": 5e9}])
+        >>> both = wb.parallel(send.prioritized(1).named("urgent"), send.named("bulk"))
+        >>> wb.simulate(fabric, both).jobs["finish_s"].round(9).to_list()
+        [0.1, 0.2]
+        """
+        if (priority := whole_number(priority, "priority", least=-MOST_PRIORITY)) > MOST_PRIORITY:
+            raise WorkbenchError(f"priority runs from -{MOST_PRIORITY} to {MOST_PRIORITY}, so it cannot be {priority}.")
+        return self._with_traffic(lambda step: replace(step, priority=priority))
 
     def _with_traffic(self, change: Callable[["Traffic"], "Traffic"]) -> Self:
         """This workload with every step that moves bytes changed. A part that is used many times stays one object."""
@@ -166,6 +187,7 @@ class Traffic(Workload):
 
     transport: Transport | None = None
     queue: int = 0
+    priority: int = 0
     is_from_profile: bool = False  # Whether an ONEx flow profile, not the user, chose that transport.
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from workbench.engine.array.incidence import pad, shape_for
 from workbench.engine.array.solve import solve_each
 from workbench.engine.array.structure import Structure, padded_structure, row_per_transfer
-from workbench.engine.problem import Array, Piece, Quantities, Times
+from workbench.engine.problem import Array, Backward, Piece, Quantities, Times
 
 
 class _Batch(NamedTuple):
@@ -42,11 +42,8 @@ class ArraySolver:
         padded = Quantities(pad(whole.capacity, len(whole.capacity) + 1, 1, self._dtype), *others)
         return [padded.at(batch.links, batch.transfers) for batch in self._batches]
 
-    def solve(self, inputs: list[Quantities], skew: float) -> list[Times]:
-        return [
-            solve_each(batch.structures._replace(skew=np.full(len(batch.links), skew, self._dtype)), given)
-            for batch, given in zip(self._batches, inputs, strict=True)
-        ]
+    def solve(self, inputs: list[Quantities], how: Backward) -> list[Times]:
+        return [solve_each(batch.structures, given, how) for batch, given in zip(self._batches, inputs, strict=True)]
 
     def merged(self, whole: Times, solved: list[Times]) -> Times:
         for batch, times in zip(self._batches, solved, strict=True):

@@ -15,7 +15,17 @@ from workbench.engine.array.crowding import with_usable_capacity
 from workbench.engine.array.filling import filling_round
 from workbench.engine.array.incidence import combine_at, per_link, per_transfer, take
 from workbench.engine.array.structure import Structure
-from workbench.engine.problem import Array, Quantities, Times, ends_last, tie_margin, tie_weights
+from workbench.engine.problem import (
+    Array,
+    Backward,
+    Quantities,
+    Times,
+    by_time,
+    ends_last,
+    is_jagged,
+    tie_margin,
+    tie_weights,
+)
 
 NEVER = -1
 # The forward run's rates differ from the replay's by some tie margins. Thawing too many transfers only costs time.
@@ -57,21 +67,29 @@ class Replay(NamedTuple):
     crowding_bar: tuple[Array, Array] | tuple[None, None]  # Of `offer_cap` and `loss`.
 
 
-def _refill(structure: Structure, given: Quantities, filled: Filled, thawed: Array) -> Filled:
+class _Way(NamedTuple):
+    """Of one pass backwards."""
+
+    skew: Array
+    is_chain: Array
+
+
+def _refill(structure: Structure, given: Quantities, filled: Filled, thawed: Array, way: _Way) -> Filled:
     incidence, dtype = structure.incidence, filled.rate.dtype
 
     def freeze(carry: tuple[Filled, Array]) -> tuple[Filled, Array]:
         old, unfrozen = carry
         now = filling_round(incidence, given, old.rate, unfrozen, tie_margin(dtype))
-        tight = jnp.where(now.tight, tie_weights(given.capacity, structure.skew), 0)
+        tight = jnp.where(now.tight, tie_weights(given.capacity, way.skew), 0)
         ties = per_transfer("add", incidence, tight, weighted=False) + now.capped.astype(dtype)
+        divisor = jnp.where(way.is_chain, given.capacity, now.unfrozen_weight)
         new = Filled(
             rate=jnp.where(now.freezing, now.offer, old.rate),
             frozen_in=jnp.where(now.freezing, old.rounds, old.frozen_in),
             capped=jnp.where(now.freezing, now.capped, old.capped),
             ties=jnp.where(now.freezing, ties, old.ties),
             tight_in=jnp.where(now.tight, old.rounds, old.tight_in),
-            tight_weight=jnp.where(now.tight, now.unfrozen_weight, old.tight_weight),
+            tight_weight=jnp.where(now.tight, divisor, old.tight_weight),
             rounds=old.rounds + 1,
         )
         return new, unfrozen & ~now.freezing
@@ -80,9 +98,9 @@ def _refill(structure: Structure, given: Quantities, filled: Filled, thawed: Arr
     return jax.lax.while_loop(lambda carry: carry[1].any(), freeze, (start, thawed))[0]
 
 
-def _unfill(structure: Structure, filled: Filled, thawed: Array, rate_bar: Array) -> tuple[Array, Array]:
+def _unfill(structure: Structure, filled: Filled, thawed: Array, rate_bar: Array, way: _Way) -> tuple[Array, Array]:
     """Undo the rounds that froze `thawed`, latest first. Returns the cotangents of all rates and of the capacities."""
-    incidence, link_ties = structure.incidence, tie_weights(filled.tight_weight, structure.skew)
+    incidence, link_ties = structure.incidence, tie_weights(filled.tight_weight, way.skew)
 
     def latest(before: Array) -> Array:
         return jnp.where(thawed & (filled.frozen_in < before), filled.frozen_in, jnp.int32(NEVER)).max()
@@ -92,7 +110,8 @@ def _unfill(structure: Structure, filled: Filled, thawed: Array, rate_bar: Array
         handed = jnp.where(thawed & (filled.frozen_in == this), rate_bar / filled.ties, 0)
         level_bar = link_ties * per_link("add", incidence, handed, len(capacity_bar), weighted=False)
         price = jnp.where(filled.tight_in == this, level_bar / filled.tight_weight, 0)
-        rate_bar -= jnp.where((filled.frozen_in < this) & (filled.rate > 0), per_transfer("add", incidence, price), 0)
+        pays = (filled.frozen_in < this) & (filled.rate > 0) & ~way.is_chain
+        rate_bar -= jnp.where(pays, per_transfer("add", incidence, price), 0)
         return latest(this), rate_bar, capacity_bar + price
 
     start = (latest(filled.rounds), rate_bar, jnp.zeros_like(filled.tight_weight))
@@ -100,7 +119,14 @@ def _unfill(structure: Structure, filled: Filled, thawed: Array, rate_bar: Array
 
 
 def _effect_on_others(
-    structure: Structure, after: Filled, before: Filled, worth: Array, movers: Array, thawed: Array, arrival: Array
+    structure: Structure,
+    after: Filled,
+    before: Filled,
+    worth: Array,
+    movers: Array,
+    thawed: Array,
+    arrival: Array,
+    way: _Way,
 ) -> Array:
     """The derivative of the objective, through the others' rates, by the time at which each mover comes or goes.
 
@@ -109,18 +135,18 @@ def _effect_on_others(
     total = jnp.where(thawed, worth * (after.rate - before.rate), 0).sum()
     count = movers.sum(dtype=worth.dtype)
     without = jax.tree.map(lambda earlier, later: jnp.where(arrival, earlier, later), before, after)
-    _, price = _unfill(structure, without, thawed & (count > 1), worth)
+    _, price = _unfill(structure, without, thawed & (count > 1), worth, way)
     own = jnp.where(movers, (before.rate - after.rate) * per_transfer("add", structure.incidence, price), 0)
-    return jnp.where(movers, own + (total - own.sum()) / count, 0)
+    return jnp.where(movers & ~way.is_chain, own + (total - own.sum()) / count, 0)
 
 
-def _barrier_shares(structure: Structure, times: Times, latency: Array) -> Array:
+def _barrier_shares(structure: Structure, times: Times, latency: Array, skew: Array) -> Array:
     """Each transfer's part in opening the barrier that it holds up."""
     assert structure.order is not None
     before, zeros = structure.order.before, structure.order.zeros
     opens = take(combine_at("max", zeros, before, times.start + (times.busy + latency)), before)
     last = structure.real & ends_last(times, latency, opens)
-    ties = jnp.where(last, tie_weights(latency, structure.skew), 0)
+    ties = jnp.where(last, tie_weights(latency, skew), 0)
     return jnp.where(last, ties / take(combine_at("add", zeros, before, ties), before), 0)
 
 
@@ -130,10 +156,27 @@ def _through_crowding(structure: Structure, given: Quantities, active: Array, us
 
 
 @jax.jit
-def pull_back(structure: Structure, given: Quantities, tape: Tape, times_bar: Times) -> Quantities:
-    """The cotangents of the inputs from those of the times."""
+def pull_back(
+    structure: Structure, given: Quantities, how: Backward, tape: Tape, times_bar: Times
+) -> tuple[Quantities, Backward]:
+    """The cotangents of the inputs from those of the times. As a loop, the pass is compiled once for both ways."""
+
+    def one_pass(carry: tuple[Quantities, Array, Array]) -> tuple[Quantities, Array, Array]:
+        is_chain = carry[1]
+        bars = _undone(structure, given, tape, times_bar, _Way(how.skew, is_chain))
+        bars = jax.tree.map(lambda *both: jnp.where(is_chain, *both), by_time(given, bars, tape.times), bars)
+        again = ~is_chain & is_jagged(given, bars, tape.times, times_bar, how.most_spread)
+        return bars, is_chain | again, again
+
+    start = jax.tree.map(jnp.zeros_like, given), how.most_spread == 0, jnp.bool_(True)
+    bars, is_chain, _ = jax.lax.while_loop(lambda carry: carry[2], one_pass, start)
+    counts = is_chain & ((times_bar.start != 0) | (times_bar.busy != 0)).any()
+    return bars, Backward(jnp.zeros_like(how.skew), counts.astype(how.most_spread.dtype))
+
+
+def _undone(structure: Structure, given: Quantities, tape: Tape, times_bar: Times, way: _Way) -> Quantities:
     order, dtype, sized = structure.order, given.size.dtype, given.size > 0
-    barrier_share = None if order is None else _barrier_shares(structure, tape.times, given.latency)
+    barrier_share = None if order is None else _barrier_shares(structure, tape.times, given.latency, way.skew)
 
     def end_bar(start_bar: Array) -> Array:
         """What the transfers that wait hand back to the last one to end."""
@@ -156,20 +199,20 @@ def pull_back(structure: Structure, given: Quantities, tape: Tape, times_bar: Ti
         # The departures of an event with arrivals share its level of 0.
         thawed = staying & (after.rate >= of_event(tape.thaw_level, move) * (1 - THAW_MARGINS * tie_margin(dtype)))
         undone = thawed | (came & sized)
-        rate_bar, capacity_bar = _unfill(structure, after, undone, replay.rate_bar)
+        rate_bar, capacity_bar = _unfill(structure, after, undone, replay.rate_bar, way)
         crowding_bar = replay.crowding_bar
         if given.loss is not None:
             through = _through_crowding(structure, given, undone, capacity_bar)
             capacity_bar = through.capacity
             crowding_bar = jax.tree.map(jnp.add, crowding_bar, (through.offer_cap, through.loss))
         usable = with_usable_capacity(structure, given, staying | left)
-        before = _refill(structure, usable, after._replace(rate=jnp.where(came, 0, after.rate)), thawed | left)
+        before = _refill(structure, usable, after._replace(rate=jnp.where(came, 0, after.rate)), thawed | left, way)
 
         movers = (came & sized) | (left & tape.freeing)
-        effect = _effect_on_others(structure, after, before, replay.worth, movers, thawed, arrival)
+        effect = _effect_on_others(structure, after, before, replay.worth, movers, thawed, arrival, way)
         finish_bar = times_bar.busy + end_bar(replay.start_bar)
-        worth = jnp.where(left, (finish_bar + effect) / before.rate, replay.worth)
-        delayed_bar = jnp.where(sized, worth * after.rate + effect, finish_bar)
+        worth = jnp.where(left, (finish_bar + effect) / jnp.where(way.is_chain, 1, before.rate), replay.worth)
+        delayed_bar = jnp.where(sized, worth * jnp.where(way.is_chain, 1, after.rate) + effect, finish_bar)
 
         earlier = move_before(move)
         interval = jnp.where(earlier >> 1 == move >> 1, 0, of_event(tape.interval, move))

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from workbench.engine.array.events import State, advance, first_state, running
 from workbench.engine.array.reverse import NEVER, Tape, pull_back
 from workbench.engine.array.structure import Structure
-from workbench.engine.problem import Array, Quantities, Times
+from workbench.engine.problem import Array, Backward, Quantities, Times
 
 
 @jax.jit
@@ -40,24 +40,24 @@ def record(structure: Structure, given: Quantities) -> Tape:
 
 
 @jax.custom_vjp
-def solve(structure: Structure, given: Quantities) -> Times:
+def solve(structure: Structure, given: Quantities, how: Backward) -> Times:
     return record(structure, given).times
 
 
-def _forward(structure: Structure, given: Quantities) -> tuple[Times, tuple]:
+def _forward(structure: Structure, given: Quantities, how: Backward) -> tuple[Times, tuple]:
     tape = record(structure, given)
-    return tape.times, (structure, given, tape)
+    return tape.times, (structure, given, how, tape)
 
 
-def _backward(saved: tuple, times_bar: Times) -> tuple[None, Quantities]:
-    return None, pull_back(*saved, times_bar)
+def _backward(saved: tuple, times_bar: Times) -> tuple[None, Quantities, Backward]:
+    return None, *pull_back(*saved, times_bar)
 
 
 solve.defvjp(_forward, _backward)
 
 
 @jax.jit
-def solve_each(structures: Structure, given: Quantities) -> Times:
+def solve_each(structures: Structure, given: Quantities, how: Backward) -> Times:
     """`solve` for problems of one shape, stacked on a first axis."""
     # Under a caller's jit the structures are constants, which XLA would spend seconds folding.
-    return jax.lax.map(lambda problem: solve(*problem), (jax.lax.optimization_barrier(structures), given))
+    return jax.lax.map(lambda problem: solve(*problem, how), (jax.lax.optimization_barrier(structures), given))

@@ -22,7 +22,6 @@ class Structure(NamedTuple):
     roles: Array  # Per link.
     real: Array  # Per transfer, as is the next: false for padding.
     fine_delay: Array  # What float32 drops from a delay.
-    skew: Array  # For `tie_weights`.
 
 
 def padded_structure(problem: Problem, delay: np.ndarray, shape: Shape, dtype: Any) -> Structure:
@@ -39,7 +38,6 @@ def padded_structure(problem: Problem, delay: np.ndarray, shape: Shape, dtype: A
         roles=pad(problem.roles, shape.links, PLAIN, np.int8),
         real=np.arange(shape.transfers) < len(problem.route),
         fine_delay=pad(delay - delay.astype(dtype), shape.transfers, 0, dtype),
-        skew=np.zeros((), dtype),
     )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from workbench.engine.local import driver
 from workbench.engine.local.events import LOG
-from workbench.engine.problem import Array, Piece, Quantities, Times
+from workbench.engine.problem import Array, Backward, Piece, Quantities, Times
 
 _LOG_WORDS = LOG.itemsize // 4
 
@@ -26,8 +26,8 @@ class LocalSolver:
     def inputs(self, whole: Quantities) -> Quantities:
         return whole
 
-    def solve(self, inputs: Quantities, skew: float) -> Times:
-        return _solve(self, skew, inputs)
+    def solve(self, inputs: Quantities, how: Backward) -> Times:
+        return _solve(self, Backward(*map(jnp.atleast_1d, how)), inputs)
 
     def merged(self, whole: Times, solved: Times) -> Times:
         return jax.tree.map(partial(jnp.where, self._is_solved), solved, whole)
@@ -45,32 +45,38 @@ class LocalSolver:
             whole.start[transfers], whole.busy[transfers], log[transfers] = *times, own.reshape(-1, 2)
         return whole, log.view(np.uint32)
 
-    def pull_back(self, skew: float, given: Quantities, times: Times, log: np.ndarray, times_bar: Times) -> Quantities:
-        whole = jax.tree.map(np.zeros_like, given)
+    def pull_back(
+        self, how: Backward, given: Quantities, times: Times, log: np.ndarray, times_bar: Times
+    ) -> tuple[Backward, Quantities]:
+        how_bar, whole = jax.tree.map(np.zeros_like, (how, given))
+        how = Backward(*(each.item() for each in how))
         for problem, links, transfers in self._pieces:
             own, own_bar = (Times(each.start[transfers], each.busy[transfers]) for each in (times, times_bar))
             own_log = np.ascontiguousarray(log[transfers]).view(LOG).ravel()
-            found = driver.pull_back(problem, given.at(links, transfers), own, own_log, own_bar, skew)
+            if not (own_bar.start.any() or own_bar.busy.any()):
+                continue
+            found, is_chain = driver.pull_back(problem, given.at(links, transfers), own, own_log, own_bar, how)
+            how_bar.most_spread[0] += is_chain
             whole.capacity[links] += found.capacity  # Problems may share their links.
             for values, part in zip(whole[1:], found[1:], strict=True):
                 if part is not None:
                     values[transfers] = part
-        return whole
+        return how_bar, whole
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def _solve(solver: LocalSolver, skew: float, given: Quantities) -> Times:
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _solve(solver: LocalSolver, how: Backward, given: Quantities) -> Times:
     return _on_host(solver.run, _times_like(given), given)
 
 
-def _forward(solver: LocalSolver, skew: float, given: Quantities) -> tuple[Times, tuple]:
+def _forward(solver: LocalSolver, how: Backward, given: Quantities) -> tuple[Times, tuple]:
     log_like = jax.ShapeDtypeStruct((len(given.size), 2 * _LOG_WORDS), np.uint32)
     times, log = _on_host(solver.record, (_times_like(given), log_like), given)
-    return times, (given, times, log)
+    return times, (how, given, times, log)
 
 
-def _backward(solver: LocalSolver, skew: float, saved: tuple, times_bar: Times) -> tuple[Quantities]:
-    return (_on_host(partial(solver.pull_back, skew), saved[0], *saved, times_bar),)
+def _backward(solver: LocalSolver, saved: tuple, times_bar: Times) -> tuple[Backward, Quantities]:
+    return _on_host(solver.pull_back, saved[:2], *saved, times_bar)
 
 
 _solve.defvjp(_forward, _backward)

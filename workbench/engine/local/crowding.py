@@ -59,6 +59,7 @@ def _offer(net: Network, crowding: Crowding, number: int) -> float:
     offer, transfer = crowding.offer_cap[number], net.transfers[number]
     for entry in net.entries[transfer.first : transfer.end]:
         if crowding.links[entry.number].role == PACING:
+            sweep(net, net.links[entry.number])
             offer = min(offer, net.links[entry.number].capacity / net.links[entry.number].weight)
     return offer
 

@@ -10,7 +10,18 @@ from workbench.engine.local.events import Timeline, advance, new_timeline
 from workbench.engine.local.network import new_crowding, new_given, new_network, typed
 from workbench.engine.local.prices import new_prices
 from workbench.engine.local.reverse import BARS, Replay, undo
-from workbench.engine.problem import Order, Problem, Quantities, Times, ends_last, tie_weights
+from workbench.engine.problem import (
+    EXACT,
+    Backward,
+    Order,
+    Problem,
+    Quantities,
+    Times,
+    by_time,
+    ends_last,
+    is_jagged,
+    tie_weights,
+)
 from workbench.engine.segments import segment_max
 
 # A slice ends after visiting about this many members of links: a fraction of a second.
@@ -48,10 +59,29 @@ def _run(
 
 
 def pull_back(
-    problem: Problem, quantities: Quantities, times: Times, log: np.ndarray, times_bar: Times, skew: float = 0.0
+    problem: Problem, given: Quantities, times: Times, log: np.ndarray, times_bar: Times, how: Backward = EXACT
+) -> tuple[Quantities, bool]:
+    """The cotangents of the quantities, from those of the times; and whether they follow the critical chain."""
+    if how.most_spread:
+        exact = _undone(problem, given, times, log, times_bar, how.skew, is_chain=False)
+        with np.errstate(over="ignore", invalid="ignore"):
+            if not is_jagged(given, exact, times, times_bar, how.most_spread):
+                return exact, False
+    return by_time(given, _undone(problem, given, times, log, times_bar, how.skew, is_chain=True), times), True
+
+
+def _undone(
+    problem: Problem,
+    quantities: Quantities,
+    times: Times,
+    log: np.ndarray,
+    times_bar: Times,
+    skew: float,
+    *,
+    is_chain: bool,
 ) -> Quantities:
-    """The cotangents of the quantities, from those of the times."""
     net = new_network(problem, quantities.capacity, 0.0, is_forward=False)
+    net.status["is_chain"] = is_chain
     crowding, given = new_crowding(problem, quantities), new_given(problem, quantities)
     prices, bars = new_prices(len(net.links), len(net.transfers), skew), np.zeros(len(net.transfers), BARS)
     bars["start"], bars["drained"] = times_bar.start - times_bar.busy, times_bar.busy

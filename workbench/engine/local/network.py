@@ -54,6 +54,7 @@ STATUS = record(
     pacing="i8",
     renewals="i8",  # How often the offers have been renewed.
     is_forward="?",
+    is_chain="?",  # Backwards: whether only the critical chain counts.
 )
 
 

@@ -4,6 +4,8 @@ A transfer's `worth` is the derivative of the objective by its size. A full link
 of its capacity for one unit of time: the transfers that it limits share that unit, and each of them pays for what it
 then takes from faster ones on its other full links. So prices follow from the highest level down. A transfer that
 several links limit at once splits its worth among them by their tie weights.
+
+On the critical chain, a transfer's worth is that of its time, and it pays nothing for what it takes from others.
 """
 
 from typing import NamedTuple
@@ -165,7 +167,7 @@ def _review_transfer(net: Network, given: Given, prices: Prices, number: int) ->
             priced.ties, priced.limit, limits = priced.ties + link.tie_weight, entry.number, limits + 1
             link.weight = -1.0
             _mark(prices, entry.number)
-        else:
+        elif not net.status[0].is_chain:
             priced.charge += entry.weight * link.price
     if limits != 1:
         priced.limit = -1
@@ -184,13 +186,16 @@ def _price_link(net: Network, prices: Prices, number: int) -> None:
             handed += (transfer.worth - transfer.charge) / transfer.ties if is_limited else 0.0
             weight += member.weight if is_limited else 0.0
         priced.handed, priced.weight = handed, weight
-    price = priced.tie_weight * priced.handed / priced.weight if priced.weight else 0.0
+    is_chain = net.status[0].is_chain
+    price = priced.tie_weight * priced.handed / (link.capacity if is_chain else priced.weight) if priced.weight else 0.0
     change = price - priced.price
     net.status[0].work += link.count
     if abs(change) <= 1e-14 * abs(price):
         return
     bank_link(priced, now)
     priced.price = price
+    if is_chain:
+        return
     for member in members:
         if not _limits(priced, prices.transfers[member.number]):
             _charge(net, prices, member.number, member.weight * change)

@@ -84,13 +84,16 @@ def check(net: Network, number: int) -> None:
 
 @inlined
 def sweep(net: Network, link: np.record) -> None:
-    """Drop the members that have left."""
+    """Drop the members that have left, and sum the weight anew: a higher class's takes all its digits along."""
     if link.count > link.running:
-        kept = link.first
+        kept, weight = link.first, 0.0
         for at in range(link.first, link.first + link.count):
-            net.members[kept] = net.members[at]
-            kept += net.transfers[net.members[at].number].is_running
-        link.count = link.running
+            member = net.members[at]
+            is_running = net.transfers[member.number].is_running
+            weight += member.weight * is_running
+            net.members[kept] = member
+            kept += is_running
+        link.count, link.weight = link.running, weight
 
 
 @inlined

@@ -67,7 +67,8 @@ def _undo_move(
     # Movers that tie split the effect at the prices without them: those before starts, and those after finishes.
     if are_starts:
         reprice(net, crowding, given, prices)
-    _split_effect(net, given, prices, replay, rows, effect, are_starts)
+    if not net.status[0].is_chain:
+        _split_effect(net, given, prices, replay, rows, effect, are_starts)
     for at in range(len(rows) - 1, -1, -1):
         _undo_one(net, given, prices, replay, rows[at].transfer, are_starts)
     if not are_starts:
@@ -154,6 +155,8 @@ def _moved_a_rate(net: Network, prices: Prices, row: np.record) -> bool:
 @inlined
 def _undo_one(net: Network, given: Given, prices: Prices, replay: Replay, number: int, is_start: bool) -> None:
     bars, priced, rate = replay.bars[number], prices.transfers[number], net.transfers[number].rate
+    if net.status[0].is_chain:
+        rate = 1.0
     finish_bar = bars.drained + bars.barrier_share * replay.barrier_bar[given.before[number]]
     if not is_start:
         priced.worth = (finish_bar + bars.effect) / rate
