@@ -128,10 +128,10 @@ from .studies.design.bill import bill_of_materials as bill_of_materials
 from .studies.design.bill import cable_list as cable_list
 from .studies.design.choice import FabricChoice as FabricChoice
 from .studies.design.choice import choose_fabric as choose_fabric
+from .studies.design.costs import Prices as Prices
+from .studies.design.costs import fabric_cost as fabric_cost
 from .studies.design.optimize import Design as Design
 from .studies.design.optimize import optimize as optimize
-from .studies.design.prices import Prices as Prices
-from .studies.design.prices import fabric_cost as fabric_cost
 from .studies.design.sweep import summarize_seeds as summarize_seeds
 from .studies.design.sweep import sweep as sweep
 from .studies.fit.calibrate import Calibration as Calibration

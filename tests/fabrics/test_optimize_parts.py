@@ -50,7 +50,7 @@ def test_with_a_catalog_a_design_costs_its_bill(fabric):
     assert bill.filter(kind="switch")["count"].sum() <= fabric.nodes.filter(kind="switch").height
     assert design.slowdown <= 1.05
     assert not overfull(design.fabric)
-    assert any("not a quotation" in warning for warning in design.warnings)
+    assert any("not a quotation" in assumption for assumption in design.assumptions)
 
 
 @pytest.mark.slow

@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import product
 
@@ -6,6 +7,7 @@ import polars as pl
 import pytest
 
 import workbench as wb
+from workbench.studies.design.costs import CostModel
 from workbench.studies.design.design_space import DesignSpace
 from workbench.studies.design.relaxation import relax
 
@@ -38,7 +40,7 @@ def every_design(seed, routing):
 @pytest.mark.parametrize(("seed", "routing"), [(0, "spray"), (1, "ecmp")])
 @pytest.mark.parametrize("budget", [500, 800])
 def test_within_two_percent_of_the_fastest_enumerated_design(seed, routing, budget):
-    design = wb.optimize(SMALL, uneven(seed), routing, budget=budget, prices=PRICES, max_cables=MOST)
+    design = wb.optimize(SMALL, uneven(seed), routing, budget=budget, prices=PRICES, max_cables=MOST, seeds=1)
     best_s = min(time_s for cost, time_s in every_design(seed, routing) if cost <= budget)
     assert design.cost <= budget
     assert best_s * (1 - 1e-9) <= design.jct_s <= best_s * 1.02
@@ -47,7 +49,9 @@ def test_within_two_percent_of_the_fastest_enumerated_design(seed, routing, budg
 @pytest.mark.parametrize(("seed", "routing"), [(0, "spray"), (1, "ecmp")])
 @pytest.mark.parametrize("max_slowdown", [1.1, 1.6])
 def test_within_two_percent_of_the_cheapest_enumerated_design(seed, routing, max_slowdown):
-    design = wb.optimize(SMALL, uneven(seed), routing, max_slowdown=max_slowdown, prices=PRICES, max_cables=MOST)
+    design = wb.optimize(
+        SMALL, uneven(seed), routing, max_slowdown=max_slowdown, prices=PRICES, max_cables=MOST, seeds=1
+    )
     limit_s = max_slowdown * wb.simulate(SMALL, uneven(seed), routing).jct_s
     assert wb.simulate(design.fabric, uneven(seed), routing).jct_s == design.jct_s <= limit_s
     assert design.cost <= 1.02 * min(cost for cost, time_s in every_design(seed, routing) if time_s <= limit_s)
@@ -62,7 +66,7 @@ def test_gradients_find_the_square_root_rule_from_an_even_start():
     # Phases in turn take a / x + b / y, which for a given x + y is least at x / y = sqrt(a / b).
     fabric = wb.clos(4, 1, 1, latency_us=0)
     model = wb.FlowModel(fabric, wb.sequence(between(0, 1, 9e9), between(2, 3, 1e9)), "spray")
-    space = DesignSpace(fabric, wb.Prices(0, 1, cable_gbps=1), None, "switch", False, 1, None)
+    space = DesignSpace(CostModel(fabric, wb.Prices(0, 1, cable_gbps=1), None), "switch", False, 1, None)
     np.testing.assert_allclose(relax(space, [(model, 1)], np.ones(4), 400 / 0.98, None), [150, 150, 50, 50], rtol=0.03)
 
 
@@ -74,6 +78,23 @@ def test_a_mix_is_sized_by_its_weights():
     assert design.workloads["workload"].to_list() == ["often", "seldom"]
     np.testing.assert_allclose(design.workloads["slowdown"], [8 / 6, 8 / 2])
     assert design.slowdown == pytest.approx(0.9 * 8 / 6 + 0.1 * 8 / 2)
+
+
+def test_a_short_job_of_a_mix_counts_as_much_as_a_long_one():
+    # Eight cables of 50 Gb/s carry a host's rate. With 7 the mean slowdown is 1.07, though the mean time grows by 0.3%.
+    mix = {between(0, 1, 1e9): 1, wb.compute(1): 1}
+    options = {"max_slowdown": 1.05, "prices": wb.Prices(0, 1, 50), "per": "tier"}
+    assert wb.optimize(wb.clos(2, 1, 1, latency_us=0), mix, "spray", **options).cables["cables"].to_list() == [8, 8]
+
+
+def test_a_hashed_job_is_sized_for_the_mean_of_its_seeds_on_any_executor():
+    job = wb.Job(SMALL, uneven(0), seed=3)
+    with ThreadPoolExecutor(2) as executor:
+        design = wb.optimize(job, budget=600, prices=PRICES, per="tier", simulations=0, executor=executor)
+    times_s = [wb.simulate(job.replace(fabric=design.fabric, seed=seed)).jct_s for seed in range(3, 11)]
+    assert (design.jct_s, *design.jct_range_s) == pytest.approx((np.mean(times_s), min(times_s), max(times_s)))
+    assert min(times_s) < max(times_s)
+    assert [warning.code for warning in design.warnings] == ["unlimited-ports"]
 
 
 def test_spines_that_a_taper_does_not_need_are_left_out_and_example_prices_are_labelled():
@@ -99,7 +120,7 @@ def test_each_tier_of_three_gets_what_its_traffic_needs():
 
 
 def test_every_uniform_count_gives_every_leaf_its_cables():
-    space = DesignSpace(wb.clos(64, 8), PRICES, None, "tier", False, 1, None)
+    space = DesignSpace(CostModel(wb.clos(64, 8), PRICES, None), "tier", False, 1, None)
     for count in (1, 3, 8, 11):
         uplinks = space.build(np.array([count])).links.filter(tier="leaf-spine")
         assert uplinks["source"].value_counts()["count"].to_list() == [count] * 8
@@ -142,6 +163,15 @@ def test_the_design_reads_back_the_same(format, trunks, tmp_path):
 def test_a_goal_that_cannot_be_met_says_why(options, message):
     with pytest.raises(wb.WorkbenchError, match=message):
         wb.optimize(SMALL, uneven(0), "spray", **{"prices": PRICES, **options})
+
+
+def test_prices_show_whole_and_with_separators():
+    # 8 leaves have 64 uplinks each, at 2,200 a cable.
+    cost = wb.fabric_cost(wb.clos(512, 64))
+    for shown in (cost, cost.filter(tier="leaf-spine").sort("cost").select("cost")):
+        assert "1,126,400 " in repr(shown)
+        assert "<td>1,126,400</td>" in shown._repr_html_()
+    assert "1,000" not in repr(pl.DataFrame({"the user's own": [1000]}))
 
 
 def test_cost_rounds_each_switch_up_to_whole_cables():

@@ -6,7 +6,9 @@ import polars as pl
 
 from workbench.fabric.core import Fabric
 from workbench.formats.catalog import Catalog, CatalogLike, Part, as_catalog
+from workbench.notices import Notice, assumption, raise_warnings
 from workbench.studies.design.parts import ENDS, pick_parts
+from workbench.studies.design.price_table import PriceTable
 from workbench.tables import Column, Schema
 
 BILL = Schema(
@@ -52,7 +54,8 @@ def bill_of_materials(
 ) -> pl.DataFrame:
     """The switches, cables, transceivers and NICs of a fabric, with their price, watts and rack units.
 
-    Hosts and scale-up links are not counted, nor are spares. A link that is down still counts as a cable.
+    Hosts and scale-up links are not counted, nor are spares. A link that is down still counts as a cable. The
+    fabric's warnings, such as that storage forced another tier, are raised as `wb.WorkbenchWarning`.
 
     Args:
         fabric: Any fabric whose cables have rates that the catalog has parts for.
@@ -69,7 +72,14 @@ def bill_of_materials(
     >>> bill.filter(kind="switch").select("part", "count", "rack_units").row(0)
     ('QM9700', 48, 48.0)
     """
-    catalog = as_catalog(catalog)
+    bill = priced_parts(fabric, as_catalog(catalog), switch, lengths_m)
+    raise_warnings(fabric.notices)
+    return bill
+
+
+def priced_parts(
+    fabric: Fabric, catalog: Catalog, switch: str | None = None, lengths_m: Mapping[str, float] | None = None
+) -> pl.DataFrame:
     parts = pick_parts(fabric, catalog, switch, lengths_m)
     modules = pl.concat(
         parts.cables.select(device=f"{end}_device", name=f"{end}_module", shared_by=f"{end}_per_module") for end in ENDS
@@ -96,7 +106,7 @@ def bill_of_materials(
         currency=pl.lit(catalog.currency),
         catalog=pl.lit(catalog.name),
     )
-    return BILL.arrange(bill).select(*BILL.dtypes)
+    return PriceTable(BILL.arrange(bill)).select(*BILL.dtypes)
 
 
 def cable_list(
@@ -118,18 +128,20 @@ def cable_list(
     ('host1.gpu1', 'leaf1', 2, 'fibre')
     """
     cables = pick_parts(fabric, as_catalog(catalog), switch, lengths_m).cables
+    raise_warnings(fabric.notices)
     # Only the first cable of a trunk is known to be in the link's ports.
     ports = pl.when(pl.col("link").is_first_distinct()).then(pl.col("source_port", "target_port"))
     return CABLE_LIST.arrange(cables.with_columns(ports, rate_gbps="gbps")).select(*CABLE_LIST.dtypes)
 
 
-def catalog_warnings(catalog: Catalog) -> list[str]:
+def catalog_notices(catalog: Catalog) -> list[Notice]:
     """What any cost from a catalog has to say about itself."""
-    covered = (
-        "Costs cover switches, cables, transceivers and NICs, with cable lengths from the catalog. They leave out "
-        "hosts, scale-up links, spares, racks, installation, software and support."
+    covered = assumption(
+        "parts-priced",
+        "A fabric's price covers switches, cables, transceivers and NICs, with cable lengths from the catalog. It "
+        "leaves out scale-up links, spares, racks, installation, software and support.",
     )
-    return [catalog.note, covered] if catalog.note else [covered]
+    return [assumption("catalog-note", catalog.note), covered] if catalog.note else [covered]
 
 
 def _priced(kind: str, uses: pl.DataFrame, parts: Sequence[Part], *keys: str) -> pl.DataFrame:

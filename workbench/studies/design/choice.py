@@ -16,7 +16,7 @@ from workbench.fabric.edits import Names, as_names
 from workbench.formats.catalog import Catalog, CatalogLike, as_catalog
 from workbench.routing.routers import router_for
 from workbench.simulation.settings import settings_of
-from workbench.studies.design.bill import bill_of_materials, catalog_warnings
+from workbench.studies.design.bill import bill_of_materials, catalog_notices
 from workbench.studies.design.designs import FAMILIES, Blueprint, Need, blueprints
 from workbench.studies.design.mix import Mix, Weighted, mix_table, weighted
 from workbench.studies.design.search import Bench, Search
@@ -235,7 +235,7 @@ def choose_fabric(
         raise WorkbenchError(f"The workload runs on no design. {next(iter(search.failed.values()))}")
     if not search.limit_s:
         raise WorkbenchError("The workload takes no time, so any fabric will do. Give it some traffic.")
-    notes = [*catalog_warnings(catalog), *refusals, *(note for taper in tapers for note in ratio_warnings(taper))]
+    notes = [*catalog_notices(catalog), *refusals, *(note for taper in tapers for note in ratio_warnings(taper))]
     if hashes and len(bench.settings) == 1:
         notes.append("The choice rests on one hash seed, and others may favour another. Average over more: seeds=8.")
     return _choice(search, catalog, max_slowdown, notes)

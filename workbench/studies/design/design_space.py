@@ -12,13 +12,11 @@ from workbench.checks import whole_number
 from workbench.errors import WorkbenchError, choose
 from workbench.fabric.completion import positions
 from workbench.fabric.core import Fabric
-from workbench.fabric.edits import Names
 from workbench.fabric.placement import islands
 from workbench.fabric.ports import port_use, ports_taken
 from workbench.formats.catalog import Catalog
 from workbench.limits import check_limit
-from workbench.studies.design.prices import Prices, priced_links, whole_cables
-from workbench.studies.design.tariff import Tariff
+from workbench.studies.design.costs import CostModel, whole_cables
 
 _GROUPS = {"tier": ["tier"], "switch": ["tier", "lower_device"], "link": ["tier", "lower_device", "upper_device"]}
 # Hashing can make capacity beyond 1:1 worth having.
@@ -30,9 +28,7 @@ class DesignSpace:
 
     def __init__(
         self,
-        fabric: Fabric,
-        prices: Prices | Catalog,
-        tier: Names | None,
+        costs: CostModel,
         per: str,
         trunks: bool,
         min_cables: int,
@@ -41,11 +37,8 @@ class DesignSpace:
     ) -> None:
         per = choose(per, _GROUPS, "per")
         dealer = _GROUPS["link" if per == "link" else "switch"]
-        if isinstance(prices, Catalog):
-            self.tariff: Tariff | None = Tariff(fabric, prices, tier)
-            fabric, links, deal = self.tariff.fabric, self.tariff.links, ["upper_order", "nth"]
-        else:
-            self.tariff, links, deal = None, priced_links(fabric, prices, tier), ["nth", "upper_order"]
+        self.costs, fabric, links = costs, costs.fabric, costs.links
+        deal = ["upper_order", "nth"] if isinstance(costs.prices, Catalog) else ["nth", "upper_order"]
         links = links.with_columns(
             group=pl.col("row").min().over(_GROUPS[per]).rank("dense") - 1,
             nth=pl.int_range(pl.len()).over(_GROUPS["link"]),
@@ -117,8 +110,7 @@ class DesignSpace:
             cables = np.where(idle, 0, cables)
 
     def cost(self, counts: np.ndarray) -> float:
-        cables = self.cables(counts)
-        return self.tariff.cost(cables) if self.tariff else float(cables @ self.price_of_link)
+        return self.costs.of(self.cables(counts), lambda: self.build(counts))
 
     def fits(self, counts: np.ndarray) -> bool:
         """Whether every switch has the ports for its cables."""

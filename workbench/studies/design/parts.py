@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -16,6 +16,7 @@ from workbench.formats.catalog import Cable, Catalog, Floor, Part, Transceiver
 from workbench.limits import check_limit
 
 ENDS = ("source", "target")
+_SPAN = pl.Schema({"span_price": pl.Float64} | dict.fromkeys(("cable", "source_module", "target_module"), pl.String))
 AnyPart = TypeVar("AnyPart", bound=Part)
 
 
@@ -24,9 +25,11 @@ class Parts:
     """A fabric's parts, by their names in the catalog.
 
     Attributes:
-        switches: A row per `switch`: its `model`, and the `ports`, `port_gbps` and `ports_per_cage` that it runs with.
+        switches: A row per `switch`: its `model`, the `ports`, `port_gbps` and `ports_per_cage` that it runs with,
+            and the `port_price`.
         cables: A row per cable, as in `cable_table`, with its `gbps`, `length_m` and `cable`. Each end has its
-            `..._module`, null for copper, and `..._per_module`, the cables that share one.
+            `..._module`, null for copper, and `..._per_module`, the cables that share one. `price_with_ports` includes
+            its share of the modules and switches.
         nics: A row per `node` of a host that has cables: its `nic` and their `count`.
     """
 
@@ -45,17 +48,22 @@ def pick_parts(
         raise WorkbenchError(f"{fabric.name} has no cables between devices, so there is nothing to count.")
     cables = _as_bought(cables.with_columns(length_m=_lengths(fabric, cables, catalog.floor, lengths_m)), catalog)
     switches = _switches(fabric, cables, catalog, switch)
+    cables = cables.with_columns(price_with_ports=0.0)
     for end in ENDS:
-        at = switches.select("port_gbps", "ports_per_cage", **{f"{end}_device": "switch"})
-        in_cage = (pl.col("ports_per_cage") // ports_taken(pl.col("gbps"), pl.col("port_gbps"))).clip(lower_bound=1)
+        at = switches.select("port_gbps", "ports_per_cage", "port_price", **{f"{end}_device": "switch"})
+        taken = ports_taken(pl.col("gbps"), pl.col("port_gbps"))
+        in_cage = (pl.col("ports_per_cage") // taken).clip(lower_bound=1)
         per_module = pl.when(f"{end}_in_host").then(catalog.floor.ports_per_host_module).otherwise(in_cage)
-        cables = cables.join(at, on=f"{end}_device", how="left", maintain_order="left")
-        cables = cables.with_columns(per_module.alias(f"{end}_per_module")).drop("port_gbps", "ports_per_cage")
+        cables = cables.join(at, on=f"{end}_device", how="left", maintain_order="left").with_columns(
+            per_module.alias(f"{end}_per_module"),
+            pl.col("price_with_ports") + (taken * pl.col("port_price")).fill_null(0),
+        )
+        cables = cables.drop("port_gbps", "ports_per_cage", "port_price")
     keys = ["gbps", "length_m", "source_per_module", "target_per_module"]
     kinds = cables.select(keys).unique(maintain_order=True)
-    spans = [_cheapest_span(catalog, *kind).names for kind in kinds.rows()]
-    chosen = pl.DataFrame(spans, dict.fromkeys(("cable", "source_module", "target_module"), pl.String), orient="row")
+    chosen = pl.DataFrame([_cheapest_span(catalog, *kind) for kind in kinds.rows()], _SPAN, orient="row")
     cables = cables.join(kinds.hstack(chosen), on=keys, maintain_order="left")
+    cables = cables.with_columns(pl.col("price_with_ports") + pl.col("span_price")).drop("span_price")
     return Parts(switches, cables, _nics(cables, catalog))
 
 
@@ -132,20 +140,23 @@ def _switches(fabric: Fabric, cables: pl.DataFrame, catalog: Catalog, wanted: st
         model, rate = min(
             fitting, key=lambda fit: ((fit[1], fit[0].ports[fit[1]]) != (gbps, stated), fit[0].price, fit[1])
         )
-        rows.append((model.name, model.ports[rate], rate, model.ports_per_cage(rate)))
+        rows.append((model.name, model.ports[rate], rate, model.ports_per_cage(rate), model.price))
     schema = {"model": pl.String, "model_ports": pl.Int64, "model_gbps": pl.Float64, "ports_per_cage": pl.Int64}
+    schema["price"] = pl.Float64
     chosen = kinds.select(keys).hstack(pl.DataFrame(rows, schema, orient="row"))
     return needs.join(chosen, on=keys, nulls_equal=True, maintain_order="left").select(
-        "switch", "model", "ports_per_cage", ports="model_ports", port_gbps="model_gbps"
+        "switch",
+        "model",
+        "ports_per_cage",
+        ports="model_ports",
+        port_gbps="model_gbps",
+        port_price=pl.col("price") / pl.col("model_ports"),
     )
 
 
-class _Span(NamedTuple):
-    price: float
-    names: tuple[str, str | None, str | None]  # Of the cable, and of the module at each end.
+def _cheapest_span(catalog: Catalog, gbps: float, length_m: float, *per_module: int) -> tuple:
+    """A row of `_SPAN`."""
 
-
-def _cheapest_span(catalog: Catalog, gbps: float, length_m: float, *per_module: int) -> _Span:
     def suits(part: Cable | Transceiver) -> bool:
         return part.gbps >= gbps and part.reach_m >= length_m
 
@@ -153,21 +164,21 @@ def _cheapest_span(catalog: Catalog, gbps: float, length_m: float, *per_module: 
         _cheapest(module for module in catalog.transceivers if suits(module) and module.ports == ports)
         for ports in per_module
     )
-    spans = []
+    spans: list[tuple] = []
     for cable in filter(suits, catalog.cables):
         price = cable.price + cable.price_per_m * length_m
         if not cable.optical:
-            spans.append(_Span(price, (cable.name, None, None)))
+            spans.append((price, cable.name, None, None))
         elif near and far:
             price += near.price / near.ports + far.price / far.ports
-            spans.append(_Span(price, (cable.name, near.name, far.name)))
+            spans.append((price, cable.name, near.name, far.name))
     if not spans:
         ports = " and ".join(map(str, sorted(set(per_module))))
         raise WorkbenchError(
             f"Nothing in {catalog.name} carries {gbps:g} Gb/s over {length_m:g} m. Add such a cable, or an optical "
             f"one and transceivers with that reach and with ports: {ports}."
         )
-    return min(spans, key=lambda span: span.price)
+    return min(spans, key=lambda span: span[0])
 
 
 def _nics(cables: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:

@@ -24,11 +24,11 @@ def relax(
     models: Sequence[tuple[FlowModel, float]],
     shape: np.ndarray,
     budget: float | None,
-    limit_s: float | None,
+    limit: float | None,
 ) -> np.ndarray:
     """Fractional counts with the least weighted time for the budget, or for about the least cost that meets the limit.
 
-    `shape` is the first guess at their proportions.
+    `shape` is the first guess at their proportions. `limit` bounds the sum of each model's time by its weight.
     """
 
     def time_and_slope(counts: np.ndarray) -> tuple[float, np.ndarray]:
@@ -45,7 +45,7 @@ def relax(
 
     for learning_rate in LEARNING_RATES:
         most = at_cost(shape, np.inf if budget is None else budget)
-        enough_s = max(limit_s or 0, time_and_slope(most)[0] * (1 + 1e-9))
+        enough_s = max(limit or 0, time_and_slope(most)[0] * (1 + 1e-9))
         counts = at_time(shape, enough_s)
         cost = SQUEEZE * counts @ space.price
         counts, best_s = at_cost(counts, cost), np.inf

@@ -9,6 +9,7 @@ import numpy as np
 
 from workbench.fabric.core import Fabric
 from workbench.studies.design.design_space import DesignSpace
+from workbench.studies.design.goal import Goal, rounded
 
 # Up to this many groups, a move may change all of them at once.
 FEW_GROUPS = 6
@@ -18,24 +19,21 @@ FRONTIER_POINTS = 8
 class Tried(NamedTuple):
     counts: np.ndarray
     cost: float
-    time_s: float
+    slowdown: float
 
 
-class Search:
-    """Remembers every design that it has simulated. The goal is a budget or a time limit."""
+class Rounding:
+    """Remembers every design that it has simulated."""
 
-    def __init__(
-        self, space: DesignSpace, time_s: Callable[[Fabric], float], budget: float | None, limit_s: float | None
-    ) -> None:
-        self.space, self._time_s, self.budget, self.limit_s = space, time_s, budget, limit_s
+    def __init__(self, space: DesignSpace, slowdown: Callable[[Fabric], float], goal: Goal) -> None:
+        self.space = space
+        self.goal = goal
         self.tried: dict[bytes, Tried] = {}
+        self._slowdown = slowdown
 
     @property
     def best(self) -> Tried:
         return min(self.tried.values(), key=self._rank)
-
-    def meets_goal(self, design: Tried) -> bool:
-        return not self._rank(design)[0]
 
     def run(self, shapes: list[np.ndarray], simulations: int) -> None:
         """Round each shape, then improve on the best. The first is uniform, so no answer is worse than a taper."""
@@ -52,19 +50,19 @@ class Search:
     def measure(self, counts: np.ndarray) -> Tried:
         key = self.space.cables(counts).tobytes()
         if key not in self.tried:
-            time_s = self._time_s(self.space.build(counts)) if self.space.connects(counts) else np.inf
-            self.tried[key] = Tried(counts, self.space.cost(counts), time_s)
+            slowdown = self._slowdown(self.space.build(counts)) if self.space.connects(counts) else np.inf
+            self.tried[key] = Tried(counts, self.space.cost(counts), slowdown)
         return self.tried[key]
 
     def _round(self, shape: np.ndarray, step: np.ndarray | int) -> None:
         """Try designs that grow towards `shape` by `step` cables at a time, to find the first that meets the goal."""
         scales, design = self._ladder(shape, step)
-        limit_s = self.limit_s
-        if self.budget is not None:
-            scales = scales[: bisect_right(scales, self.budget, key=lambda scale: self.space.cost(design(scale)))]
+        limit = self.goal.max_slowdown or 0.0
+        if (budget := self.goal.budget) is not None:
+            scales = scales[: bisect_right(scales, budget, key=lambda scale: self.space.cost(design(scale)))]
             # Money that buys no time is not spent.
-            limit_s = self.measure(design(scales[-1])).time_s if len(scales) else 0
-        bisect_left(scales, True, key=lambda scale: _digits(self.measure(design(scale)).time_s) <= _digits(limit_s))
+            limit = self.measure(design(scales[-1])).slowdown if len(scales) else 0
+        bisect_left(scales, True, key=lambda scale: rounded(self.measure(design(scale)).slowdown) <= rounded(limit))
 
     def _survey(self, shape: np.ndarray, step: np.ndarray | int) -> None:
         """Try a few designs of this shape, from the smallest to the largest, to fill in the frontier."""
@@ -84,20 +82,20 @@ class Search:
                 if len(self.tried) >= stop:
                     return
                 counts = np.clip(best.counts + move, self.space.least, self.space.most)
-                if self._may_beat(best, self.space.cost(counts)) and self.space.fits(counts):
+                if self._may_beat(best, counts) and self.space.fits(counts):
                     best = min(best, self.measure(counts), key=self._rank)
 
     def _rank(self, design: Tried) -> tuple[float, float, float]:
-        """How far the goal is missed, then what is minimised, then the other of cost and time."""
-        cost, time_s = _digits(design.cost), _digits(design.time_s)
-        if self.budget is not None:
-            return max(cost - self.budget, 0) if time_s < np.inf else np.inf, time_s, cost
-        return max(time_s - _digits(self.limit_s), 0), cost, time_s
+        return self.goal.rank(design.cost, design.slowdown)
 
-    def _may_beat(self, best: Tried, cost: float) -> bool:
-        if self.budget is not None:
-            return _digits(cost) <= self.budget
-        return _digits(cost) < _digits(best.cost) or not self.meets_goal(best)
+    def _may_beat(self, best: Tried, counts: np.ndarray) -> bool:
+        """By the price of the cables that change, which takes no bill."""
+        cost = rounded(
+            best.cost + (self.space.cables(counts) - self.space.cables(best.counts)) @ self.space.price_of_link
+        )
+        if self.goal.budget is not None:
+            return cost <= self.goal.budget
+        return cost < rounded(best.cost) or not self.goal.is_met(best.cost, best.slowdown)
 
     def _ladder(self, shape: np.ndarray, step: np.ndarray | int) -> tuple[np.ndarray, Callable[[float], np.ndarray]]:
         """The multiples of `shape` at which a group needs its next step, and the design that covers a multiple."""
@@ -135,8 +133,3 @@ def _nearby(size: int) -> Iterator[np.ndarray]:
     reach = 2 if size <= 4 else 1
     moves = islice(product(range(-reach, reach + 1), repeat=size), 3**FEW_GROUPS)
     return map(np.array, sorted(moves, key=lambda move: sum(change * change for change in move)))
-
-
-def _digits(value: float | None) -> float:
-    """Without the last digits, which differ only by rounding."""
-    return float(f"{value:.9e}")

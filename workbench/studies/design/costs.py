@@ -1,8 +1,9 @@
-"""What the cables between switches cost."""
+"""What a fabric and each of its cables cost, at flat `Prices` or by a catalog."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
 from workbench.checks import number
@@ -10,6 +11,11 @@ from workbench.errors import WorkbenchError, choose, some
 from workbench.fabric.core import Fabric, check_fabric
 from workbench.fabric.edits import Names, in_tiers
 from workbench.fabric.schemas import SCALE_UP, UNLIMITED_GBPS
+from workbench.formats.catalog import Catalog
+from workbench.notices import assumption, warning
+from workbench.studies.design.bill import catalog_notices, priced_parts
+from workbench.studies.design.parts import pick_parts
+from workbench.studies.design.price_table import PriceTable
 from workbench.tables import Column, Schema
 
 COST = Schema(
@@ -52,6 +58,8 @@ class Prices:
 
 
 EXAMPLE_PRICES = Prices(port=1000, cable=200, name="made-up example prices")
+_MADE_UP = warning("example-prices", "Costs use made-up example prices.", "Give prices=wb.Prices(port=..., cable=...).")
+_ONLY_CABLES = assumption("cables-only", "Only ports and cables of the sized tiers are priced.")
 
 
 def fabric_cost(fabric: Fabric, prices: Prices = EXAMPLE_PRICES, *, tier: Names | None = None) -> pl.DataFrame:
@@ -70,19 +78,63 @@ def fabric_cost(fabric: Fabric, prices: Prices = EXAMPLE_PRICES, *, tier: Names 
     >>> wb.fabric_cost(wb.clos(8, 4)).select("tier", "cables", "cost").row(0)
     ('leaf-spine', 8, 17600.0)
     """
-    switches = priced_links(fabric, prices, tier).group_by("tier", "lower_device", maintain_order=True)
-    counts = switches.agg(pl.first("cable_gbps", "cable_price"), cables=whole_cables(pl.sum("cables")))
-    tiers = counts.group_by("tier", maintain_order=True).agg(
-        pl.sum("cables"), pl.first("cable_gbps"), cost=(pl.col("cables") * pl.col("cable_price")).sum()
-    )
-    return COST.arrange(tiers.with_columns(prices=pl.lit(prices.name)))
+    return PriceTable(CostModel(fabric, checked_prices(prices), tier).by_tier())
+
+
+def checked_prices(prices: Prices) -> Prices:
+    if not isinstance(prices, Prices):
+        raise WorkbenchError(
+            f"prices must be wb.Prices(port=..., cable=...), not {type(prices).__name__}. Pass a catalog as catalog=."
+        )
+    return prices
+
+
+class CostModel:
+    """The cost of a fabric, and of other counts of cables on the links of some tiers.
+
+    Attributes:
+        fabric: The given one. With a catalog, each switch has the `ports` and `port_gbps` of its model.
+        links: The live links of the tiers, with their `row`, `cable_gbps`, `cable_price` and size in `cables`. With a
+            catalog, a cable's price includes a share of the module and the switch at each end.
+        given: The fabric's own cost: that of `links`, or with a catalog, its whole bill.
+    """
+
+    def __init__(self, fabric: Fabric, prices: Prices | Catalog, tier: Names | None) -> None:
+        self.prices = prices
+        links = _links_to_buy(fabric, tier)
+        if isinstance(prices, Catalog):
+            self.fabric, links = _by_catalog(fabric, links, prices)
+            self.notices = catalog_notices(prices)
+        else:
+            self.fabric, links = fabric, _at_flat_prices(fabric, links, prices)
+            self.notices = [_ONLY_CABLES, *[_MADE_UP] * (prices is EXAMPLE_PRICES)]
+        self.links = links.with_columns(cables=pl.col("capacity_gbps") / pl.col("cable_gbps"))
+        self.given = self._bill(fabric) if isinstance(prices, Catalog) else float(self.by_tier()["cost"].sum())
+
+    def by_tier(self) -> pl.DataFrame:
+        switches = self.links.group_by("tier", "lower_device", maintain_order=True)
+        counts = switches.agg(pl.first("cable_gbps", "cable_price"), cables=whole_cables(pl.sum("cables")))
+        tiers = counts.group_by("tier", maintain_order=True).agg(
+            pl.sum("cables"), pl.first("cable_gbps"), cost=(pl.col("cables") * pl.col("cable_price")).sum()
+        )
+        return COST.arrange(tiers.with_columns(prices=pl.lit(self.prices.name)))
+
+    def of(self, cables: np.ndarray, build: Callable[[], Fabric]) -> float:
+        """The cost with these counts on `links`. Whole switches and modules can only be counted on what is built."""
+        if isinstance(self.prices, Catalog):
+            return self._bill(build())
+        return float(cables @ self.links["cable_price"].to_numpy())
+
+    def _bill(self, fabric: Fabric) -> float:
+        assert isinstance(self.prices, Catalog)
+        return float(priced_parts(fabric, self.prices)["price"].sum())
 
 
 def whole_cables(cables: pl.Expr) -> pl.Expr:
     return cables.round(6).ceil().cast(pl.Int64)
 
 
-def links_to_buy(fabric: Fabric, tier: Names | None) -> pl.DataFrame:
+def _links_to_buy(fabric: Fabric, tier: Names | None) -> pl.DataFrame:
     """The live cables of the tiers, or else those between switches, with their `row` and the hosts' `usual_gbps`."""
     check_fabric(fabric)
     at_host = fabric.nodes["host"].is_not_null().to_numpy()[fabric.link_ends].any(axis=1)
@@ -96,13 +148,19 @@ def links_to_buy(fabric: Fabric, tier: Names | None) -> pl.DataFrame:
     return links
 
 
-def priced_links(fabric: Fabric, prices: Prices, tier: Names | None) -> pl.DataFrame:
-    """The `links_to_buy`, with their `cable_gbps`, `cable_price` and size in `cables`."""
-    if not isinstance(prices, Prices):
-        raise WorkbenchError(
-            f"prices must be wb.Prices(port=..., cable=...), not {type(prices).__name__}. Pass a catalog as catalog=."
-        )
-    links = links_to_buy(fabric, tier)
+def _by_catalog(fabric: Fabric, links: pl.DataFrame, catalog: Catalog) -> tuple[Fabric, pl.DataFrame]:
+    if links["at_host"].any():
+        raise WorkbenchError("With a catalog, only cables between switches are sized. Name such tiers, or none.")
+    parts = pick_parts(fabric, catalog)
+    stated = parts.switches.select("ports", "port_gbps", device="switch")
+    nodes = fabric.nodes.drop("ports", "port_gbps", strict=False).join(
+        stated, on="device", how="left", maintain_order="left"
+    )
+    each = parts.cables.group_by("row").agg(cable_gbps=pl.first("gbps"), cable_price=pl.first("price_with_ports"))
+    return fabric.replace(nodes=nodes), links.join(each, on="row", maintain_order="left")
+
+
+def _at_flat_prices(fabric: Fabric, links: pl.DataFrame, prices: Prices) -> pl.DataFrame:
     usual_gbps = links["usual_gbps"][0]
     if prices.cable_gbps is None and usual_gbps is None:
         raise WorkbenchError(f"{fabric.name} has no host cables to take a rate from. Give wb.Prices(cable_gbps=...).")
@@ -118,4 +176,4 @@ def priced_links(fabric: Fabric, prices: Prices, tier: Names | None) -> pl.DataF
     return links.with_columns(
         cable_gbps=by_tier("cable_gbps", usual_gbps if prices.cable_gbps is None else prices.cable_gbps),
         cable_price=2 * by_tier("port", prices.port) + by_tier("cable", prices.cable),
-    ).with_columns(cables=pl.col("capacity_gbps") / pl.col("cable_gbps"))
+    )
