@@ -29,7 +29,8 @@ def test_the_eight_rank_trace():
     # The ranks began up to 7.6 ms apart. Without that waiting, a step is as long as those of the last to begin.
     result = wb.simulate(HOST, trace.workload(), transport="infiniband")
     assert result.jct_s == pytest.approx(13e-3, rel=0.1)
-    assert any("inferred" in warning for warning in result.warnings)
+    assert any("inferred" in notice for notice in result.assumptions)
+    assert trace.warnings == []
     assert wb.simulate(wb.clos(8, 8, link_gbps=1), trace.workload()).jct_s > 2 * 7 / 8 * 2_485_252 * 8 / 1e9
 
 
@@ -41,7 +42,10 @@ def test_a_trace_with_group_metadata():
     assert trace.calls["step"].value_counts()["count"].to_list() == [7, 7, 7]
     result = wb.simulate(HOST, trace.workload())
     assert result.jct_s == pytest.approx(0.222442 + 0.219727 + 0.224936, rel=0.03)
-    assert any("Only 1 of 2 ranks" in warning for warning in result.warnings)
+    assert [warning.code for warning in trace.warnings] == ["unrecorded-ranks"]
+    # The optimizer waits for the gradients, so on a slow fabric the next step's compute cannot hide them.
+    slow = wb.simulate(wb.clos(2, 2, spines=0, link_gbps=1), trace.workload())
+    assert slow.jct_s > 306_684_384 * 8 / 1e9 + 3 * 0.09
 
 
 @pytest.mark.parametrize(

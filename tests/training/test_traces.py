@@ -8,6 +8,7 @@ import sys
 import pytest
 
 import workbench as wb
+from tests.operations.cases import FAULTS
 from tests.support import ROOT
 
 FABRIC = wb.clos(8, 8, spines=0, link_gbps=8, latency_us=0)
@@ -38,8 +39,23 @@ def profiled(folder, *ranks, world_size=None):
     return wb.read_trace(folder)
 
 
-def replay_us(trace):
-    return wb.simulate(FABRIC, trace.workload()).jct_s * 1e6
+def replay_us(trace, rate=1):
+    return wb.simulate(wb.scale_links(FABRIC, rate), trace.workload()).jct_s * 1e6
+
+
+def runtime(name, start_us, duration_us=1, thread=1, **args):
+    return {"ph": "X", "cat": "cuda_runtime", "name": name, "ts": start_us, "dur": duration_us, "tid": thread} | {
+        "args": args
+    }
+
+
+def launched(event, at_us):
+    correlation = {"correlation": at_us}
+    return [runtime("cudaLaunchKernel", at_us, **correlation), event | {"args": event["args"] | correlation}]
+
+
+def codes(noted):
+    return [notice.code for notice in noted.warnings]
 
 
 def test_waiting_is_dropped_and_the_slowest_rank_starts_the_call(tmp_path):
@@ -71,6 +87,102 @@ def test_a_gap_in_which_the_cpu_was_busy_stays(tmp_path):
     assert replay_us(profiled(tmp_path, blocked, blocked)) == pytest.approx(10 + 100 + 100 + 50)
 
 
+@pytest.mark.parametrize(
+    ("waiting", "expected_us"),
+    [
+        ([runtime("cudaStreamSynchronize", 20, 980)], (302, 602)),
+        ([runtime("cudaEventQuery", at_us) for at_us in range(20, 1001, 20)], (302, 602)),
+        ([runtime("hipStreamQuery", at_us) for at_us in range(20, 1000, 20)], (302, 602)),
+        ([runtime("cudaEventQuery", at_us, thread="watchdog") for at_us in range(20, 1001, 20)], (1102, 1102)),
+    ],
+)
+def test_polling_is_waiting(tmp_path, waiting, expected_us):
+    early = [kernel(0, 100), nccl(100, 1000), *waiting, *launched(kernel(1002, 1102), 1001)]
+    trace = profiled(tmp_path, early, [kernel(0, 100), nccl(100, 200), kernel(200, 300)])
+    assert (replay_us(trace), replay_us(trace, 0.25)) == pytest.approx(expected_us)
+
+
+def named_wait(awaited_stream):
+    details = {"correlation": -1, "stream": 7, "wait_on_stream": awaited_stream}
+    event = {"ph": "X", "cat": "cuda_sync", "name": "Stream Wait Event", "ts": 20, "dur": 1, "args": details}
+    return [runtime("cudaStreamWaitEvent", 20, correlation=-1), event]
+
+
+@pytest.mark.parametrize(
+    ("waiting", "slow_us"),
+    [
+        ([], 500),
+        ([runtime("cudaStreamWaitEvent", 20)], 10 + 400 + 300),
+        ([runtime("cudaDeviceSynchronize", 20)], 10 + 400 + 300),
+        ([runtime("cudaStreamWaitEvent", 5)], 500),  # Before the call.
+        ([runtime("cudaStreamWaitEvent", 10.5)], 500),  # The next kernel began while the call ran.
+        (named_wait(20), 10 + 400 + 300),
+        (named_wait(21), 500),
+    ],
+)
+def test_a_stream_waits_for_a_call_that_ended_during_compute(tmp_path, waiting, slow_us):
+    events = [kernel(0, 10), nccl(10, 110), kernel(11, 200), *waiting, *launched(kernel(200, 500), 30)]
+    trace = profiled(tmp_path, events, events)
+    assert (replay_us(trace), replay_us(trace, 0.25)) == pytest.approx((500, slow_us))
+
+
+def test_a_call_holds_up_the_kernels_of_its_own_stream(tmp_path):
+    events = [kernel(0, 10), nccl(10, 110), kernel(11, 200), kernel(200, 500, stream=20)]
+    assert replay_us(profiled(tmp_path, events, events), 0.25) == pytest.approx(10 + 400 + 300)
+
+
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("symmetric-kernel", ("all_gather", 16e6, None)),
+        ("msccl-kernel", ("all_reduce", 8e6, None)),
+        ("send-to-global-rank", ("send", 2e6, 2)),
+        ("stray-bytes", ("all_reduce", 8e6, None)),
+        ("quote-in-name", ("all_reduce", 8e6, None)),
+        ("kernel-at-zero", ("all_reduce", 8e6, None)),
+    ],
+)
+def test_profiles_of_one_call(name, call):
+    trace = wb.read_trace(FAULTS / f"{name}.json")
+    assert trace.calls["kind", "size_bytes", "peer"].rows() == [call]
+    assert trace.compute_s[0] == pytest.approx(2.1e-3)
+    assert codes(trace) == ["unrecorded-ranks"] + ["untimed-kernels"] * (name == "kernel-at-zero")
+
+
+def test_a_batch_is_one_kernel_for_several_calls():
+    trace = wb.read_trace(*sorted(FAULTS.glob("batched-sends.*")))
+    expected = [(rank, kind, 2e6, 1 - rank) for rank in (0, 1) for kind in ("send", "recv")]
+    assert (trace.calls["rank", "kind", "size_bytes", "peer"].rows(), trace.warnings) == (expected, [])
+    assert replay_us(trace) == pytest.approx(2100 + 2000)
+
+
+def test_shortened_lists(tmp_path):
+    trace = wb.read_trace(FAULTS / "shortened-splits.json")
+    flows = wb.simulate(wb.clos(32, 32, 0), trace.workload()).flows
+    assert flows.filter(source="host0", target="host1")["bytes"].sum() == pytest.approx(1.938e6)
+    assert "shortened-splits" in codes(trace)
+    ranks = f"[{', '.join(map(str, range(0, 58, 2)))}, ..., 78]"
+    trace = profiled(tmp_path, [nccl(0, 5, ranks=ranks, **{"Group size": 40})], world_size=80)
+    assert trace.calls["group_size"].item() == 40
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("ncclSymkDevKernel_AllGather_STMC(Args)", "mscclKernel_Sum", "void deep_ep::internode::dispatch<8>(int)"),
+        *("multimem_all_gather_kernel", "kuserbuffers_pushrecv", "vllm::cross_device_reduce_1stage", "Memcpy PtoP"),
+    ],
+)
+def test_what_looks_like_communication_is_never_silently_compute(tmp_path, name):
+    (tmp_path / "chakra").mkdir()
+    for trace in (
+        profiled(tmp_path, [kernel(0, 5, name)]),
+        chakra(tmp_path / "chakra", [node(1, 4, duration_us=5, extra=field(2, name))]),
+    ):
+        assert codes(trace) == ["undescribed-communication"]
+        assert name.removeprefix("void ")[:12] in trace.warnings[0]
+
+
 def test_unrecorded_groups_copy_the_recorded_one(tmp_path):
     trace = profiled(tmp_path, [nccl(0, 5, "_allgather_base", ranks="[0, 2]")], world_size=4)
     assert trace.calls["size_bytes"].item() == 2 * 100_000
@@ -87,10 +199,10 @@ def test_an_uneven_all_to_all_keeps_its_splits(tmp_path):
     assert flows["source", "bytes"].rows() == [("host0", 1200), ("host1", 200)]
 
 
-def test_a_peer_is_counted_within_its_group(tmp_path):
+def test_a_peer_is_counted_within_the_job(tmp_path):
     send, receive = (
-        nccl(40, 45, "send", ranks="[1, 2]", **{"Dst Rank": 1}),
-        nccl(0, 70, "recv", ranks="[1, 2]", **{"Src Rank": 0}),
+        nccl(40, 45, "send", ranks="[1, 2]", **{"Dst Rank": 2}),
+        nccl(0, 70, "recv", ranks="[1, 2]", **{"Src Rank": 1}),
     )
     trace = profiled(tmp_path, [kernel(0, 1)], [kernel(0, 40), send], [receive, kernel(70, 100)])
     assert trace.calls["rank", "kind", "peer"].rows() == [(1, "send", 2), (2, "recv", 1)]
@@ -155,6 +267,20 @@ def test_chakra_groups_come_from_the_metadata_node(tmp_path):
     trace = chakra(tmp_path, *ranks)
     assert trace.calls["size_bytes", "group_size", "operation"].rows() == [(10_000, 2, rank % 2) for rank in range(4)]
     assert replay_us(trace) == pytest.approx(30 + 5 + 7)
+
+
+def test_chakra_compute_shares_its_gpu(tmp_path):
+    assert replay_us(wb.read_trace(FAULTS / "three-kernels.0.et")) == pytest.approx(3000)
+    # What is ready runs during the call, although its id is higher than that of what waits for the call.
+    nodes = [node(1, 7, comm_type=0, comm_size=100_000), node(2, 4, [1], 10), node(3, 4, [], 60), node(4, 4, [], 60)]
+    assert replay_us(chakra(tmp_path, nodes, nodes)) == pytest.approx(60 + 60 + 10)
+
+
+def test_simai_vpp_is_named():
+    trace = wb.read_trace(FAULTS / "vpp.simai.txt")
+    assert replay_us(trace) == pytest.approx(24_000 * (1 + 3 / 2))
+    assert codes(trace) == ["simai-vpp"]
+    assert wb.read_trace(ROOT / "data/training/two-layers.simai.txt").warnings == []
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ import pydantic
 from workbench.errors import WorkbenchError, choose
 from workbench.files import PathLike, as_path, read_text
 from workbench.formats.documents import parse_document
-from workbench.formats.model_config import read_model_config
+from workbench.formats.model_config import configured_shape
 from workbench.formats.validation import FaultReport, Integer, Number, StrictModel
 from workbench.workload.training.gpus import Gpu, gpu_preset
 from workbench.workload.training.shape import ModelShape
@@ -97,4 +97,4 @@ def read_training_step(path: PathLike, **changes: Any) -> TrainingStep:
 def _model(path: PathLike, config: str | None = None, **shape: Any) -> ModelShape:
     if config is None:
         return ModelShape(**shape)
-    return replace(read_model_config(as_path(path).parent / as_path(config), sequence=shape.get("sequence")), **shape)
+    return replace(configured_shape(as_path(path).parent / as_path(config), shape.get("sequence")), **shape)

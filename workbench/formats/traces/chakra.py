@@ -8,7 +8,15 @@ import networkx as nx
 from workbench.checks import number, whole_number
 from workbench.errors import WorkbenchError
 from workbench.formats.traces.chakra_messages import attributes_of, parse_nodes
-from workbench.formats.traces.records import RECEIVE, SEND, Call, RankFile
+from workbench.formats.traces.records import (
+    RECEIVE,
+    SEND,
+    Call,
+    RankFile,
+    looks_like_communication,
+    undescribed_communication,
+)
+from workbench.notices import assumption, warning
 from workbench.units import S_PER_US
 from workbench.workload.training.job import DEFAULT_TFLOPS
 
@@ -37,10 +45,13 @@ class _Reader:
         self._has_kernels = any(node.type == _COMPUTE for node in on_gpu)
         self._is_recorded = self._has_kernels and len(on_gpu) < len(nodes)
         if self._is_recorded:
-            file.warnings.append(
+            text = (
                 "CPU operators take no time in the replay, as their recorded times overlap the kernels'. Kernels that "
                 "name no stream run one after another, and a call waits for the kernel that was launched before it."
             )
+            file.notices.append(assumption("recorded-chakra", text))
+        if names := [node.name for node in on_gpu if node.type == _COMPUTE and looks_like_communication(node.name)]:
+            file.notices.append(undescribed_communication(names))
         self._add_nodes()
 
     def _add_nodes(self) -> None:
@@ -56,13 +67,13 @@ class _Reader:
             if not work:
                 stands_for[identity] = after
                 continue
-            # Kernels on one stream run in order, as do the collectives of one group.
+            # Kernels on one stream run in order, as do those that name none, and the collectives of one group.
             own_queues: list[tuple] = [("stream", attributes["stream"])] if "stream" in attributes else []
             if isinstance(work, Call):
                 own_queues += [("group", work.group)] if node.type == _COLLECTIVE else []
                 after += latest_kernel if self._is_recorded else []
             else:
-                own_queues = own_queues or ([("stream", None)] if self._is_recorded else [])
+                own_queues = own_queues or [("stream", None if self._is_recorded else f"of type {node.type}")]
                 awaited.update(after)
             after += [place for queue in own_queues for place in queues.get(queue, ())]
             stands_for[identity] = [self.file.add(work, after)]
@@ -71,33 +82,40 @@ class _Reader:
                 latest_kernel = stands_for[identity]
         calls = {place for place, node in enumerate(self.file.nodes) if isinstance(node.work, Call)}
         if calls and self._has_kernels and not calls & awaited:
-            self.file.warnings.append(
+            text = (
                 "No compute in the trace depends on a collective, as happens when a converter loses those waits. The "
                 "replay therefore hides all communication that it can, and is too fast on a slow fabric."
             )
+            self.file.notices.append(warning("lost-waits", text, "Give the PyTorch profiler's own trace instead."))
 
     def _order(self) -> list[int]:
         """By id, as far as the data dependencies allow. Recorded control dependencies form loops, so none is used."""
         edges = [(each, node.id) for node in self._nodes.values() for each in node.data_deps]
         known = [edge for edge in edges if edge[0] in self._nodes]
         if len(known) < len(edges):
-            self.file.warnings.append("Dependencies on nodes that are not in the trace are ignored.")
+            text = "Dependencies on nodes that are not in the trace are ignored."
+            self.file.notices.append(warning("missing-nodes", text))
         graph = nx.DiGraph(known)
         graph.add_nodes_from(self._nodes)
         try:
-            return list(nx.lexicographical_topological_sort(graph))
+            return list(nx.lexicographical_topological_sort(graph, self._turn))
         except nx.NetworkXUnfeasible:
             node = self._nodes[nx.find_cycle(graph)[0][0]]
             raise WorkbenchError(
                 f"{self.file.path}: node {node.id} ({node.name!r:.80}) depends on itself through a loop of data_deps."
             ) from None
 
+    def _turn(self, identity: int) -> tuple[bool, int]:
+        """Unless the ids are a recorded order, compute that is ready goes before compute that needs another call."""
+        return not self._is_recorded and self._nodes[identity].type in (_SEND, _RECEIVE, _COLLECTIVE), identity
+
     def _seconds(self, node: Any, attributes: dict[str, Any]) -> float:
         if node.type == _METADATA or (self._has_kernels and attributes.get("is_cpu_op")):
             return 0.0
         if node.duration_micros or not attributes.get("num_ops"):
             return node.duration_micros * S_PER_US
-        self.file.warnings.append(f"Compute that has only a count of operations runs at {DEFAULT_TFLOPS:g} TFLOP/s.")
+        text = f"Compute that has only a count of operations runs at {DEFAULT_TFLOPS:g} TFLOP/s."
+        self.file.notices.append(assumption("counted-operations", text))
         return number(attributes["num_ops"], f"{self.file.path}, node {node.id}: num_ops") / DEFAULT_TFLOPS / 1e12
 
     def _call(self, node: Any, attributes: dict[str, Any]) -> Call | None:

@@ -1,15 +1,19 @@
 """What waits for what in a profiler trace. The profiler does not record it, so it is inferred from the timing.
 
 All of a rank's time outside its calls is one lane: kernels, and the gaps in which the GPU waits for the CPU. A call
-leaves the lane where its input was ready, and joins it again where the GPU stood idle until the call had ended.
+leaves the lane where its input was ready, and joins it again where the GPU stood idle until the call had ended, or
+before the first kernel that a stream was told to hold back for it.
 """
 
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from workbench.formats.traces.records import Call, RankFile
+from workbench.notices import assumption
 from workbench.units import S_PER_US
 
 
@@ -20,59 +24,101 @@ class Span(NamedTuple):
     stream: Any
 
 
+class StreamWait(NamedTuple):
+    """From `time_us`, later launches wait for earlier work. Most traces do not say on which streams, or for what."""
+
+    time_us: float
+    stream: Any = None
+    awaited_stream: Any = None
+    awaited_until_us: float = np.inf
+    is_for_all: bool = False
+
+
 def add_lane(
-    file: RankFile, compute: list[Span], calls: list[tuple[Span, Call]], cpu_waits: list[Span], steps: list[Span]
+    file: RankFile,
+    compute: list[Span],
+    batches: list[tuple[Span, list[Call]]],
+    cpu_waits: list[Span],
+    stream_waits: list[StreamWait],
+    steps: list[Span],
 ) -> None:
-    """Fill `file.nodes`."""
-    kernels, calls = _Kernels(compute), sorted(calls, key=lambda pair: _launched_us(pair[0]))
-    spans = [*steps, *compute, *(span for span, _ in calls)]
+    """Fill `file.nodes`. A batch is the calls that one kernel runs side by side."""
+    kernels, batches = _Kernels(compute), sorted(batches, key=lambda pair: _launched_us(pair[0]))
+    calls = [span for span, _ in batches]
+    spans = [*steps, *compute, *calls]
     first_us, last_us = min(span.start_us for span in spans), max(span.end_us for span in spans)
     wait_start_us, wait_end_us = _starts_and_ends(cpu_waits)
+    needed_us = _needed_us(calls, kernels, stream_waits)
     ready_us, idle, marks = first_us, [], []
-    for number, (span, _) in enumerate(calls):
+    for number, span in enumerate(calls):
         ready_us = max(ready_us, min(span.start_us, kernels.done_after_launch_us(span)))
         marks.append((ready_us, number, False))
-        idle_since_us = kernels.idle_since_us(span.end_us)
-        if idle_since_us > span.end_us:
-            continue
-        # Something waited if the next kernel had been launched already, or the CPU was in a blocking call.
-        next_start_us, next_launch_us = kernels.next_after(span.end_us)
-        blocking = wait_start_us[(wait_start_us < span.end_us) & (wait_end_us >= span.end_us)]
-        held_since_us = max(idle_since_us, span.start_us, blocking.min(initial=next_launch_us))
-        if held_since_us < span.end_us:
-            idle.append(span._replace(start_us=held_since_us))
-        joins_us = span.end_us if held_since_us < span.end_us else min(next_start_us, last_us)
-        marks.append((max(ready_us, joins_us), number, True))
-    _add_nodes(file, calls, sorted(marks), _without(idle, first_us, last_us), last_us)
+        joins_us, idle_since_us = needed_us[number], kernels.idle_since_us(span.end_us)
+        if idle_since_us <= span.end_us:
+            # Something waited if the next kernel had been launched already, or the CPU was blocked or polling.
+            next_start_us, next_launch_us = kernels.next_after(span.end_us)
+            blocking = wait_start_us[(wait_start_us < span.end_us) & (wait_end_us >= span.end_us)]
+            held_since_us = max(idle_since_us, span.start_us, blocking.min(initial=next_launch_us))
+            if held_since_us < span.end_us:
+                idle.append(span._replace(start_us=held_since_us))
+            joins_us = span.end_us if held_since_us < span.end_us else min(next_start_us, last_us)
+        if joins_us < np.inf:
+            marks.append((max(ready_us, joins_us), number, True))
+    _add_nodes(file, batches, sorted(marks), _without(idle, first_us, last_us), last_us)
     if calls:
-        file.warnings.append(
-            "The profiler does not record what waits for a call, so that is inferred. A call at whose end the GPU was "
-            "idle holds up the next kernel, and its recorded waiting is dropped. One that ended during compute holds "
-            "up only its stream. Gaps in which the GPU waited for the CPU replay as compute."
+        text = (
+            "What waits for a call is inferred, from the GPU's idle times and the CPU's calls that wait. A call's "
+            "recorded waiting is dropped, and gaps in which the GPU waited for the CPU replay as compute."
         )
+        file.notices.append(assumption("inferred-waits", text))
+
+
+def _needed_us(calls: list[Span], kernels: "_Kernels", waits: list[StreamWait]) -> np.ndarray:
+    """For each call, the start of the first kernel that is seen to wait for it; infinite if none is.
+
+    A wait that names no stream is for one call that had ended when the next kernel began: one at whose end the GPU
+    was idle, or else the oldest that nothing has waited for.
+    """
+    launch_us, end_us = np.array([_launched_us(call) for call in calls]), _starts_and_ends(calls)[1]
+    streams = np.array([call.stream for call in calls], object)
+    ended_idle = kernels.idle_since_us(end_us) <= end_us
+    needed_us = np.full(len(calls), np.inf)
+    for wait in waits:
+        start_us = kernels.first_launched_after_us(wait.time_us, wait.stream)
+        possible = (launch_us < min(wait.time_us, wait.awaited_until_us)) & (end_us <= start_us) & np.isinf(needed_us)
+        if wait.awaited_stream is not None:
+            needed_us[possible & (streams == wait.awaited_stream)] = start_us
+        elif wait.is_for_all:
+            needed_us[possible] = start_us
+        elif possible.any():
+            is_evident = possible & ended_idle & (end_us >= kernels.idle_since_us(start_us))
+            needed_us[np.argmax(is_evident if is_evident.any() else possible)] = start_us
+    # A call on a stream that also computes holds up that stream's next kernel.
+    in_turn_us = [kernels.first_launched_after_us(_launched_us(call), call.stream) for call in calls]
+    return np.minimum(needed_us, np.where(end_us <= in_turn_us, in_turn_us, np.inf))
 
 
 def _add_nodes(
     file: RankFile,
-    calls: list[tuple[Span, Call]],
+    batches: list[tuple[Span, list[Call]]],
     marks: list[tuple[float, int, bool]],
     lane_us: Callable[[float], float],
     last_us: float,
 ) -> None:
-    """A mark is a time, a call's number, and whether the call joins the lane there or leaves it."""
+    """A mark is a time, a batch's number, and whether the batch joins the lane there or leaves it."""
     front: list[int] = []
-    node_of: dict[int, int] = {}
+    nodes_of: dict[int, list[int]] = {}
     on_stream: dict[Any, list[int]] = {}
     reached_us = 0.0
     for time_us, number, joins in marks:
         if (until_us := lane_us(time_us)) > reached_us:
             front, reached_us = [file.add((until_us - reached_us) * S_PER_US, front)], until_us
-        span, call = calls[number]
+        span, calls = batches[number]
         if joins:
-            front.append(node_of[number])
+            front += nodes_of[number]
         else:
-            node_of[number] = file.add(call, [*front, *on_stream.get(span.stream, [])])
-            on_stream[span.stream] = [node_of[number]]
+            after = [*front, *on_stream.get(span.stream, [])]
+            nodes_of[number] = on_stream[span.stream] = [file.add(call, after) for call in calls]
     file.add((lane_us(last_us) - reached_us) * S_PER_US, front)
 
 
@@ -89,13 +135,23 @@ class _Kernels:
             launch_us[order],
             np.maximum.accumulate(np.append(-np.inf, end_us[order])),
         )
+        self._queues: dict[Any, list[Span]] = defaultdict(list)  # In order of launch. None stands for all streams.
+        for span in sorted(spans, key=_launched_us):
+            for stream in {None, span.stream}:
+                self._queues[stream].append(span)
+
+    def first_launched_after_us(self, time_us: float, stream: Any) -> float:
+        """The start of the next kernel to be launched; infinite if there is none."""
+        queue = self._queues[stream]
+        place = bisect_left(queue, time_us, key=_launched_us)
+        return queue[place].start_us if place < len(queue) else np.inf
 
     def done_after_launch_us(self, call: Span) -> float:
         """When a call had been launched, and all kernels launched before it had ended."""
         launch_us = _launched_us(call)
         return max(launch_us, self._queue_done_us[np.searchsorted(self._launch_us, launch_us)])
 
-    def idle_since_us(self, time_us: float) -> float:
+    def idle_since_us(self, time_us: Any) -> Any:
         """The end of the kernels that started before a time. It is later than that time if one is still running."""
         return self._busy_until_us[np.searchsorted(self._start_us, time_us)]
 

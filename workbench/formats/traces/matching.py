@@ -5,7 +5,15 @@ from dataclasses import dataclass, field
 
 from workbench.errors import WorkbenchError
 from workbench.formats.traces.records import RECEIVE, SEND, Call, RankFile
+from workbench.notices import Notice, assumption
 from workbench.wording import counted
+
+_MEMBERS_BY_USE = assumption(
+    "members-by-use", "The trace does not list its groups' members, so each is taken to be the ranks that use it."
+)
+_ALL_RANKS = assumption(
+    "all-ranks", "The trace does not say which ranks take part in some collectives, so all are taken to."
+)
 
 
 @dataclass
@@ -29,7 +37,7 @@ class Operation:
         return self.first.kind in (SEND, RECEIVE)
 
 
-def match_calls(files: list[RankFile], job_size: int | None, warnings: list[str]) -> list[Operation]:
+def match_calls(files: list[RankFile], job_size: int | None, notices: list[Notice]) -> list[Operation]:
     """Sizes become those of the whole buffer. Ranks that disagree are an error."""
     by_rank = {file.rank: file for file in files}
     everyone = tuple(range(job_size)) if job_size else None
@@ -51,12 +59,10 @@ def match_calls(files: list[RankFile], job_size: int | None, warnings: list[str]
             members = call.members or everyone
         elif call.group is not None and len(files) == job_size:
             members = tuple(sorted(users[call.group]))
-            warnings.append(
-                "The trace does not list its groups' members, so each is taken to be the ranks that use it."
-            )
+            notices.append(_MEMBERS_BY_USE)
         else:
             members = everyone
-            warnings.append("The trace does not say which ranks take part in some collectives, so all are taken to.")
+            notices.append(_ALL_RANKS)
         channel = (call.group, members, call.tag if call.kind in (SEND, RECEIVE) else None)
         number = issued[file.rank, channel] = issued[file.rank, channel] + 1
         if (channel, number) not in operations:

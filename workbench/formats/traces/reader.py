@@ -19,6 +19,7 @@ from workbench.formats.traces.replay import replay
 from workbench.formats.traces.trace import CALLS, STEPS, Trace
 from workbench.formats.workloads import CHAKRA, KINETO, SIMAI
 from workbench.limits import check_limit
+from workbench.notices import Notice, assumption, merged, warning
 from workbench.wording import counted
 
 _NAMES = {CHAKRA: "Chakra", KINETO: "PyTorch profiler", SIMAI: "SimAI"}
@@ -39,7 +40,7 @@ def read_trace(*paths: PathLike, ranks: int | None = None) -> Trace:
     (16, ['all_gather', 'all_reduce', 'reduce_scatter'])
     """
     ranks = None if ranks is None else whole_number(ranks, "ranks")
-    warnings: list[str] = []
+    notices: list[Notice] = []
     read: dict[str, list] = {}
     listed = [path for given in paths for path in (given if isinstance(given, list | tuple) else [given])]
     for path, is_named in _files(listed):
@@ -52,14 +53,14 @@ def read_trace(*paths: PathLike, ranks: int | None = None) -> Trace:
                 "or a SimAI workload."
             )
         else:
-            warnings.append(f"{path.name} is not a trace, and was skipped.")
+            notices.append(warning("skipped-file", f"{path.name} is not a trace, and was skipped."))
     if len(read) != 1:
         what = f"{' and '.join(read)} files" if read else "no trace"
         raise WorkbenchError(
             f"Found {what} in {', '.join(map(str, listed)) or 'no path'}. Give the files of one trace."
         )
     ((kind, files),) = read.items()
-    return _simai_trace(files, ranks, warnings) if kind == _NAMES[SIMAI] else _ranks_trace(kind, files, ranks, warnings)
+    return _simai_trace(files, ranks, notices) if kind == _NAMES[SIMAI] else _ranks_trace(kind, files, ranks, notices)
 
 
 def _files(paths: list[PathLike]) -> list[tuple[Path, bool]]:
@@ -98,7 +99,7 @@ def _job_size(stated: dict[int | None, str], ranks: int | None) -> int | None:
     return size
 
 
-def _ranks_trace(kind: str, files: list[RankFile], ranks: int | None, warnings: list[str]) -> Trace:
+def _ranks_trace(kind: str, files: list[RankFile], ranks: int | None, notices: list[Notice]) -> Trace:
     by_rank: dict[int, RankFile] = {}
     for file in files:
         if (other := by_rank.setdefault(file.rank, file)) is not file:
@@ -111,24 +112,22 @@ def _ranks_trace(kind: str, files: list[RankFile], ranks: int | None, warnings: 
     if size is None and (len(files) > 1 or not calls or any(call.members for call in calls)):
         size = 1 + max([*by_rank, *(max(call.members or [call.peer or 0]) for call in calls)])
         check_limit("nodes", size, "The number of ranks")
-        warnings.append(
-            f"The files do not give the job's size. It is taken as {size:,}, from the highest rank in them."
-        )
+        text = f"The files do not give the job's size. It is taken as {size:,}, from the highest rank in them."
+        notices.append(assumption("job-size", text, "Give it as ranks=."))
     if size and files[-1].rank >= size:
         raise WorkbenchError(f"{files[-1].path} is rank {files[-1].rank}, but the job has {counted(size, 'rank')}.")
     if size and len(files) < size:
-        warnings.append(
+        text = (
             f"Only {len(files):,} of {size:,} ranks are recorded. The others are assumed to copy them in step, "
             "which is wrong for pipelines and uneven all-to-alls. Waiting for them outside calls stays in the replay."
         )
-    warnings += [warning for file in files for warning in file.warnings]
-    operations = match_calls(files, size, warnings)
+        notices.append(warning("unrecorded-ranks", text, "Give every rank's file."))
+    notices += [notice for file in files for notice in file.notices]
+    operations = match_calls(files, size, notices)
     steps = [{"rank": file.rank, "step": name, "recorded_s": s} for file in files for name, s in file.steps_s.items()]
     compute_s = {file.rank: sum(node.work for node in file.nodes if not isinstance(node.work, Call)) for file in files}
     tables = _calls_table(operations), STEPS.from_rows(steps)
-    return Trace(
-        kind, size, *tables, compute_s, list(dict.fromkeys(warnings)), _replay=partial(replay, files, operations)
-    )
+    return Trace(kind, size, *tables, compute_s, merged(notices), _replay=partial(replay, files, operations))
 
 
 def _calls_table(operations: list[Operation]) -> pl.DataFrame:
@@ -145,7 +144,7 @@ def _calls_table(operations: list[Operation]) -> pl.DataFrame:
     )
 
 
-def _simai_trace(files: list[simai.SimaiFile], ranks: int | None, warnings: list[str]) -> Trace:
+def _simai_trace(files: list[simai.SimaiFile], ranks: int | None, notices: list[Notice]) -> Trace:
     file, *others = files
     if others:
         raise WorkbenchError(f"{file.path} and {others[0].path} are each a whole SimAI workload. Give one of them.")
@@ -156,10 +155,13 @@ def _simai_trace(files: list[simai.SimaiFile], ranks: int | None, warnings: list
         | {"kind": phase.kind, "size_bytes": phase.size_bytes, "group": phase.group}
         for number, phase in enumerate(phase for phase in file.phases if phase.kind)
     )
-    warnings.append(
-        "A SimAI file describes all ranks alike. Tensor ranks are taken to be neighbours, the calls of weight "
-        "gradients overlap the rest of the backward pass, and the column of update times is left out."
-    )
     compute_s = {0: sum(phase.compute_s for phase in file.phases)}
     tables = CALLS.from_rows(rows), STEPS.empty()
-    return Trace(_NAMES[SIMAI], size, *tables, compute_s, warnings, _replay=partial(simai.replay_simai, file))
+    return Trace(
+        _NAMES[SIMAI],
+        size,
+        *tables,
+        compute_s,
+        merged(notices, file.notices),
+        _replay=partial(simai.replay_simai, file),
+    )

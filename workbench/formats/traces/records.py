@@ -1,9 +1,20 @@
 """What the readers of one rank's file give."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from workbench.errors import some
+from workbench.notices import Notice, warning
+
 SEND, RECEIVE = "send", "recv"
+_COMMUNICATION = re.compile(
+    r"[nrh]ccl|msccl|oneccl|(?:nv|roc)shmem|deep_?ep|hybrid_?ep|internode|"
+    r"intranode|pplx|userbuffers|multimem|symm_?mem|cross_device|send_?recv|all_?to_?all|all2all|all_?reduce|"
+    r"all_?gather|reduce_?scatter|memcpy ptop",
+    re.IGNORECASE,
+)
 
 
 class Call(NamedTuple):
@@ -44,8 +55,23 @@ class RankFile:
     job_size: int | None = None
     nodes: list[Node] = field(default_factory=list)
     steps_s: dict[str, float] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
 
     def add(self, work: float | Call, after: list[int]) -> int:
         self.nodes.append(Node(work, tuple(sorted(set(after)))))
         return len(self.nodes) - 1
+
+
+def looks_like_communication(kernel_name: str) -> bool:
+    return _COMMUNICATION.search(kernel_name) is not None
+
+
+def undescribed_communication(kernel_names: Iterable[str]) -> Notice:
+    names = sorted(
+        {re.split(r"[<(]", name.removeprefix("void "))[0].strip()[:60] or name[:60] for name in kernel_names}
+    )
+    text = (
+        f"Some kernels seem to communicate, but the trace does not say what they send: {some(names, 3)}. They replay "
+        "as compute, with their recorded times, so a slower fabric does not slow them."
+    )
+    return warning("undescribed-communication", text, "For NCCL's kernels, profile with record_shapes=True.")

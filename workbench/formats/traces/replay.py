@@ -7,7 +7,7 @@ import numpy as np
 from workbench.errors import WorkbenchError
 from workbench.formats.traces.matching import Operation
 from workbench.formats.traces.records import RECEIVE, Call, RankFile
-from workbench.notices import merged
+from workbench.notices import Notice, assumption, merged, warning
 from workbench.workload.collectives import ALGORITHMS, all_to_all_v, collective
 from workbench.workload.compose import compute, sequence
 from workbench.workload.graph import graph
@@ -23,7 +23,7 @@ class Collectives:
     """Builds collectives among ranks of a job. Those on the same ranks share their routes."""
 
     def __init__(self, endpoints: np.ndarray) -> None:
-        self.warnings: list[str] = []
+        self.notices: list[Notice] = []
         self._endpoints = endpoints
         self._templates: dict[tuple, Collective] = {}
 
@@ -31,10 +31,11 @@ class Collectives:
         """`groups` has a row of ranks for each group. A `"send"` goes from the first of two ranks to the second."""
         name = name or kind
         if kind in ("broadcast", "reduce", "gather", "scatter"):
-            self.warnings.append("Traces do not name the root of a collective, so it is taken to be the first rank.")
+            text = "Traces do not name the root of a collective, so it is taken to be the first rank."
+            self.notices.append(assumption("first-rank-root", text))
         if kind in _STAND_INS:
-            kind, warning = _STAND_INS[kind]
-            self.warnings.append(warning)
+            kind, text = _STAND_INS[kind]
+            self.notices.append(assumption("stand-in-collective", text))
         algorithm = "auto" if "auto" in ALGORITHMS.get(kind, ()) else "direct"
         key = (groups.shape, groups.tobytes())
         if key not in self._templates:
@@ -67,7 +68,7 @@ def replay(files: list[RankFile], operations: list[Operation], endpoints: np.nda
         whole = graph(parts, after, name="trace")
     except WorkbenchError as error:
         raise type(error)(f"The trace cannot be replayed. {error}") from None
-    return replace(whole, notices=merged(builder.collectives.warnings))
+    return replace(whole, notices=merged(builder.collectives.notices))
 
 
 def _receives_from(call: Call, ranks: set[int]) -> bool:
@@ -77,13 +78,13 @@ def _receives_from(call: Call, ranks: set[int]) -> bool:
 class _Traffic:
     def __init__(self, endpoints: np.ndarray, recorded: list[int]) -> None:
         self.collectives, self.recorded = Collectives(endpoints), set(recorded)
-        self._endpoints, self._warn = endpoints, self.collectives.warnings.append
+        self._endpoints, self._warn = endpoints, self.collectives.notices.append
 
     def step(self, operation: Operation) -> Workload:
         call, members = operation.first, np.array(operation.members)
         if operation.is_send:
             if call.peer is None:
-                self._warn("Sends and receives that name no peer are left out of the replay.")
+                self._warn(warning("no-peer", "Sends and receives that name no peer are left out of the replay."))
             return self.collectives.among(members[None], "send", call.size_bytes)
         is_even = all(len(set(each.split_bytes)) < 2 for each in operation.calls.values())
         if call.kind == "all_to_all" and not (
@@ -100,9 +101,8 @@ class _Traffic:
             if call and len(call.split_bytes) == count:
                 rows.append(np.array(call.split_bytes))
             else:
-                self._warn(
-                    "Where an uneven all-to-all gives no splits, a rank's bytes are shared evenly among its peers."
-                )
+                text = "Where an uneven all-to-all gives no splits, a rank's bytes are shared evenly among its peers."
+                self._warn(assumption("even-splits", text))
                 rows.append(np.full(count, (call.size_bytes if call else mean_bytes) / count))
         return all_to_all_v(self._endpoints[members], np.array(rows), name="all_to_all")
 

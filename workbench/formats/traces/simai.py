@@ -14,7 +14,7 @@ import numpy as np
 
 from workbench.errors import WorkbenchError, suggest
 from workbench.formats.traces.replay import Collectives
-from workbench.notices import merged
+from workbench.notices import Notice, assumption, merged, warning
 from workbench.wording import counted
 from workbench.workload.compose import compute, parallel, repeat, sequence
 from workbench.workload.graph import graph
@@ -29,6 +29,11 @@ _KINDS = {
 }
 _GROUPS = {"": None, "_EP": "expert", "_DP_EP": "expert copies"}
 _CALLS = {word + suffix: (kind, group) for word, kind in _KINDS.items() for suffix, group in _GROUPS.items()}
+_ALL_ALIKE = assumption(
+    "simai-ranks",
+    "A SimAI file describes all ranks alike. Tensor ranks are taken to be neighbours, the calls of weight gradients "
+    "overlap the rest of the backward pass, and the column of update times is left out.",
+)
 _FIELDS = 12
 _S_PER_CYCLE = 1e-9
 
@@ -55,6 +60,7 @@ class SimaiFile:
     microbatches: int
     send_bytes: float
     phases: list[Phase]
+    notices: list[Notice]
 
     def groups(self, job_size: int) -> dict[str, np.ndarray]:
         """For each kind of group, a row of ranks for each. Tensor ranks are neighbours, and stages lie outermost."""
@@ -91,6 +97,16 @@ def read_simai(text: str, path: str) -> SimaiFile:
         )
     layers = [_phases(fields, f"{path}, line {number}") for number, fields in lines[2:]]
     backward = [phase for _, *gradients in layers[::-1] for phase in gradients]
+    notices = [_ALL_ALIKE]
+    if setting("pp", 1) > 1 and (vpp := setting("vpp", 1, least=0)) > 1:
+        text = (
+            f"vpp is {vpp:,}, which is taken for the layers of a stage, as AICB writes it, and not for interleaved "
+            f"chunks. SimAI divides the pipeline's bubble by vpp, and so gives a shorter step."
+        )
+        notices.append(warning("simai-vpp", text, "For an interleaved schedule, use wb.training_step."))
+    if setting("checkpoints", 0, least=0):
+        text = "The header lists checkpoints, but the forward passes that they repeat are not replayed."
+        notices.append(warning("simai-checkpoints", text))
     return SimaiFile(
         path,
         job_size=setting("all_gpus", 0, least=0) or None,
@@ -100,6 +116,7 @@ def read_simai(text: str, path: str) -> SimaiFile:
         microbatches=setting("ga", 1),
         send_bytes=_amount(settings.get("pp_comm", "0"), f"{path}, line {lines[0][0]}, pp_comm"),
         phases=[*(layer[0] for layer in layers), *backward],
+        notices=notices,
     )
 
 
@@ -154,14 +171,15 @@ def replay_simai(file: SimaiFile, endpoints: np.ndarray) -> Workload:
             add("gradients", [call(phase.kind, phase.group, phase.size_bytes)])
             pending = []
     add_passes(pending)
-    return replace(graph(parts, after, name="trace"), notices=merged(collectives.warnings))
+    return replace(graph(parts, after, name="trace"), notices=merged(collectives.notices))
 
 
 def _pipeline(file: SimaiFile, collectives: Collectives, stages: np.ndarray) -> list[Workload]:
-    collectives.warnings.append(
+    text = (
         "The file has no lines for its pipeline. All stages run side by side, each microbatch adds a send of pp_comm "
         "bytes each way, and the bubble is taken as (pp - 1) / ga of the compute."
     )
+    collectives.notices.append(assumption("simai-pipeline", text))
     bubble_s = sum(phase.compute_s for phase in file.phases) * (file.pipeline - 1) / file.microbatches
     # A rank is in one group of a step at most, so even and odd stages send as two steps, side by side.
     pairs = [np.stack([stages[first:-1:2].ravel(), stages[first + 1 :: 2].ravel()], 1) for first in (0, 1)]

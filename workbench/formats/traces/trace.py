@@ -8,7 +8,7 @@ import polars as pl
 
 from workbench.display import summary_html
 from workbench.errors import WorkbenchError
-from workbench.notices import merged
+from workbench.notices import Noted, Notice, merged
 from workbench.tables import Column, Schema
 from workbench.wording import counted
 from workbench.workload.collectives import Ranks, members_of
@@ -39,7 +39,7 @@ STEPS = Schema(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Trace:
+class Trace(Noted):
     """What `wb.read_trace` returns.
 
     Attributes:
@@ -48,7 +48,7 @@ class Trace:
         calls: A row for each recorded rank and call.
         steps: The recorded time of each profiler step.
         compute_s: The time outside calls on each recorded rank, summed.
-        warnings: What had to be inferred. The workload repeats them, and adds those of the replay.
+        notices: What had to be inferred, which `assumptions` and `warnings` sort. The workload repeats them.
 
     >>> trace = wb.read_trace("data/training/two-layers.simai.txt")
     >>> trace.describe()
@@ -62,7 +62,7 @@ class Trace:
     calls: pl.DataFrame
     steps: pl.DataFrame
     compute_s: dict[int, float]
-    warnings: list[str]
+    notices: tuple[Notice, ...]
     _replay: Callable[[np.ndarray], Workload] = field(kw_only=True)
 
     def workload(self, ranks: Ranks | None = None) -> Workload:
@@ -83,7 +83,7 @@ class Trace:
         if len(members) != self.ranks:
             raise WorkbenchError(f"The trace has {counted(self.ranks, 'rank')}, but {len(members):,} are given.")
         workload = self._replay(members.to_numpy())
-        return replace(workload, notices=merged(self.warnings, workload.notices))
+        return replace(workload, notices=merged(self.notices, workload.notices))
 
     def describe(self) -> str:
         """The trace in a few words.
@@ -99,4 +99,4 @@ class Trace:
 
     def _repr_html_(self) -> str:
         kinds = self.calls.group_by("kind", maintain_order=True).agg(pl.sum("size_bytes"), calls=pl.len())
-        return summary_html("Trace", self.describe(), kinds, self.warnings)
+        return summary_html("Trace", self.describe(), kinds, self.notices)

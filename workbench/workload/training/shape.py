@@ -1,16 +1,17 @@
 """The shape of a transformer, and the weights and operations that follow from it."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 
 from workbench.checks import flag, number, whole_number
 from workbench.errors import WorkbenchError
+from workbench.notices import Noted, Notice
 
 USUAL_HEAD_WIDTH = 128
 _MAY_BE_ZERO = ("dense_layers", "shared_experts", "rope_width")
 
 
 @dataclass(frozen=True)
-class ModelShape:
+class ModelShape(Noted):
     """A decoder-only transformer, dense or with a mixture of experts. Norms, biases and routers are not counted.
 
     Attributes:
@@ -30,6 +31,9 @@ class ModelShape:
             compressed.
         rope_width, value_width: For latent attention, what a head's queries and keys have beyond `head_width`, and
             the width of its values.
+        attention_window, windowed_layers: For sliding-window attention, the most tokens that one token sees, and how
+            many layers have that limit; by default all.
+        notices: What `wb.read_model_config` assumed or doubted. They are also in `assumptions` and `warnings`.
 
     >>> llama = wb.ModelShape(126, 16384, 53248, sequence=8192, vocabulary=128_256, key_value_share=8 / 128)
     >>> round(llama.parameters / 1e9, 1)
@@ -55,13 +59,16 @@ class ModelShape:
     query_rank: int | None = None
     rope_width: int = 0
     value_width: int | None = None
+    attention_window: int | None = None
+    windowed_layers: int | None = None
+    notices: tuple[Notice, ...] = field(default=(), compare=False, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         for each in fields(self):
             value = getattr(self, each.name)
             if each.type is bool:
                 object.__setattr__(self, each.name, flag(value, each.name))
-            elif value is not None or each.default is not None:
+            elif each.name != "notices" and (value is not None or each.default is not None):
                 object.__setattr__(self, each.name, _size(value, each.name))
         if self.experts_per_token > self.experts:
             raise WorkbenchError(f"experts_per_token is {self.experts_per_token}, but experts is only {self.experts}.")
@@ -69,6 +76,8 @@ class ModelShape:
             raise WorkbenchError(f"dense_layers is {self.dense_layers}, but layers is only {self.layers}.")
         if self.experts == 1 and (self.dense_layers or self.shared_experts or self.dense_mlp_hidden):
             raise WorkbenchError("dense_layers, dense_mlp_hidden and shared_experts need experts above 1.")
+        if self.windowed_layers and (self.attention_window is None or self.windowed_layers > self.layers):
+            raise WorkbenchError("windowed_layers needs an attention_window, and cannot be more than layers.")
         if self.key_value_rank is None and (self.query_rank or self.rope_width or self.value_width):
             raise WorkbenchError(
                 "query_rank, rope_width and value_width describe latent attention. Give key_value_rank."
@@ -143,8 +152,11 @@ class ModelShape:
 
     @property
     def score_flops_per_token(self) -> float:
-        """In one layer's causal attention, forward: a token sees half of the sequence on average."""
-        return self.sequence * (self.query_width + self.attended_width)
+        """In one layer's causal attention, forward: a token sees half of the sequence on average, or its window."""
+        window = min(self.attention_window or self.sequence, self.sequence)
+        windowed_share = (self.windowed_layers or self.layers) / self.layers
+        unseen = windowed_share * (self.sequence - window) ** 2
+        return (self.sequence - unseen / self.sequence) * (self.query_width + self.attended_width)
 
     @property
     def forward_flops_per_token(self) -> float:

@@ -185,7 +185,10 @@ def _built(job: TrainingSettings, ranks: Ranks | None) -> TrainingStep:
         )
     costs = Costs(job)
     wiring, memory = Wiring(job, costs, members.to_numpy()), memory_table(job, costs)
-    plain = replace(graph(wiring.parts, wiring.after, name="training step"), notices=merged(assumptions(job, memory)))
+    plain = replace(
+        graph(wiring.parts, wiring.after, name="training step"),
+        notices=merged(job.model.notices, assumptions(job, memory)),
+    )
     labels = pl.DataFrame(dict(zip(_LABELS, zip(*wiring.labels, strict=True), strict=True)), _LABELS)
     inherited = {each.name: getattr(plain, each.name) for each in fields(plain)}
     return TrainingStep(**inherited, job=job, memory=memory, labels=labels, is_placed=ranks is not None)
