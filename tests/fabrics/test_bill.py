@@ -68,6 +68,20 @@ def test_dual_tor_has_one_nic_for_two_cables_and_four_ports_to_a_module():
     assert (bill["800G module as 4 x 200G"], bill["twin-port 2 x 400G SR4"]) == (2048 // 4, 2 * 1024 // 2)
 
 
+def test_a_qm9700_splits_into_128_ports_of_200g():
+    bill = wb.bill_of_materials(wb.fat_tree(16, 128, 200, rails="none"))
+    assert (counts(bill)["QM9700"], counts(bill)["800G module as 4 x 200G"]) == (1, 32)
+    assert bill["price"].sum() == pytest.approx(38_400 + 32 * 1399 + 128 * (20 * 0.3 + 239 + 1079)) == 252_640
+
+
+@pytest.mark.parametrize(("switch", "gbps", "ports"), [("QM8700", 100, 80), ("SN5600", 200, 256), ("SN5600", 400, 128)])
+def test_every_split_of_a_switch_fills_its_cages_with_modules(switch, gbps, ports):
+    bill = wb.bill_of_materials(wb.fat_tree(ports, ports, gbps, gpus_per_host=1), switch=switch)
+    cages = next(model.cages for model in wb.read_catalog().switches if model.name == switch)
+    assert bill.filter(kind="switch")["count"].item() == 1
+    assert bill.filter(kind="transceiver")["count"].sum() == ports + cages
+
+
 def test_cores_are_reached_by_longer_optics_and_scale_up_is_not_counted():
     bill = wb.bill_of_materials(wb.fat_tree(288, gpus_per_host=4, hosts_per_domain=18))
     assert counts(bill)["QM9700"] == 130

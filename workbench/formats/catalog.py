@@ -90,7 +90,7 @@ class Catalog(_Entry):
         switches, cables, transceivers, nics: The parts. docs/buying.md lists their keys.
 
     >>> wb.read_catalog().switches[1].ports
-    {400.0: 64}
+    {400.0: 64, 200.0: 128}
     """
 
     version: Integer = VERSION

@@ -25,12 +25,12 @@ switches:
     price: 14960
     source: "Ports and height: NetBox device-type library. Price: 40 of MixNet's 200G ports at 374. No watts found."
   - name: QM9700
-    ports: {400: 64}
+    ports: {400: 64, 200: 128}
     cages: 32
     rack_units: 1
     watts: 747
     price: 38400
-    source: "Ports: NVIDIA's manual. Height and watts: the same, second-hand. Price: an FS.com listing, second-hand; listings run from 30,923 to 53,448."
+    source: "Ports: NVIDIA's manual. Split ports, height and watts: the same, second-hand. Price: an FS.com listing, second-hand; listings run from 30,923 to 53,448."
   - name: SN5600
     ports: {800: 64, 400: 128, 200: 256}
     cages: 64
