@@ -120,6 +120,22 @@ def test_the_bundled_catalog_has_sources_and_is_no_quotation(tmp_path):
     assert wb.read_catalog(edited.write(tmp_path / "again.yaml")) == edited
 
 
+def test_a_catalog_of_version_1_opens_whole_with_the_stated_defaults(tmp_path):
+    old = SMALL.replace("price: 83000}", "price: 83000}, {name: sn5600, ports: {400: 128}, price: 7}")
+    catalog, bundled = wb.read_catalog(saved(tmp_path, old)), wb.read_catalog()
+    assert catalog.version == 2
+    assert [(switch.network, switch.price) for switch in catalog.switches] == [
+        ("infiniband", 83_000),
+        ("adaptive-ethernet", 7),
+    ]
+    defaults = {"gpu_price": 38_000, "gpu_watts": 10_200 / 8, "kwh_price": 0.1, "years": 5}
+    assert catalog.model_dump(include=set(defaults)) == bundled.model_dump(include=set(defaults)) == defaults
+    assert (tmp_path / "catalog.yaml").read_text() == old
+    assert wb.read_catalog(catalog.write(tmp_path / "new.yaml")) == catalog
+    stated = wb.read_catalog(saved(tmp_path, old.replace("name: sn5600", "name: sn5600, Network: RoCE")))
+    assert stated.switches[1].network == "roce"
+
+
 def test_a_catalog_reads_the_same_as_json_and_in_other_letter_case(tmp_path):
     plain = wb.read_catalog(saved(tmp_path, SMALL))
     assert wb.read_catalog(saved(tmp_path, json.dumps(parse_document(SMALL, "small")), "catalog.json")) == plain
@@ -130,7 +146,9 @@ def test_a_catalog_reads_the_same_as_json_and_in_other_letter_case(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ("version: 1", "version: 2\nracks: []", "reads version 1"),
+        ("version: 1", "version: 3\nracks: []", "reads versions 1 to 2"),
+        ("name: big", "name: big, network: ethernet", "line 4.*adaptive-ethernet"),
+        ("version: 1", "years: 0", "years"),
         ("price: 83000", "prize: 83000", "Did you mean 'price'"),
         ("price: 500", "price: -1", r"line 5"),
         ("price: 500", "price: $500", r"cables\[0\].price"),

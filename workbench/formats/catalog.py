@@ -8,13 +8,14 @@ from typing import Annotated, Any
 
 import pydantic
 
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, choose
 from workbench.files import PathLike, read_text, write_text
 from workbench.formats.documents import format_yaml, parse_document
 from workbench.formats.validation import FaultReport, Integer, Number, StrictModel
 from workbench.wording import counted
 
-VERSION = 1
+VERSION = 2
+SWITCH_NETWORKS = ("infiniband", "adaptive-ethernet", "roce")
 _LISTS = ("switches", "cables", "transceivers", "nics")
 
 Amount = Annotated[Number, pydantic.Field(ge=0, le=1e15)]
@@ -45,7 +46,15 @@ class Part(_Entry):
     source: str = ""
 
 
+def _network(name: Any) -> str:
+    try:
+        return choose(str(name).replace("_", "-").replace(" ", "-"), SWITCH_NETWORKS, "network")
+    except WorkbenchError as error:
+        raise ValueError(str(error)) from None
+
+
 class Switch(Part):
+    network: Annotated[str, pydantic.BeforeValidator(_network)] = "infiniband"
     ports: Annotated[dict[Positive, Count], pydantic.Field(min_length=1)]
     cages: Count | None = None  # One for each of its fastest ports, by default.
     rack_units: Amount | None = None
@@ -86,6 +95,8 @@ class Catalog(_Entry):
     Attributes:
         version: Of the file's format.
         name, currency, note: Shown beside every cost.
+        gpu_price, gpu_watts: What a GPU costs and draws, with its share of the host.
+        kwh_price, years: The price of a kilowatt-hour, and how long the cluster is used.
         floor: The lengths of cables, by where their ends are.
         switches, cables, transceivers, nics: The parts. docs/buying.md lists their keys.
 
@@ -97,6 +108,10 @@ class Catalog(_Entry):
     name: str = "your catalog"
     currency: str = "USD"
     note: str = ""
+    gpu_price: Amount = 38_000.0
+    gpu_watts: Amount = 1275.0
+    kwh_price: Amount = 0.1
+    years: Positive = 5.0
     floor: Floor = pydantic.Field(default_factory=Floor)
     switches: Annotated[list[Switch], pydantic.Field(min_length=1)]
     cables: Annotated[list[Cable], pydantic.Field(min_length=1)]
@@ -139,7 +154,7 @@ def read_catalog(path: PathLike | None = None) -> Catalog:
         The catalog. Its `write(path)` saves a copy to edit.
 
     >>> [switch.name for switch in wb.read_catalog().switches]
-    ['QM8700', 'QM9700', 'SN5600', 'Q3400-RA']
+    ['QM8700', 'QM9700', 'SN5600', 'Q3400-RA', 'S9321-64E']
     """
     if path is None:
         return _bundled().model_copy(deep=True)
@@ -165,8 +180,8 @@ def _parsed(text: str, source: str) -> Catalog:
         raise WorkbenchError(f"{source} is not a catalog. Start from a copy: wb.read_catalog().write('catalog.yaml').")
     report = FaultReport(source, text)
     for key, version in tree.items():
-        if str(key).lower() == "version" and str(version).removesuffix(".0") != str(VERSION):
-            report.add((key,), f"version {version!r} is not known", f"This release reads version {VERSION}.")
+        if str(key).lower() == "version" and str(version).removesuffix(".0") not in ("1", "2"):
+            report.add((key,), f"version {version!r} is not known", f"This release reads versions 1 to {VERSION}.")
             raise report.error()
     catalog = report.validate(Catalog, tree)
     if catalog is None:
@@ -178,4 +193,18 @@ def _parsed(text: str, source: str) -> Catalog:
             if seen[part.name.casefold()] > 1:
                 report.add((section, position, "name"), f"{part.name!r} is used twice", "Rename one.")
     report.raise_any()
-    return catalog
+    return _migrated(catalog)
+
+
+def _migrated(catalog: Catalog) -> Catalog:
+    """Version 1 names no networks. A switch of a bundled model gets that one's, and any other stays adaptive."""
+    if all("network" in switch.model_fields_set for switch in catalog.switches):
+        return catalog.model_copy(update={"version": VERSION})
+    known = {switch.name.casefold(): switch.network for switch in _bundled().switches}
+    switches = [
+        switch.model_copy(update={"network": known[switch.name.casefold()]})
+        if "network" not in switch.model_fields_set and switch.name.casefold() in known
+        else switch
+        for switch in catalog.switches
+    ]
+    return catalog.model_copy(update={"version": VERSION, "switches": switches})

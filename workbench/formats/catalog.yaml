@@ -1,11 +1,17 @@
 # Parts for wb.bill_of_materials, wb.optimize and wb.choose_fabric. Edit a copy, and pass its path as catalog=.
 # Each figure's source is beside it. "Assumed" means that no figure was found. Leave watts out where they are not known.
-version: 1
+version: 2
 name: public list prices
 currency: USD
 note: >-
   These prices are not a quotation. They come from reseller listings of 2026 and from the cost calculator of MixNet
   (SIGCOMM 2025), and some are assumed. Replace them with your own quotes before you buy.
+
+# What the rest of the cluster costs, for wb.choose_fabric. Each figure for a GPU includes its share of the host.
+gpu_price: 38000  # A quotation of 2024 for a host of 8 H100s, second-hand: 317,000, less its 8 NICs.
+gpu_watts: 1275  # The most that a DGX H100 draws, second-hand: 10.2 kW.
+kwh_price: 0.1  # Assumed, with cooling.
+years: 5  # Of use. Assumed.
 
 # Assumed. A fabric holds no floor plan, so a cable's length follows from where its ends are.
 floor:
@@ -17,14 +23,17 @@ floor:
   ports_per_host_module: 1  # A ConnectX card takes single-port modules; a DGX H100 takes twin ones.
 
 # ports: how many there are at each rate in Gb/s. watts: typical, without optics.
+# network: infiniband, adaptive-ethernet or roce (hashed Ethernet). A design of these switches runs under it.
 switches:
   - name: QM8700
+    network: infiniband
     ports: {200: 40, 100: 80}
     cages: 40
     rack_units: 1
     price: 14960
     source: "Ports and height: NetBox device-type library. Price: 40 of MixNet's 200G ports at 374. No watts found."
   - name: QM9700
+    network: infiniband
     ports: {400: 64, 200: 128}
     cages: 32
     rack_units: 1
@@ -32,6 +41,7 @@ switches:
     price: 38400
     source: "Ports: NVIDIA's manual. Split ports, height and watts: the same, second-hand. Price: an FS.com listing, second-hand; listings run from 30,923 to 53,448."
   - name: SN5600
+    network: adaptive-ethernet  # As Spectrum-X, with NICs that take packets out of order. Without those, roce.
     ports: {800: 64, 400: 128, 200: 256}
     cages: 64
     rack_units: 2
@@ -39,12 +49,21 @@ switches:
     price: 55250
     source: "Ports: NVIDIA's manual. Height and watts: the same, second-hand. Price: a NADDOD listing, second-hand; listings run to 89,445."
   - name: Q3400-RA
+    network: infiniband
     ports: {800: 144}
     cages: 72
     rack_units: 4
     watts: 2900
     price: 129999
     source: "Ports, height and watts: NVIDIA's manual, second-hand. Price: a NADDOD listing, second-hand."
+  - name: S9321-64E
+    network: roce
+    ports: {800: 64, 400: 128, 200: 256}
+    cages: 64
+    rack_units: 2
+    watts: 913
+    price: 89600
+    source: "UfiSpace's Tomahawk 5. Ports, height and watts: IP Infusion, second-hand. Price: 64 of MixNet's 800G ports at 1,400. Hashed routes: assumed."
 
 # gbps: the fastest link that it carries. The cheapest way to span each length is used. watts: for both ends.
 cables:
