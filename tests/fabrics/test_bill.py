@@ -82,6 +82,13 @@ def test_every_split_of_a_switch_fills_its_cages_with_modules(switch, gbps, port
     assert bill.filter(kind="transceiver")["count"].sum() == ports + cages
 
 
+@pytest.mark.parametrize(
+    ("network", "switch"), [("infiniband", "QM9700"), ("roce", "SN5600"), ("adaptive-ethernet", "SN5600")]
+)
+def test_ethernet_is_not_billed_with_infiniband_switches(network, switch):
+    assert wb.bill_of_materials(wb.fat_tree(32, network=network))["part"][0] == switch
+
+
 def test_cores_are_reached_by_longer_optics_and_scale_up_is_not_counted():
     bill = wb.bill_of_materials(wb.fat_tree(288, gpus_per_host=4, hosts_per_domain=18))
     assert counts(bill)["QM9700"] == 130

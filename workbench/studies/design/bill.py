@@ -42,6 +42,7 @@ CABLE_LIST = Schema(
     Column("cable", pl.String, "its name in the catalog"),
     Column("source_module", pl.String, "the transceiver at the source; null for copper"),
     Column("target_module", pl.String, "the transceiver at the target; null for copper"),
+    Column("network", pl.String, "the fabric's, which wb.read_fabric takes from this list"),
 )
 
 
@@ -131,7 +132,9 @@ def cable_list(
     raise_warnings(fabric.notices)
     # Only the first cable of a trunk is known to be in the link's ports.
     ports = pl.when(pl.col("link").is_first_distinct()).then(pl.col("source_port", "target_port"))
-    return CABLE_LIST.arrange(cables.with_columns(ports, rate_gbps="gbps")).select(*CABLE_LIST.dtypes)
+    return CABLE_LIST.arrange(cables.with_columns(ports, rate_gbps="gbps", network=pl.lit(fabric.network))).select(
+        *CABLE_LIST.dtypes
+    )
 
 
 def catalog_notices(catalog: Catalog) -> list[Notice]:

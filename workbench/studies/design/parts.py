@@ -17,6 +17,8 @@ from workbench.limits import check_limit
 
 ENDS = ("source", "target")
 _SPAN = pl.Schema({"span_price": pl.Float64} | dict.fromkeys(("cable", "source_module", "target_module"), pl.String))
+# The switches that a network is built of only if no other fits. InfiniBand is the builders' default, so it takes any.
+_UNSUITED = {"roce": ("infiniband",), "adaptive-ethernet": ("infiniband", "roce")}
 AnyPart = TypeVar("AnyPart", bound=Part)
 
 
@@ -137,8 +139,15 @@ def _switches(fabric: Fabric, cables: pl.DataFrame, catalog: Catalog, wanted: st
                 f"{name!r} needs {used:,} ports of {gbps:g} Gb/s, which {have}. "
                 "Build the fabric from a real switch with wb.fat_tree, or add one to the catalog."
             )
+        unsuited = _UNSUITED.get(fabric.network, ())
         model, rate = min(
-            fitting, key=lambda fit: ((fit[1], fit[0].ports[fit[1]]) != (gbps, stated), fit[0].price, fit[1])
+            fitting,
+            key=lambda fit: (
+                fit[0].network in unsuited,
+                (fit[1], fit[0].ports[fit[1]]) != (gbps, stated),
+                fit[0].price,
+                fit[1],
+            ),
         )
         rows.append((model.name, model.ports[rate], rate, model.ports_per_cage(rate), model.price))
     schema = {"model": pl.String, "model_ports": pl.Int64, "model_gbps": pl.Float64, "ports_per_cage": pl.Int64}
