@@ -87,7 +87,12 @@ def measure() -> list[Figure]:
             (f"{figure} for 4 times the applications", f"{ratio:.1f} times", "at most 5 times", ratio <= 5)
             for figure, ratio in growth.items()
         ),
-        (f"Time to read an export of {APPLICATIONS:,} jobs with their steps", f"{export_s:.1f} s", "", True),
+        (
+            f"Time to read an export of {APPLICATIONS:,} jobs with their steps",
+            f"{export_s:.1f} s",
+            "3 s",
+            export_s <= 3,
+        ),
         ("Time for 10 times the jobs", f"{export_s / tenth_s:.1f} times", "at most 12 times", export_s <= 12 * tenth_s),
     ]
 

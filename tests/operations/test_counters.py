@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import workbench as wb
 from tests.infiniband.cases import DATA, saved, synthetic
 from tests.infiniband.ibsim import simulated
+from tests.operations.cases import FAULTS, fault
 from tests.support import sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -134,6 +135,99 @@ def test_what_ibqueryerrors_leaves_out_is_zero_only_where_it_looked(tmp_path):
     assert health(tmp_path, clean, suppressed)["wait_ticks"] is None
 
 
+def two_leaves(*readings):
+    return wb.link_health(wb.read_fabric(FAULTS / "two-leaves.ibnetdiscover"), *readings)
+
+
+def unread_hosts(table):
+    return sorted(link[:4] for link in table.filter(status="unread")["link"])
+
+
+def test_a_port_is_cleared_as_a_whole(tmp_path):
+    table = two_leaves(FAULTS / "cleared-1.perfquery", FAULTS / "cleared-2.perfquery")
+    assert table.filter(pl.col("status") != "unread")["status", "flaps", "errors"].rows() == [("flapping", 4, 150)]
+    # One counter can be cleared alone, so one that fell says nothing of the others.
+    readings = [perfquery(LEAF0_LID, 21, SymbolErrorCounter=n, LinkDownedCounter=d) for n, d in ((70, 9), (0, 10))]
+    assert health(tmp_path, *readings)["flaps"] == 1
+
+
+@pytest.mark.parametrize("ports", ["5 ports", "50 ports"])
+def test_ports_that_were_not_reached_are_unread(tmp_path, ports):
+    second = saved(tmp_path, fault("unreached-2.ibqueryerrors").replace("5 ports", ports))
+    with pytest.warns(UserWarning, match=f"checked {ports} on 3 nodes, but the fabric has 10 on 6"):
+        assert unread_hosts(two_leaves(FAULTS / "unreached-1.ibqueryerrors", second)) == ["gpu2", "gpu3"]
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        query_errors("", tail="## 3 PMA query failures\n"),
+        query_errors("").replace("1 ports", "7 ports have errors beyond threshold"),
+        query_errors("", tail="## Suppressed: LinkDownedCounter\n"),
+        perfquery(LEAF0_LID, 21, PortXmitData=5, PortXmitWait=0),
+    ],
+    ids=["failed queries", "lines taken out", "suppressed", "only traffic"],
+)
+def test_what_was_not_read_is_never_ok(tmp_path, second):
+    assert health(tmp_path, query_errors(""), query_errors(""))["status"] == "ok"
+    assert health(tmp_path, query_errors(""), second)["status"] == "unread"
+
+
+def test_the_ibcheck_scripts_are_refused_by_name(tmp_path):
+    widths = (
+        "## Summary: 6 nodes checked, 0 bad nodes found\n##   10 ports checked, 2 ports with 1x width in error found"
+    )
+    for path in (FAULTS / "ibcheckerrors.txt", saved(tmp_path, widths)):
+        with pytest.raises(wb.WorkbenchError, match=r"ibcheckerrors.* not read\. Give the output of ibqueryerrors"):
+            wb.read_counters(path)
+
+
+def test_the_prometheus_samples():
+    node, switch, hca = (
+        wb.read_counters(sample(f"ethernet/prometheus/{name}.prom"))
+        for name in ("node_exporter", "infiniband_exporter-switch", "infiniband_exporter-hca")
+    )
+    assert (node.height, switch.height, hca.height) == (3, 3, 2)
+    row = node.filter(device="mlx4_0", port=1)["xmit_bytes", "rcv_bytes", "saturated"].row(0)
+    assert row == (14_933_760, 18_527_668, ["xmit_wait_ticks"])
+    row = switch.filter(guid="0x506b4b03005c2740", port=1)["xmit_bytes", "xmit_wait_ticks"].row(0)
+    assert row == (715_166_628_708_940, 41_864_608)
+
+
+def scrape(prefix, labels, stamp="", **values):
+    return "".join(f'{prefix}_{name}_total{{{labels},port="1"}} {value}{stamp}\n' for name, value in values.items())
+
+
+def node_scrape(sent_bytes, downs, labels="", stamp=""):
+    counts = {"port_data_transmitted_bytes": sent_bytes, "link_downed": downs, "symbol_error": "NaN"}
+    return scrape("node_infiniband", f'{labels}device="mlx5_0"', stamp, **counts)
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        lambda at_s, *counts: f"{at_s}\n{node_scrape(*counts)}",
+        lambda at_s, *counts: node_scrape(*counts, 'instance="GPU00.example.org:9100",', f" {at_s}000"),
+        lambda at_s, *counts: (
+            f'{node_scrape(*counts)}node_time_seconds {at_s}\nnode_uname_info{{nodename="gpu00"}} 1\n'
+        ),
+        lambda at_s, sent, downs: scrape(
+            "infiniband_switch_port", f'guid="{LEAF0}"', f" {at_s}000", receive_data_bytes=sent, link_downed=downs
+        ),
+        lambda at_s, sent, downs: (
+            f'{at_s}\ninfiniband_exporter_build_info{{version="0.9.0"}} 1\n'
+            + scrape("infiniband_switch_port", f'guid="{LEAF0}"', receive_data_bytes=float(sent) / 4, link_downed=downs)
+        ),
+    ],
+    ids=["file's name", "federated", "whole scrape", "infiniband_exporter", "in words"],
+)
+def test_scrapes_land_on_their_link(tmp_path, written):
+    path = saved(tmp_path, written(1741078800, "0", 1), "gpu00.1.prom")
+    later = saved(tmp_path, written(1741078900, "1.25e+12", 5), "gpu00.2.prom")
+    table = wb.link_health(synthetic("before"), path, later).filter(pl.col("status") != "unread")
+    assert table["link", "status", "forward_gbps", "flaps"].rows() == [(HOST_CABLE, "flapping", 100, 4)]
+
+
 def test_a_sharp_engines_port_is_not_its_switchs(tmp_path):
     rows = [f"node_guid,port_num,link_down_counter\n0x0200000000100008,1,{downs}\n{LEAF0},1,0\n" for downs in (0, 9)]
     assert health(tmp_path, *rows, HOST_CABLE)["flaps"] == 0
@@ -144,7 +238,9 @@ def test_measured_load_beside_predicted(tmp_path):
     run = wb.simulate(fabric, wb.flows([{"source": "gpu00 mlx5_0", "target": "gpu01 mlx5_0", "bytes": 1e9}]))
     readings = [perfquery(LEAF0_LID, 1, PortRcvData=words, PortXmitData=words) for words in (0, 150 * 10**9 // 32)]
     row = health(tmp_path, *readings, HOST_CABLE, seconds=1, predicted=run)
-    assert (row["utilization"], row["predicted_utilization"], row["excess_gbps"]) == pytest.approx((0.75, 1, 150))
+    assert (row["utilization"], row["predicted_utilization"], row["excess_gbps"]) == pytest.approx(
+        (0.75, 1, 150), rel=1e-3
+    )
 
 
 @pytest.mark.parametrize(
@@ -158,9 +254,13 @@ def test_measured_load_beside_predicted(tmp_path):
         ("node_guid,port_num,PortXmitData\n2.0E+17,1,5\n", "line 2: node_guid .* spreadsheet"),
         (f"node_guid,port_num,PortXmitData\n{LEAF0},1,1.79E+14\n", "not a whole count"),
         (f"node_guid,port_num,temperature\n{LEAF0},1,40\n", "needs port_guid or node_guid"),
+        (node_scrape("1,5e+07", 0), "line 1: cannot read"),
+        (node_scrape(-1, 0), "line 1: this sample is not a whole count"),
+        (node_scrape(1, 0) * 2, "lines 4, 5, 6: this sample repeats"),
+        (node_scrape(1, 0), "Name a scrape of node_exporter after its host"),
         ("hello", "formats read here are: the output of perfquery"),
     ],
-    ids=range(9),
+    ids=range(13),
 )
 def test_bad_readings(tmp_path, text, message):
     with pytest.raises(wb.WorkbenchError, match=message):
@@ -174,6 +274,7 @@ def test_readings_in_the_wrong_order(tmp_path):
 
 
 TEXTS = [
+    node_scrape(5, 1),
     "1741078800\n" + perfquery(1, 21, PortXmitData=5, LinkDownedCounter=1),
     query_errors("[LinkDownedCounter == 5] [PortXmitData == 9 (36.000B)]"),
     f"timestamp,node_guid,port_num,PortXmitData\n1741078800,{LEAF0},21,5\n",

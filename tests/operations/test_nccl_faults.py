@@ -68,3 +68,15 @@ def test_a_folder_may_hold_a_run_that_printed_nothing(tmp_path):
     saved(tmp_path, "srun: job aborted", "b.log")
     with pytest.warns(UserWarning, match="b.log has no rows"):
         assert rows(tmp_path) == ONE_ROW
+
+
+@pytest.mark.parametrize(
+    ("gcn", "gbps", "codes"), [("gfx942", 3584, []), ("gfx90a", 2800, []), ("gfx9", 3584, ["scale-up-rate"])]
+)
+def test_xgmi_links_are_scale_up_links(tmp_path, gcn, gbps, codes):
+    path = tmp_path / "topo.xml"
+    to_cpu = '<xgmi target="0" count="2" tclass="0x068001"/></gpu>'
+    path.write_text((FAULTS / "xgmi.xml").read_text().replace("gfx942", gcn).replace("</gpu>", to_cpu))
+    filled = wb.fill_hosts(wb.read_fabric(FAULTS.parents[2] / "data/operations/before/ibnetdiscover.txt"), path)
+    assert set(filled.links.filter(tier="scale-up")["capacity_gbps"]) == {gbps}
+    assert [warning.code for warning in filled.warnings if warning.code == "scale-up-rate"] == codes

@@ -116,7 +116,7 @@ def test_the_json_sample():
     assert (history.applications.height, history.job_steps.height) == (7, 14)
     first = history.applications.select("application", "user", "wait_s", "run_s", "gpus", "memory_bytes").row(0)
     assert first == ("12", "farcher", 1355, 2858, 1, 8 * 2**30)
-    assert not warned(history, "UTC")
+    assert "utc-times" not in [notice.code for notice in history.notices]
 
 
 def test_json_of_older_releases_with_arrays(tmp_path):
@@ -165,7 +165,8 @@ def test_a_queue_config_inside_other_yaml(tmp_path, wrapped):
 def test_what_a_spreadsheet_does_to_an_export(tmp_path):
     text = HEADER + job(1, "COMPLETED", "09:00", "09:00", "09:00", "11:00", "02:00")
     totalled = wb.read_sacct(saved(tmp_path, text + "Total" + "|" * 10 + "\n"))
-    assert (totalled.applications["application"].to_list(), warned(totalled, "row of totals")) == (["1"], True)
+    assert totalled.applications["application"].to_list() == ["1"]
+    assert "totals-row" in [notice.code for notice in totalled.assumptions]
     assert warned(wb.read_sacct(saved(tmp_path, text.replace("\n1|", "\n1.0|"))), "ends in .0")
     with pytest.raises(wb.WorkbenchError, match=r"line 2: .*7\.200.* point between thousands"):
         wb.read_sacct(saved(tmp_path, text.replace("|02:00:00|", "|7.200|")))

@@ -6,8 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import workbench as wb
+from tests.operations.cases import DATA, FAULTS
 from tests.scheduler.shapes import assert_same_tables
 from workbench.fabric.host_lists import expand_hosts
+from workbench.formats.histories import read_history
 
 DAY = "2025-03-04T"
 EXPORT = f"""JobID|JobName|User|Partition|State|Submit|Start|End|Elapsed|NodeList|AllocTRES|ReqTRES|Reason
@@ -48,7 +50,7 @@ def test_jobs_steps_hosts_and_tres(tmp_path):
 
 
 def test_time_zone(tmp_path):
-    assert any("taken as UTC" in warning for warning in read(tmp_path, EXPORT).warnings)
+    assert any("taken as UTC" in notice for notice in read(tmp_path, EXPORT).assumptions)
     assert read(tmp_path, EXPORT, timezone="America/Denver").start == datetime(2025, 3, 4, 16, tzinfo=UTC)
     with pytest.raises(wb.WorkbenchError, match="Unknown timezone"):
         read(tmp_path, EXPORT, timezone="Mars/Olympus")
@@ -68,6 +70,7 @@ def test_later_export_wins(tmp_path):
         lambda text: "Jobs in March\n\n" + text.replace("\n", "\n\n"),
         lambda text: text.replace("|", ";") + ";" * 12,
         lambda text: text.replace("|", "\t"),
+        *(lambda text, by=by: text.replace("|", by) for by in ("^|^", "||", "<SEP>", "@", "\x1e")),
         lambda text: "\n".join('"' + line.replace("|", '","') + '"' for line in text.splitlines()),
         lambda text: text.replace("JobID|JobName|User", "jobid | JOBNAME |\u00a0user").replace(DAY, "2025/03/04 "),
     ],
@@ -80,7 +83,9 @@ def test_files_as_people_save_them(tmp_path, saved):
     ("old", "new", "message"),
     [
         (f"{DAY}09:00:00", "03/04/2025 09:00", "line 2: Submit '03/04/2025 09:00' is not a year-first time"),
-        ("python", "a|b", "line 4: there are 14 fields"),
+        ("|00:01:00|", "|00:01:00|x|", "line 4: there are 14 fields"),
+        ("node=1||\n", "node=1||", "line 3: there are 25 fields"),
+        ("17.0|", "17.1|cut off\n17.0|", "line 4: there are 2 fields"),
         ("n11", "n[11", "line 5: NodeList"),
         ("mem=512", "mem", "line 5: AllocTRES"),
         ("JobID|", "", "no header"),
@@ -93,7 +98,46 @@ def test_faults(tmp_path, old, new, message):
         read(tmp_path, EXPORT.replace(old, new))
 
 
-def test_host_lists():
+@pytest.mark.parametrize(
+    ("file", "name"),
+    [("bar-in-name", "train|lr=3e-4"), ("newline-in-name", "train\nsecond try"), ("long-delimiter", "train|lr=3e-4")],
+)
+def test_names_that_sacct_does_not_escape(file, name):
+    for history in (wb.read_sacct(FAULTS / f"{file}.sacct"), read_history(FAULTS / f"{file}.sacct")):
+        assert history.applications["name"].to_list() == ["warm-up", name, "evaluate"]
+        assert (wb.gpu_hours(history)["gpu_hours"].sum(), history.warnings) == (24, [])
+
+
+@pytest.mark.parametrize("end", ["", "|"])
+@pytest.mark.parametrize(
+    ("name", "constraints", "line"), [("a|b", "", "x"), ("a", "v100|a100", "x"), ("a", "", "x|y\nz\nw")]
+)
+def test_free_text_in_other_columns(tmp_path, name, constraints, line, end):
+    text = f"JobID|JobName|User|State|Constraints|Start|SubmitLine{end}\n"
+    text += "".join(f"{job}|{name}|ana|RUNNING|{constraints}|{DAY}09:00:00|{line}{end}\n" for job in (1, 2))
+    assert read(tmp_path, text).applications["application", "name", "user"].rows() == [
+        (job, name, "ana") for job in "12"
+    ]
+
+
+def test_a_surplus_cell_that_could_be_of_two_columns_is_refused(tmp_path):
+    with pytest.raises(wb.WorkbenchError, match=r"line 2: .*--delimiter"):
+        read(tmp_path, "JobID|JobName|User|Comment\n1|a|b|c|d\n")
+
+
+@pytest.mark.parametrize("read_it", [wb.read_sacct, wb.report_scheduler, wb.make_report, wb.SchedulerBrowser])
+def test_every_way_in_advises_on_a_missing_header(read_it):
+    with pytest.raises(wb.WorkbenchError, match=r"no header .* columns= to wb\.read_sacct"):
+        read_it(FAULTS / "noheader.txt")
+
+
+def test_the_bundled_export_has_no_warning():
+    assert wb.read_sacct(DATA / "before" / "sacct.txt").warnings == []
+
+
+def test_host_lists(tmp_path):
+    history = read(tmp_path, f"JobID|Start|NodeList\n1|{DAY}09:00:00|r[1-2]n[08-09],login,g[9-10,12,9]-ib\n")
+    assert history.allocations["node"].to_list() == expand_hosts("r[1-2]n[08-09],login,g[9-10,12]-ib")
     assert expand_hosts("r[1-2]n[08-09],login,g[9-10,12]-ib") == [
         *("r1n08", "r1n09", "r2n08", "r2n09"),
         *("login", "g9-ib", "g10-ib", "g12-ib"),

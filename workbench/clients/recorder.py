@@ -17,6 +17,7 @@ from workbench.errors import WorkbenchError
 from workbench.files import PathLike
 from workbench.formats.yunikorn.observations import Observations
 from workbench.formats.yunikorn.recording import compact, list_parts, read_part, start_recording, write_part
+from workbench.notices import with_hint
 
 
 def record(
@@ -49,7 +50,7 @@ def record(
             say(f"{when:%Y-%m-%d %H:%M:%S} UTC: " + (f"failed. {error}" if error else f"stored {counts}"))
             for warning in seen.warnings:
                 if warning not in said:
-                    say(f"Warning: {warning}")
+                    say(f"Warning: {with_hint(warning)}")
             said = set(seen.warnings)
             compact(folder)
     return succeeded
@@ -69,7 +70,7 @@ def _poll(scheduler: YuniKorn, cursor: EventCursor) -> tuple[Observations, Event
         # The next poll asks for the same events again. Releases before 1.4 have none.
         if not (isinstance(error, StatusError) and error.status == httpx.codes.NOT_FOUND):
             seen.source = scheduler.url
-            seen.warn(f"events were not read. {error}")
+            seen.warn("not-read", f"events were not read. {error}")
     return seen, cursor
 
 

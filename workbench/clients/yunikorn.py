@@ -508,7 +508,7 @@ class YuniKorn(HttpClient):
                 self._read(seen, [reply] if (reply := fetch()) else [], polled)  # type: ignore[arg-type]
             except WorkbenchError as error:
                 seen.source = self.url
-                seen.warn(f"{name} were not read. {error}")
+                seen.warn("not-read", f"{name} were not read. {error}")
 
     def observe_events(self, seen: Observations, cursor: EventCursor, page_size: int = 10_000) -> EventCursor:
         """Add the new events to a recorder's observations. In a notebook, use `events`.
@@ -566,7 +566,7 @@ class YuniKorn(HttpClient):
                 self._read(seen, [self._first(path)], now)
             except StatusError as error:
                 seen.source = self.url
-                seen.warn(f"{path} was not read. {error}")
+                seen.warn("not-read", f"{path} was not read. {error}")
         seen.add("polls", {"time": now})
 
     def _applications(self, at: str) -> list[Reply]:

@@ -15,6 +15,7 @@ from workbench.fabric.ranks import hosts_named
 from workbench.fabric.servers import SERVERS, Server, with_servers
 from workbench.files import PathLike
 from workbench.formats.nccl_topology import read_nccl_topology
+from workbench.notices import as_notice, warning
 
 
 def fill_hosts(
@@ -62,14 +63,18 @@ def fill_hosts(
     only = None if hosts is None else hosts_named(fabric, as_names(hosts, "hosts"))
     domain_of = _domains(fabric, domains)
     filled = with_servers(fabric, chosen, only, domain_of, number(latency_us, "latency_us"))
-    warnings = [f"{chosen.scale_up_assumed} Pass scale_up_gbps= to set the rate."] if chosen.scale_up_assumed else []
+    notices = []
+    if chosen.scale_up_assumed:
+        notices.append(as_notice(chosen.scale_up_assumed))
     gpu_hosts = filled.nodes.drop_nulls("gpu")["host"].unique()
     largest = max(Counter(domain_of[host] for host in gpu_hosts if host in domain_of).values(), default=1)
     if largest > chosen.hosts_per_domain:
-        warnings.append(f"A domain has {largest} hosts, but a {chosen.name} is built for {chosen.hosts_per_domain}.")
+        text = f"A domain has {largest} hosts, but a {chosen.name} is built for {chosen.hosts_per_domain}."
+        notices.append(warning("large-domain", text))
     if chosen.hosts_per_domain > 1 and not domain_of:
-        warnings.append("Each tray is taken for an NVLink domain of its own. Pass domains= for whole racks.")
-    return filled.replace(warnings=warnings) if warnings else filled
+        text = "Each tray is taken for an NVLink domain of its own."
+        notices.append(warning("tray-domains", text, "Pass domains= for whole racks."))
+    return filled.replace(warnings=notices) if notices else filled
 
 
 def _server(server: str | PathLike) -> Server:

@@ -10,7 +10,6 @@ A log says neither which algorithm ran nor what the network was. Older ones do n
 
 import math
 import re
-import warnings
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,6 +22,7 @@ from workbench.errors import WorkbenchError, choose, some
 from workbench.files import PathLike
 from workbench.formats.format import NCCL_RUNS, Content, Format, files_of
 from workbench.formats.nccl_lines import RANK, ROW, Line, lines_by_printer
+from workbench.notices import Notice, raise_warnings, warning
 from workbench.tables import Column, Schema
 from workbench.workload.collectives import bus_factor
 
@@ -88,14 +88,14 @@ def read_nccl_tests(*paths: PathLike, collective: str | None = None, ranks: int 
         raise WorkbenchError("Give read_nccl_tests at least one log.")
     collective = None if collective is None else collective_named(collective)
     ranks = None if ranks is None else whole_number(ranks, "ranks")
-    rows, seen, notes, files = list[dict](), Counter[str](), list[str](), files_of(*paths)
+    rows, seen, notes, files = list[dict](), Counter[str](), list[Notice](), files_of(*paths)
     for path in files:
         sweeps = _read_sweeps(Content.of(path), notes)
         if not sweeps:
             problem = f"{path} has no rows of nccl-tests results."
             if path in paths or (path == files[-1] and not rows):
                 raise WorkbenchError(f"{problem} Give the output of all_reduce_perf or so, from a run that finished.")
-            notes.append(f"{problem} It was skipped; if its run hung, suspect its hosts.")
+            notes.append(warning("empty-log", f"{problem} It was skipped; if its run hung, suspect its hosts."))
         name = Path(path).name.removesuffix(".gz")
         for sweep in sweeps:
             where = _place(path, sweep.rows[0]["line"])
@@ -105,8 +105,7 @@ def read_nccl_tests(*paths: PathLike, collective: str | None = None, ranks: int 
             seen[name] += 1
             facts |= {"run": name if seen[name] == 1 else f"{name} #{seen[name]}", "collective": kind}
             rows += [row | facts for row in sweep.rows]
-    for note in notes:
-        warnings.warn(note, stacklevel=2)
+    raise_warnings(notes)
     return NCCL_TESTS.from_rows(rows)
 
 
@@ -120,7 +119,7 @@ def _place(source: PathLike, line: int | None) -> str:
     return str(source) if line is None else f"{source}, line {line}"
 
 
-def _read_sweeps(content: Content, notes: list[str]) -> list[_Sweep]:
+def _read_sweeps(content: Content, notes: list[Notice]) -> list[_Sweep]:
     """The sweeps that have rows."""
     if re.match(r'\s*\{\s*"', content.text):
         sweeps = [_json_sweep(content)]
@@ -132,10 +131,11 @@ def _read_sweeps(content: Content, notes: list[str]) -> list[_Sweep]:
             if len(cells) == len(sweep.header):
                 sweep.rows.append(_row(cells, sweep.header, _place(content.source, line)) | {"line": line})
             elif position == len(sweep.lines) and not sweep.ended:
-                notes.append(
+                text = (
                     f"{_place(content.source, line)}: the log is cut off in the row of {words[0]:.20} bytes, which "
                     "was left out. A run that hangs or fails ends like this."
                 )
+                notes.append(warning("cut-off-log", text))
             else:
                 raise WorkbenchError(
                     f"{_place(content.source, line)}: this row has {len(cells)} cells, but its header has "

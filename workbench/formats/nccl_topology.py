@@ -1,4 +1,4 @@
-"""NCCL's topology XML, as `NCCL_TOPO_DUMP_FILE` writes it or a cloud supplies it for `NCCL_TOPO_FILE`.
+"""NCCL's topology XML, or RCCL's, as `NCCL_TOPO_DUMP_FILE` writes it or a cloud supplies it for `NCCL_TOPO_FILE`.
 
     <system><cpu><pci class="0x060400">
       <pci busid="0001:00:00.0" class="0x030200" link_speed="16 GT/s" link_width="16"><gpu sm="80"><nvlink count="2"/>
@@ -17,10 +17,15 @@ from workbench.fabric.servers import SERVERS, Server
 from workbench.files import PathLike, read_text
 from workbench.formats.format import HOST_TOPOLOGY, Format
 from workbench.limits import check_limit
+from workbench.notices import Notice, assumption, warning
 
 _MOST_DEVICES = 256
 _GPU_CLASSES, _INFINIBAND_CLASS, _ETHERNET_CLASS = ("0x0300", "0x0302", "0x1200"), "0x0207", "0x0200"
-_NVSWITCH_CLASS = "0x0680"
+_NVSWITCH_CLASS, _CPU_CLASS = "0x0680", "0x068001"
+_MESHED = assumption("scale-up-mesh", "Links from GPU to GPU are taken for a switch, so any pair gets all of them.")
+_AMD = "0x1002"
+_LINKS = ("nvlink", "xgmi")
+_XGMI_GBPS = {"906": 368.0, "908": 368.0, "90a": 400.0, "910": 400.0, "94": 512.0, "95": 614.4}  # By gcn. One way.
 
 
 @dataclass(frozen=True)
@@ -121,17 +126,33 @@ def _scale_up_gbps(gpus: list[_Device], pcie_gbps: float | None, name: str) -> t
     if not described:
         like = "dgx-a100" if pcie_gbps and pcie_gbps < 300 else "dgx-h100"
         gbps = SERVERS[like].scale_up_gbps
-        return gbps, f"{name} lists no NVLinks: by its PCIe generation, assumed the {gbps:g} Gb/s of a {like}."
-    links = [gpu.findall("nvlink") for gpu in described]
+        if all(one.element.get("vendor", "").lower() == _AMD or one.pci_class == _GPU_CLASSES[2] for one in gpus):
+            like, gbps = "host of eight MI300X", 7 * _XGMI_GBPS["94"]
+        return gbps, _guessed(f"{name} lists no NVLinks: by its PCI devices, assumed the {gbps:g} Gb/s of a {like}.")
+    links = [[link for link in gpu if link.tag in _LINKS and link.get("tclass") != _CPU_CLASS] for gpu in described]
     count = min(sum(_whole(link, "count") for link in own) for own in links)
     if not count:
         gbps = pcie_gbps or SERVERS["dgx-a100"].scale_up_gbps / 10
-        return gbps, f"{name} has GPUs without NVLinks: they talk at {gbps:.0f} Gb/s, as through one PCIe switch."
+        text = f"{name} has GPUs without NVLinks: they talk at {gbps:.0f} Gb/s, as through one PCIe switch."
+        return gbps, _guessed(text)
+    if any(link.tag == "xgmi" for link in links[0]):
+        return _xgmi_gbps(count, described[0].get("gcn", ""), name)
     capability = min(_whole(gpu, "sm") for gpu in described)
     link_gbps = 400.0 if capability >= 100 else 160.0 if 0 < capability < 70 else 200.0
     is_switched = all(link.get("tclass", "").startswith(_NVSWITCH_CLASS) for own in links for link in own)
-    meshed = f"{name} has NVLinks from GPU to GPU: they are taken for a switch, so any pair gets all of them."
-    return count * link_gbps, "" if is_switched else meshed
+    return count * link_gbps, "" if is_switched else _MESHED
+
+
+def _xgmi_gbps(count: int, architecture: str, name: str) -> tuple[float, str]:
+    known = [gbps for start, gbps in _XGMI_GBPS.items() if architecture.removeprefix("gfx").startswith(start)]
+    if known:
+        return count * known[0], _MESHED
+    text = f"{name} has xGMI links of {architecture!r:.20}, whose rate is not known: assumed that of an MI300X."
+    return count * _XGMI_GBPS["94"], _guessed(text)
+
+
+def _guessed(text: str) -> Notice:
+    return warning("scale-up-rate", text, "Pass scale_up_gbps= to set the rate.")
 
 
 def _whole(element: ElementTree.Element, attribute: str) -> int:

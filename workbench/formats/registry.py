@@ -28,6 +28,7 @@ _MODULES = (
     "counters.perfquery",
     "counters.ibqueryerrors",
     "counters.ufm_telemetry",
+    "counters.prometheus",
     "nccl",
     "nccl_topology",
     "sacct",

@@ -16,6 +16,7 @@ from workbench.fabric.guids import GUID_DIGITS
 from workbench.formats.counters.table import EVENTS, counter_named, counter_table, printed_times
 from workbench.formats.format import COUNTERS, Content, Format
 from workbench.formats.infiniband.lines import account_for_rest, matching, numbered_lines
+from workbench.notices import Notice, merged, warning
 
 _HEADING = r"^(?<kind>Errors|Data Counters) for\b"
 _PORT = (
@@ -23,10 +24,11 @@ _PORT = (
     r"(?<cells>(?: \[\w+ == \d{1,20}(?: \([^)\]]*\))?\])*)$"
 )
 _CELL = r"\[(?<name>\w+)\s*==\s*(?<value>[0-9]+)\s*(?<rounded>\()?"
-_SUMMARY = r"^## (?<ports_checked>\d{1,9}) ports checked"
+_SUMMARY = r"^## (?<ports_checked>\d{1,9}) ports checked(?:, (?<bad_ports>\d{1,9}) ports have)?"
+_NODES = r"^## Summary: (?<nodes_checked>\d{1,9}) nodes checked"
 
 
-def parse_ibqueryerrors(content: Content) -> tuple[pl.DataFrame, list[str]]:
+def parse_ibqueryerrors(content: Content) -> tuple[pl.DataFrame, list[Notice]]:
     """`PORT_COUNTERS`, and warnings."""
     source = content.source
     lines, times = numbered_lines(content.text, source, comments=True), printed_times(content.text)
@@ -45,7 +47,15 @@ def parse_ibqueryerrors(content: Content) -> tuple[pl.DataFrame, list[str]]:
     # A run of --counters ends in a summary too, but has checked no errors.
     ends = pl.concat([headings.select("line", "kind"), summaries.select("line", kind=pl.lit("errors"))]).sort("line")
     rest = summaries.join(ends.select("line", pl.col("kind").shift()), on="line").filter(lists_errors)
-    rest = rest.select("line", pl.col("ports_checked").cast(pl.Int64), lists_errors=True)
+    # Ports whose query failed, or whose lines were taken out, are counted as checked although nothing is known of them.
+    failures = re.search(r"([0-9]{1,9})\s+PMA query failures", content.text, re.IGNORECASE)
+    is_thinned = bool((rest["bad_ports"].cast(pl.Int64) > ports.height).any())
+    rest = rest.join_asof(matching(lines, _NODES), on="line").select(
+        "line",
+        pl.col("nodes_checked").cast(pl.Int64),
+        pl.col("ports_checked").cast(pl.Int64) * (0 if failures or is_thinned else 1),
+        lists_errors=True,
+    )
     ports = pl.concat([ports, rest], how="diagonal").sort("line").join_asof(times, on="line")
 
     values = (
@@ -66,18 +76,16 @@ def parse_ibqueryerrors(content: Content) -> tuple[pl.DataFrame, list[str]]:
         for counter in EVENTS
         if counter.column not in suppressed
     )
-    return table, warnings + _doubts(content.text, has_summary=summaries.height > 0)
-
-
-def _doubts(text: str, *, has_summary: bool) -> list[str]:
-    doubts = []
-    if not has_summary:
-        doubts.append("The summary is missing, so the output is cut off: ports that it does not list count as unread.")
-    if re.search(r"##\s*Thresholds:.*=\s*[1-9]", text, re.IGNORECASE):
-        doubts.append("Counters below their thresholds are taken as 0. Pass --threshold-file /dev/null to see all.")
-    if failures := re.search(r"([0-9]+) PMA query failures", text):
-        doubts.append(f"{failures[1]} queries failed, and the ports concerned look free of errors.")
-    return doubts
+    notices, unread = list(merged(warnings)), "ports that it does not list count as unread."
+    if summaries.is_empty() or is_thinned:
+        lack = "It lists fewer ports than its summary counts" if is_thinned else "The summary is missing"
+        notices.append(warning("cut-off-output", f"{lack}, so the output is cut off: {unread}", "Save all of it."))
+    if failures:
+        notices.append(warning("failed-queries", f"{failures[1]} queries failed, so {unread}"))
+    if re.search(r"##\s*Thresholds:.*=\s*[1-9]", content.text, re.IGNORECASE):
+        hint = "Pass --threshold-file /dev/null to see all."
+        notices.append(warning("thresholds", "Counters below their thresholds are taken as 0.", hint))
+    return table, notices
 
 
 FORMATS = (

@@ -10,6 +10,7 @@ from workbench.errors import WorkbenchError
 from workbench.formats.counters.table import ALL_PORTS, counter_table, printed_times
 from workbench.formats.format import COUNTERS, Content, Format
 from workbench.formats.infiniband.lines import account_for_rest, line_list, matching, numbered_lines, under_headings
+from workbench.notices import Notice, merged, warning
 
 _HEADING = (
     r"^# (?<kind>[a-z][\w\x20]*?)(?:\s counters)?: (?:Lid (?<lid>\d{1,5})\b)?.*?"
@@ -19,7 +20,7 @@ _VALUE = r"^(?<name>\w+):\.* (?<value>\d{1,20})$"
 _SELECTORS = r"^\w+:\.*\s*0x[0-9a-f]+$|^#"
 
 
-def parse_perfquery(content: Content) -> tuple[pl.DataFrame, list[str]]:
+def parse_perfquery(content: Content) -> tuple[pl.DataFrame, list[Notice]]:
     """`PORT_COUNTERS`, and warnings."""
     source = content.source
     lines, times = numbered_lines(content.text, source, comments=True), printed_times(content.text)
@@ -39,11 +40,13 @@ def parse_perfquery(content: Content) -> tuple[pl.DataFrame, list[str]]:
     if (unaddressed := ports.filter(pl.col("lid").is_null())).height:
         raise WorkbenchError(f"{source}, {line_list(unaddressed)}: this port has no LID. Run perfquery with a LID.")
     if ports.height < headings.height:
-        warnings.append(f"Skipped other kinds of counters: {line_list(headings.join(ports, on='line', how='anti'))}.")
+        others = line_list(headings.join(ports, on="line", how="anti"))
+        warnings.append(warning("other-counters", f"Skipped other kinds of counters: {others}."))
     if (summed := ports.filter(port=ALL_PORTS)).height:
-        warnings.append(f"Skipped sums over all ports, which fit no link; add -l to -a: {line_list(summed)}.")
+        text = f"Skipped sums over all ports, which fit no link; add -l to -a: {line_list(summed)}."
+        warnings.append(warning("summed-ports", text))
     values = values.with_columns(wide=kind == "port extended")
-    return counter_table(ports.filter(pl.col("port") != ALL_PORTS), values), warnings
+    return counter_table(ports.filter(pl.col("port") != ALL_PORTS), values), list(merged(warnings))
 
 
 FORMATS = (Format("the output of perfquery", COUNTERS, r"#\s*Port (?:extended )?counters:", parse_perfquery),)

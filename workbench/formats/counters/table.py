@@ -61,13 +61,15 @@ PORT_COUNTERS = Schema(
     Column("time", UTC_TIME, "when it was read, if the file says"),
     Column("guid", pl.String, "GUID of the node or of its port; null where the tool gives only a LID"),
     Column("lid", pl.Int64, "the LID, where the tool gives that"),
+    Column("host", pl.String, "for node_exporter, the host; if the scrape names none, the file's name up to a dot"),
+    Column("device", pl.String, "for node_exporter, the HCA, such as mlx5_0"),
     Column("port", pl.Int64, "the port number"),
     *(Column(counter.column, pl.Float64, counter.meaning) for counter in TRAFFIC),
     *(Column(counter.column, pl.Int64, counter.meaning) for counter in EVENTS),
     Column("saturated", pl.List(pl.String), "the counters that are stuck at their highest value"),
     Column("ports_checked", pl.Int64, "in the row with no port, how many ports ibqueryerrors checked"),
+    Column("nodes_checked", pl.Int64, "the same for nodes"),
 )
-KEYS = {"record": pl.Int64, "time": UTC_TIME, "guid": pl.String, "lid": pl.Int64, "port": pl.Int64}
 
 _BY_NAME = {name.lower(): counter for counter in (*TRAFFIC, *EVENTS) for name in counter.names}
 _DECORATION = re.compile(r"^infiniband_|_[uf]_.*$|^port_?|_|\s|counter|ext(?:ended)?$")
@@ -79,7 +81,7 @@ def counter_named(name: str) -> Counter | None:
 
 
 def counter_table(ports: pl.DataFrame, values: pl.DataFrame) -> pl.DataFrame:
-    """`PORT_COUNTERS` from a row per port, with some of `KEYS`, and a row per value.
+    """`PORT_COUNTERS` from a row per port, with its `record` and the columns that name it, and a row per value.
 
     A value has its port's `record`, its `name` and `value` as printed, and whether it is known to be `wide`.
     """

@@ -21,6 +21,7 @@ from workbench.formats.counters.table import BYTES_PER_WORD, counter_named, coun
 from workbench.formats.format import COUNTERS, Content, Format
 from workbench.formats.infiniband.lines import parse_saved_json
 from workbench.limits import check_limit
+from workbench.notices import Notice, warning
 from workbench.tables import UTC_TIME
 
 _HEADER = r"^[^\n{}:]*(?:port|node)_?\s?guid[^\n{}:]*$"
@@ -29,7 +30,7 @@ _MANAGEMENT_PACKET_BYTES, _LARGEST_PACKET_BYTES = 288, 4300
 _UNSET = ("", "n/a", "na", "nan", "null", "none", "-1")
 
 
-def parse_ufm_telemetry(content: Content) -> tuple[pl.DataFrame, list[str]]:
+def parse_ufm_telemetry(content: Content) -> tuple[pl.DataFrame, list[Notice]]:
     """`PORT_COUNTERS`, and warnings."""
     source = content.source
     is_json = re.search(r'^\s*\[?\s*\{\s*"', content.text, re.MULTILINE)
@@ -74,8 +75,8 @@ def parse_ufm_telemetry(content: Content) -> tuple[pl.DataFrame, list[str]]:
     renamed = [name for name in names if re.search("MB(?:Out|In)", name, re.IGNORECASE)]
     if not (renamed and _counts_bytes(counters)):
         return counters, []
-    warning = f"Read {some(renamed)} as bytes: as words of 4 bytes, they would not fit the packet counts."
-    return counters.with_columns(pl.col("xmit_bytes", "rcv_bytes") / BYTES_PER_WORD), [warning]
+    text = f"Read {some(renamed)} as bytes: as words of 4 bytes, they would not fit the packet counts."
+    return counters.with_columns(pl.col("xmit_bytes", "rcv_bytes") / BYTES_PER_WORD), [warning("bytes-not-words", text)]
 
 
 def _counts_bytes(counters: pl.DataFrame) -> bool:

@@ -1,87 +1,164 @@
-"""From the parsed fields of Slurm's jobs and steps to the tables of a history."""
+"""From the fields of Slurm's jobs and steps to the tables of a history."""
 
-from datetime import UTC, datetime, timedelta, tzinfo
-from typing import Any
+from collections.abc import Callable
+from functools import partial
 
 import polars as pl
 
-from workbench.errors import some
+from workbench.errors import WorkbenchError, some
+from workbench.formats.slurm import values
+from workbench.formats.slurm.sacct_text import HEADERS
+from workbench.limits import check_limit
+from workbench.notices import Notice, assumption, warning
 from workbench.scheduler.completion import with_durations
 from workbench.scheduler.schemas import RESOURCES, TABLES, Tables
 
-Row = dict[str, Any]
-
 _SIZES = (*RESOURCES, "other_resources")
-_COPIED = ("name", "user", "groups", "partition", "state", "submit_time")
-_TIMES = ("eligible_time", "start_time", "end_time", "finish_time", "last_seen")
-_APPLICATION_COLUMNS = ("application", *_COPIED, *_TIMES, "allocations", "nodes", *_SIZES)
-JOB_COLUMNS = {
-    **{name: TABLES["applications"].dtypes[name] for name in _APPLICATION_COLUMNS},
-    **{f"pending_{name}": TABLES["applications"].dtypes[name] for name in _SIZES},
-    **dict.fromkeys(("step", "reason", "host_list", "host_names"), pl.String),
-    "in_range": pl.Boolean,  # It is one of a range of array tasks.
-}
 _UNFINISHED = ("Pending", "Running", "Suspended", "Completing", "Configuring")
+_NEVER_UNSET = ("id", "name", "user")
 
 
-def job_row(fields: Row, zone: tzinfo) -> Row:
-    """The `JOB_COLUMNS` of a job or a step."""
-    state, start, finish = fields.get("state"), fields.get("start_time"), fields.get("end_time")
-    host_list, hosts = fields.get("hosts", (None, []))
-    # A pending job may show an expected start, and one cancelled in the queue shows its end as its start.
-    if state == "Pending" or (state == "Cancelled" and start == finish and not hosts):
-        start, hosts = None, []
-    reached = None
-    if start and "elapsed_s" in fields:
-        elapsed = timedelta(seconds=fields["elapsed_s"])
-        if finish and finish - start != elapsed:
-            start, finish = _across_clock_change(start, finish, elapsed, zone)
-        reached = start + elapsed
-    is_over = state not in _UNFINISHED
-    counted = {name: fields.get(name) for name in ("vcores", "gpus", "nodes")}
-    stated = fields.get("held") or (fields.get("asked", {}) if start else {})
-    size = counted | {name: amount for name, amount in stated.items() if amount is not None}
-    application, _, step = fields["id"].partition(".") if "[" not in fields["id"] else (fields["id"], "", "")
-    row = {name: fields.get(name) for name in (*_COPIED, "reason", "eligible_time")}
-    if state == "Pending":
-        row |= {f"pending_{name}": amount for name, amount in fields.get("asked", counted).items()}
-    else:
-        row |= size | {"nodes": len(hosts) or size["nodes"]}
-    return row | {
-        "application": application,
-        "step": step or None,
-        "start_time": start,
-        # Elapsed leaves out the time for which a job was suspended.
-        "end_time": (reached or finish) if is_over else None,
-        "finish_time": (finish or reached) if is_over else None,
-        "last_seen": None if is_over else reached,
-        "allocations": len(hosts),
-        "host_list": host_list,
-        "host_names": ",".join(hosts),
+def job_rows(fields: pl.DataFrame, zone: str, source: str, notices: list[Notice]) -> pl.DataFrame:
+    """A row for each job, array task and step, from the text of their fields."""
+    if (unnamed := fields.filter(pl.col("id") == "")).height:
+        raise WorkbenchError(f"{source}, {unnamed['place'][0]}: the job ID is empty. Fill it in, or remove the line.")
+    is_total = pl.col("id").str.contains(r"(?i)^(?:(?:grand |sub)?total|sum)$")
+    if (totals := fields.filter(is_total)).height:
+        notices.append(assumption("totals-row", f"{source}, {totals['place'][0]}: skipped this row of totals."))
+    rows = _with_resources(_with_times(_parsed(fields.filter(~is_total), zone, source), zone))
+    check_limit("table_rows", int(rows["allocations"].sum()), f"The allocation table of {source}")
+    return _with_array_tasks(rows, source, notices)
+
+
+def _parsed(fields: pl.DataFrame, zone: str, source: str) -> pl.DataFrame:
+    """Every field of `HEADERS`, null where it is unset. Each distinct cell is parsed once."""
+    parsers: dict[str, Callable[[pl.Series], pl.Series]] = {
+        **{field: partial(values.times, zone=zone) for field in HEADERS if field.endswith("_time")},
+        **dict.fromkeys(("held", "asked"), values.resources),
+        **dict.fromkeys(("vcores", "gpus", "nodes"), values.amounts),
+        "elapsed_s": values.durations_s,
+        "hosts": values.hosts,
+        "state": values.states,
     }
+    fields = fields.with_columns(pl.lit("").alias(field) for field in HEADERS if field not in fields.columns)
+    rows = fields.with_columns(pl.col(*HEADERS).replace("", None), host_list="hosts")
+    for field in (field for field in HEADERS if field not in _NEVER_UNSET):
+        cells = rows[field].drop_nulls().unique(maintain_order=True)
+        cells = cells.filter(~cells.str.to_lowercase().is_in(values.UNSET))
+        try:
+            parsed = parsers[field](cells) if field in parsers else cells
+        except values.CellError as error:
+            cell, problem = error.args
+            place = fields.filter(pl.col(field) == cell)["place"][0]
+            raise WorkbenchError(
+                f"{source}, {place}: {HEADERS[field][0]} {cell!r:.60} {problem}. Export it again."
+            ) from None
+        places = rows.select(field).join(cells.to_frame().with_row_index(), on=field, how="left", maintain_order="left")
+        rows = rows.with_columns(parsed.gather(places["index"]).alias(field))
+    return rows.with_columns(host_list=pl.when(pl.col("hosts").is_not_null()).then("host_list"))
 
 
-def _across_clock_change(start: datetime, end: datetime, elapsed: timedelta, zone: tzinfo) -> tuple[datetime, datetime]:
-    """When summer time ends, an hour comes twice. Elapsed tells in which of the two a start or an end lies."""
-    starts, ends = ([time, time.astimezone(zone).replace(fold=1).astimezone(UTC)] for time in (start, end))
-    return next(((first, last) for first in starts for last in ends if last - first == elapsed), (start, end))
+def _with_times(rows: pl.DataFrame, zone: str) -> pl.DataFrame:
+    state, start, finish = pl.col("state"), pl.col("start_time"), pl.col("end_time")
+    # A pending job may show an expected start, and one cancelled in the queue shows its end as its start.
+    is_cancelled_unrun = state.eq_missing("Cancelled") & start.eq_missing(finish) & pl.col("hosts").is_null()
+    rows = rows.with_columns(
+        pl.when(state.ne_missing("Pending") & ~is_cancelled_unrun).then(pl.col("start_time", "hosts")),
+        elapsed=(pl.col("elapsed_s") * 1e9).round().cast(pl.Int64).cast(pl.Duration("ns")),
+    )
+    # When summer time ends, an hour comes twice. Elapsed tells in which of the two a start or an end lies.
+    elapsed = pl.col("elapsed")
+    doubtful = pl.when(finish - start != elapsed).then(pl.col("start_time", "end_time"))
+    local = doubtful.dt.convert_time_zone(zone).dt.replace_time_zone(None)
+    rows = rows.with_columns(
+        local.dt.replace_time_zone(zone, ambiguous="latest").dt.convert_time_zone("UTC").name.prefix("late_")
+    )
+    late_start, late_end = pl.col("late_start_time"), pl.col("late_end_time")
+    rows = rows.with_columns(
+        start_time=pl.when((finish - late_start == elapsed) | (late_end - late_start == elapsed))
+        .then(late_start)
+        .otherwise(start),
+        end_time=pl.when((late_end - start == elapsed) | (late_end - late_start == elapsed))
+        .then(late_end)
+        .otherwise(finish),
+    )
+    reached, is_over = start + elapsed, ~state.is_in(_UNFINISHED).fill_null(False)
+    return rows.with_columns(
+        # Elapsed leaves out the time for which a job was suspended.
+        end_time=pl.when(is_over).then(pl.coalesce(reached, finish)),
+        finish_time=pl.when(is_over).then(pl.coalesce(finish, reached)),
+        last_seen=pl.when(~is_over).then(reached),
+    ).drop("elapsed", "elapsed_s", "late_start_time", "late_end_time")
 
 
-def job_tables(rows: pl.DataFrame, warnings: list[str]) -> Tables:
+def _with_resources(rows: pl.DataFrame) -> pl.DataFrame:
+    """What a job holds is its AllocTRES, or else what it asked for, or else its plain counts."""
+    is_pending, allocations = pl.col("state").eq_missing("Pending"), pl.col("hosts").list.len().cast(pl.Int64)
+    held, asked = pl.col("held"), pl.col("asked")
+
+    def counted(name: str) -> pl.Expr:
+        return pl.col(name) if name in rows.columns else pl.lit(None)
+
+    def holds(name: str) -> pl.Expr:
+        granted = pl.when(held.is_not_null()).then(held.struct[name])
+        return pl.coalesce(granted.when(pl.col("start_time").is_not_null()).then(asked.struct[name]), counted(name))
+
+    def wants(name: str) -> pl.Expr:
+        return pl.when(asked.is_not_null()).then(asked.struct[name]).otherwise(counted(name))
+
+    return rows.with_columns(
+        *(pl.when(~is_pending).then(holds(name)).alias(name) for name in _SIZES),
+        *(pl.when(is_pending).then(wants(name)).alias(f"pending_{name}") for name in _SIZES),
+        nodes=pl.when(~is_pending).then(pl.coalesce(allocations, holds("nodes").round().cast(pl.Int64))),
+        allocations=allocations.fill_null(0),
+    ).drop("held", "asked")
+
+
+def _with_array_tasks(rows: pl.DataFrame, source: str, notices: list[Notice]) -> pl.DataFrame:
+    """With `application` and `step` for the ID, and `in_range` for each of a range of array tasks."""
+    job_id = pl.col("id")
+    ranges = rows.filter(job_id.str.contains("_[", literal=True))
+    tasks, count = {}, 0
+    for text, copies in ranges["id"].value_counts().iter_rows():
+        tasks[text] = values.array_tasks(text)
+        count += copies * len(tasks[text] or ())
+        check_limit("table_rows", count, f"The allocation table of {source}")
+    if cut := [text for text, listed in tasks.items() if listed is None]:
+        place = ranges.filter(job_id.is_in(cut))["place"][0]
+        text = f"{source}, {place}: this list of array tasks is cut short, so it counts as one job."
+        notices.append(warning("cut-array", text, "Export with SLURM_BITSTR_LEN=0."))
+    if tasks:
+        listed = pl.DataFrame(
+            [list(tasks), list(tasks.values())], {"id": pl.String, "task": pl.List(pl.String)}, orient="col"
+        )
+        rows = rows.join(listed.explode("task", empty_as_null=True), on="id", how="left", maintain_order="left_right")
+    task = pl.col("task") if tasks else pl.lit(None, pl.String)
+    has_range, parts = job_id.str.contains("[", literal=True), job_id.str.splitn(".", 2).struct
+    return rows.with_columns(
+        application=pl.when(has_range).then(pl.coalesce(task, job_id)).otherwise(parts[0]),
+        step=pl.when(~has_range).then(parts[1].replace("", None)),
+        in_range=task.is_not_null(),
+    ).drop("id", "place", "task", strict=False)
+
+
+def job_tables(rows: pl.DataFrame, notices: list[Notice]) -> Tables:
     jobs, steps = rows.filter(pl.col("step").is_null()), rows.drop_nulls("step")
     if (orphans := steps.join(jobs, on="application", how="anti")["application"].unique().sort()).len():
         if jobs.is_empty() and (steps["step"] == "0").all():
-            warnings.append("Every job ID ends in .0, which names a step. If a spreadsheet added that, take it off.")
-        warnings.append(f"Some steps have no line for their job, so they are only in job_steps: {some(orphans)}.")
+            text = "Every job ID ends in .0, which names a step."
+            notices.append(warning("ids-as-steps", text, "If a spreadsheet added that, take it off."))
+        text = f"Some steps have no line for their job, so they are only in job_steps: {some(orphans)}."
+        notices.append(warning("orphan-steps", text))
     jobs, notes = with_durations(jobs.with_columns(queue="partition"))
-    warnings += notes
+    notices += notes
 
     placed = jobs.filter(pl.col("allocations") > 0)
     if (placed["allocations"] > 1).any():
-        warnings.append("sacct gives each job's total, so its resources were split evenly over its nodes.")
+        text = "sacct gives each job's total, so its resources were split evenly over its nodes."
+        notices.append(assumption("even-split", text))
     shared = [name for name in TABLES["allocations"].dtypes if name in placed.columns]
     allocations = (
-        placed.select(*shared, "allocations", node=pl.col("host_names").str.split(","))
+        placed.select(*shared, "allocations", node="hosts")
         .explode("node", empty_as_null=False)
         .with_columns(
             pl.col(RESOURCES) / pl.col("allocations"),

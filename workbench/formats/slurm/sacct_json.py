@@ -7,26 +7,36 @@ are lists.
 from collections.abc import Iterator
 from typing import Any
 
+import polars as pl
+
 from workbench.errors import WorkbenchError
 from workbench.formats.infiniband.lines import parse_saved_json
-from workbench.formats.slurm.sacct_text import Record
+from workbench.formats.slurm.sacct_text import HEADERS
+from workbench.notices import Notice, warning
 
 _NO_VALUE = 0xFFFF_FFFE  # Slurm's own mark; the next number stands for "infinite".
 
 
-def json_records(text: str, source: str, warnings: list[str]) -> Iterator[Record]:
+def json_fields(text: str, source: str, notices: list[Notice]) -> pl.DataFrame:
+    """As `sacct_text.text_fields`."""
+    rows = [{"place": place} | fields for place, fields in _records(text, source, notices)]
+    return pl.DataFrame(rows, dict.fromkeys(["place", *HEADERS], pl.String))
+
+
+def _records(text: str, source: str, notices: list[Notice]) -> Iterator[tuple[str, dict[str, str]]]:
     tree = parse_saved_json(text, source)
     jobs = _at(tree, "jobs")
     for error in _listed(_at(tree, "errors")):
-        warnings.append(
-            f"{source}: sacct reported an error: {_at(error, 'description') or _at(error, 'error')!s:.200}."
-        )
+        reported = _at(error, "description") or _at(error, "error")
+        notices.append(warning("scheduler-error", f"{source}: sacct reported an error: {reported!s:.200}."))
     if not isinstance(jobs, list):
         raise WorkbenchError(f"{source} has no list of jobs. Give the output of sacct -a -D -S now-7days --json.")
     for position, job in enumerate(jobs):
-        place = f"{source}, at jobs/{position}"
+        place = f"at jobs/{position}"
         if not isinstance(_at(job, "time"), dict):
-            raise WorkbenchError(f"{place}: this job has no 'time'. Give the output of sacct --json, not squeue's.")
+            raise WorkbenchError(
+                f"{source}, {place}: this job has no 'time'. Give the output of sacct --json, not squeue's."
+            )
         job_id = _job_id(job)
         fields = {
             "id": job_id,

@@ -68,7 +68,10 @@ def read_allocations(seen: Observations, allocations: Any, known: Record) -> Non
             owner = seen.owner_of_uuid.setdefault(uuid + key, named)
         enclosed = owner == known.get("application", owner)
         if owner != named or not enclosed:
-            seen.warn("some allocations are listed under two applications; the first applicationId read was kept.")
+            seen.warn(
+                "shared-allocations",
+                "some allocations are listed under two applications; the first applicationId read was kept.",
+            )
         # Up to 1.5 one request could be placed several times, even on one node.
         uuids = copies.setdefault((key, node), set())
         uuids.add(uuid)

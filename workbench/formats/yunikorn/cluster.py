@@ -141,7 +141,7 @@ def read_count(seen: Observations, sample: Record) -> None:
         applications, containers = count(sample.get("totalApplications")), count(sample.get("totalContainers"))
         seen.add("history", {"time": time, "applications": applications, "containers": containers})
     else:
-        seen.warn("counts without a timestamp were skipped.")
+        seen.warn("untimed-counts", "counts without a timestamp were skipped.")
 
 
 def read_health(seen: Observations, report: Record) -> None:

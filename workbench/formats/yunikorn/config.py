@@ -85,7 +85,9 @@ def read_embedded_config(seen: Observations, tree: Record) -> None:
     # The scheduler prefers the packed form too.
     path, value = min(found, key=lambda entry: entry[0][-1] != _PACKED)
     if len(found) > 1:
-        seen.warn(f"it holds {len(found)} queue configs, of which {'/'.join(map(str, path))} was read.")
+        seen.warn(
+            "several-configs", f"it holds {len(found)} queue configs, of which {'/'.join(map(str, path))} was read."
+        )
     with inside(*path):
         if path[-1] == _PACKED:
             value = _unpacked(str(value), seen.source)
@@ -139,7 +141,9 @@ def _read_queue(seen: Observations, queue: Record, place: Record, old_units: boo
     # The scheduler folds queue names to lower case.
     path = ".".join(filter(None, [place["parent"], name(queue, "name").lower()]))
     for key in sorted(queue.keys() - set(_QUEUE_KEYS)):
-        seen.warn(f"queue {path} has the unknown key {key!r}, which was ignored. {suggest(key, _QUEUE_KEYS)}")
+        seen.warn(
+            "unknown-key", f"queue {path} has the unknown key {key!r}, which was ignored. {suggest(key, _QUEUE_KEYS)}"
+        )
     quotas, children = folded(queue.get("resources")), [folded(child) for child in items(queue.get("queues"))]
     if len({name(child, "name").lower() for child in children}) < len(children):
         raise ValueError(f"two queues under {path} have the same name")
@@ -196,7 +200,11 @@ def _has_old_units(seen: Observations, config: Record) -> bool:
     memory = [int(quantity) for resource, quantity in quantities if resource == "memory"]
     old = 0 < max(memory, default=0) < _SMALLEST_LIKELY_BYTES
     reading, other = ("MB and millicores, as in 0.12", "1.0") if old else ("bytes and cores, as from 1.0", "0.12")
-    seen.warn(f"memory and vcore have no units, and were read as {reading}. If not, pass config_version={other!r}.")
+    seen.warn(
+        "bare-units",
+        f"memory and vcore have no units, and were read as {reading}.",
+        f"If not, pass config_version={other!r}.",
+    )
     return old
 
 

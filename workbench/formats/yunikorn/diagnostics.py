@@ -63,4 +63,4 @@ def read_stacks(seen: Observations, content: str) -> None:
         if not frames:
             seen.add_snapshot("stacks", goroutine)
         if rest.strip():
-            seen.warn(f"the stack of goroutine {number} is cut off at {rest.strip()!r:.40}.")
+            seen.warn("cut-off-stack", f"the stack of goroutine {number} is cut off at {rest.strip()!r:.40}.")

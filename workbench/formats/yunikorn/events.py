@@ -29,7 +29,7 @@ def read_batch(seen: Observations, batch: Record, first_id: int | None = None) -
     if first_id is None and len(events) == highest - lowest + 1:
         first_id = lowest
     if highest and not events:
-        seen.warn(f"this page is empty, though the scheduler held events {lowest} to {highest}.")
+        seen.warn("empty-page", f"this page is empty, though the scheduler held events {lowest} to {highest}.")
     for position, event in enumerate(events):
         read_event(seen, record(event), None if first_id is None else integer(first_id + position))
 
@@ -38,7 +38,7 @@ def read_event(seen: Observations, event: Record, event_id: int | None = None) -
     kind, change, detail = (integer(event.get(key)) or 0 for key in ("type", "eventChangeType", "eventChangeDetail"))
     amounts = record(record(event.get("resource")).get("resources"))
     if (time := seen.instant(event.get("timestampNano"))) is None:
-        seen.warn("events without a time were skipped.")
+        seen.warn("untimed-events", "events without a time were skipped.")
         return
     row = {
         "time": time,

@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from workbench.formats.yunikorn.values import Record, nanoseconds
+from workbench.notices import Notice, warning
 from workbench.scheduler.completion import complete
 from workbench.scheduler.history import SchedulerHistory
 from workbench.scheduler.merging import SNAPSHOT_KEYS, merge
@@ -27,24 +28,24 @@ class Observations:
         self.partition: str | None = None
         self.event_instance: str | None = None
         self.owner_of_uuid: dict[str, str | None] = {}
-        self._warnings: dict[str, str] = {}
+        self._warnings: dict[str, Notice] = {}
         self._rows: defaultdict[str, list[Record]] = defaultdict(list)
         self._parts: list[Tables] = []
         self._merged = False
 
     @property
-    def warnings(self) -> list[str]:
-        return [f"{source}: {warning}" for warning, source in self._warnings.items()]
+    def warnings(self) -> list[Notice]:
+        return list(self._warnings.values())
 
-    def warn(self, warning: str) -> None:
+    def warn(self, code: str, text: str, hint: str = "") -> None:
         """Note a warning once, under the first source that gave it."""
-        self._warnings.setdefault(warning, self.source)
+        self._warnings.setdefault(text, warning(code, f"{self.source}: {text}", hint))
 
     def instant(self, value: Any) -> int | None:
         """A time in nanoseconds; None if it is unset or out of range."""
         time = value if type(value) is int else nanoseconds(value)
         if time >= _YEAR_2262_NS:
-            self.warn("some times are in the year 2262 or later, and were left null.")
+            self.warn("far-times", "some times are in the year 2262 or later, and were left null.")
         return time if 0 < time < _YEAR_2262_NS else None
 
     def add(self, table: str, row: Record) -> None:
@@ -73,7 +74,9 @@ class Observations:
         for name in fresh.keys() & SNAPSHOT_KEYS.keys():
             untimed = fresh[name].filter(pl.col("time").is_null()).unique()
             if untimed.height and untimed.select("time", *SNAPSHOT_KEYS[name]).is_duplicated().any():
-                self.warn(f"responses without a time disagree about {name}; the last one read was kept.")
+                self.warn(
+                    "untimed-responses", f"responses without a time disagree about {name}; the last one read was kept."
+                )
         self._rows.clear()
         if fresh or not self._merged:
             self._parts, self._merged = [merge([*self._parts, fresh])], True

@@ -67,7 +67,7 @@ def _read_folder(seen: Observations, folder: Path, period: Period) -> bool:
             raise
         except WorkbenchError as error:
             seen.source = str(folder)
-            seen.warn(f"a file was not read to its end. {error}")
+            seen.warn("skipped-file", f"a file was not read to its end. {error}")
     return found
 
 

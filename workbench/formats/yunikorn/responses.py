@@ -100,7 +100,7 @@ def _read_values(seen: Observations, values: Iterator[tuple[int, Any]], content:
     if not recognised:
         raise WorkbenchError(f"{seen.source} holds the scheduler's error and no data: {errors[0]}. Fetch it again.")
     for message in errors:
-        seen.warn(f"the scheduler reported an error: {message}.")
+        seen.warn("scheduler-error", f"the scheduler reported an error: {message}.")
 
 
 def _json_values(seen: Observations, content: str, start: int) -> Iterator[tuple[int, Any]]:
@@ -118,7 +118,9 @@ def _json_values(seen: Observations, content: str, start: int) -> Iterator[tuple
             ends_early = "\n" not in rest and ("}" not in rest or error.msg.startswith("Unterminated"))
             if resumed or (start > first and ends_early):
                 line = content.count("\n", 0, start) + 1
-                seen.warn(f"the value that starts on line {line} is cut off or damaged, and was skipped.")
+                seen.warn(
+                    "damaged-value", f"the value that starts on line {line} is cut off or damaged, and was skipped."
+                )
                 start = resumed.start() if resumed else len(content)
                 continue
         except (ValueError, RecursionError):
@@ -202,5 +204,5 @@ def _read_bundle(seen: Observations, bundle: Record) -> bool:
     for key in unknown:
         message = _server_message(bundle[key])
         if bundle[key]:
-            seen.warn(f"{key!r} was skipped: {message or 'it is not a YuniKorn response'}.")
+            seen.warn("skipped-part", f"{key!r} was skipped: {message or 'it is not a YuniKorn response'}.")
     return True

@@ -22,6 +22,7 @@ from workbench.formats.infiniband.forwarding_dump import read_forwarding
 from workbench.formats.infiniband.sharp import read_sharp_jobs
 from workbench.formats.nccl import NCCL_TESTS, read_nccl_tests
 from workbench.formats.registry import formats_in, identify
+from workbench.notices import WorkbenchWarning
 from workbench.routing.forwarding import Forwarding
 from workbench.scheduler.history import SchedulerHistory
 from workbench.sharp.jobs import SharpJobs
@@ -85,7 +86,7 @@ def gather(given: Any, side: str, timezone: str | None, notes: list[str]) -> Evi
             one(roles.HOST_TOPOLOGY, lambda *paths: paths[-1]),
             sources,
         )
-    notes += [str(warning.message) for warning in caught if warning.category is UserWarning]
+    notes += [each.message.notice for each in caught if isinstance(each.message, WorkbenchWarning)]
     notes += [
         f"{side} has several files of {role}: took {Path(found[role][-1]).name}."
         for role in (roles.SHARP_JOBS, roles.HOST_TOPOLOGY)

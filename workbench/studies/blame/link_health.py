@@ -27,7 +27,7 @@ LINK_HEALTH = Schema(
     Column("target", pl.String, "the node at the other end"),
     Column("tier", pl.String, "the link's tier"),
     Column("capacity_gbps", pl.Float64, "its rate in each direction"),
-    Column("status", pl.String, "flapping, errors, discards, ok, or unread"),
+    Column("status", pl.String, "flapping, errors, discards, ok, or unread if its errors or downs were not read"),
     Column("seconds", pl.Float64, "the time between the readings"),
     Column("forward_bytes", pl.Float64, "data from source to target, with packet headers"),
     Column("reverse_bytes", pl.Float64, "the same from target to source"),
@@ -166,7 +166,7 @@ def _by_link(fabric: Fabric, rises: pl.DataFrame) -> pl.DataFrame:
         .then(pl.lit("errors"))
         .when(many("discards"))
         .then(pl.lit("discards"))
-        .when(pl.col("reset").is_not_null())
+        .when(pl.col("errors").is_not_null() & pl.col("flaps").is_not_null())
         .then(pl.lit("ok"))
         .otherwise(pl.lit("unread"))
     )

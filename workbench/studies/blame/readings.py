@@ -38,7 +38,9 @@ def compared_readings(case: Case) -> Readings:
     def window(fabric: Fabric, counters: pl.DataFrame | None) -> pl.DataFrame | None:
         if (
             counters is None
-            or not counters.select(pl.col("time").n_unique().over("guid", "lid", "port").max() > 1).item()
+            or not counters.select(
+                pl.col("time").n_unique().over("guid", "lid", "host", "device", "port").max() > 1
+            ).item()
         ):
             return None
         return health_table(fabric, counters, None, None, case.notes)
