@@ -44,7 +44,9 @@ class Content:
     @cached_property
     def text(self) -> str:
         """Refuses what is not UTF-8."""
-        return self.raw if isinstance(self.raw, str) else as_text(self.raw, self.source)
+        if isinstance(self.raw, bytes) and "\ufffd" in self.lenient_text:
+            return as_text(self.raw, self.source)
+        return self.lenient_text
 
     @cached_property
     def lenient_text(self) -> str:

@@ -9,8 +9,8 @@ from zoneinfo import ZoneInfo
 import polars as pl
 
 from workbench.errors import WorkbenchError, some
-from workbench.files import PathLike
-from workbench.formats.format import HISTORY, Content, Format
+from workbench.files import PathLike, read_text
+from workbench.formats.format import HISTORY, Format
 from workbench.formats.slurm import sacct_text
 from workbench.formats.slurm.jobs import job_rows, job_tables
 from workbench.formats.slurm.sacct_json import json_fields
@@ -49,8 +49,8 @@ def read_sacct(
     notices: list[Notice] = []
     exports, has_local_times = [], False
     for number, path in enumerate(paths):
-        content = Content.of(path)
-        text, source, is_json = content.text, content.source, content.count(r'^[ \t]*\{\s*"') > 0
+        text, source = read_text(path), str(path)
+        is_json = "{" in text and pl.Series([text]).str.contains(r'(?m)^[ \t]*\{\s*"')[0]
         fields = json_fields(text, source, notices) if is_json else text_fields(text, source, names, notices)
         export = _with_gpus_known(job_rows(fields, zone, source, notices), source, notices)
         exports.append(export.with_columns(export=number))

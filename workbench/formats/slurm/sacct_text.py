@@ -63,8 +63,8 @@ def text_fields(text: str, source: str, columns: list[str] | None, notices: list
     lines = lines.filter(pl.col("text").str.contains(r"\S"))
     is_fixed = pl.col("text").str.contains(f"(?i){_FIXED_NAMES}") & pl.col("text").shift(-1).str.contains(_DASHES)
     is_separated = pl.col("text").str.contains(f"(?i){_SEPARATED_HEADER}|{_DELIMITED_HEADER}")
-    fixed = lines.select(is_fixed.arg_true().min()).item() if "--- " in text else None
-    first = lines.select(is_separated.arg_true().min()).item() if fixed is None else fixed
+    fixed = _first_row(lines, is_fixed) if "--- " in text else None
+    first = _first_row(lines, is_separated) if fixed is None else fixed
     if first is None and not columns:
         raise WorkbenchError(
             f"{source}, line 1: found no header with JobID. For the output of sacct -n, pass the fields that followed "
@@ -93,6 +93,12 @@ def text_fields(text: str, source: str, columns: list[str] | None, notices: list
         **{field: _CELLS.list.get(position).str.strip_chars() for field, position in positions.items()},
     ).filter(pl.col("id") != header[positions["id"]])
     return table if separator else _without_cut_cells(table, source, notices)
+
+
+def _first_row(lines: pl.DataFrame, matches: pl.Expr) -> int | None:
+    """A header is nearly always near the top, which spares the search of the rest."""
+    found = (part.select(matches.arg_true().min()).item() for part in (lines.head(100), lines))
+    return next((row for row in found if row is not None), None)
 
 
 def _separator(first_line: str) -> str:
