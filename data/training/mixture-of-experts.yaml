@@ -13,3 +13,4 @@ expert: 128
 pipeline: 4
 microbatches: 16
 gpu_tflops: 500
+zero: 1

@@ -15,6 +15,11 @@ FABRIC = wb.clos(16, 16, latency_us=0)
 FREE = wb.clos(16, 16, spines=0, link_gbps=1e8, latency_us=0)
 
 
+def hosts(count):
+    """Eight GPUs each, with 450 GB/s between them and a NIC of `RATE` for each."""
+    return wb.clos(count, count, 0, latency_us=0, gpus_per_host=8, nics_per_host=8, scale_up_gbps=3600)
+
+
 def exposed(step, fabric=FABRIC):
     result = wb.simulate(fabric, step, "spray")
     table = wb.exposed_communication(result)

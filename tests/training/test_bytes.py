@@ -1,12 +1,13 @@
 """A ring of n ranks sends (n - 1) S in all for an all-gather or a reduce-scatter of S, and twice that to all-reduce."""
 
 from dataclasses import replace
+from math import comb
 
 import polars as pl
 import pytest
 
 import workbench as wb
-from tests.training.cases import ACTIVATIONS, ATTENTION, DENSE, EXPERTS, FABRIC, MLP, SHAPE, TABLE, moved
+from tests.training.cases import ACTIVATIONS, ATTENTION, DENSE, EXPERTS, FABRIC, MLP, RATE, SHAPE, TABLE, exposed, hosts, moved
 
 LAYERS, ALL = 4 * (ATTENTION + MLP), 4 * (ATTENTION + MLP) + 2 * TABLE
 
@@ -94,17 +95,60 @@ def test_dualpipe_sums_each_chunk_over_both_of_its_stages():
     )
 
 
+@pytest.mark.parametrize(("overlap", "context"), [(True, 2), (True, 4), (False, 4)])
+def test_each_round_of_attention_waits_for_the_send_before_it(overlap, context):
+    def context_s(tflops):
+        return exposed(wb.training_step(DENSE, context=context, gpu_tflops=tflops, overlap=overlap))["context"]
+
+    sends_s = 4 * 3 * (context - 1) * 2 * ACTIVATIONS / context / RATE
+    assert context_s(1e9) == pytest.approx(sends_s, rel=1e-4)
+    assert context_s(0.1) == pytest.approx(0 if overlap else sends_s)
+
+
+def test_a_context_ring_leaves_a_host_through_one_nic():
+    model = wb.ModelShape(32, 4096, 11008, 32768)
+    step = wb.training_step(model, gpu="H100", context=16, zero=1, microbatches=4, overlap=False)
+    totals = wb.simulate(hosts(2), step, "spray", "ideal").step_totals
+    key_bytes = 2048 * 2 * 4096 * 2
+    assert totals.filter(name="context")["total_s"].sum() == pytest.approx(32 * 4 * 45 * key_bytes / RATE, rel=0.01)
+
+
+@pytest.mark.parametrize("data", [4, 8])
+def test_an_expert_group_takes_in_context_ranks(data):
+    model = wb.ModelShape(2, 4096, 2048, 4096, experts=64, experts_per_token=8)
+    step = wb.training_step(model, data=data, context=2, expert=8, overlap=False)
+    exchanges_s = wb.simulate(hosts(2), step, "spray", "ideal").step_totals.filter(name="expert")["mean_s"]
+    assert exchanges_s.to_list() == pytest.approx([2048 * 4096 * 2 * 8 * 7 / 8 / 450e9] * 4)
+
+
+def test_experts_are_reduced_among_the_ranks_that_hold_them():
+    step = wb.training_step(replace(EXPERTS, layers=1), data=2, context=2, expert=2, overlap=False)
+    flows = wb.simulate(FABRIC, step, "spray").flows
+    assert set(flows.filter(name="expert", source="host0")["target"]) == {"host1"}
+    assert flows.filter(name="data", source="host0", target="host2")["bytes"].sum() == pytest.approx(2 * MLP * 4)
+
+
 @pytest.mark.parametrize(
-    ("options", "share"),
-    [({}, 1), ({"nodes_per_token": 4}, 1 / 2), ({"nodes_per_token": 4, "dispatch_bytes": 1}, 3 / 8)],
+    ("options", "copies"),
+    [
+        ({}, 8),
+        ({"nodes_per_token": 8}, 8 * (1 - comb(224, 8) / comb(256, 8))),
+        ({"nodes_per_token": 4}, 4),
+        ({"nodes_per_token": 4, "dispatch_bytes": 1}, 3),
+    ],
 )
-def test_a_limit_on_nodes_and_a_narrow_dispatch_shrink_the_exchange(options, share):
-    model = wb.ModelShape(**SHAPE | {"layers": 2}, experts=64, experts_per_token=8, dense_layers=1, shared_experts=1)
-    fabric = wb.clos(8, 8, gpus_per_host=8, nics_per_host=8, scale_up_gbps=1600)
-    flows = wb.simulate(fabric, wb.training_step(model, data=64, expert=64, **options), "spray").flows
+def test_a_token_goes_to_each_of_its_nodes_once(options, copies):
+    model = wb.ModelShape(**SHAPE | {"layers": 2}, experts=256, experts_per_token=8, dense_layers=1, shared_experts=1)
+    flows = wb.simulate(hosts(8), wb.training_step(model, data=64, expert=64, **options), "spray").flows
     host_of = [pl.col(end).str.split(".").list.first() for end in ("source", "target")]
     between_hosts = flows.filter(host_of[0] != host_of[1], name="expert")["bytes"].sum()
-    assert between_hosts == pytest.approx(64 * 4 * 8 * ACTIVATIONS * 7 / 8 * share)
+    assert between_hosts == pytest.approx(64 * 4 * copies * ACTIVATIONS * 7 / 8)
+
+
+def test_inside_one_node_a_token_goes_to_each_of_its_gpus_once():
+    # Of the six pairs of four experts, two lie on one of the two GPUs, and four on both.
+    step = wb.training_step(EXPERTS, data=2, expert=2, nodes_per_token=1)
+    assert moved(step)["expert"] == pytest.approx(2 * 4 * 4 * ACTIVATIONS * (2 + 4 * 2) / 6 / 2)
 
 
 def test_the_busiest_gpu_gets_its_share_of_the_tokens():

@@ -50,7 +50,7 @@ def test_one_microbatch_waits_for_every_send():
 def test_stages_may_be_uneven():
     llama = wb.training_step(replace(DENSE, layers=126), pipeline=16)
     assert llama.memory["layers"].to_list() == [7, *[8] * 14, 7]
-    assert any("uneven" in warning for warning in llama.warnings)
+    assert "uneven-pipeline" in [notice.code for notice in llama.assumptions]
     time_s = even_s(pipeline=2, microbatches=5, stage_layers=[4, 20])
     assert time_s == pytest.approx((4 + 5 * 20) * 3 * EVEN_LAYER_S, rel=1e-4)
 

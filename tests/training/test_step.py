@@ -1,4 +1,5 @@
 import pickle
+import warnings
 from dataclasses import replace
 
 import pytest
@@ -45,15 +46,46 @@ def test_state_takes_its_bytes_for_each_weight(zero, bytes_each):
 
 def test_full_sharding_holds_a_shard_and_the_layers_in_use():
     memory = wb.training_step(DENSE, data=8, zero=3).memory
-    expected = [2 * (46 / 8 + 2 * 10), 4 * (46 / 8 + 10), 12 * 46 / 8]
+    expected = [2 * 2 * 10, 4 * (46 / 8 + 10), 12 * 46 / 8]
     assert [1e3 * gb for gb in memory["weights_gb", "gradients_gb", "optimizer_gb"].row(0)] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("gradient_bytes", [2, 4])
+def test_a_full_shard_takes_sixteen_bytes_a_weight(gradient_bytes):
+    def state_gb(data):
+        memory = wb.training_step(DENSE, data=data, zero=3, gradient_bytes=gradient_bytes).memory
+        return (memory["total_gb"] - memory["activations_gb"]).item()
+
+    assert state_gb(4) - state_gb(8) == pytest.approx(16 * 46e6 / 8 / 1e9)
+
+
+@pytest.mark.parametrize(("microbatches", "whole_layers"), [(2, 1), (4, 3)])
+def test_a_sharded_pipeline_frees_a_chunks_gradients_after_its_last_pass(microbatches, whole_layers):
+    model = replace(DENSE, layers=6, vocabulary=1)
+    step = wb.training_step(model, data=8, pipeline=2, interleave=3, microbatches=microbatches, zero=2)
+    expected_gb = 4 * min(3, 3 / 8 + whole_layers) * (ATTENTION + MLP) / 1e9
+    assert step.memory["gradients_gb"][1] == pytest.approx(expected_gb, rel=1e-3)
+
+
+@pytest.mark.parametrize(("sequence_parallel", "bytes_each"), [(True, 34 / 8), (False, 10 + 24 / 8)])
+def test_a_gpt_keeps_what_megatron_counts(sequence_parallel, bytes_each):
+    gpt = wb.ModelShape(96, 12288, 49152, 2048, 51200, gated_mlp=False)
+    options = {"tensor": 8, "pipeline": 8, "microbatches": 8, "recompute": "selective"}
+    memory = wb.training_step(gpt, sequence_parallel=sequence_parallel, **options).memory
+    assert memory["activations_gb"][0] == pytest.approx(12 * 8 * 2048 * 12288 * bytes_each / 1e9)
+
+
+@pytest.mark.parametrize(("gpu", "mebibytes"), [("H100", 81_559), ("H200", 143_771), ("A100", 81_920)])
+def test_a_gpu_has_the_memory_that_its_driver_reports(gpu, mebibytes):
+    assert wb.gpu_preset(gpu).memory_gb == pytest.approx(mebibytes * 2**20 / 1e9, abs=0.05)
 
 
 def test_early_stages_keep_more_microbatches():
     def kept_gb(**options):
         return wb.training_step(DENSE, pipeline=4, microbatches=8, **options).memory["activations_gb"].to_list()[:3]
 
-    layer_gb = 500 * 2 * (2 * 1000 + 4 * 1000 + 2 * 2000) / 1e9  # Two inputs; q, k, v and their result; gate and up.
+    # Two norms' inputs and outputs; q, k, v and their result; gate, up and their product.
+    layer_gb = 500 * 2 * (4 * 1000 + 4 * 1000 + 3 * 2000) / 1e9
     assert kept_gb() == pytest.approx([4 * layer_gb, 3 * layer_gb, 2 * layer_gb])
     assert kept_gb(recompute="full") == pytest.approx([count * 1e-3 + layer_gb for count in (4, 3, 2)])
     assert kept_gb(fused_attention=False, recompute="selective") == kept_gb() < kept_gb(fused_attention=False)
@@ -62,9 +94,39 @@ def test_early_stages_keep_more_microbatches():
 def test_a_job_that_cannot_fit_says_so_in_its_result():
     llama = wb.read_training_step(DATA / "llama3-405b.yaml")
     crammed = wb.simulate(FABRIC, wb.training_step(llama.job.model, tensor=8))
-    assert any("does not fit" in warning and "80 GB" in warning for warning in crammed.warnings)
+    (too_large,) = (warning for warning in crammed.warnings if warning.code == "out-of-memory")
+    assert "the H100 has 85.5 GB" in too_large
     assert not wb.training_summary(crammed)["fits"].item()
-    assert not any("does not fit" in warning for warning in llama.warnings)
+
+
+@pytest.mark.parametrize("name", ["dense", "mixture-of-experts", "llama3-405b", "deepseek-v3"])
+def test_a_bundled_job_has_no_warning(name):
+    step = wb.read_training_step(DATA / f"{name}.yaml")
+    result = wb.simulate(wb.fat_tree(step.gpus // 8, scale_up_gbps=step.job.hardware.scale_up_gbps), step)
+    assert result.warnings == []
+    assert {"lockstep", "least-memory"} <= {notice.code for notice in result.assumptions}
+
+
+@pytest.mark.parametrize(
+    ("options", "codes"),
+    [
+        ({"tensor": 2}, ["experts-unsplit"]),
+        ({"tensor": 2, "sequence_parallel": True}, []),
+        ({"pipeline": 2, "order": "tp-pp-dp"}, ["expert-order"]),
+        ({"pipeline": 2, "context": 2, "order": "tp-cp-ep-pp-dp"}, []),
+    ],
+)
+def test_a_layout_that_megatron_refuses_is_warned_of(options, codes):
+    assert [each.code for each in wb.training_step(EXPERTS, data=2, expert=2, **options).warnings] == codes
+
+
+@pytest.mark.parametrize("study", [wb.training_summary, wb.pipeline_timeline, wb.exposed_communication])
+def test_a_study_takes_a_job_and_raises_its_warnings(study):
+    job = wb.Job(FABRIC, wb.training_step(DENSE, pipeline=2, gpu=wb.gpu_preset("H100", memory_gb=0.1)))
+    with pytest.warns(wb.WorkbenchWarning, match="does not fit"):
+        table = study(job)
+    with warnings.catch_warnings(action="error"):
+        assert table.equals(study(wb.simulate(job)))
 
 
 def test_a_named_gpu_sets_the_compute_time():

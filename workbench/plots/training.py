@@ -9,9 +9,10 @@ import polars as pl
 from workbench.errors import WorkbenchError
 from workbench.plots.style import COLORS, GRID, Figure, new_figure, plain, time_unit
 from workbench.routing.modes import routing_name
+from workbench.simulation.job import Job
 from workbench.simulation.result import Result
 from workbench.studies.limits.exposed import EXPOSED
-from workbench.studies.limits.training_timeline import pipeline_timeline
+from workbench.studies.limits.training_timeline import as_result, pipeline_timeline
 from workbench.tables import TableLike, as_polars
 from workbench.units import format_seconds
 from workbench.wording import counted, spoken
@@ -83,13 +84,13 @@ def plot_exposed_communication(tables: TableLike | Mapping[str, TableLike], *, t
     return figure.update_layout(barmode="stack", legend_traceorder="normal")
 
 
-def plot_pipeline(result: Result, *, title: str | None = None) -> Figure:
+def plot_pipeline(result: Result | Job, *, title: str | None = None) -> Figure:
     """Each pipeline stage's passes over time, with the traffic between data ranks as a thin bar below them.
 
     Gaps are the bubble and the waits for sends. Odd microbatches are paler. A very long one shows only some stages.
 
     Args:
-        result: From `wb.simulate`, of a training step or of any workload that holds some.
+        result: A result or a `wb.Job`, as for `wb.training_summary`.
         title: The figure's title.
 
     Returns:
@@ -99,6 +100,7 @@ def plot_pipeline(result: Result, *, title: str | None = None) -> Figure:
     >>> [bars.name for bars in wb.plot_pipeline(wb.simulate(wb.clos(4), step)).data]
     ['forward', 'backward']
     """
+    result = as_result(result)
     table = pipeline_timeline(result).filter(pl.col("phase") != SEND)
     stages = table.select("job", "stage").unique().sort("job", "stage")
     shown = min(stages.height, max(2, stages.height * MOST_BARS // table.height))

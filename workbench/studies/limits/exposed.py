@@ -3,8 +3,9 @@
 import numpy as np
 import polars as pl
 
+from workbench.simulation.job import Job
 from workbench.simulation.result import Result
-from workbench.studies.limits.training_timeline import Iteration, iterations
+from workbench.studies.limits.training_timeline import Iteration, as_result, iterations
 from workbench.tables import Column, Schema
 from workbench.workload.training.wiring import GATHER, REDUCE
 
@@ -21,7 +22,7 @@ EXPOSED = Schema(
 _SPAN = ("step", "name", "kind", "start_s", "finish_s")
 
 
-def exposed_communication(result: Result) -> pl.DataFrame:
+def exposed_communication(result: Result | Job) -> pl.DataFrame:
     """The job time split among compute and each dimension's communication that no compute hides.
 
     Steps are grouped by name. An instant counts once: for compute if any runs, or else for the name that comes first
@@ -29,7 +30,7 @@ def exposed_communication(result: Result) -> pl.DataFrame:
     that instant is looked at. Compute there beyond the mean of all stages is the `pipeline bubble`.
 
     Args:
-        result: From `wb.simulate`.
+        result: From `wb.simulate`. Or a `wb.Job` to run, whose warnings are then raised as `wb.WorkbenchWarning`.
 
     Returns:
         A row for each name, with compute first.
@@ -39,6 +40,7 @@ def exposed_communication(result: Result) -> pl.DataFrame:
     >>> table.select("dimension", pl.col("exposed_s").round(6)).rows()
     [('compute', 1.0), ('copy', 2.0)]
     """
+    result = as_result(result)
     training, steps = iterations(result), result.steps.select(_SPAN)
     in_training = pl.concat([steps["step"].clear(), *(each.steps["step"] for each in training)]).unique()
     counted = pl.concat([steps.filter(~pl.col("step").is_in(in_training.implode())), *map(_holding_up, training)])

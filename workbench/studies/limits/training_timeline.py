@@ -7,8 +7,11 @@ import numpy as np
 import polars as pl
 
 from workbench.errors import WorkbenchError
+from workbench.notices import raise_warnings
 from workbench.routing.modes import routing_name
+from workbench.simulation.job import Job
 from workbench.simulation.result import Result
+from workbench.simulation.simulate import simulate
 from workbench.tables import Column, Schema
 from workbench.workload.training.step import TrainingStep
 from workbench.workload.types import Repeat, Workload
@@ -55,11 +58,12 @@ class Iteration(NamedTuple):
         return self.steps.group_by("part").agg(pl.min("start_s"), pl.max("finish_s")).sort("part")
 
 
-def training_summary(result: Result) -> pl.DataFrame:
-    """The step time, tokens a second, FLOP utilisation and memory of each training job in a result.
+def training_summary(result: Result | Job) -> pl.DataFrame:
+    """The step time, tokens a second, model FLOP utilisation (MFU) and memory of each training job in a result.
 
     Args:
-        result: From `wb.simulate`, of a training step or of any workload that holds some.
+        result: From `wb.simulate`, of a training step or of any workload that holds some. Or a `wb.Job` to run, whose
+            warnings are then raised as `wb.WorkbenchWarning`.
 
     Returns:
         A row for each job.
@@ -68,6 +72,7 @@ def training_summary(result: Result) -> pl.DataFrame:
     >>> round(wb.training_summary(wb.simulate(wb.clos(2), step))["flop_utilization"].item(), 6)
     0.5
     """
+    result = as_result(result)
     times_s: dict[str, list[float]] = {}
     steps = {}
     for job, step, rows in _required(result):
@@ -84,11 +89,11 @@ def training_summary(result: Result) -> pl.DataFrame:
     return pl.DataFrame(summary, SUMMARY.dtypes, orient="row")
 
 
-def pipeline_timeline(result: Result) -> pl.DataFrame:
+def pipeline_timeline(result: Result | Job) -> pl.DataFrame:
     """What each pipeline stage did, and when. `wb.plot_pipeline` draws it.
 
     Args:
-        result: From `wb.simulate`, of a training step or of any workload that holds some.
+        result: A result or a `wb.Job`, as for `wb.training_summary`.
 
     Returns:
         A row for each stage and part, in order of start. A pass includes its tensor, context and expert traffic.
@@ -99,16 +104,25 @@ def pipeline_timeline(result: Result) -> pl.DataFrame:
     ['forward', 'backward', 'forward', 'backward']
     """
     tables = []
-    for iteration in _required(result):
+    for iteration in _required(as_result(result)):
         times = iteration.part_times().with_columns(part=pl.Series(iteration.step.keys), job=pl.lit(iteration.job))
         tables.append(iteration.step.labels.join(times, on="part", maintain_order="left"))
     return TIMELINE.arrange(pl.concat(tables).sort("start_s", maintain_order=True))
 
 
+def as_result(source: Result | Job) -> Result:
+    """A result has its warnings at hand. Those of a job that is run here would be lost, so they are raised."""
+    if isinstance(source, Result):
+        return source
+    if not isinstance(source, Job):
+        raise WorkbenchError(f"Expected a result or a wb.Job, not {type(source).__name__}. Run wb.simulate first.")
+    result = simulate(source)
+    raise_warnings(result.notices)
+    return result
+
+
 def iterations(result: Result) -> list[Iteration]:
     """Every run of every training step in a result."""
-    if not isinstance(result, Result):
-        raise WorkbenchError(f"Expected a result, not {type(result).__name__}. Run wb.simulate first.")
     jobs = list(_training_steps(result.workload, result.workload.name, first_step=0, runs=1))
     names, found = [name for name, *_ in jobs], []
     for number, (name, step, first_step, runs) in enumerate(jobs):

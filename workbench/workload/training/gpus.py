@@ -15,7 +15,7 @@ class Gpu:
     Attributes:
         name: What results call it.
         bf16_tflops, fp8_tflops: Dense peaks, in 10^12 operations a second. FP16 has the BF16 peak; 0 is no FP8.
-        memory_gb, memory_gbytes_per_s: Its memory's size and rate.
+        memory_gb, memory_gbytes_per_s: Its memory's size as the driver reports it, in 10^9 bytes, and its rate.
         scale_up_gbps, gpus_per_domain: Its scale-up rate each way, and how many GPUs those links join.
         matrix_efficiency, fp8_efficiency: The share of each peak that matrix products reach.
         memory_efficiency: The share of the memory's rate that all other kernels reach.
@@ -49,14 +49,14 @@ class Gpu:
 GPUS = {
     gpu.name: gpu
     for gpu in (
-        Gpu("A100-40GB", 312, 0, 40, 1555, 2400, matrix_efficiency=0.75),
-        Gpu("A100-80GB", 312, 0, 80, 2039, 2400, matrix_efficiency=0.75),
-        Gpu("H100", 989, 1979, 80, 3350, 3600),
-        Gpu("H800", 989, 1979, 80, 3350, 1600),
-        Gpu("H200", 989, 1979, 141, 4800, 3600),
-        Gpu("B200", 2250, 4500, 180, 8000, 7200),
-        Gpu("GB200", 2500, 5000, 186, 8000, 7200, gpus_per_domain=72),
-        Gpu("MI300X", 1307.4, 2614.9, 192, 5300, 3584),
+        Gpu("A100-40GB", 312, 0, 42.9, 1555, 2400, matrix_efficiency=0.75),
+        Gpu("A100-80GB", 312, 0, 85.9, 2039, 2400, matrix_efficiency=0.75),
+        Gpu("H100", 989, 1979, 85.5, 3350, 3600),
+        Gpu("H800", 989, 1979, 85.5, 3350, 1600),
+        Gpu("H200", 989, 1979, 150.8, 4800, 3600),
+        Gpu("B200", 2250, 4500, 192.3, 8000, 7200),
+        Gpu("GB200", 2500, 5000, 198.7, 8000, 7200, gpus_per_domain=72),
+        Gpu("MI300X", 1307.4, 2614.9, 206.1, 5300, 3584),
     )
 }
 _ALIASES = {"A100": "A100-80GB", "H100-80GB": "H100", "H800-80GB": "H800", "GB200-NVL72": "GB200"}

@@ -1,13 +1,12 @@
-"""The checked settings of a training job, and which rank does what."""
+"""The checked settings of a training job."""
 
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
+from math import gcd
 from typing import Any
-
-import numpy as np
 
 from workbench.checks import flag, number, whole_number
 from workbench.errors import WorkbenchError, choose
@@ -18,7 +17,6 @@ from workbench.workload.training.schedules import SCHEDULES, Turn
 from workbench.workload.training.shape import ModelShape
 
 AXES = {"pp": "pipeline", "dp": "data", "ep": "expert", "cp": "context", "tp": "tensor"}
-"""The axes of a job's grid of ranks. `data` there counts the copies of a whole set of experts."""
 
 EMBEDDING, DENSE_LAYER, EXPERT_LAYER, OUTPUT = "embedding", "dense layer", "expert layer", "output"
 DEFAULT_TFLOPS = 400.0
@@ -113,19 +111,14 @@ class TrainingSettings:
     def stages_holding(self, chunk: int) -> tuple[int, ...]:
         return tuple(sorted({self.stage_of(chunk, 0), self.stage_of(chunk, self.microbatches - 1)}))
 
-    def grid(self, ranks: np.ndarray) -> np.ndarray:
-        """Ranks in the order of the job, as an array with the `AXES`."""
-        sizes = {axis: getattr(self, axis) for axis in AXES.values()} | {"data": self.data // self.expert}
-        outermost_first = self.order[::-1]
-        shaped = ranks.reshape([sizes[axis] for axis in outermost_first])
-        return shaped.transpose([outermost_first.index(axis) for axis in AXES.values()])
-
-
-def groups_along(grid: np.ndarray, *axes: str) -> np.ndarray:
-    """A row for each group of ranks that differ only along these axes."""
-    numbers = [list(AXES.values()).index(axis) for axis in axes]
-    size = np.prod([grid.shape[each] for each in numbers])
-    return np.moveaxis(grid, numbers, range(-len(numbers), 0)).reshape(-1, size)
+    def shard_count(self, *, routed: bool) -> int:
+        """Among how many ranks ZeRO splits the routed experts' weights, or the others."""
+        if self.zero == 0:
+            return 1
+        holders = self.data * self.context // (self.expert if routed else 1)
+        if self.shard_group == self.data * self.context:
+            return holders * len(self.stages_holding(0))
+        return gcd(holders, max(1, self.shard_group // self.expert)) if routed else self.shard_group
 
 
 def checked_job(model: ModelShape, given: dict[str, Any]) -> TrainingSettings:
@@ -176,7 +169,7 @@ def _check_degrees(job: TrainingSettings) -> None:
         (job.tensor, model.hidden, "tensor, {}, must divide the model's hidden width of {}"),
         (job.tensor, model.heads or job.tensor, "tensor, {}, must divide the model's {} heads"),
         (job.context, model.sequence, "context, {}, must divide the sequence of {} tokens"),
-        (job.expert, job.data, "expert, {}, must divide data, {}, whose ranks it groups"),
+        (job.expert, job.data * job.context, "expert, {}, must divide data * context, {}, whose ranks it groups"),
         (job.expert, model.experts, "expert, {}, must divide the model's {} experts"),
         (job.shard_group, job.data * job.context, "shard_group, {}, must divide data * context, {}"),
     ):

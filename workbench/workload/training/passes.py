@@ -18,8 +18,13 @@ class Passes:
     """Equal passes are one object, so that they are compiled once."""
 
     def __init__(self, job: TrainingSettings, costs: Costs, traffic: JobTraffic, stage: int) -> None:
-        self._job, self._costs, self._traffic, self._stage = job, costs, traffic, stage
-        self.alone, self.paired, self.receiving = cache(self._alone), cache(self._paired), cache(self._receiving)
+        self._job = job
+        self._costs = costs
+        self._traffic = traffic
+        self._stage = stage
+        self.alone = cache(self._alone)
+        self.paired = cache(self._paired)
+        self.receiving = cache(self._receiving)
         self._unit = cache(self._unit_steps)
         self._out, self._back = (traffic.exchange(stage, outward=outward) for outward in (True, False))
 
@@ -82,44 +87,49 @@ class Passes:
         """The input is gathered if the sequence is split, and the tensor ranks' partial outputs are summed."""
         before = self._gather(block) if block.role != EMBEDDING else []
         after = self._sum(block) if block.role != OUTPUT else []
-        work = self._costs.forward(block)
-        compute = self._attending(block, work, ("all_gather",))
+        work, rounds = self._costs.forward(block), []
+        if self._has_ring(block):
+            score_share = block.score_flops / (block.score_flops + block.matrix_flops)
+            rounds = self._rounds(work.scaled(score_share), [(1, self._job.context - 1), (0, 1)])
+            work = work.scaled(1 - score_share)
         if self._job.tensor_overlap:
-            return _beside(compute, [*before, *after])
-        return [*before, *compute, *after]
+            return [*_beside(self._compute(work), [*before, *after]), *rounds]
+        return [*before, *self._compute(work), *rounds, *after]
 
     def _backward(self, block: Block, kind: str) -> Steps:
         """The mirror image. The sum can run beside the gradients of the weights that take the block's input."""
         job, work = self._job, self._costs.backward(block)
-        flops = 2 * block.matrix_flops + (3 if job.recompute == "selective" else 2) * block.score_flops
-        weights_share = block.matrix_flops / flops if flops else 0.0
+        weights_share, score_share = self._costs.backward_shares(block)
         # Only a slice of the input was kept, so the weights' gradients need it gathered again.
         again = self._gather(block) if block.role not in (EMBEDDING, "experts") else []
         if kind == WEIGHT_GRADIENT:
             return [*again, *self._compute(work.scaled(weights_share))]
         before = self._gather(block) if block.role != OUTPUT else []
         after = self._sum(block) if block.role != EMBEDDING else []
-        rings = ("all_gather", "reduce_scatter")
+        share, rounds = 1.0, []
         if kind == INPUT_GRADIENT:
-            work, again = work.scaled(1 - weights_share), []
+            share, again = 1 - weights_share, []
+        if self._has_ring(block):  # The first round sends keys and values, the last their gradients, and the rest both.
+            rounds = self._rounds(work.scaled(score_share), [(1, 1), (2, job.context - 2), (1, 1)])
+            share -= score_share
         if job.tensor_overlap:
-            return _beside(self._attending(block, work, rings), [*before, *again, *after])
+            return [*rounds, *_beside(self._compute(work.scaled(share)), [*before, *again, *after])]
         if not (job.overlap and after) or kind == INPUT_GRADIENT or block.role == "experts":
-            return [*before, *again, *self._attending(block, work, rings), *after]
+            return [*before, *rounds, *again, *self._compute(work.scaled(share)), *after]
         late_share = weights_share * block.input_share
-        early, late = self._attending(block, work.scaled(1 - late_share), rings), self._compute(work.scaled(late_share))
-        return [*before, *_beside(early, again), *_beside(late, after)]
+        early, late = self._compute(work.scaled(share - late_share)), self._compute(work.scaled(late_share))
+        return [*before, *rounds, *_beside(early, again), *_beside(late, after)]
 
-    def _attending(self, block: Block, work: Work, rings: tuple[str, ...]) -> Steps:
-        """A block's compute. Under context parallelism, keys and values travel while attention is worked out."""
-        if block.role != "attention" or self._job.context == 1:
-            return self._compute(work)
-        traffic = [step for kind in rings for step in self._traffic.context(self._stage, kind)]
-        if not self._job.overlap:
-            return [*traffic, *self._compute(work)]
-        # The last of the ring's steps has nothing left to fetch.
-        share = block.score_flops / (block.score_flops + block.matrix_flops) * (1 - 1 / self._job.context)
-        return [*_beside(self._compute(work.scaled(share)), traffic), *self._compute(work.scaled(1 - share))]
+    def _has_ring(self, block: Block) -> bool:
+        return block.role == "attention" and self._job.context > 1
+
+    def _rounds(self, scores: Work, sends: list[tuple[int, int]]) -> Steps:
+        """Attention to each context rank's keys in turn. `sends` has the copies that rounds send, and how many do."""
+        compute, steps = self._compute(scores.scaled(1 / self._job.context)), []
+        for copies, rounds in sends:
+            send = self._traffic.context(self._stage, copies) if copies and rounds else []
+            steps += _repeated(_beside(compute, send) if self._job.overlap else [*compute, *send], rounds)
+        return steps
 
     def _gather(self, block: Block) -> Steps:
         return self._tensor(block, "all_gather") if self._is_split(block) else []
@@ -131,10 +141,10 @@ class Passes:
         return self._job.sequence_parallel or block.role == "experts"
 
     def _tensor(self, block: Block, kind: str) -> Steps:
-        job = self._job
-        copies = job.model.experts_per_token * job.expert_imbalance if block.role == "experts" else 1
+        job, is_routed = self._job, block.role == "experts"
+        copies = job.model.experts_per_token * job.expert_imbalance if is_routed else 1
         name = "embedding" if block.role in (EMBEDDING, OUTPUT) else "tensor"
-        return self._traffic.tensor(self._stage, kind, copies * job.activations_bytes, name)
+        return self._traffic.tensor(self._stage, kind, copies * job.activations_bytes, name, routed=is_routed)
 
     def _compute(self, work: Work) -> Steps:
         return [self._costs.kernels(work)]

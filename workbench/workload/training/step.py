@@ -8,12 +8,11 @@ import polars as pl
 
 from workbench.display import summary_html
 from workbench.errors import WorkbenchError
-from workbench.notices import merged
 from workbench.wording import counted
 from workbench.workload.collectives import Ranks, members_of
 from workbench.workload.graph import graph
 from workbench.workload.placing import shifted
-from workbench.workload.training.assumptions import assumptions
+from workbench.workload.training.assumptions import notices_of
 from workbench.workload.training.gpus import Gpu
 from workbench.workload.training.job import TrainingSettings, checked_job
 from workbench.workload.training.memory import memory_table
@@ -140,7 +139,7 @@ def training_step(
     Args:
         model: A `wb.ModelShape`.
         data, tensor, pipeline, context: The parallel degrees.
-        expert: How many data ranks share one set of experts.
+        expert: How many data and context ranks share one set of experts.
         order: The dimensions from the innermost, whose ranks are neighbours: `"tp-cp-pp-dp"`, or a list of names.
         microbatches, microbatch_sequences: How many each pipeline runs in one iteration, and the sequences in each.
         schedule: `"1f1b"`, `"interleaved"` or `"dualpipe"`. By default the first, or the second with `interleave`.
@@ -154,7 +153,8 @@ def training_step(
         bucket_size: Gradients are reduced in buckets of whole layers, each at least this large.
         recompute: `"none"`, `"selective"` (the attention scores) or `"full"` (every layer's forward pass).
         fused_attention: Whether attention keeps its scores out of memory and skips masked ones, as FlashAttention does.
-        nodes_per_token: The most nodes that a token's experts lie on. It is then sent once to each.
+        nodes_per_token: The most nodes that a token's experts lie on. It then goes once to each node that
+            holds any, as with DeepEP. By default it goes once to each expert.
         expert_imbalance: The tokens on the busiest GPU of an expert group, over the mean.
         gpu: A name such as `"H100"`, or a `wb.Gpu`. It sets the compute times and the memory to fit in.
         gpu_tflops: A flat rate for all compute instead, in 10^12 operations a second; 400 if no `gpu` is named.
@@ -167,7 +167,8 @@ def training_step(
         ranks: The endpoints in rank order, as from `wb.place_ranks`; the first ones by default.
 
     Returns:
-        A workload with `gpus`, `tokens`, a `memory` table, and `warnings` that list what it assumes.
+        A workload with `gpus`, `tokens`, a `memory` table and `assumptions`. Its `warnings` say if the layout does not
+        fit in memory (code `"out-of-memory"`), or is one that Megatron-LM refuses.
 
     >>> model = wb.ModelShape(layers=32, hidden=4096, mlp_hidden=14336, sequence=8192, key_value_share=0.25)
     >>> step = wb.training_step(model, gpu="H100", data=4, tensor=2, pipeline=2, microbatches=8, zero=1)
@@ -184,11 +185,9 @@ def _built(job: TrainingSettings, ranks: Ranks | None) -> TrainingStep:
             f"data * context * tensor * pipeline is {job.gpus:,}, but there are {len(members):,} ranks."
         )
     costs = Costs(job)
-    wiring, memory = Wiring(job, costs, members.to_numpy()), memory_table(job, costs)
-    plain = replace(
-        graph(wiring.parts, wiring.after, name="training step"),
-        notices=merged(job.model.notices, assumptions(job, memory)),
-    )
+    wiring = Wiring(job, costs, members)
+    memory = memory_table(job, costs)
+    plain = replace(graph(wiring.parts, wiring.after, name="training step"), notices=notices_of(job, memory))
     labels = pl.DataFrame(dict(zip(_LABELS, zip(*wiring.labels, strict=True), strict=True)), _LABELS)
     inherited = {each.name: getattr(plain, each.name) for each in fields(plain)}
     return TrainingStep(**inherited, job=job, memory=memory, labels=labels, is_placed=ranks is not None)

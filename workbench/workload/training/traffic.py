@@ -1,12 +1,12 @@
 """The collectives of a job. Each is built once, so that all its uses share their routes."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
+import polars as pl
 
-from workbench.workload.collectives import collective
-from workbench.workload.training.job import TrainingSettings, groups_along
+from workbench.workload.training.job import TrainingSettings
+from workbench.workload.training.ranks import RankGrid
 from workbench.workload.training.work import Costs
 from workbench.workload.types import Collective, Parallel, Workload
 
@@ -17,26 +17,35 @@ Steps = list[Workload]
 class JobTraffic:
     """Builds the traffic of each dimension on the ranks of a job, which are given in the job's order."""
 
-    def __init__(self, job: TrainingSettings, costs: Costs, ranks: np.ndarray) -> None:
-        self._job, self._costs, self._ranks = job, costs, ranks
-        self._grid = job.grid(np.arange(job.gpus))
-        self._templates: dict[bytes, Collective] = {}
+    def __init__(self, job: TrainingSettings, costs: Costs, ranks: pl.Series) -> None:
+        self._job = job
+        self._costs = costs
+        self._ranks = ranks
+        self._grid = RankGrid(job)
+        self._copies = copies_per_token(job)
+        self._members: dict[bytes, pl.Series] = {}
         self._built: dict[tuple, Steps] = {}
 
-    def tensor(self, stage: int, kind: str, size_bytes: float, name: str = "tensor") -> Steps:
-        return self._among(groups_along(self._grid[[stage]], "tensor"), kind, size_bytes, name)
+    def tensor(self, stage: int, kind: str, size_bytes: float, name: str, *, routed: bool = False) -> Steps:
+        if self._job.tensor == 1:
+            return []
+        return self._among(self._grid.groups((stage,), "tensor", routed=routed), kind, size_bytes, name)
 
-    def context(self, stage: int, kind: str) -> Steps:
-        """The keys and values of the whole sequence go round a ring, as do their gradients."""
-        job = self._job
-        size_bytes = job.context * job.tokens * job.model.key_value_width / job.tensor * job.activation_bytes
-        return self._among(groups_along(self._grid[[stage]], "context"), kind, size_bytes, "context")
+    def context(self, stage: int, copies: int) -> Steps:
+        """Each rank sends the next one a rank's keys and values, or their gradients, or as two copies both."""
+        job, ring = self._job, self._grid.groups((stage,), "context")
+        size_bytes = copies * job.tokens * job.model.key_value_width / job.tensor * job.activation_bytes
+        pairs = np.stack([ring, np.roll(ring, -1, axis=1)], axis=2).reshape(-1, 2)
+        return self._among(pairs, "broadcast", size_bytes, "context", "direct")
 
     def exchange(self, stage: int, *, outward: bool) -> Steps:
         """Tokens, or their gradients, to their experts or back. Each tensor rank sends its own part of the tokens."""
-        job, groups = self._job, groups_along(self._grid[[stage]], "expert")
+        job = self._job
+        if job.expert == 1:
+            return []
+        groups = self._grid.groups((stage,), "expert", routed=True)
         value_bytes = job.dispatch_bytes if outward else job.combine_bytes
-        size_bytes = job.tokens / job.tensor * job.model.hidden * value_bytes * copies_per_token(job)
+        size_bytes = job.tokens / job.tensor * job.model.hidden * value_bytes * self._copies
         if job.expert_imbalance == 1:
             return self._among(groups, "all_to_all", size_bytes, "expert")
         # The first rank of each group is the busy one: an even exchange at the others' load, and its surplus.
@@ -48,8 +57,7 @@ class JobTraffic:
 
     def send(self, stage: int, to_stage: int) -> Steps:
         """Activations or their gradients, from each rank to the one in its place on another stage."""
-        job = self._job
-        pairs = groups_along(self._grid[[stage, to_stage]], "pipeline")
+        job, pairs = self._job, self._grid.groups((stage, to_stage), "pipeline")
         slices = job.tensor if job.sequence_parallel or job.scatter_gather else 1
         return self._among(pairs, "broadcast", job.activations_bytes / slices, "pipeline", "direct")
 
@@ -76,50 +84,61 @@ class JobTraffic:
         if not job.model.tied_embeddings or job.pipeline == 1:
             return []
         size_bytes = job.model.embedding_parameters / job.tensor * job.gradient_bytes
-        return self._among(groups_along(self._grid[[0, -1]], "pipeline"), "all_reduce", size_bytes, "embedding")
+        return self._among(self._grid.groups((0, -1), "pipeline"), "all_reduce", size_bytes, "embedding")
 
     def _holders(self, chunk: int, units: tuple[str, ...]) -> list[tuple[float, np.ndarray]]:
         """Weights, and the ranks that have them in common: by group, copy and shard."""
-        job, grid = self._job, self._grid[list(self._job.stages_holding(chunk))]
+        job, stages = self._job, self._job.stages_holding(chunk)
         common, routed = (self._costs.weights(units, routed=each) for each in (False, True))
         if job.expert == 1:
             common, routed = common + routed, 0
         parts = []
-        for weights, is_routed, axes in ((common, False, ("expert", "context")), (routed, True, ("context",))):
-            groups = np.sort(groups_along(grid, "pipeline", "data", *axes))  # A ring then visits each host once.
+        for weights, is_routed, axes in ((common, False, ("data", "context")), (routed, True, ("data",))):
             if weights:
-                parts.append((weights, groups.reshape(len(groups), -1, shard_count(job, routed=is_routed))))
+                # Sorted, so that a ring visits each host once.
+                groups = np.sort(self._grid.groups(stages, "pipeline", *axes, routed=is_routed))
+                parts.append((weights, groups.reshape(len(groups), -1, job.shard_count(routed=is_routed))))
         return parts
 
     def _among(self, groups: np.ndarray, kind: str, size_bytes: float, name: str, algorithm: str = "auto") -> Steps:
         if groups.shape[1] == 1:
             return []
-        members = groups.tobytes() + str(groups.shape).encode()
-        key = (members, kind, size_bytes, name)
+        listed = groups.tobytes()
+        if listed not in self._members:
+            self._members[listed] = self._ranks.gather(groups.ravel())
+        members = self._members[listed]
+        key = (id(members), len(groups), kind, size_bytes, name)
         if key not in self._built:
-            if members not in self._templates:
-                # A stage waits for all its messages anyway, and as one transfer they cost far fewer events.
-                template = collective("all_reduce", self._ranks[groups], 0, "auto")
-                self._templates[members] = replace(template, lockstep=True)
-            step = replace(self._templates[members], kind=kind, size_bytes=size_bytes, algorithm=algorithm, name=name)
+            step = Collective(
+                kind=kind,
+                ranks=members,
+                groups=len(groups),
+                size_bytes=size_bytes,
+                algorithm=algorithm,
+                name=name,
+                lockstep=True,  # A stage waits for all its messages anyway, and one transfer costs far fewer events.
+            )
             self._built[key] = [step]
         return self._built[key]
 
 
-def shard_count(job: TrainingSettings, *, routed: bool) -> int:
-    """Among how many ranks ZeRO splits the routed experts' weights, or the others."""
-    if job.zero == 0:
-        return 1
-    holders = job.data * job.context // (job.expert if routed else 1)
-    if job.shard_group == job.data * job.context:
-        return holders * len(job.stages_holding(0))
-    return math.gcd(holders, max(1, job.shard_group // job.expert)) if routed else job.shard_group
+def copies_per_token(job: TrainingSettings) -> float:
+    """The mean copies of a token in an exchange: one for each of its experts, unless `nodes_per_token` is given.
+
+    It then goes once to each node that holds any of them, or within a single node once to each such GPU.
+    """
+    model = job.model
+    if job.nodes_per_token is None or job.expert == 1:
+        return model.experts_per_token
+    first_group = RankGrid(job).groups((0,), "expert", routed=True)[0]
+    _, gpus_in_node = np.unique(first_group // job.hardware.gpus_per_domain, return_counts=True)
+    per_gpu = model.experts // job.expert
+    if len(gpus_in_node) == 1:
+        return job.expert * chance_of_any(per_gpu, model.experts, model.experts_per_token)
+    nodes = sum(chance_of_any(per_gpu * gpus, model.experts, model.experts_per_token) for gpus in gpus_in_node.tolist())
+    return min(nodes, job.nodes_per_token)
 
 
-def copies_per_token(job: TrainingSettings) -> int:
-    """One for each of its experts. With a limit on nodes, one for each node, which hands it on to the experts there."""
-    if job.nodes_per_token is None:
-        return job.model.experts_per_token
-    first_group = groups_along(job.grid(np.arange(job.gpus)), "expert")[0]
-    nodes = len(np.unique(first_group // job.hardware.gpus_per_domain))
-    return min(job.model.experts_per_token, job.nodes_per_token, nodes) if nodes > 1 else job.model.experts_per_token
+def chance_of_any(held: int, experts: int, experts_per_token: int) -> float:
+    """That a token, whose experts are drawn evenly, has one among the `held` ones."""
+    return 1 - math.comb(experts - held, experts_per_token) / math.comb(experts, experts_per_token)

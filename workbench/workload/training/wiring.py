@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from workbench.workload.training.job import EMBEDDING, OUTPUT, TrainingSettings
 from workbench.workload.training.passes import Passes, Units, in_order
 from workbench.workload.training.schedules import BACKWARD, FORWARD, INPUT_GRADIENT, WEIGHT_GRADIENT, Pass, Turn
-from workbench.workload.training.traffic import JobTraffic, Steps, shard_count
+from workbench.workload.training.traffic import JobTraffic, Steps
 from workbench.workload.training.work import Costs
 from workbench.workload.types import Repeat, Workload
 
@@ -30,11 +31,13 @@ class Label(NamedTuple):
 class Wiring:
     """`parts` and `after` are the arguments of `wb.graph`."""
 
-    def __init__(self, job: TrainingSettings, costs: Costs, ranks: np.ndarray) -> None:
+    def __init__(self, job: TrainingSettings, costs: Costs, ranks: pl.Series) -> None:
         self.parts: dict[str, Workload] = {}
         self.after: dict[str, list[str]] = {}
         self.labels: list[Label] = []
-        self._job, self._costs, self._traffic = job, costs, JobTraffic(job, costs, ranks)
+        self._job = job
+        self._costs = costs
+        self._traffic = JobTraffic(job, costs, ranks)
         self._passes = [Passes(job, costs, self._traffic, stage) for stage in range(job.pipeline)]
         self._sends: dict[tuple[int, int], Workload] = {}
         self._streams: dict[tuple, str] = {}  # The latest node of each queue whose nodes run in order.
@@ -76,7 +79,7 @@ class Wiring:
             return [units]
         buckets: list[Units] = [()]
         for unit in units[::-1]:
-            weights = sum(self._costs.weights(buckets[0], routed=routed) for routed in (False, True))
+            weights = self._costs.all_weights(buckets[0])
             if weights and weights * job.gradient_bytes >= job.bucket_bytes:
                 buckets.insert(0, ())
             buckets[0] = (unit, *buckets[0])
@@ -200,8 +203,7 @@ class Wiring:
         job, costs = self._job, self._costs
         owned = np.zeros(job.pipeline)
         for chunk, units in enumerate(job.chunks):
-            weights = sum(costs.weights(units, routed=each) / shard_count(job, routed=each) for each in (False, True))
-            owned[list(job.stages_holding(chunk))] += weights
+            owned[list(job.stages_holding(chunk))] += costs.owned_weights(units)
         update = [] if job.gpu_tflops else [costs.kernels(costs.optimizer(owned.max()), OPTIMIZER)]
         if steps := [*self._traffic.reduce_tied_embedding(), *update]:
             self._add(Label(OPTIMIZER, 0, OPTIMIZER), in_order(steps), (OPTIMIZER,), list(self._streams.values()))

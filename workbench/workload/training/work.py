@@ -18,6 +18,7 @@ _BACKWARD_MEMORY_FACTOR = 1.5
 _ADAM_BYTES = 34  # For each weight: its gradient, master copy and two moments are read, and all but one written.
 # Bytes kept for the backward pass.
 _KEPT_SCORE_BYTES = 5
+_KEPT_MASK_BYTES = 1
 _KEPT_LOGIT_BYTES = 4
 
 EFFICIENCIES = ("matrix_efficiency", "fp8_efficiency", "memory_efficiency", "launch_us")
@@ -76,11 +77,16 @@ class Costs:
         self._job, model = job, job.model
         # Norms and residual sums are repeated on every tensor rank, unless those split the sequence.
         self._stream_values = job.tokens * model.hidden / (job.tensor if job.sequence_parallel else 1)
+        # An FP8 product keeps its input as it took it.
+        self._operand_bytes = 1 if job.precision == "fp8" else job.activation_bytes
+        # A block keeps its norm's input and output. Models with a plain MLP, as GPT's, also keep a dropout mask.
+        mask_bytes = 0 if model.gated_mlp else _KEPT_MASK_BYTES
+        self._kept_stream_bytes = self._stream_values * (job.activation_bytes + self._operand_bytes + mask_bytes)
         table = model.vocabulary * model.hidden / job.tensor
         logits = job.tokens * model.vocabulary / job.tensor
         shares_table = model.tied_embeddings and job.pipeline == 1
         attention = self._attention()
-        shared = [self._mlp(model.shared_experts * model.mlp_hidden)] if model.shared_experts else []
+        shared = [self._shared_experts()] if model.shared_experts else []
         self.blocks: dict[str, list[Block]] = {
             EMBEDDING: [Block(EMBEDDING, table, 0, _ROTATE_OR_PERMUTE_BYTES * self._stream_values, 0, 0)],
             DENSE_LAYER: [attention, self._mlp(model.dense_mlp_hidden or model.mlp_hidden)],
@@ -111,7 +117,7 @@ class Costs:
             matrix_flops=2 * share * model.attention_parameters,
             memory_bytes=_NORM_AND_RESIDUAL_BYTES * self._stream_values + _ROTATE_OR_PERMUTE_BYTES * heads_values,
             input_share=1 - model.attended_width * model.hidden / model.attention_parameters,
-            kept_bytes=job.activation_bytes * (self._stream_values + kept_values + share * model.attended_width),
+            kept_bytes=self._kept_stream_bytes + job.activation_bytes * (kept_values + share * model.attended_width),
             # Only a fused kernel skips the scores that the causal mask hides.
             score_flops=share * model.score_flops_per_token * (1 if job.fused_attention else 2),
             score_bytes=_SCORE_BYTES * scores,
@@ -121,15 +127,19 @@ class Costs:
         job, matrices = self._job, self._job.model.mlp_matrices
         weights = matrices * job.model.hidden * width / job.tensor
         inner_values = passes * job.tokens * width / job.tensor
-        inner_bytes = 1 if job.precision == "fp8" else job.activation_bytes
         return Block(
             "mlp",
             weights=weights,
             matrix_flops=2 * passes * job.tokens * weights,
             memory_bytes=_NORM_AND_RESIDUAL_BYTES * self._stream_values + 2 * matrices * inner_values,
             input_share=1 - 1 / matrices,
-            kept_bytes=job.activation_bytes * self._stream_values + inner_bytes * (matrices - 1) * inner_values,
+            kept_bytes=self._kept_stream_bytes + self._operand_bytes * matrices * inner_values,
         )
+
+    def _shared_experts(self) -> Block:
+        """They take the same input as the routed experts, which keep it."""
+        one = self._mlp(self._job.model.shared_experts * self._job.model.mlp_hidden)
+        return one._replace(kept_bytes=one.kept_bytes - self._kept_stream_bytes)
 
     def _experts(self) -> Block:
         """On the busiest GPU, for which the others wait."""
@@ -148,6 +158,13 @@ class Costs:
         blocks = (block for unit in units for block in self.blocks[unit])
         return sum(block.weights for block in blocks if (block.role == "experts") == routed)
 
+    def all_weights(self, units: tuple[str, ...]) -> float:
+        return sum(block.weights for unit in units for block in self.blocks[unit])
+
+    def owned_weights(self, units: tuple[str, ...]) -> float:
+        """Those whose optimiser state ZeRO leaves with one GPU."""
+        return sum(self.weights(units, routed=each) / self._job.shard_count(routed=each) for each in (False, True))
+
     def kept_bytes(self, unit: str, recompute: str) -> float:
         """What one microbatch leaves in a unit until its backward pass."""
         if recompute == "full" and unit in (DENSE_LAYER, EXPERT_LAYER):
@@ -159,6 +176,12 @@ class Costs:
         read_bytes = 0 if block.role == EMBEDDING else block.weights * self._job.parameter_bytes
         memory_bytes = block.memory_bytes + block.score_bytes + read_bytes
         return self._work(block, block.matrix_flops, block.score_flops, memory_bytes, launches=0.5)
+
+    def backward_shares(self, block: Block) -> tuple[float, float]:
+        """Of a backward pass's operations, those for the weights' gradients and those for the attention scores."""
+        score_flops = (3 if self._job.recompute == "selective" else 2) * block.score_flops
+        flops = 2 * block.matrix_flops + score_flops
+        return (block.matrix_flops / flops, score_flops / flops) if flops else (0.0, 0.0)
 
     def backward(self, block: Block) -> Work:
         """Each product has two gradients. The weights are read, and their gradients summed into those so far."""
