@@ -7,7 +7,20 @@ import polars as pl
 import pytest
 
 import workbench as wb
-from tests.training.cases import ACTIVATIONS, ATTENTION, DENSE, EXPERTS, FABRIC, MLP, RATE, SHAPE, TABLE, exposed, hosts, moved
+from tests.training.cases import (
+    ACTIVATIONS,
+    ATTENTION,
+    DENSE,
+    EXPERTS,
+    FABRIC,
+    MLP,
+    RATE,
+    SHAPE,
+    TABLE,
+    exposed,
+    hosts,
+    moved,
+)
 
 LAYERS, ALL = 4 * (ATTENTION + MLP), 4 * (ATTENTION + MLP) + 2 * TABLE
 
@@ -98,7 +111,8 @@ def test_dualpipe_sums_each_chunk_over_both_of_its_stages():
 @pytest.mark.parametrize(("overlap", "context"), [(True, 2), (True, 4), (False, 4)])
 def test_each_round_of_attention_waits_for_the_send_before_it(overlap, context):
     def context_s(tflops):
-        return exposed(wb.training_step(DENSE, context=context, gpu_tflops=tflops, overlap=overlap))["context"]
+        step = wb.training_step(DENSE, context=context, gpu_tflops=tflops, overlap=overlap, gradient_bytes=0)
+        return exposed(step)["context"]
 
     sends_s = 4 * 3 * (context - 1) * 2 * ACTIVATIONS / context / RATE
     assert context_s(1e9) == pytest.approx(sends_s, rel=1e-4)

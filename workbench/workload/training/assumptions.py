@@ -47,7 +47,9 @@ def _compute(job: TrainingSettings) -> Iterator[Notice]:
     )
     if job.model.attention_window is None:
         yield assumption("full-attention", "Attention is causal over the whole sequence in every layer.")
-    yield assumption("training-extras", "Data loading, checkpoints and the reductions of losses and norms are left out.")
+    yield assumption(
+        "training-extras", "Data loading, checkpoints and the reductions of losses and norms are left out."
+    )
     yield assumption(
         "least-memory",
         "Memory counts weights, gradients, Adam's state and the activations that Megatron-LM keeps, but no buffers.",
