@@ -149,7 +149,7 @@ def test_tracked_gpu_time(tmp_path, tracked):
 
 def test_unitless_config_warns_and_obeys_config_version(tmp_path):
     (path := tmp_path / "queues.yaml").write_text(CONFIG)
-    assert "config_version='0.12'" in wb.read_yunikorn(path).warnings[0]
+    assert "config_version='0.12'" in wb.read_yunikorn(path).warnings[0].hint
     for version, cores in {None: 10, "1.9": 10, "0.12": 0.01}.items():
         assert wb.read_yunikorn(path, config_version=version).queue_configs["max_vcores"].to_list() == [None, cores]
 

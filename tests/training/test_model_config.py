@@ -43,6 +43,7 @@ def read(tmp_path, config, **options):
         (QWEN3 | {"num_experts_per_tok": 8, "mlp_only_layers": []}, 235),
         (GEMMA | {"hidden_act": "gelu"}, 9.24),
         (GPT2, 1.558),
+        (DEEPSEEK | {"first_k_dense_replace": None, "moe_layer_freq": ["0"] * 3 + ["1"] * 58}, 671),
         ({key: value for key, value in GEMMA.items() if key != "head_dim"}, 9.24),
         (sizes(32, 4544, 71, 65024, model_type="falcon"), 6.92),
     ],

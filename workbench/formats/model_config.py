@@ -138,6 +138,8 @@ def _language_model(config: Config) -> Config:
 
 
 def _unquoted(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_unquoted, value))
     if not isinstance(value, str):
         return value
     if re.fullmatch(r"\s*-?[0-9]{1,18}(?:\.0{0,2})?\s*", value):

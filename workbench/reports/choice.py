@@ -40,7 +40,9 @@ def make_report(*inputs: Job | Fabric | PathLike, **options: Any) -> Report:
     'Oversubscription of small'
     """
     tree: dict[str, Any] = {"study": VERSION}
-    sources: list[tuple[str, Any]] = [(_role(each), as_path(each) if is_path(each) else each) for each in inputs]
+    sources: list[tuple[str, Any]] = [
+        (_role(each), each if isinstance(each, Job | Fabric) else as_path(each)) for each in inputs
+    ]
     study_file = sources[0][1] if [role for role, _ in sources] == [STUDY] else None
     if study_file:
         tree = read_study(study_file).model_dump(exclude_defaults=True)

@@ -74,7 +74,7 @@ def text_fields(text: str, source: str, columns: list[str] | None, notices: list
         above = f"{source}: the text above the header on line {lines['line'][first]} was skipped."
         notices.append(assumption("text-above-header", above))
     lines = lines[first or 0 :]
-    separator = _separator(lines["text"].first() or "") if fixed is None else ""
+    separator = _separator("".join(lines["text"][:1])) if fixed is None else ""
     rows = _separated_cells(lines, separator, source) if separator else _fixed_cells(lines)
     header = list(columns or ()) if first is None else [name.strip() for name in rows["cells"][0]]
     rows = rows if first is None else rows[1:]
