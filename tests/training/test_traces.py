@@ -183,6 +183,12 @@ def test_what_looks_like_communication_is_never_silently_compute(tmp_path, name)
         assert name.removeprefix("void ")[:12] in trace.warnings[0]
 
 
+def test_what_a_profile_lacks_or_mixes_is_said(tmp_path):
+    described = nccl(1, 2, ranks="[0]") | {"cat": "cpu_op", "name": "record_param_comms"}
+    trace = profiled(tmp_path, [kernel(0, 5, device=0), kernel(0, 5, device=1), described])
+    assert codes(trace) == ["several-gpus", "calls-without-kernels"]
+
+
 def test_unrecorded_groups_copy_the_recorded_one(tmp_path):
     trace = profiled(tmp_path, [nccl(0, 5, "_allgather_base", ranks="[0, 2]")], world_size=4)
     assert trace.calls["size_bytes"].item() == 2 * 100_000

@@ -70,6 +70,9 @@ class _Reader:
             raise WorkbenchError(
                 f"{path} holds no GPU kernels. Profile with ProfilerActivity.CUDA among the activities."
             )
+        if len({each["args"].get("device") for each in self._by_category["kernel"]} - {None}) > 1:
+            text = f"{path} has kernels of several GPUs, which replay as those of one."
+            self.file.notices.append(warning("several-gpus", text, "Profile a job with one process for each GPU."))
         steps = [each for each in on_cpu if each["name"].startswith("ProfilerStep#")]
         self.file.steps_s = {step["name"]: step["dur"] * S_PER_US for step in steps}
         describer = Describer(self.file, info.get("pg_config") or [], on_cpu, Intervals(steps))
