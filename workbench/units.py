@@ -5,6 +5,7 @@ from numbers import Integral
 
 from workbench.checks import number
 from workbench.errors import WorkbenchError
+from workbench.notices import Notice, warning
 
 BYTES_PER_S_PER_GBPS = 1e9 / 8
 S_PER_US = 1e-6
@@ -40,16 +41,17 @@ def parse_ratio(ratio: float | str) -> float:
         ) from None
 
 
-def ratio_warnings(ratio: object) -> list[str]:
+def ratio_warnings(ratio: object) -> list[Notice]:
     """A warning for text such as `"1:7"`, which some operators write for 7:1."""
     if not isinstance(ratio, str) or ":" not in ratio or parse_ratio(ratio) >= 1:
         return []
     down, _, up = (part.strip() for part in ratio.partition(":"))
-    return [
+    text = (
         f"The ratio '{down}:{up}' is read as down:up, so the uplinks get {1 / parse_ratio(ratio):.3g} times the "
         f"capacity of the downlinks. Some operators, Meta among them, write '{down}:{up}' for the opposite, a taper. "
         f"For that, write '{up}:{down}'."
-    ]
+    )
+    return [warning("inverted-ratio", text)]
 
 
 def parse_guid(guid: str | int) -> str:

@@ -20,7 +20,8 @@ def broadcast(call: Call) -> list[Stage]:
     """Pipelined, so all edges of a group's tree are one transfer."""
     child, parent, depth = _edges(call.count)
     transfer = np.repeat(np.arange(len(call.ranks)), len(child))
-    return [replace(call.sends(parent, child, 1.0), transfer=transfer, steps=depth.max(), fills=True)]
+    traits = {"steps": depth.max(), "leg": np.tile(depth, len(call.ranks)), "laps": 1, "fills": True}
+    return [replace(call.sends(parent, child, 1.0), transfer=transfer, **traits)]
 
 
 def _edges(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

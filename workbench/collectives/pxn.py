@@ -3,7 +3,7 @@
 import numpy as np
 
 from workbench.collectives.call import Call
-from workbench.collectives.layout import Hops
+from workbench.collectives.layout import Sends, joined
 from workbench.collectives.stage import Stage
 from workbench.limits import check_limit
 from workbench.routing.hops import expand
@@ -16,8 +16,11 @@ def pxn(call: Call) -> list[Stage]:
     check_limit("flows", hosts.sum() + (layout.width**2).sum(), f"An all-to-all of {layout.count:,} ranks")
     target, host = expand(layout.first_host[layout.group], hosts)
     source = layout.first_rank[host] + layout.place[target] % layout.width[host]
-    across = Hops(source, target, layout.width[host] * (source != target) / layout.widest[layout.group[target]])
+    across = Sends(source, target, layout.width[host] * (source != target) / layout.widest[layout.group[target]])
     sender, relay = expand(layout.first_rank[layout.host], layout.width[layout.host])
-    inside = Hops(sender, relay, np.bincount(source)[relay] * (sender != relay) / layout.widest[layout.group[sender]])
-    size = layout.widest / layout.count
-    return [layout.pipeline([inside, across], size, steps=layout.hosts - 1, scale_up_steps=1, overlaps=True)]
+    inside = Sends(sender, relay, np.bincount(source)[relay] * (sender != relay) / layout.widest[layout.group[sender]])
+    each = call.peer_connections(layout.hosts - 1)
+    # No message waits for another's journey, so a cable's delay counts once.
+    messages = np.maximum(layout.count - layout.widest - 1, 0)
+    traits = {"steps": layout.hosts > 1, "messages": messages, "scale_up_steps": 1, "overlaps": True}
+    return [layout.stage(joined([inside, across]), layout.widest / layout.count, each, channels=each, **traits)]

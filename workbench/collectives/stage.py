@@ -1,6 +1,6 @@
 """A step as the model runs it: stages, one after another, of transfers that run together."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +9,7 @@ import polars as pl
 from workbench.errors import WorkbenchError, some
 from workbench.fabric.core import Fabric
 from workbench.fabric.schemas import UNLIMITED_GBPS
+from workbench.notices import Notice
 from workbench.routing.paths import pinned_entries
 from workbench.routing.routes import Entries, joined
 
@@ -17,6 +18,8 @@ PerItem = np.ndarray | float
 
 STRIPED = -1
 """The port of a hop that NCCL spreads over all of a GPU's NICs and scale-up links."""
+NO_LEG = -1
+_OF_HOPS = ("source", "target", "weight", "port", "leg", "connections")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,13 +32,22 @@ class Stage:
         transfer: The transfer of each hop, numbered from 0; None if every hop is a transfer of its own.
         port: What tells connections between the same two nodes apart in the 5-tuple hash.
         pinned: Directed links of the hops that are not routed.
-        steps: How many times a transfer pays the latency of its slowest hop, and the transport's step time.
+        connections: How many connections a hop has on each of its NICs. Each is hashed by itself.
+        channels: How many of NCCL's buffers each of a transfer's hops has; 0 if it is no collective.
+        steps: How many times a transfer pays a hop's latency and the transport's step time. Without `laps`, each is
+            a step over its slowest hop.
+        leg, laps: Hops with the same leg run side by side, and legs wait for one another. A transfer's steps go
+            `laps` times over all its legs, but for any that they leave out, which are the quickest.
+        messages, posts: How often it pays the transport's `step_us` besides, and its `post_us`.
         scale_up_steps: Further steps, over its slowest hop inside a host.
         switch_steps: Further steps from switch to switch, which cost a hop's latency alone.
         overlaps: Whether one step's latency can hide behind another's data, as in a ring.
+        is_ring: Whether each step takes slots of NCCL's buffers, under one of its protocols.
         fills: Whether each step holds a chunk while the pipeline fills, as in a tree.
         merges: Whether GPUs merge the streams of several hosts.
-        nvls, sharp: Whether scale-up switches, and the network's switches, reduce.
+        nic_share: The share of its NICs' rate that the algorithm can reach.
+        nvls: 0 unless scale-up switches reduce; else a factor on the transport's `nvls_efficiency`.
+        sharp: Whether the network's switches reduce.
     """
 
     source: np.ndarray
@@ -45,16 +57,24 @@ class Stage:
     weight: PerItem = 1.0
     port: PerItem = 0
     pinned: Entries = field(default_factory=lambda: joined([]))
+    connections: PerItem = 1
+    channels: PerItem = 0.0
     steps: PerItem = 1.0
+    leg: PerItem = NO_LEG
+    laps: PerItem = 0.0
+    messages: PerItem = 0.0
+    posts: PerItem = 0.0
     delay_s: PerItem = 0.0
     rate_cap_gbps: PerItem = UNLIMITED_GBPS
     scale_up_steps: PerItem = 0.0
     switch_steps: PerItem = 0.0
-    overlaps: bool = False
-    fills: bool = False
-    merges: np.ndarray | bool = False
-    nvls: bool = False
-    sharp: bool = False
+    overlaps: PerItem = False
+    is_ring: PerItem = False
+    fills: PerItem = False
+    merges: PerItem = False
+    nic_share: PerItem = 1.0
+    nvls: PerItem = 0.0
+    sharp: PerItem = False
 
     @cached_property
     def transfers(self) -> int:
@@ -65,6 +85,22 @@ class Stage:
 IDLE = Stage(np.zeros(0, np.int64), np.zeros(0, np.int64), 0.0, steps=0.0)
 
 
+def side_by_side(stages: list[Stage]) -> Stage:
+    """One stage with the transfers of all."""
+    if len(stages) == 1:
+        return stages[0]
+    hops, transfers = [len(stage.source) for stage in stages], [stage.transfers for stage in stages]
+    columns = {}
+    for name in (each.name for each in fields(Stage) if each.name not in ("transfer", "pinned")):
+        lengths = zip(stages, hops if name in _OF_HOPS else transfers, strict=True)
+        columns[name] = np.concatenate([np.broadcast_to(getattr(stage, name), length) for stage, length in lengths])
+    numbers, pins = [], []
+    for place, stage in enumerate(stages):
+        numbers.append(sum(transfers[:place]) + (np.arange(hops[place]) if stage.transfer is None else stage.transfer))
+        pins.append(stage.pinned._replace(row=stage.pinned.row + sum(hops[:place])))
+    return Stage(**columns, transfer=np.concatenate(numbers), pinned=joined(pins))
+
+
 @dataclass(frozen=True, eq=False)
 class Expansion:
     """What a step became on one fabric. `algorithm` is what runs, which `"auto"` only settles here."""
@@ -72,7 +108,7 @@ class Expansion:
     stages: list[Stage]
     algorithm: str | None = None
     ranks: int | None = None  # In one group.
-    warnings: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
 
 
 def table_ends(fabric: Fabric, tables: list[pl.DataFrame]) -> list[np.ndarray]:

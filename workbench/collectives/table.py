@@ -1,14 +1,16 @@
 """Which function runs each algorithm of each collective."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from workbench.collectives import binary_tree, butterfly, direct, hierarchical, pxn, ring, sharp, tree
+import numpy as np
+
+from workbench.collectives import binary_tree, butterfly, direct, hierarchical, pat, pxn, ring, sharp, tree
 from workbench.collectives.call import Call
-from workbench.collectives.layout import Layout
+from workbench.collectives.hosts import machines_of
 from workbench.collectives.stage import IDLE, Expansion, Stage
 from workbench.errors import WorkbenchError, suggest
-from workbench.transport import Transport
+from workbench.notices import Notice, assumption, warning
 
 
 class Algorithm(NamedTuple):
@@ -27,6 +29,8 @@ ALGORITHMS = {
     ("all_reduce", "butterfly"): Algorithm(butterfly.butterfly),
     ("all_gather", "ring"): Algorithm(ring.ring, knows_hosts=True),
     ("reduce_scatter", "ring"): Algorithm(ring.ring, knows_hosts=True),
+    ("all_gather", "pat"): Algorithm(pat.pat, knows_hosts=True),
+    ("reduce_scatter", "pat"): Algorithm(pat.pat, knows_hosts=True),
     ("all_to_all", "direct"): Algorithm(direct.all_to_all),
     ("all_to_all", "pxn"): Algorithm(pxn.pxn, knows_hosts=True),
     ("all_to_all_v", "direct"): Algorithm(direct.all_to_all_v),
@@ -48,36 +52,40 @@ def expand_call(call: Call, algorithm: str) -> Expansion:
         return Expansion([IDLE], algorithm, call.count)
     if not ALGORITHMS[kind, algorithm].knows_hosts:
         return Expansion(ALGORITHMS[kind, algorithm].stages(call), algorithm, call.count)
-    runs = without_needless_levels(algorithm, call.layout, call.transport)
+    runs = without_needless_levels(algorithm, call)
     return Expansion(ALGORITHMS[kind, runs].stages(call), runs, call.count, tuple(_assumed(call, algorithm, runs)))
 
 
-def without_needless_levels(algorithm: str, layout: Layout, transport: Transport) -> str:
+def without_needless_levels(algorithm: str, call: Call) -> str:
     """What an algorithm with two levels comes down to where the ranks have only one."""
+    layout = call.layout
     if algorithm.startswith("nvls") and not layout.has_scale_up:
         raise WorkbenchError(f"algorithm={algorithm!r} needs ranks that scale-up links join. Use 'tree' or 'ring'.")
     if algorithm == "nvls" and layout.spans_hosts:
         raise WorkbenchError("algorithm='nvls' works inside one host. Use 'nvls_tree' or 'sharp' across hosts.")
     if not layout.spans_hosts:
-        algorithm = {"nvls_tree": "nvls", "sharp": "nvls" if transport.nvls else "ring"}.get(algorithm, algorithm)
+        algorithm = {"nvls_tree": "nvls", "sharp": "nvls" if call.has_nvls.all() else "ring"}.get(algorithm, algorithm)
     if not (layout.spans_hosts and layout.has_scale_up):
         algorithm = {"hierarchical": "ring", "pxn": "direct"}.get(algorithm, algorithm)
     return algorithm
 
 
-def _assumed(call: Call, asked: str, algorithm: str) -> list[str]:
-    layout, notes = call.layout, []
+def _assumed(call: Call, asked: str, algorithm: str) -> Iterator[Notice]:
+    layout = call.layout
     if algorithm != asked:
         where = "share no host" if layout.spans_hosts else "are all in one host"
-        notes.append(f"algorithm={asked!r} ran as {algorithm!r} where its ranks {where}.")
-    if algorithm.startswith("nvls") and not call.transport.nvls:
-        notes.append("NVLS assumes that each host's scale-up switch can reduce.")
-    machines = call.fabric.nodes["host"][layout.rows[layout.first_rank[: layout.hosts[0]]]].drop_nulls()
-    if machines.is_duplicated().any():
-        notes.append(
-            "Ranks of one host that no link inside it joins, or that a ring does not list together, talk as if they "
-            "were in separate hosts."
-        )
-    if (layout.channels < layout.widest)[layout.hosts > 1].any():
-        notes.append("Hosts hold unequal numbers of ranks: rings and trees have as many channels as the smallest has.")
-    return notes
+        yield assumption("other-algorithm", f"algorithm={asked!r} ran as {algorithm!r} where its ranks {where}.")
+    if algorithm.startswith("nvls") and not call.has_nvls.all():
+        text = "NVLS assumes that each host's scale-up switch can reduce."
+        yield assumption("assumed-nvls", text, "Build the fabric with gpu= to say so.")
+    first_rows = layout.rows[layout.first_rank]
+    islands = machines_of(call.fabric).island[first_rows] * len(layout.hosts) + layout.host_group
+    if len(np.unique(islands)) < len(islands):
+        text = "Ranks of one host that a ring does not list together talk as if they were in separate hosts."
+        yield warning("scattered-ring", text, "List each host's ranks together, or leave the algorithm to 'auto'.")
+    elif call.fabric.nodes["host"][first_rows[: layout.hosts[0]]].drop_nulls().is_duplicated().any():
+        text = "Ranks of one host that no link inside it joins talk as if they were in separate hosts."
+        yield assumption("unjoined-ranks", text, "wb.fill_hosts adds such links.")
+    if algorithm != "pxn" and (layout.lanes < layout.widest)[layout.hosts > 1].any():
+        text = "Hosts hold unequal numbers of ranks: rings and trees leave each by as many GPUs as the smallest has."
+        yield warning("unequal-hosts", text, "Give each host as many ranks.")

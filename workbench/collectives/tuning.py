@@ -1,37 +1,47 @@
-"""`algorithm="auto"`: the quickest algorithm that NCCL could use for one collective."""
+"""`algorithm="auto"`: for each group, the quickest algorithm that NCCL could use."""
 
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
 
 from workbench.collectives.call import Call
-from workbench.collectives.stage import Expansion
+from workbench.collectives.stage import Expansion, side_by_side
 from workbench.collectives.table import expand_call, without_needless_levels
 from workbench.errors import RoutingError
+from workbench.notices import assumption, merged
 
-Timer = Callable[[float], float]
-"""A collective's time in seconds, from its buffer in bytes."""
+Timer = Callable[[float], np.ndarray]
+"""The seconds that each algorithm (a row) takes in each group (a column), from the buffer in bytes."""
+TimerFor = Callable[[Call, list[Expansion]], Timer]
 
-SHARP_IS_OFF = (
-    "The switches can reduce, but algorithm='auto' left SHARP out, as NCCL does unless it is enabled. If the job "
-    "enables it, use a transport with sharp=True."
+SHARP_IS_OFF = assumption(
+    "sharp-off",
+    "The switches can reduce, but algorithm='auto' left SHARP out, as NCCL does unless it is enabled.",
+    "If the job enables it, use a transport with sharp=True.",
 )
+_TIE = 1e-9  # So that rounding does not decide between equals: the first wins.
 
 
 def candidates(call: Call) -> list[str]:
-    """The algorithms that `"auto"` chooses from."""
-    if call.step.kind == "all_to_all":
-        return [without_needless_levels("pxn", call.layout, call.transport)]
-    if call.step.kind != "all_reduce":
+    """The algorithms that `"auto"` chooses from, for groups that all have the same."""
+    kind, layout = call.step.kind, call.layout
+    if kind == "all_to_all":
+        return [without_needless_levels("pxn", call)]
+    if kind in ("all_gather", "reduce_scatter") and not layout.has_scale_up and call.count > 2:
+        return ["ring", "pat"]
+    if kind != "all_reduce":
         return ["ring"]
     names = ["ring", "tree"]
-    if call.transport.nvls and call.layout.has_scale_up:
-        names.append("nvls_tree" if call.layout.spans_hosts else "nvls")
-    if _could_use_sharp(call) and not leaves_sharp_off(call):
+    if call.has_nvls.all() and layout.has_scale_up:
+        names.append("nvls_tree" if layout.spans_hosts else "nvls")
+    if _could_use_sharp(call) and not _leaves_sharp_off(call):
         names.append("sharp")
     return names
 
 
-def leaves_sharp_off(call: Call) -> bool:
+def _leaves_sharp_off(call: Call) -> bool:
     """A fabric built with `sharp=True` asks for it. Cabling, known by its GUIDs, only shows that it is there."""
     nodes = call.fabric.nodes
     if call.transport.sharp or not _could_use_sharp(call):
@@ -43,18 +53,46 @@ def _could_use_sharp(call: Call) -> bool:
     return call.step.kind == "all_reduce" and call.fabric.nodes["sharp"].any() and call.layout.spans_hosts
 
 
+class _Contest(NamedTuple):
+    """Among the algorithms of some groups. With only one there is no timer."""
+
+    groups: np.ndarray
+    expansions: list[Expansion]
+    timer: Timer | None
+
+
 class Tuner:
-    """Like NCCL's tuner, this judges one group alone, and knows nothing of hash collisions or other traffic."""
+    """Like NCCL's, it judges each group by its own hosts, and knows nothing of tapers, collisions or other traffic."""
 
-    def __init__(self, call: Call, timer_for: Callable[[Call, Expansion], Timer]) -> None:
-        self._names, self._timers = candidates(call), {}
-        if len(self._names) == 1:
-            return
-        alone = call.first_group()
-        for name in self._names:
-            # No SHARP tree may span the ranks. If no ring does either, the run itself says so.
-            with suppress(RoutingError):
-                self._timers[name] = timer_for(alone, expand_call(alone, name))
+    def __init__(self, call: Call, timer_for: TimerFor) -> None:
+        self._call = call
+        layout = call.layout
+        kind = (layout.hosts > 1) + 2 * (layout.widest > 1) + 4 * call.has_nvls
+        self._contests = [self._contest(np.flatnonzero(kind == each), timer_for) for each in np.unique(kind)]
 
-    def quickest(self, size_bytes: float) -> str:
-        return min(self._timers, key=lambda name: self._timers[name](size_bytes), default=self._names[0])
+    def _contest(self, groups: np.ndarray, timer_for: TimerFor) -> _Contest:
+        call, expansions = self._call.of_groups(groups), []
+        for name in candidates(call):
+            with suppress(RoutingError):  # No SHARP tree may span the ranks.
+                expansions.append(expand_call(call, name))
+        return _Contest(groups, expansions, timer_for(call, expansions) if len(expansions) > 1 else None)
+
+    def quickest(self, size_bytes: float) -> tuple[int, ...]:
+        """Each group's choice, for `expansion`."""
+        choice = np.zeros(len(self._call.ranks), np.int64)
+        for groups, expansions, timer in self._contests:
+            if timer is not None:
+                choice[groups] = (timer(size_bytes).T * (1 + _TIE * np.arange(len(expansions)))).argmin(axis=1)
+        return tuple(choice.tolist())
+
+    def expansion(self, choice: tuple[int, ...]) -> Expansion:
+        parts = []
+        for groups, expansions, _ in self._contests:
+            chosen = np.array(choice)[groups]
+            for number in np.unique(chosen):
+                whole, call = expansions[number], self._call.of_groups(groups[chosen == number])
+                parts.append(whole if (chosen == number).all() else expand_call(call, str(whole.algorithm)))
+        stage = side_by_side([stage for part in parts for stage in part.stages])
+        algorithm = " and ".join(sorted({str(part.algorithm) for part in parts}))
+        notices = merged(*(part.notices for part in parts), [SHARP_IS_OFF] * _leaves_sharp_off(self._call))
+        return Expansion([stage], algorithm, self._call.count, notices)

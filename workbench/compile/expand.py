@@ -1,6 +1,5 @@
 """The first pass: a workload as stages of transfers on one fabric. Each distinct object is looked at once."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +9,8 @@ import polars as pl
 from workbench.collectives.call import Call, call_of
 from workbench.collectives.stage import IDLE, Expansion, table_ends, table_stage
 from workbench.collectives.table import expand_call
-from workbench.collectives.tuning import SHARP_IS_OFF, Timer, Tuner, leaves_sharp_off
+from workbench.collectives.tuning import Tuner
+from workbench.compile.alone import timer_for
 from workbench.compile.types import GRAPH, NONE, PARALLEL, SERIES, STEP, Loads, Parts, Pattern, TransferGraph, Tree
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
@@ -32,12 +32,9 @@ KINDS = {
 NO_TRAFFIC = Pattern(Expansion([IDLE]), None, 0)
 
 
-def expand(
-    fabric: Fabric, workload: Workload, transport: Transport, timer_for: Callable[[Call, Expansion], Timer]
-) -> TransferGraph:
-    """`timer_for` times the candidates of `algorithm="auto"`."""
+def expand(fabric: Fabric, workload: Workload, transport: Transport) -> TransferGraph:
     parts = parts_of(workload)
-    patterns = _Patterns(fabric, parts, transport, timer_for)
+    patterns = _Patterns(fabric, parts, transport)
     loads: dict[tuple[int, float], int] = {(0, 0.0): 0}
     part_load = np.array([loads.setdefault(patterns.load_of(part), len(loads)) for part in parts.objects])
     pattern, scale = (np.array(column) for column in zip(*loads, strict=True))
@@ -108,10 +105,9 @@ def tree_of(parts: Parts) -> Tree:
 class _Patterns:
     """Steps between the same ranks, by the same algorithm and transport, have one pattern whatever their size."""
 
-    def __init__(
-        self, fabric: Fabric, parts: Parts, transport: Transport, timer_for: Callable[[Call, Expansion], Timer]
-    ) -> None:
-        self._fabric, self._transport, self._timer_for = fabric, transport, timer_for
+    def __init__(self, fabric: Fabric, parts: Parts, transport: Transport) -> None:
+        self._fabric = fabric
+        self._transport = transport
         tables = {id(part.table): part.table for part in parts.objects if isinstance(part, Flows) and part.table.height}
         check_limit("flows", sum(table.height for table in tables.values()), "The workload")
         self._ends = dict(zip(tables, table_ends(fabric, list(tables.values())), strict=True))
@@ -140,17 +136,14 @@ class _Patterns:
         key = (*key, step.priority)
         if key not in self._calls:
             self._calls[key] = call_of(step, self._fabric, step.transport or self._transport)
-        call, algorithm = self._calls[key], step.algorithm
-        if algorithm == "auto":
-            if key not in self._tuners:
-                self._tuners[key] = Tuner(call, self._timer_for)
-            algorithm = self._tuners[key].quickest(step.size_bytes)
-        if (key, algorithm) in self._numbers:
-            return self._numbers[key, algorithm]
-        expansion = expand_call(call, algorithm)
-        if step.algorithm == "auto" and leaves_sharp_off(call):
-            expansion = replace(expansion, warnings=(*expansion.warnings, SHARP_IS_OFF))
-        return self._add((key, algorithm), expansion, step)
+        call = self._calls[key]
+        if step.algorithm != "auto":
+            return self._numbers.get(key) or self._add(key, expand_call(call, step.algorithm), step)
+        if key not in self._tuners:
+            self._tuners[key] = Tuner(call, timer_for)
+        tuner = self._tuners[key]
+        choice = tuner.quickest(step.size_bytes)
+        return self._numbers.get((key, choice)) or self._add((key, choice), tuner.expansion(choice), step)
 
     def _flows(self, table: pl.DataFrame) -> Expansion:
         stage = table_stage(self._fabric, table, self._ends[id(table)], table["bytes"].to_numpy())

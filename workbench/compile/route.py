@@ -21,6 +21,7 @@ from workbench.routing.routers import router_for
 from workbench.routing.routes import Entries, Routes, joined
 from workbench.routing.topology import directed_ends
 from workbench.transport import Transport
+from workbench.transport.effects import Legs
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +66,12 @@ class Routed:
         if name not in self._traits:
             self._traits[name] = route_column(self.patterns, name)
         return self._traits[name]
+
+    @cached_property
+    def legs(self) -> Legs:
+        stages = _stages(self.patterns)
+        leg = _column(stages, "leg", [len(stage.source) for stage in stages], np.int64)
+        return Legs.of(leg, self.hops.route, self.hop_is_inside)
 
     @cached_property
     def link_role(self) -> np.ndarray:
@@ -122,9 +129,11 @@ def route(fabric: Fabric, patterns: list[Pattern], routing: Routing, transport: 
         pairs |= {"stage": np.repeat(np.arange(len(stages)), hop_counts), "demand": demand}
 
     of_patterns = np.array([(pattern.transport or transport).queue_pairs for pattern in patterns])
-    if router_for(routing).hashes and (of_patterns > 1).any():
-        check_limit("flows", float(of_patterns.max()) * len(source), "The workload, with all its queue pairs,")
-        counts = of_patterns.repeat(np.diff(first_hop[first_stage]))
+    is_split = (of_patterns > 1).any() or any(np.any(stage.connections != 1) for stage in stages)
+    if router_for(routing).hashes and is_split:
+        draws = of_patterns.repeat(np.diff(first_hop[first_stage])) * _column(stages, "connections", hop_counts)
+        check_limit("flows", draws.sum(), "The workload, with all its channels and queue pairs,")
+        counts = draws.astype(np.int64)
         hop_routes = _by_queue_pairs(fabric, pairs, joined(pins), counts, routing, seed)
     else:
         hop_routes = paths.route(fabric, **pairs, routing=routing, seed=seed, pinned=joined(pins))

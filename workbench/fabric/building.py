@@ -8,10 +8,11 @@ import polars as pl
 
 from workbench.checks import number, whole_number
 from workbench.errors import WorkbenchError
+from workbench.fabric.scale_up import MESHED, NVLS_SHARES
 from workbench.fabric.schemas import SCALE_UP, UNLIMITED_GBPS
+from workbench.notices import Notice, assumption, warning
+from workbench.workload.training.gpus import Gpu, gpu_preset
 
-HOST_SCALE_UP_GBPS = 3600.0  # NVLink 4, as in an H100 host.
-RACK_SCALE_UP_GBPS = 7200.0  # NVLink 5, as in an NVL72.
 CABLE_RATES_GBPS = (1, 10, 25, 40, 50, 56, 100, 200, 400, 800)
 
 
@@ -25,18 +26,32 @@ class HostParts(NamedTuple):
 
 @dataclass(frozen=True)
 class Hosts:
-    """Alike hosts. `per_domain` of them in a row share a scale-up switch."""
+    """Alike hosts. `per_domain` of them in a row share a scale-up switch. `gpu_model` is None if it is not known."""
 
     count: int
     gpus: int
     nics: int
     per_domain: int
     scale_up_gbps: float
-    warnings: tuple[str, ...]
+    gpu_model: str | None
+    notices: tuple[Notice, ...]
 
     @classmethod
-    def checked(cls, count: int, gpus: int, nics: int | None, scale_up_gbps: float | None, per_domain: int) -> "Hosts":
-        """From a builder's arguments. Without `nics`, each GPU has one."""
+    def checked(
+        cls,
+        count: int,
+        gpus: int,
+        nics: int | None,
+        scale_up_gbps: float | None,
+        per_domain: int,
+        gpu: Gpu | str | None = None,
+        *,
+        assumes_gpu: bool = False,
+    ) -> "Hosts":
+        """From a builder's arguments. Without `nics`, each GPU has one.
+
+        Without `gpu`, the scale-up rate is the usual GPU's, and with `assumes_gpu` so is everything else.
+        """
         count, gpus = whole_number(count, "hosts"), whole_number(gpus, "gpus_per_host")
         nics = gpus if nics is None else whole_number(nics, "nics_per_host")
         per_domain = whole_number(per_domain, "hosts_per_domain")
@@ -44,12 +59,26 @@ class Hosts:
             raise WorkbenchError(
                 f"{gpus} GPUs cannot share {nics} NICs evenly. Make one count a multiple of the other."
             )
-        warnings = []
-        if scale_up_gbps is None:
-            scale_up_gbps = RACK_SCALE_UP_GBPS if per_domain > 1 else HOST_SCALE_UP_GBPS
-            if gpus * per_domain > 1:
-                warnings.append(f"No scale-up rate was given: assumed {scale_up_gbps:g} Gb/s per GPU, each way.")
-        return cls(count, gpus, nics, per_domain, number(scale_up_gbps, "scale_up_gbps"), tuple(warnings))
+        model = gpu_preset(("GB200" if per_domain > 1 else "H100") if gpu is None else gpu)
+        if model.name in MESHED and per_domain > 1:
+            raise WorkbenchError(f"The {model.name} has no scale-up switch to share. Leave hosts_per_domain out.")
+        # A mesh with fewer GPUs leaves some of their links unused.
+        used = min(1, (gpus - 1) / max(1, model.gpus_per_domain - 1)) if model.name in MESHED else 1
+        gbps = model.scale_up_gbps * used if scale_up_gbps is None else number(scale_up_gbps, "scale_up_gbps")
+        name = model.name if gpu is not None or assumes_gpu else None
+        notices = []
+        if gpu is None and gpus * per_domain > 1 and gbps:
+            if assumes_gpu:
+                nvls = ", and NVLS" if model.name in NVLS_SHARES else ""
+                text = f"The GPUs are taken to be {name}s, with {gbps:g} Gb/s of scale-up links each way{nvls}."
+                notices.append(assumption("assumed-gpu", text, "Name another with gpu=."))
+            elif scale_up_gbps is None:
+                text = f"No scale-up rate was given: assumed {gbps:g} Gb/s per GPU, each way."
+                notices.append(assumption("assumed-scale-up", text, "Give gpu= or scale_up_gbps=."))
+        if gpu is not None and per_domain == 1 and model.gpus_per_domain > max(gpus, 8):
+            text = f"Scale-up links join only a host's GPUs, though a rack of {name}s joins {model.gpus_per_domain}."
+            notices.append(warning("small-domain", text, "An NVL72 is gpus_per_host=4, hosts_per_domain=18."))
+        return cls(count, gpus, nics, per_domain, gbps, name, tuple(notices))
 
     @property
     def most_nodes(self) -> int:
@@ -57,7 +86,8 @@ class Hosts:
 
     @property
     def most_inner_links(self) -> int:
-        return self.count * self.gpus * ((self.nics < self.gpus) + self._has_scale_up)
+        scale_up = self.gpus * (self.gpus - 1) // 2 if self.gpu_model in MESHED else self.gpus
+        return self.count * (self.gpus * (self.nics < self.gpus) + scale_up * self._has_scale_up)
 
     @property
     def _has_scale_up(self) -> bool:
@@ -68,6 +98,8 @@ class Hosts:
         host, gpu = grid(self.count, self.gpus)
         gpu_node = names("host", host) + names(".gpu", gpu) if self.gpus > 1 else names("host", host)
         nodes, links = [_in_hosts(host, gpu_node, "endpoint")], []
+        if self.gpu_model is not None:
+            nodes[0] = nodes[0].with_columns(gpu_model=pl.lit(self.gpu_model))
         nic_host, nic = grid(self.count, self.nics)
         if self.nics < self.gpus:
             nic_node = names("host", nic_host) + names(".nic", nic)
@@ -77,10 +109,19 @@ class Hosts:
         else:
             nic_node = gpu_node[nic_host * self.gpus + nic * self.gpus // self.nics]
         if self._has_scale_up:
-            nodes.append(self._scale_up_switches())
-            inner = cables(gpu_node, nodes[-1]["node"][host // self.per_domain], self.scale_up_gbps, latency_us)
+            if self.gpu_model in MESHED:
+                inner = self._mesh(gpu_node, latency_us)
+            else:
+                nodes.append(self._scale_up_switches())
+                inner = cables(gpu_node, nodes[-1]["node"][host // self.per_domain], self.scale_up_gbps, latency_us)
             links.append(inner.with_columns(tier=pl.lit(SCALE_UP), internal=True))
         return HostParts(pl.concat(nodes, how="diagonal"), links, nic_node)
+
+    def _mesh(self, gpu_node: pl.Series, latency_us: float) -> pl.DataFrame:
+        near, far = np.triu_indices(self.gpus, 1)
+        host, pair = grid(self.count, len(near))
+        source, target = (gpu_node[host * self.gpus + end[pair]] for end in (near, far))
+        return cables(source, target, self.scale_up_gbps / (self.gpus - 1), latency_us)
 
     def _scale_up_switches(self) -> pl.DataFrame:
         first_host = np.arange(0, self.count, self.per_domain)
@@ -153,9 +194,9 @@ def uplink_rate(link_gbps: float, uplink_gbps: float | None) -> tuple[float, int
     return rate, int(rate / link_gbps)
 
 
-def unmade_rate_warnings(*rates_gbps: float) -> list[str]:
+def unmade_rate_warnings(*rates_gbps: float) -> list[Notice]:
     return [
-        f"No cable is made for {gbps:g} Gb/s. Usual rates are 100, 200, 400 and 800."
+        warning("unmade-rate", f"No cable is made for {gbps:g} Gb/s.", "Usual rates are 100, 200, 400 and 800.")
         for gbps in dict.fromkeys(rates_gbps)
         if gbps not in CABLE_RATES_GBPS
     ]

@@ -12,6 +12,7 @@ from workbench.fabric.core import Fabric
 from workbench.limits import check_limit
 from workbench.notices import Notice, assumption
 from workbench.units import parse_ratio, ratio_warnings
+from workbench.workload.training.gpus import Gpu
 
 
 def clos(
@@ -24,6 +25,7 @@ def clos(
     *,
     gpus_per_host: int = 1,
     nics_per_host: int = 1,
+    gpu: Gpu | str | None = None,
     scale_up_gbps: float | None = None,
     rail_optimized: bool = False,
     sharp: bool = False,
@@ -47,7 +49,8 @@ def clos(
         latency_us: One-way delay of each cable and scale-up link.
         gpus_per_host: GPUs in a host; each is an endpoint.
         nics_per_host: Cables from a host.
-        scale_up_gbps: Rate between each GPU and its host's scale-up switch, each way. 0 builds none.
+        gpu: As in `wb.fat_tree`. Without one, the scale-up switches cannot reduce.
+        scale_up_gbps: Each GPU's scale-up rate, each way, in place of that of `gpu`. 0 builds no such links.
         rail_optimized: Cable NIC k of every host in a group to that group's leaf k.
         sharp: Whether the switches can reduce in the network.
         leaves_per_pod: Leaves under the same spines.
@@ -62,7 +65,7 @@ def clos(
     >>> wb.clos(hosts=64, hosts_per_leaf=16, oversubscription="2:1")
     <Fabric 'clos' (ideal): 64 endpoints on 64 hosts, 12 switches, 96 links>
     """
-    machines = Hosts.checked(hosts, gpus_per_host, nics_per_host, scale_up_gbps, 1)
+    machines = Hosts.checked(hosts, gpus_per_host, nics_per_host, scale_up_gbps, 1, gpu)
     hosts, nics, hosts_per_leaf = machines.count, machines.nics, whole_number(hosts_per_leaf, "hosts_per_leaf")
     ratio, core_ratio = parse_ratio(oversubscription), parse_ratio(core_oversubscription)
     link_gbps, latency_us = number(link_gbps, "link_gbps", positive=True), number(latency_us, "latency_us")
@@ -115,7 +118,7 @@ def clos(
         name="clos",
         network=network,
         warnings=[
-            *machines.warnings,
+            *machines.notices,
             *ratio_warnings(oversubscription),
             *ratio_warnings(core_oversubscription),
             *_unbuyable(rates_gbps, link_gbps),

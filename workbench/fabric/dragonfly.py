@@ -11,6 +11,7 @@ from workbench.fabric.core import Fabric
 from workbench.fabric.recipes import keeps_recipe
 from workbench.limits import check_limit
 from workbench.wording import counted
+from workbench.workload.training.gpus import Gpu
 
 
 @keeps_recipe
@@ -29,6 +30,7 @@ def dragonfly(
     gpus_per_host: int = 1,
     nics_per_host: int | None = None,
     storage: int = 0,
+    gpu: Gpu | str | None = None,
     scale_up_gbps: float | None = None,
     latency_us: float = 1,
     network: str = "infiniband",
@@ -52,7 +54,8 @@ def dragonfly(
         gpus_per_host: GPUs in a host.
         nics_per_host: NICs in a host. One for each GPU by default.
         storage: Storage servers, dealt over the groups and their switches. They are never ranks.
-        scale_up_gbps: The rate between each GPU and its host's scale-up switch, each way. 0 builds none.
+        gpu: As in `wb.fat_tree`. By default an H100, if a host has several GPUs.
+        scale_up_gbps: Each GPU's scale-up rate, each way, in place of that of `gpu`. 0 builds no such links.
         latency_us: The one-way delay of each cable and scale-up link.
         network: What it is, which sets the default routing and transport: see `wb.Fabric`.
 
@@ -72,7 +75,8 @@ def dragonfly(
     link_gbps, latency_us = number(link_gbps, "link_gbps", positive=True), number(latency_us, "latency_us")
     uplink_gbps, _ = building.uplink_rate(link_gbps, uplink_gbps)
     room = groups * leaves * per_switch
-    machines = Hosts.checked(room if hosts is None else hosts, gpus_per_host, nics_per_host, scale_up_gbps, 1)
+    hosts = room if hosts is None else hosts
+    machines = Hosts.checked(hosts, gpus_per_host, nics_per_host, scale_up_gbps, 1, gpu, assumes_gpu=gpus_per_host != 1)
     if machines.count > room:
         raise WorkbenchError(f"These switches hold {counted(room, 'host')}, not {machines.count:,}. Add groups.")
     gateways = spines or leaves
@@ -120,7 +124,7 @@ def dragonfly(
         pl.concat([cables, *parts.links], how="diagonal"),
         name="dragonfly+" if spines else "dragonfly",
         network=network,
-        warnings=[*machines.warnings, *building.unmade_rate_warnings(link_gbps, uplink_gbps)],
+        warnings=[*machines.notices, *building.unmade_rate_warnings(link_gbps, uplink_gbps)],
     )
 
 

@@ -1,6 +1,6 @@
 """Builds fat trees from a switch's port count, in whole cables."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -13,8 +13,10 @@ from workbench.fabric.core import Fabric
 from workbench.fabric.recipes import keeps_recipe
 from workbench.fabric.tiers import UpperTiers, most_downlinks, three_tiers, two_tiers, uplinks_for
 from workbench.limits import check_limit
+from workbench.notices import Notice, assumption, warning
 from workbench.units import format_ratio, parse_ratio, ratio_warnings
 from workbench.wording import counted
+from workbench.workload.training.gpus import Gpu
 
 RAILS = ("optimized", "only", "none")
 RACKS_PER_POD = 8  # NVIDIA's scalable unit of NVL72 racks.
@@ -39,6 +41,7 @@ def fat_tree(
     units_per_pod: int | None = None,
     nics_per_host: int | None = None,
     storage: int = 0,
+    gpu: Gpu | str | None = None,
     scale_up_gbps: float | None = None,
     latency_us: float = 1,
     sharp: bool = False,
@@ -65,20 +68,24 @@ def fat_tree(
         units_per_pod: With three tiers, the leaves under one group of spines. By default, what the ports allow.
         nics_per_host: NICs in a host, and so rails. One for each GPU by default.
         storage: Storage servers, each with a cable into every separate network. They are never ranks.
-        scale_up_gbps: The rate between each GPU and its scale-up switch, each way. 0 builds none.
+        gpu: A name of `wb.gpu_preset`, or a `wb.Gpu`. It sets the scale-up links, and whether they can reduce (NVLS).
+            By default an H100, or a GB200 where several hosts share a domain.
+        scale_up_gbps: Each GPU's scale-up rate, each way, in place of that of `gpu`. 0 builds no such links.
         latency_us: The one-way delay of each cable and scale-up link.
         sharp: Whether the switches can reduce in the network.
         network: What it is, which sets the default routing and transport: see `wb.Fabric`.
 
     Returns:
-        The fabric. Its nodes also have `ports`, `port_gbps`, `plane` and `rail`, and its cables have port numbers.
+        The fabric. Its nodes also have `gpu_model`, `ports`, `port_gbps`, `plane` and `rail`. Cables have port numbers.
 
     >>> wb.fat_tree(hosts=128, switch_ports=64)
     <Fabric 'rail-optimised fat tree' (infiniband): 1,024 endpoints on 128 hosts, 48 switches, 3,072 links>
     >>> wb.fat_tree(hosts=96, oversubscription="3:1").summary()["oversubscription"].drop_nulls().to_list()
     [3.0]
     """
-    machines = Hosts.checked(hosts, gpus_per_host, nics_per_host, scale_up_gbps, hosts_per_domain)
+    machines = Hosts.checked(
+        hosts, gpus_per_host, nics_per_host, scale_up_gbps, hosts_per_domain, gpu, assumes_gpu=True
+    )
     link_gbps, latency_us = number(link_gbps, "link_gbps", positive=True), number(latency_us, "latency_us")
     uplink_gbps, width = building.uplink_rate(link_gbps, uplink_gbps)
     spec = _Spec(
@@ -114,11 +121,12 @@ def fat_tree(
         switch_nodes.with_columns(ports=pl.lit(spec.ports, pl.Int64), port_gbps=link_gbps),
     ]
     warnings = [
-        *machines.warnings,
+        *machines.notices,
         *building.unmade_rate_warnings(link_gbps, uplink_gbps),
         *ratio_warnings(oversubscription),
         *ratio_warnings(core_oversubscription),
         *_ratio_notes(spec, leaves, upper),
+        *_forced_tier(spec, leaves, upper),
     ]
     all_links = pl.concat([building.plugged_in(pl.concat(links), link_gbps), *parts.links], how="diagonal")
     return Fabric(pl.concat(nodes, how="diagonal"), all_links, name=spec.name, network=network, warnings=warnings)
@@ -316,25 +324,57 @@ def _placed(nodes: pl.DataFrame, index: str, leaf_of: np.ndarray, leaves: _Leave
     return nodes.drop(index).with_columns(rack=names("rack", leaves.unit[leaf]), pod=names("pod", upper.leaf_pod[leaf]))
 
 
-def _ratio_notes(spec: _Spec, leaves: _Leaves, upper: UpperTiers) -> list[str]:
+def _ratio_notes(spec: _Spec, leaves: _Leaves, upper: UpperTiers) -> list[Notice]:
     """Where whole cables give another ratio than the one asked for."""
     notes = []
     if spec.ratio != 1 and not leaves.uplinks:
-        notes.append("One switch holds each network, so oversubscription has no effect.")
+        notes.append(assumption("idle-ratio", "One switch holds each network, so oversubscription has no effect."))
     elif spec.ratio != 1:
         reached = leaves.fullest / leaves.uplinks / spec.width
         if format_ratio(reached) != format_ratio(spec.ratio):
-            notes.append(
+            text = (
                 f"Whole cables give {format_ratio(reached)} at the fullest leaf, not {format_ratio(spec.ratio)}: "
                 f"it has {leaves.fullest} down and {leaves.uplinks} up."
             )
+            notes.append(assumption("whole-cables", text))
     if spec.core_ratio != 1 and not upper.cores:
-        notes.append("There is no core tier, so core_oversubscription has no effect. Give tiers=3 to add one.")
+        text = "There is no core tier, so core_oversubscription has no effect."
+        notes.append(warning("idle-core-ratio", text, "Give tiers=3 to add one."))
     elif spec.core_ratio != 1:
         down = np.bincount(upper.leaf_spine.upper, upper.leaf_spine.cables)
-        reached = (down / np.bincount(upper.spine_core.lower, upper.spine_core.cables)).max()
-        if format_ratio(reached) != format_ratio(spec.core_ratio):
-            notes.append(
-                f"Whole cables give {format_ratio(reached)} at the fullest spine, not {format_ratio(spec.core_ratio)}."
-            )
+        reached = format_ratio((down / np.bincount(upper.spine_core.lower, upper.spine_core.cables)).max())
+        if reached != format_ratio(spec.core_ratio):
+            text = f"Whole cables give {reached} at the fullest spine, not {format_ratio(spec.core_ratio)}."
+            notes.append(assumption("whole-cables", text))
     return notes
+
+
+def _forced_tier(spec: _Spec, leaves: _Leaves, upper: UpperTiers) -> list[Notice]:
+    """A warning if the hosts alone would need fewer tiers."""
+    if not spec.storage:
+        return []
+    bare = replace(spec, storage=0)
+    bare_leaves = _leaves(bare)
+    tiers, switches = _size(leaves, upper)
+    bare_tiers, bare_switches = _size(bare_leaves, _upper_tiers(bare, bare_leaves))
+    if tiers == bare_tiers:
+        return []
+    if upper.cores:
+        units = (spec.ports // spec.width - len(np.unique(leaves.storage_leaf))) // spec.leaves_per_unit
+        most_hosts = units * leaves.down // spec.cables_per_host
+    else:
+        most_hosts = (spec.ports - spec.storage) // spec.cables_per_host
+    fewer = f"build at most {counted(most_hosts, 'host')}, " if most_hosts > 0 else ""
+    text = (
+        f"The storage forced a {'core' if upper.cores else 'spine'} tier: the fabric has "
+        f"{counted(spec.networks * switches, 'switch')}, and would have {spec.networks * bare_switches:,} without its "
+        f"{counted(spec.storage, 'storage server')}. To avoid that, {fewer}use switches with more ports, or give the "
+        "storage a network of its own."
+    )
+    return [warning("storage-forced-tier", text, "storage=0 leaves it out.")]
+
+
+def _size(leaves: _Leaves, upper: UpperTiers) -> tuple[int, int]:
+    """The tiers and the switches of one network."""
+    counts = len(leaves.unit), len(upper.spine_pod), upper.cores
+    return sum(count > 0 for count in counts), sum(counts)

@@ -33,8 +33,9 @@ NODES = Schema(
 
 BUILT_NODES = Schema(
     "fabric.nodes (fat_tree, dragonfly)",
-    "a node, with these columns beside the usual ones for each switch",
-    Column("ports", pl.Int64, "how many ports it has"),
+    "a node, with these columns beside the usual ones",
+    Column("gpu_model", pl.String, "an endpoint's GPU, which says whether its scale-up switch can reduce (NVLS)"),
+    Column("ports", pl.Int64, "how many ports a switch has"),
     Column("port_gbps", pl.Float64, "the rate of one port; a faster cable takes several"),
     Column("plane", pl.Int64, "the plane of a fat tree that it is in"),
     Column("rail", pl.Int64, "its rail, if it serves only one"),

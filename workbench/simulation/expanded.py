@@ -46,6 +46,6 @@ class Expanded:
     @cached_property
     def notices(self) -> tuple[Notice, ...]:
         of_parts = (notice for part in reversed(self.graph.parts.objects) for notice in part.notices)
-        of_algorithms = (notice for pattern in self.graph.patterns for notice in pattern.expansion.warnings)
+        of_algorithms = (notice for pattern in self.graph.patterns for notice in pattern.expansion.notices)
         of_run = assumptions(self.job, self.graph)
         return merged(traps(self.job, self.graph), of_run, self.job.notices, of_parts, of_algorithms)

@@ -35,8 +35,14 @@ class Transport:
         chunk_us: Time that each level of a tree holds a full chunk while the pipeline fills.
         full_chunk_bytes: Bytes per connection from which chunks are full; below, they shrink as its square root.
         queue_pairs: Queue pairs per connection. Each carries an equal part and is hashed by itself.
-        nvls: Whether the hosts' scale-up switches can reduce, so that `"auto"` and `"sharp"` may use them.
+        nvls: Whether `"auto"` and `"sharp"` may reduce in the scale-up switches. By default, if the fabric's GPUs can.
         sharp: Whether the job has SHARP switched on, so that `"auto"` may use it on a fabric read from cabling.
+        channels: The connections by which a ring or tree leaves a host, though each NIC keeps at least one. 0 is as
+            many as NCCL opens.
+        buffer_bytes: What a collective's channel has in flight at most, as `NCCL_BUFFSIZE`. 0 is no limit.
+        simple_step_us: What a ring's step between hosts takes besides under NCCL's Simple protocol.
+        low_latency_efficiency: The share of its rate that a ring keeps under the LL protocols, which save that time.
+        post_us: Time for each send that a host's only rank posts: once a step in a ring, and once a rank under PAT.
 
     >>> halved = wb.Transport(name="halved", nic_efficiency=0.5)
     >>> round(wb.simulate(wb.clos(2, 2, 0, latency_us=0), wb.all_to_all(2, "2GB"), transport=halved).jct_s, 3)
@@ -61,8 +67,13 @@ class Transport:
     chunk_us: float = 0.0
     full_chunk_bytes: float = 4.0 * 2**20
     queue_pairs: int = field(default=1, metadata=_STATIC)
-    nvls: bool = field(default=False, metadata=_STATIC)
+    nvls: bool | None = field(default=None, metadata=_STATIC)
     sharp: bool = field(default=False, kw_only=True, metadata=_STATIC)
+    channels: int = field(default=1, kw_only=True, metadata=_STATIC)
+    buffer_bytes: float = field(default=0.0, kw_only=True)
+    simple_step_us: float = field(default=0.0, kw_only=True)
+    low_latency_efficiency: float = field(default=1.0, kw_only=True)
+    post_us: float = field(default=0.0, kw_only=True)
 
 
 # docs/transports.md says where each of these values comes from.
@@ -76,13 +87,18 @@ _GPU_HOST = Transport(
     sharp_efficiency=0.9,
     step_overlap=0.5,
     chunk_us=50.0,
+    channels=0,
+    buffer_bytes=4.0 * 2**20,
+    simple_step_us=10.0,
+    low_latency_efficiency=0.92,
+    post_us=2.8,
 )
 PRESETS = {
     preset.name: preset
     for preset in (
         Transport(),
-        replace(_GPU_HOST, name="roce", header_bytes=82.0, congestion_loss=0.1),
-        replace(_GPU_HOST, name="infiniband", header_bytes=26.0, step_us=1.0, congestion_loss=0.05),
+        replace(_GPU_HOST, name="roce", header_bytes=82.0, nic_efficiency=0.95),
+        replace(_GPU_HOST, name="infiniband", header_bytes=26.0, step_us=1.0, nic_efficiency=0.95),
         replace(
             _GPU_HOST,
             name="tcp",
@@ -91,7 +107,6 @@ PRESETS = {
             window_bytes=4.0 * 2**20,
             initial_window_bytes=14_480.0,
             step_us=15.0,
-            congestion_loss=0.2,
         ),
         replace(_GPU_HOST, name="eqds", header_bytes=128.0, window_bytes=50.0 * 4096, congestion_loss=0.24),
     )
@@ -126,8 +141,10 @@ def as_transport(transport: Transport | str | None) -> Transport:
 
 def _checked(name: str, value: Any) -> Any:
     what = f"A transport's {name}"
-    if name == "queue_pairs":
-        return whole_number(value, what)
+    if name in ("queue_pairs", "channels"):
+        return whole_number(value, what, least=0 if name == "channels" else 1)
+    if name == "nvls" and value is None:
+        return value
     if name in ("name", "nvls", "sharp"):
         if not isinstance(value, str if name == "name" else bool):
             raise WorkbenchError(f"{what} must be {'text' if name == 'name' else 'True or False'}, not {value!r}.")

@@ -4,18 +4,37 @@ An effect whose field is a plain number at its ideal value is skipped, so the id
 """
 
 from functools import cached_property, reduce
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy.sparse import coo_array
 
 from workbench.engine.problem import Array
-from workbench.engine.segments import namespace, segment_max, segment_min
+from workbench.engine.segments import namespace, segment_max, segment_min, segment_sum
 from workbench.fabric.schemas import UNLIMITED_GBPS
 from workbench.transport import PRESETS, Transport
 from workbench.units import BYTES_PER_S_PER_GBPS, S_PER_US
 
 _BYTES_PER_US_PER_GBPS = BYTES_PER_S_PER_GBPS * S_PER_US
+_NO_LEG_US = 1e15
+# The steps of a ring that a connection's eight slots hold: one slot each under LL and LL128, and four under Simple.
+_LOW_LATENCY_STEPS, _SIMPLE_STEPS = 8, 2
+
+
+class Legs(NamedTuple):
+    """The hops that wait for one another, as `Stage.leg` numbers them."""
+
+    hop: np.ndarray  # (hops with a leg,), as is the next.
+    of_hop: np.ndarray
+    route: np.ndarray  # (legs,), as is the next.
+    leaves_host: np.ndarray
+
+    @classmethod
+    def of(cls, leg: np.ndarray, route: np.ndarray, is_inside: np.ndarray) -> "Legs":
+        """From arrays by hop. A negative `leg` is none."""
+        hop = np.flatnonzero(leg >= 0)
+        keys, of_hop = np.unique(route[hop] << 32 | leg[hop], return_inverse=True)
+        return cls(hop, of_hop, keys >> 32, np.bincount(of_hop, ~is_inside[hop], len(keys)) > 0)
 
 
 class RoutedTraffic(Protocol):
@@ -35,6 +54,8 @@ class RoutedTraffic(Protocol):
     def hop_is_inside(self) -> np.ndarray: ...
     @property
     def leaves_host(self) -> np.ndarray: ...
+    @property
+    def legs(self) -> Legs: ...
     @property
     def nic_weights(self) -> coo_array: ...
     @property
@@ -74,15 +95,29 @@ class Effects:
 
     @cached_property
     def rate_cap_gbps(self) -> Array:
-        xp, caps = self._xp, [self._routed.trait("rate_cap_gbps")]
+        xp, trait = self._xp, self._routed.trait
+        caps = [trait("rate_cap_gbps")]
         if self.is_on("window_bytes"):
-            window_bytes = self.setting("window_bytes") * self.setting("queue_pairs") * self._overhead()
-            caps.append(_quotient(window_bytes, self._rtt_us * _BYTES_PER_US_PER_GBPS, UNLIMITED_GBPS))
-        for name, trait in (("tree_efficiency", "merges"), ("sharp_efficiency", "sharp"), ("nvls_efficiency", "nvls")):
-            if self.is_on(name) and (applies := self._routed.trait(trait) > 0).any():
-                full_gbps = self._scale_up_gbps if trait == "nvls" else self._nic_gbps
-                caps.append(xp.where(applies, self.setting(name) * full_gbps, UNLIMITED_GBPS))
+            caps.append(self._window_gbps(self.setting("window_bytes") * self._queue_pairs()))
+        if self.is_on("buffer_bytes") and trait("channels").any():
+            caps.append(self._window_gbps(self.setting("buffer_bytes") * trait("channels")))
+        merges, nvls = trait("merges") > 0, trait("nvls") > 0
+        of_nics = ("tree_efficiency", merges & ~nvls), ("nvls_efficiency", merges & nvls)
+        for name, applies in (*of_nics, ("sharp_efficiency", trait("sharp") > 0)):
+            if self.is_on(name) and applies.any():
+                caps.append(xp.where(applies, self.setting(name) * self._nic_gbps, UNLIMITED_GBPS))
+        if self.is_on("nvls_efficiency") and nvls.any():
+            kept = self.setting("nvls_efficiency") * trait("nvls")
+            caps.append(xp.where(nvls, kept * self._scale_up_gbps, UNLIMITED_GBPS))
+        if (is_held := trait("nic_share") < 1).any():
+            caps.append(xp.where(is_held, trait("nic_share") * self._nic_gbps, UNLIMITED_GBPS))
         return reduce(xp.minimum, caps)
+
+    def _window_gbps(self, payload_bytes: Array) -> Array:
+        return _quotient(payload_bytes * self._overhead(), self._rtt_us * _BYTES_PER_US_PER_GBPS, UNLIMITED_GBPS)
+
+    def _queue_pairs(self, route: np.ndarray | slice = slice(None)) -> Array:
+        return self.setting("queue_pairs", route) * np.maximum(self._routed.trait("channels")[route], 1)
 
     @cached_property
     def offer_gbps(self) -> Array:
@@ -92,27 +127,85 @@ class Effects:
             offer = self._xp.minimum(offer, self._tightest(self._routed.sharp_weights))
         return self._xp.where(offer < UNLIMITED_GBPS / 2, offer, 0)  # Senders without a NIC have no known rate.
 
+    def alone_s(self, payload_bytes: Array, route: np.ndarray) -> Array:
+        """A transfer's time if only its own hosts' links hold it back."""
+        return self.latency_s(payload_bytes, route) + self._sending_us(payload_bytes, route) * S_PER_US
+
     def latency_s(self, payload_bytes: Array, route: np.ndarray) -> Array:
         routed, xp = self._routed, namespace(payload_bytes, *self._numbers)
-        total_us, steps = self._fixed_us()[route], routed.trait("steps")[route]
-        if self.is_on("step_overlap") and routed.trait("overlaps").any():
-            alone_bytes_per_us = self._alone_gbps[route] * _BYTES_PER_US_PER_GBPS
-            sending_us = _quotient(self.wire_bytes(payload_bytes, route), alone_bytes_per_us, 0)
-            hidden_us = xp.minimum(self._step_us[route], sending_us / np.maximum(steps, 1)) * np.maximum(steps - 1, 0)
-            total_us = total_us - routed.trait("overlaps")[route] * self.setting("step_overlap", route) * hidden_us
+        total_us = self._fixed_us[route] + self._exposed_steps_us(payload_bytes, route)
         if self.is_on("chunk_us") and routed.trait("fills").any():
             # Written so that the gradient stays finite for an empty buffer.
             fullness = xp.clip(payload_bytes / self.setting("full_chunk_bytes", route), 1e-30, 1)
-            levels = (routed.trait("fills") * routed.leaves_host)[route] * steps
+            levels = (routed.trait("fills") * routed.leaves_host * routed.trait("steps"))[route]
             total_us = total_us + levels * self.setting("chunk_us", route) * xp.sqrt(fullness)
         if self.is_on("initial_window_bytes"):
             total_us = total_us + self._slow_start_us(payload_bytes, route)
         return total_us * S_PER_US
 
+    def _sending_us(self, payload_bytes: Array, route: np.ndarray) -> Array:
+        return _quotient(self.wire_bytes(payload_bytes, route), self._alone_gbps[route] * _BYTES_PER_US_PER_GBPS, 0)
+
+    def _exposed_steps_us(self, payload_bytes: Array, route: np.ndarray) -> Array:
+        """What its steps add to the sending of its bytes. A ring takes the quicker of NCCL's two kinds of protocol."""
+        trait, xp = self._routed.trait, namespace(payload_bytes, *self._numbers)
+        steps_us = self._steps_us[route]
+        has_protocols = self.is_on("simple_step_us") or self.is_on("buffer_bytes")
+        if not (trait("overlaps").any() and (has_protocols or self.is_on("step_overlap"))):
+            return steps_us
+        sending_us = self._sending_us(payload_bytes, route)
+        all_but_one = trait("overlaps") * (1 - 1 / np.maximum(trait("steps") + trait("messages"), 1))
+        overlap = self.setting("step_overlap", route) * all_but_one[route]
+        plain_us = steps_us - overlap * xp.minimum(steps_us, sending_us)
+        if not (has_protocols and trait("is_ring").any()):
+            return plain_us
+        round_trips_us = (trait("steps") * self._rtt_us * (self.setting("buffer_bytes") > 0))[route]
+
+        def under_protocol(steps_us: Array, efficiency: Array, steps_in_flight: int) -> Array:
+            own_us = sending_us / efficiency
+            total_us = own_us + steps_us - overlap * xp.minimum(steps_us, own_us)
+            return xp.maximum(total_us, round_trips_us / steps_in_flight) - sending_us
+
+        between_hosts = np.minimum(trait("laps") * self._leg_count(leaves_host=True), trait("steps"))[route]
+        simple_us = under_protocol(steps_us + between_hosts * self.setting("simple_step_us", route), 1.0, _SIMPLE_STEPS)
+        quick_us = under_protocol(steps_us, self.setting("low_latency_efficiency", route), _LOW_LATENCY_STEPS)
+        return xp.where(trait("is_ring")[route] > 0, xp.minimum(simple_us, quick_us), plain_us)
+
+    @cached_property
+    def _steps_us(self) -> Array:
+        """All its steps, one after another."""
+        trait = self._routed.trait
+        total_us = trait("steps") * self._step_us
+        if trait("laps").any():
+            total_us = self._xp.where(trait("laps") > 0, self._laps_us(), total_us)
+        for count, name in (("messages", "step_us"), ("posts", "post_us")):
+            if self.is_on(name) and trait(count).any():
+                total_us = total_us + trait(count) * self.setting(name)
+        return total_us
+
+    def _laps_us(self) -> Array:
+        """The longest chain of steps: every leg on each lap, less the quickest for each step that the laps lack."""
+        routed, legs, xp = self._routed, self._routed.legs, self._xp
+        leg_us = segment_max(self._hop_us[legs.hop], legs.of_hop, len(legs.route))
+        lap_us, quickest_us, count = segment_sum(leg_us, legs.route, routed.count), _NO_LEG_US, np.zeros(routed.count)
+        for leaves_host, name in ((True, "step_us"), (False, "scale_up_step_us")):
+            own, own_count = np.flatnonzero(legs.leaves_host == leaves_host), self._leg_count(leaves_host=leaves_host)
+            least_us = segment_min(leg_us[own], legs.route[own], routed.count, _NO_LEG_US)
+            quickest_us = xp.minimum(quickest_us, least_us + self.setting(name))
+            lap_us = lap_us + own_count * self.setting(name)
+            count += own_count
+        left_out = (routed.trait("laps") * count - routed.trait("steps")) * (count > 0)
+        return routed.trait("laps") * lap_us - left_out * quickest_us
+
+    def _leg_count(self, *, leaves_host: bool) -> np.ndarray:
+        legs = self._routed.legs
+        return np.bincount(legs.route[legs.leaves_host == leaves_host], minlength=self._routed.count)
+
+    @cached_property
     def _fixed_us(self) -> Array:
-        """The part of the latency that does not depend on the size."""
+        """The latency that nothing hides, whatever the size."""
         routed = self._routed
-        total_us = self.setting("startup_us") * (routed.hop_count > 0) + routed.trait("steps") * self._step_us
+        total_us = self.setting("startup_us") * (routed.hop_count > 0)
         if routed.trait("switch_steps").any():
             total_us = total_us + routed.trait("switch_steps") * self._slowest_hop_us
         if routed.trait("scale_up_steps").any():
@@ -136,7 +229,7 @@ class Effects:
     def _slow_start_us(self, payload_bytes: Array, route: np.ndarray) -> Array:
         """The round trips that the window takes to grow, less the time that their bytes take at the full rate."""
         xp, rtt_us = namespace(payload_bytes, *self._numbers), self._rtt_us[route]
-        first_bytes = self.setting("initial_window_bytes", route) * self.setting("queue_pairs", route)
+        first_bytes = self.setting("initial_window_bytes", route) * self._queue_pairs(route)
         pipe_bytes = self._alone_gbps[route] * _BYTES_PER_US_PER_GBPS * rtt_us / self._overhead(route)
         last_bytes = xp.maximum(xp.minimum(pipe_bytes, (payload_bytes + first_bytes) / 2), first_bytes)
         rounds = xp.log2(_quotient(last_bytes, first_bytes, 1))

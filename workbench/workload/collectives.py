@@ -21,8 +21,8 @@ A host's name, or a Slurm host list such as `"gpu[01-32]"`, stands for all its e
 
 ALGORITHMS = {
     "all_reduce": ("ring", "tree", "hierarchical", "nvls", "nvls_tree", "sharp", "binary_tree", "butterfly", "auto"),
-    "all_gather": ("ring", "auto"),
-    "reduce_scatter": ("ring", "auto"),
+    "all_gather": ("ring", "pat", "auto"),
+    "reduce_scatter": ("ring", "pat", "auto"),
     "all_to_all": ("direct", "pxn", "auto"),
     "broadcast": ("ring", "tree", "direct", "auto"),
     "scatter": ("direct",),
@@ -40,7 +40,7 @@ def all_reduce(
             of equally long lists runs the collective in each of those groups at once.
         size: The whole buffer, as nccl-tests counts it, in bytes or as text such as `"1GiB"`.
         algorithm: `"ring"`, `"tree"`, `"hierarchical"`, `"nvls"`, `"nvls_tree"`, `"sharp"`, `"binary_tree"`,
-            `"butterfly"`, or `"auto"` for the quickest that NCCL could use at this size.
+            or `"butterfly"`. By default each group takes the quickest that NCCL could use at this size.
         tree: A SHARP job's own tree, for `"sharp"`.
         name: The step's name in results.
 
@@ -61,7 +61,8 @@ def all_gather(ranks: Ranks, size: float | str, algorithm: str = "auto", *, name
         ranks: A count of the first endpoints, their names or their positions, or hosts as in `"gpu[01-32]"`. A list
             of equally long lists runs the collective in each of those groups at once.
         size: The whole buffer, as nccl-tests counts it, in bytes or as text such as `"1GiB"`.
-        algorithm: `"ring"`, in the order of the ranks, or `"auto"`, which orders the ring host by host as NCCL does.
+        algorithm: `"ring"`, in the order of the ranks, or `"pat"` for one rank a host. By default each group takes
+            the quicker, and a ring goes host by host, as in NCCL.
         name: The step's name in results.
 
     Returns:
@@ -81,7 +82,8 @@ def reduce_scatter(ranks: Ranks, size: float | str, algorithm: str = "auto", *, 
         ranks: A count of the first endpoints, their names or their positions, or hosts as in `"gpu[01-32]"`. A list
             of equally long lists runs the collective in each of those groups at once.
         size: The whole buffer, as nccl-tests counts it, in bytes or as text such as `"1GiB"`.
-        algorithm: `"ring"`, in the order of the ranks, or `"auto"`, which orders the ring host by host as NCCL does.
+        algorithm: `"ring"`, in the order of the ranks, or `"pat"` for one rank a host. By default each group takes
+            the quicker, and a ring goes host by host, as in NCCL.
         name: The step's name in results.
 
     Returns:
@@ -101,8 +103,8 @@ def all_to_all(ranks: Ranks, size: float | str, algorithm: str = "auto", *, name
         ranks: A count of the first endpoints, their names or their positions, or hosts as in `"gpu[01-32]"`. A list
             of equally long lists runs the collective in each of those groups at once.
         size: The whole buffer, as nccl-tests counts it, in bytes or as text such as `"1GiB"`.
-        algorithm: `"direct"`; `"pxn"`, which changes rail inside the sending host; or `"auto"`, which is PXN where the
-            hosts allow it.
+        algorithm: `"direct"`, or `"pxn"`, which changes rail inside the sending host. By default PXN where the hosts
+            allow it, as in NCCL.
         name: The step's name in results.
 
     Returns:

@@ -63,6 +63,7 @@ class Calibration(Transport):
         name, payload_bytes, header_bytes, window_bytes, initial_window_bytes, startup_us, step_us: As in `Transport`.
         scale_up_step_us, nic_efficiency, scale_up_efficiency, congestion_loss, tree_efficiency: The same.
         nvls_efficiency, sharp_efficiency, step_overlap, chunk_us, full_chunk_bytes, queue_pairs, nvls, sharp: The same.
+        channels, buffer_bytes, simple_step_us, low_latency_efficiency, post_us: The same.
         runs: Each measurement beside its prediction.
         warnings: Runs that look degraded, rows that were left out, and fields that the runs say nothing about.
 
