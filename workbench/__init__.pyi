@@ -26,8 +26,8 @@ from .fabric.storage import mark_storage as mark_storage
 from .formats.catalog import Catalog as Catalog
 from .formats.catalog import read_catalog as read_catalog
 from .formats.counters.reader import read_counters as read_counters
+from .formats.fabric_writers import write_fabric as write_fabric
 from .formats.fabrics import read_fabric as read_fabric
-from .formats.fabrics import write_fabric as write_fabric
 from .formats.hosts import fill_hosts as fill_hosts
 from .formats.infiniband.forwarding_dump import read_forwarding as read_forwarding
 from .formats.infiniband.sharp import read_sharp_jobs as read_sharp_jobs

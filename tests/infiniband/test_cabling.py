@@ -153,7 +153,7 @@ def test_ufm_links_take_speeds_from_ports_and_kinds_from_systems(tmp_path):
         fabric = wb.read_fabric(files["links"], ports=files["ports"], **extra)
         columns = ["link", "capacity_gbps", "tier"]
         assert fabric.links[columns].equals(synthetic("after").links[columns])
-        assert any("Pass systems=" in warning for warning in fabric.warnings) == (not extra)
+        assert any("Pass systems=" in notice.hint for notice in fabric.assumptions) == (not extra)
 
 
 def test_one_page_of_ufm_links_alone_assumes_the_rate(tmp_path):

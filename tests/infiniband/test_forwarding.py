@@ -65,7 +65,7 @@ def test_tables_fit_cabling_of_any_format(healthy, form):
 
 def test_simulate_follows_the_tables(healthy):
     flow = wb.flows({"source": ["node000 mlx5_0"], "target": ["node127 mlx5_0"], "bytes": [1e9]})
-    result = wb.simulate(healthy, flow, tables("ftree.dump_fts.txt"))
+    result = wb.simulate(healthy, flow, tables("ftree.dump_fts.txt"), "ideal")
     used = result.links.filter(pl.col("bytes") > 0, tier="leaf-spine")["link"]
     assert used.to_list() == ["leaf0[32]--spine3[4]", "leaf7[32]--spine3[32]"]
     assert result.jct_s == pytest.approx(8e9 / 100e9)

@@ -16,7 +16,7 @@ def test_the_guides_example_loads_with_a_warning_for_its_typo():
     fabric = wb.read_fabric(guide("topoconfig-format.conf"))
     assert (fabric.links.height, fabric.nodes.height, len(fabric.endpoints)) == (5, 5, 3)
     assert any("'Activ'" in warning for warning in fabric.warnings)
-    assert any("assumed 400 Gb/s" in warning for warning in fabric.warnings)
+    assert any("assumed 400 Gb/s" in notice for notice in fabric.assumptions)
 
 
 def test_stray_blanks_and_short_guids():

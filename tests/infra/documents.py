@@ -75,4 +75,4 @@ def cables(fabric):
 
 
 def warned(fabric, words):
-    return any(words in warning for warning in fabric.warnings)
+    return any(words in f"{notice} {notice.hint}" for notice in fabric.notices)

@@ -35,7 +35,7 @@ def test_names_kinds_and_hosts():
 def test_cable_rates(bandwidth, options, gbps, warning):
     fabric = read(with_link(bandwidth=bandwidth), latency_us=0, **options)
     assert fabric.links.filter(internal=False)["capacity_gbps"].to_list() == [gbps, gbps]
-    about_cable = [text for text in fabric.warnings if "'eth'" in text]
+    about_cable = [text for text in fabric.notices if "'eth'" in text]
     assert [warning in text for text in about_cable] == ([True] if warning else [])
 
 

@@ -89,7 +89,7 @@ def test_parallel_cables_and_tiers_of_the_256_host_clos():
 
 
 def test_the_founding_example_says_what_it_assumes():
-    warnings = " ".join(read("founding-complete.yaml").warnings)
+    warnings = " ".join(read("founding-complete.yaml").assumptions)
     assert "non-blocking crossbar" in warnings
     assert "inner links 'pcie'" in warnings
 

@@ -73,7 +73,7 @@ def test_all_to_all_on_the_torus():
 def test_rings_run_at_the_rate_of_all_a_hosts_nics(name, gbps):
     fabric = read(name)
     ranks = len(fabric.endpoints)
-    result = wb.simulate(fabric, wb.all_reduce(ranks, GIGABYTE), "spray")
+    result = wb.simulate(fabric, wb.all_reduce(ranks, GIGABYTE, "ring"), "spray")
     assert result.jct_s == pytest.approx(seconds(2 * (ranks - 1) / ranks * GIGABYTE, gbps))
 
 

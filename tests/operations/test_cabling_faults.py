@@ -68,7 +68,7 @@ def test_links_that_could_be_faster_are_slow_even_as_the_majority():
 def test_a_speed_that_every_link_could_have_is_no_fault():
     fabric = wb.read_fabric(sample("infiniband/ibsim/fattree128.iblinkinfo.txt"))
     assert wb.lint_fabric(fabric).is_empty()
-    assert warned(fabric, "support a higher speed")
+    assert any("support a higher speed" in notice for notice in fabric.assumptions)
 
 
 def test_an_edge_switch_without_hosts_under_directors_is_a_leaf():
@@ -203,7 +203,7 @@ def test_slurms_rates_are_stated_assumptions(tmp_path, text):
     uplinks = fabric.links.filter(tier="leaf-spine").select("link", "capacity_gbps")
     assert dict(uplinks.rows()) == {"a--s1": 200, "a--s2": 200, "b--s1": 100, "b--s2": 100}
     assert len(fabric.endpoints) == 12
-    assert warned(fabric, "assumed 2 NICs of 100 Gb/s a host, 2:1")
+    assert any("assumed 2 NICs of 100 Gb/s a host, 2:1" in notice for notice in fabric.assumptions)
 
 
 def test_scontrols_blocks(tmp_path):

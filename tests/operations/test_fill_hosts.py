@@ -39,7 +39,8 @@ def tables_for(fabric):
 
 def ring_bytes_per_s(fabric, hosts, routing="spray"):
     ranks = rank_endpoints(fabric, pl.Series(hosts))
-    return wb.simulate(fabric, wb.all_reduce(ranks, "8GiB"), routing).step_totals["busbw_gbytes_per_s"][0] * 1e9
+    ring = wb.all_reduce(ranks, "8GiB", "ring")
+    return wb.simulate(fabric, ring, routing, "ideal").step_totals["busbw_gbytes_per_s"][0] * 1e9
 
 
 def test_a_ring_over_32_of_selenes_hosts_reaches_its_eight_ports():
@@ -60,7 +61,7 @@ def test_named_servers(server, nics, gbps):
     assert filled.endpoints == cabling.endpoints
     assert filled.links.filter(tier="scale-up")["capacity_gbps"].to_list() == [gbps] * 2 * nics
     assert warned(filled, "1 host with 1 NIC ('store')")
-    assert not warned(filled, "no links inside hosts:")
+    assert "no-inner-links" not in [notice.code for notice in filled.notices]
     assert ring_bytes_per_s(filled, ["n0"]) == pytest.approx(gbps * 1e9 / 8)
 
 
@@ -85,7 +86,8 @@ def test_sharp_trees_are_those_of_the_cabling():
     filled = wb.fill_hosts(rails(2, 8), "dgx-a100")
     filled = filled.replace(nodes=filled.nodes.with_columns(sharp=pl.col("kind") == "switch"))
     one_rail = ["n0 mlx5_2", "n1 mlx5_2"]
-    assert wb.simulate(filled, wb.all_reduce(one_rail, "25GB", "sharp")).jct_s == pytest.approx(25e9 / HDR_BYTES_PER_S)
+    result = wb.simulate(filled, wb.all_reduce(one_rail, "25GB", "sharp"), transport="ideal")
+    assert result.jct_s == pytest.approx(25e9 / HDR_BYTES_PER_S)
 
     cabling, jobs = synthetic("before"), wb.read_sharp_jobs(DATA / "sharp-jobs.json")
     names = cabling.nodes["node"].str.extract(r"^gpu(\d\d)").cast(pl.Int64)
@@ -100,7 +102,7 @@ def test_calibration_on_filled_cabling_sees_sound_hosts_as_sound():
     runs = wb.read_nccl_tests(OPERATIONS / "before" / "nccl-pairs.log").head(8)
     filled = wb.fill_hosts(wb.read_fabric(OPERATIONS / "before" / "ibnetdiscover.txt"), "dgx-a100")
     transport = wb.calibrate(filled, runs.with_columns(algorithm=pl.lit("ring")), progress=False)
-    predicted = wb.simulate(filled, wb.all_reduce("gpu[00-01]", "8GiB"), "spray", transport)
+    predicted = wb.simulate(filled, wb.all_reduce("gpu[00-01]", "8GiB", "ring"), "spray", transport)
     assert predicted.step_totals["busbw_gbytes_per_s"][0] * 1e9 == pytest.approx(0.93 * 8 * HDR_BYTES_PER_S, rel=0.05)
 
 

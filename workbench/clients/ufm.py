@@ -3,7 +3,6 @@
 import os
 import re
 import time
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +21,7 @@ from workbench.formats.infiniband.topo_diff import parse_topo_diff
 from workbench.formats.infiniband.topoconfig import parse_topoconfig, read_topoconfig, topoconfig_text
 from workbench.formats.infiniband.ufm_resources import records_missing, ufm_sightings
 from workbench.limits import check_limit
+from workbench.notices import raise_warnings, warning
 from workbench.sharp.jobs import SharpJobs
 from workbench.tables import TableLike
 from workbench.units import parse_guid
@@ -143,7 +143,7 @@ class UFM(HttpClient):
                 if error.status not in (403, 404):
                     raise
                 answers.append(None)
-                notes.append(f"Went without UFM's {resource}: {error}")
+                notes.append(warning("missing-resource", f"Went without UFM's {resource}: {error}"))
         sightings, assumed = ufm_sightings(links, answers[0], answers[1], source)
         fabric = build_fabric(sightings, source, notes + assumed, link_gbps=link_gbps, latency_us=latency_us)
         return fabric.replace(name=self.url.split("/")[2])
@@ -392,7 +392,7 @@ class UFM(HttpClient):
                     raise RemoteError(f"{about} ended as {state['Status']!r}: {state.get('Summary')!s:.300}")
                 if status.startswith("completed"):
                     if status != "completed":
-                        warnings.warn(f"{about} ended as {state['Status']!r}.", stacklevel=2)
+                        raise_warnings([warning("ufm-job", f"{about} ended as {state['Status']!r}.")])
                     return state
                 if (left_s := deadline_s - time.monotonic()) <= 0:
                     raise RemoteError(
@@ -432,7 +432,8 @@ class UFM(HttpClient):
         reply = self.send(method, path, json=body, params={"partially_alloc": None if allow_partial else "false"})
         outcome = ReservationOutcome(str(app_id), reply.status == 206, reply.text.strip())
         if outcome.partial:
-            warnings.warn(f"Reservation {app_id!r} is partial: UFM did not find some of its nodes.", stacklevel=3)
+            text = f"Reservation {app_id!r} is partial: UFM did not find some of its nodes."
+            raise_warnings([warning("partial-reservation", text)])
         return outcome
 
 

@@ -9,6 +9,9 @@ TERMINALS = ("endpoint", "storage")
 """The kinds of node that traffic starts and ends at. Only an endpoint can be a rank."""
 SCALE_UP = "scale-up"
 """The tier of the accelerators' own links, such as NVLink."""
+MANAGEMENT = "management"
+"""The tier of a management network. Its cables have no capacity, since no job's traffic may take them."""
+MANAGEMENT_LEVEL = -1
 UNLIMITED_GBPS = 1e9
 """The capacity of a link that never limits a flow. It is finite so that sums and gradients stay finite."""
 

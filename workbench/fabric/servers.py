@@ -8,6 +8,7 @@ from workbench.errors import WorkbenchError, some
 from workbench.fabric.core import Fabric
 from workbench.fabric.grouping import natural_order
 from workbench.fabric.schemas import SCALE_UP, UNLIMITED_GBPS
+from workbench.notices import Notice, assumption, warning
 from workbench.tables import Column, Schema
 from workbench.wording import counted
 
@@ -21,10 +22,11 @@ FILLED_LINKS = Schema(
     "a link, with this column beside the others",
     Column("filled", pl.Boolean, "true where the link comes from the server's description and not from the cabling"),
 )
-# The warning of the cabling readers that filling answers.
-NO_INNER_LINKS = (
-    "Cabling shows no links inside hosts: traffic between a host's own HCAs crosses the fabric. "
-    "Add them with wb.fill_hosts."
+# What the cabling readers assume, until the hosts are filled.
+NO_INNER_LINKS = assumption(
+    "no-inner-links",
+    "Cabling shows no links inside hosts: traffic between a host's own NICs crosses the fabric.",
+    "Add them with wb.fill_hosts.",
 )
 
 
@@ -90,14 +92,14 @@ def with_servers(
         links.append(gpus.select(source="endpoint", target="switch", tier=pl.lit(SCALE_UP), internal=True, **rates))
     all_nodes = pl.concat(parts, how="diagonal_relaxed").sort("order", "gpu", maintain_order=True).drop("order")
     all_links = pl.concat([fabric.links, *(part.with_columns(filled=True) for part in links)], how="diagonal_relaxed")
-    kept = [warning for warning in fabric.notices if warning != NO_INNER_LINKS]
+    kept = [notice for notice in fabric.notices if notice != NO_INNER_LINKS]
     warnings += _slot_warnings(fabric, nics, server)
     return Fabric(all_nodes, all_links, name=fabric.name, network=fabric.network, warnings=[*kept, *warnings])
 
 
 def _fitting_nics(
     fabric: Fabric, nodes: pl.DataFrame, server: Server, hosts: list[str] | None
-) -> tuple[pl.DataFrame, list[str]]:
+) -> tuple[pl.DataFrame, list[Notice]]:
     """The endpoints that become the server's NICs, each with its number as `nic`, and what to say of the hosts."""
     inside = fabric.links.select(pl.col("internal") | (pl.col("tier") == SCALE_UP)).to_series().to_numpy()
     described = nodes["host"].gather(fabric.link_ends[inside].ravel()).drop_nulls().unique()
@@ -128,12 +130,14 @@ def _fitting_nics(
             f"{others or 'none left to fill'}. Choose another server, or name the GPUs' own NICs with nics=."
         )
     filled = counted(nics["host"].n_unique(), "host")
-    warnings = [
+    text = (
         f"Filled {filled} as {server.name}: {counted(server.gpus, 'GPU')} each, with {server.scale_up_gbps:g} Gb/s of "
         "scale-up links a GPU. The cabling does not show this."
-    ]
+    )
+    warnings = [assumption("filled-hosts", text)]
     if others:
-        warnings.append(f"Left as they are, with no GPUs and no links inside them: {others}.")
+        text = f"Left as they are, with no GPUs and no links inside them: {others}."
+        warnings.append(warning("unfilled-hosts", text, "Fill again for hosts of another kind, or pass nics=."))
     return nics.drop("named"), warnings
 
 
@@ -149,12 +153,13 @@ def _scale_up_switches(gpus: pl.DataFrame, place: tuple[str, ...], last: int) ->
     ).drop("switch", "alone")
 
 
-def _slot_warnings(fabric: Fabric, nics: pl.DataFrame, server: Server) -> list[str]:
+def _slot_warnings(fabric: Fabric, nics: pl.DataFrame, server: Server) -> list[Notice]:
     names = nics["node"].implode()
     cables = fabric.links.filter(pl.col("source").is_in(names) | pl.col("target").is_in(names))
     if server.pcie_gbps and (faster := cables.filter(pl.col("capacity_gbps") > server.pcie_gbps)).height:
-        return [
+        text = (
             f"{server.name} has PCIe links of {server.pcie_gbps:.0f} Gb/s, but {counted(faster.height, 'cable')} "
-            "of its hosts are faster. They keep their rate: lower it with wb.scale_links."
-        ]
+            "of its hosts are faster. They keep their rate."
+        )
+        return [warning("slow-pcie", text, "Lower it with wb.scale_links.")]
     return []

@@ -15,6 +15,7 @@ from workbench.fabric.guids import GUID_DIGITS, canonical_guid
 from workbench.files import PathLike
 from workbench.formats.format import FORWARDING, Content, Format, files_of
 from workbench.formats.infiniband.lines import account_for_rest, line_list, matching, numbered_lines, under_headings
+from workbench.notices import Notice, warning
 from workbench.routing.forwarding import DESTINATIONS, ENTRIES, NO_PORT, Forwarding
 
 _HEADING = rf"^(?:Unicast lids [^(]*\bguid|dump_ucast_routes: Switch) 0x(?<switch_guid>{GUID_DIGITS})\b"
@@ -47,11 +48,11 @@ def read_forwarding(path: PathLike, *more_paths: PathLike) -> Forwarding:
     for file in files:
         content = Content.of(file)
         if file not in (path, *more_paths) and not content.count(_MARK):
-            warnings.append(f"Skipped {Path(file).name}, which has no forwarding table.")
+            warnings.append(warning("skipped-file", f"Skipped {Path(file).name}, which has no forwarding table."))
             continue
         rows, notes = _rows(content.text, content.source)
         tables.append(rows.with_columns(source=pl.lit(content.source)))
-        warnings += notes if len(files) == 1 else [f"{Path(file).name}: {note}" for note in notes]
+        warnings += notes if len(files) == 1 else [warning(note.code, f"{Path(file).name}: {note}") for note in notes]
     if not tables:
         raise WorkbenchError(f"{path} {_NO_TABLE}")
     rows = pl.concat(tables)
@@ -69,7 +70,7 @@ def read_forwarding(path: PathLike, *more_paths: PathLike) -> Forwarding:
     )
 
 
-def _rows(text: str, source: str) -> tuple[pl.DataFrame, list[str]]:
+def _rows(text: str, source: str) -> tuple[pl.DataFrame, list[Notice]]:
     """A row per entry, and warnings."""
     lines = numbered_lines(text, source)
     headings, rows = matching(lines, _HEADING), matching(lines, _ENTRY)

@@ -12,6 +12,7 @@ from workbench.fabric.rates import rate_gbps, rate_name
 from workbench.formats.infiniband.cabling import PORT_GUIDS_ONLY, cabling_format
 from workbench.formats.infiniband.lines import account_for_rest, line_list, matching, numbered_lines, under_headings
 from workbench.formats.infiniband.names import MOST_HCA_PORTS
+from workbench.notices import Notice, assumption
 
 _HEADING = rf"^(?:Switch:? 0x(?<switch_guid>{GUID_DIGITS})\b|CA:|(?<router>Router:)) (?<heading>.*):$"
 _FASTER_SPEED = r"(?i)could\s+be\s+(FDR10|[0-9.]+\s*Gbps)"
@@ -24,7 +25,7 @@ _PORT = (
 )
 
 
-def parse_iblinkinfo(text: str, source: str) -> tuple[pl.DataFrame, list[str]]:
+def parse_iblinkinfo(text: str, source: str) -> tuple[pl.DataFrame, list[Notice]]:
     """Sightings and warnings."""
     lines = numbered_lines(text, source)
     headings, ports = matching(lines, _HEADING), matching(lines, _PORT)
@@ -52,9 +53,8 @@ def parse_iblinkinfo(text: str, source: str) -> tuple[pl.DataFrame, list[str]]:
         ports = ports.with_columns(kind=_kind("guid", "port"), peer_key=pl.lit(None, pl.String))
     cabled = ports.drop_nulls("peer_lid")
     if all_slower := cabled.height > 2 and cabled["remark"].str.contains(_FASTER_SPEED).all():
-        warnings.append(
-            "The ports of every link support a higher speed. That is taken for the cables' limit, and no fault."
-        )
+        text = "The ports of every link support a higher speed. That is taken for the cables' limit, and no fault."
+        warnings.append(assumption("cable-limit", text))
     sightings = ports.with_columns(
         port_guid="guid",
         peer_port_guid="peer_guid",

@@ -12,6 +12,7 @@ from workbench.fabric.guids import GUID_DIGITS
 from workbench.fabric.rates import rate_name
 from workbench.formats.infiniband.cabling import PORT_GUIDS_ONLY, cabling_format
 from workbench.formats.infiniband.lines import account_for_rest, matching, numbered_lines, under_headings
+from workbench.notices import Notice
 
 _KINDS = {"s": "switch", "sw": "switch", "h": "hca", "ca": "hca", "r": "router", "rt": "router"}
 _NODE = (
@@ -33,7 +34,7 @@ _KIND_NAMES = pl.col("kind", "peer_kind").str.to_lowercase().replace(_KINDS)
 _RATE = rate_name(pl.col("width"), pl.col("speed"))
 
 
-def parse_ibnetdiscover(text: str, source: str) -> tuple[pl.DataFrame, list[str]]:
+def parse_ibnetdiscover(text: str, source: str) -> tuple[pl.DataFrame, list[Notice]]:
     """Sightings and warnings from the usual form."""
     lines = numbered_lines(text, source)
     nodes, ports = matching(lines, _NODE), matching(lines, _PORT)
@@ -49,7 +50,7 @@ def parse_ibnetdiscover(text: str, source: str) -> tuple[pl.DataFrame, list[str]
     return sightings.with_columns(_KIND_NAMES, lid=pl.coalesce("switch_lid", "lid"), rate=_RATE), warnings
 
 
-def parse_port_list(text: str, source: str) -> tuple[pl.DataFrame, list[str]]:
+def parse_port_list(text: str, source: str) -> tuple[pl.DataFrame, list[Notice]]:
     """Sightings and warnings from `ibnetdiscover -p`."""
     lines = numbered_lines(text, source)
     ports = matching(lines, _PORT_ROW)

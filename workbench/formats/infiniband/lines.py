@@ -8,6 +8,7 @@ import polars as pl
 from workbench.errors import Fault, ValidationError
 from workbench.formats.documents import parse_json
 from workbench.limits import check_limit
+from workbench.notices import Notice, warning
 from workbench.wording import counted
 
 FAULTS_KEPT = 100
@@ -55,7 +56,7 @@ def under_headings(rows: pl.DataFrame, headings: pl.DataFrame, source: str, head
 
 def account_for_rest(
     lines: pl.DataFrame, taken: list[pl.DataFrame], source: str, *, damaged: str, expected: str, known: str = "^$"
-) -> list[str]:
+) -> list[Notice]:
     """Refuse untaken lines that look like `damaged` data; give a warning for the others, unless they are `known`."""
     rest = lines.join(pl.concat([table.select("line") for table in taken]), on="line", how="anti").sort("line")
     rest = rest.filter(~pl.col("text").str.contains(f"(?i){known}"))
@@ -70,7 +71,8 @@ def account_for_rest(
     if rest.is_empty():
         return []
     # A prompt may hold a command with a password in it, so the text is not repeated.
-    return [f"Skipped {counted(rest.height, 'line')} without data, such as prompts or messages: {line_list(rest)}."]
+    text = f"Skipped {counted(rest.height, 'line')} without data, such as prompts or messages: {line_list(rest)}."
+    return [warning("skipped-lines", text)]
 
 
 def line_list(rows: pl.DataFrame, most: int = 5) -> str:

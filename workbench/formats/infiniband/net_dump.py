@@ -14,6 +14,7 @@ from workbench.fabric.guids import GUID_DIGITS, canonical_guid
 from workbench.fabric.rates import rate_name
 from workbench.formats.infiniband.cabling import cabling_format
 from workbench.formats.infiniband.lines import account_for_rest, line_list, matching, numbered_lines, under_headings
+from workbench.notices import Notice
 
 _HEADING = rf'^"(?<description>.*)" ,[^,]*, 0x(?<guid>{GUID_DIGITS}) , LID (?<lid>\d{{1,5}})$'
 _PORT = (
@@ -24,7 +25,7 @@ _PORT = (
 )
 
 
-def parse_net_dump(text: str, source: str) -> tuple[pl.DataFrame, list[str]]:
+def parse_net_dump(text: str, source: str) -> tuple[pl.DataFrame, list[Notice]]:
     """Sightings and warnings."""
     lines = numbered_lines(text, source)
     switches, ports = matching(lines, _HEADING), matching(lines, _PORT)

@@ -16,7 +16,7 @@ from workbench.files import PathLike, read_text
 from workbench.formats.format import SHARP_JOBS, SHARP_RESERVATIONS, Format
 from workbench.formats.infiniband.lines import parse_saved_json
 from workbench.formats.validation import FaultReport, Integer, KeyPath
-from workbench.notices import merged
+from workbench.notices import Notice, merged, warning
 from workbench.sharp.jobs import AGGREGATION_NODES, JOBS, MEMBERS, RESERVATIONS, TREES, SharpJobs
 from workbench.units import parse_guid
 
@@ -143,7 +143,8 @@ def parse_sharp_jobs(tree: Any, source: str, text: str | None = None) -> SharpJo
                 f"{source} is a UFM job ({status!r}) whose Summary holds no SHARP jobs. "
                 "Save the job that app/sharp/resources/jobs_nb starts, once it has completed."
             )
-        warnings += [f"The UFM job ended as {status!r}, so jobs may be missing."] * (status != "Completed")
+        if status != "Completed":
+            warnings.append(warning("partial-list", f"The UFM job ended as {status!r}, so jobs may be missing."))
     if not isinstance(tree, dict):
         raise WorkbenchError(f"{source} is not a mapping of SHARP jobs. Save the answer of app/sharp/resources/jobs.")
     tables = _Tables(FaultReport(source, text), warnings)
@@ -152,7 +153,7 @@ def parse_sharp_jobs(tree: Any, source: str, text: str | None = None) -> SharpJo
             tables.add_job(key, job, (*under, key))
     tables.report.raise_any()
     if tables.unknown_keys:
-        warnings.append(f"Ignored unknown keys: {some(sorted(tables.unknown_keys))}.")
+        warnings.append(warning("unknown-keys", f"Ignored unknown keys: {some(sorted(tables.unknown_keys))}."))
     return SharpJobs(
         JOBS.from_rows(tables.jobs),
         TREES.from_rows(tables.trees),
@@ -165,7 +166,7 @@ def parse_sharp_jobs(tree: Any, source: str, text: str | None = None) -> SharpJo
 class _Tables:
     """The rows of the four tables, as they are collected."""
 
-    def __init__(self, report: FaultReport, warnings: list[str]) -> None:
+    def __init__(self, report: FaultReport, warnings: list[Notice]) -> None:
         self.report, self.warnings = report, warnings
         self.jobs: list[dict[str, Any]] = []
         self.trees: list[dict[str, Any]] = []
@@ -179,7 +180,8 @@ class _Tables:
         stated = [job.reservation_key, *(tree.reservation_key for tree in trees.values()), key.rpartition(":")[0]]
         reservations = list(dict.fromkeys(filter(None, stated)))
         if len(reservations) > 1:
-            self.warnings.append(f"Job {key!r} names the reservations {some(reservations)}: took the first.")
+            text = f"Job {key!r} names the reservations {some(reservations)}: took the first."
+            self.warnings.append(warning("several-reservations", text))
         owner = {"job": key, "reservation_key": next(iter(reservations), None), "job_id": job.job_id}
         self.jobs.append(owner | {"num_guids": job.num_guids, "num_rails": job.num_rails})
         self.unknown_keys.update(job.model_extra or ())
@@ -193,7 +195,8 @@ class _Tables:
 
     def _add_tree(self, owner: dict[str, Any], tree: _Tree, path: KeyPath) -> None:
         if owner["type"] not in ("LLT", "SAT"):
-            self.warnings.append(f"Job {owner['job']!r} has a tree of the unknown type {tree.type!r}.")
+            text = f"Job {owner['job']!r} has a tree of the unknown type {tree.type!r}."
+            self.warnings.append(warning("unknown-tree", text))
         nodes = {node.guid or guid: node for guid, node in tree.ANs.items()}
         parents = {guid: node.parent_guid if int(node.parent_guid or "0", 16) else None for guid, node in nodes.items()}
         depths = _depths(parents)

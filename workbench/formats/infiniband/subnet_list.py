@@ -9,6 +9,7 @@ from workbench.fabric.guids import GUID_DIGITS
 from workbench.fabric.rates import rate_name
 from workbench.formats.infiniband.cabling import cabling_format
 from workbench.formats.infiniband.lines import account_for_rest, matching, numbered_lines
+from workbench.notices import Notice
 
 _KINDS = {"sw": "switch", "ca": "hca", "rt": "router"}
 _END = (
@@ -21,7 +22,7 @@ _LINK = (
 )
 
 
-def parse_subnet_list(text: str, source: str) -> tuple[pl.DataFrame, list[str]]:
+def parse_subnet_list(text: str, source: str) -> tuple[pl.DataFrame, list[Notice]]:
     """Sightings and warnings."""
     lines = numbered_lines(text, source)
     links = matching(lines, _LINK)

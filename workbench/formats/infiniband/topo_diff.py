@@ -5,7 +5,6 @@
 """
 
 import re
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,6 +19,7 @@ from workbench.formats.infiniband.lines import parse_saved_json
 from workbench.formats.infiniband.names import MOST_HCA_PORTS, SWITCH_DESCRIPTION, short_name, tidy
 from workbench.formats.infiniband.topoconfig import TOPOCONFIG_ENDS, topoconfig_table
 from workbench.formats.validation import FaultReport, KeyPath
+from workbench.notices import raise_warnings, warning
 from workbench.tables import TableLike
 from workbench.units import parse_guid
 from workbench.wording import counted
@@ -112,7 +112,7 @@ def _row(entry: Any, change: str, path: KeyPath, report: FaultReport) -> dict[st
         report.add(path, f"should hold {' and '.join(map(str.title, expected))}", "Check its keys.")
         return row
     if unknown := sorted(keys[key] for key in set(keys) - set(expected)):
-        warnings.warn(f"{report.source}: ignored the unknown keys {some(unknown)}.", stacklevel=2)
+        raise_warnings([warning("unknown-keys", f"{report.source}: ignored the unknown keys {some(unknown)}.")])
     for key in (keys[name] for name in expected):
         roles, sentence = _SENTENCES[key.strip().lower()], " ".join(str(entry[key]).split())
         ends = [_END.fullmatch(end) for end in _BETWEEN_ENDS.split(sentence[:_LONGEST_SENTENCE])]
@@ -207,10 +207,8 @@ def apply_topo_diff(topoconfig: Fabric | TableLike, diff: TableLike, *, hca_only
     if faults:
         raise ValidationError("The diff", faults)
     if pending.height < changes.height:
-        warnings.warn(
-            f"Passed over {counted(changes.height - pending.height, 'change')} that the topoconfig has already.",
-            stacklevel=2,
-        )
+        text = f"Passed over {counted(changes.height - pending.height, 'change')} that the topoconfig has already."
+        raise_warnings([warning("applied-already", text)])
     patched = pl.concat([kept, arriving], how="diagonal").sort("order", "row", nulls_last=True)
     return topoconfig_table(patched.select(cables.columns))
 

@@ -7,7 +7,6 @@ rates or LIDs.
 """
 
 import difflib
-import warnings
 from pathlib import Path
 
 import polars as pl
@@ -17,8 +16,9 @@ from workbench.fabric.core import Fabric
 from workbench.fabric.diff import cable_key
 from workbench.fabric.guids import INFINIBAND_NODES, accept_with_guids, canonical_guid, guid_number
 from workbench.files import PathLike, read_text, write_text
-from workbench.formats.infiniband.cabling import cabling_format
+from workbench.formats.infiniband.cabling import GUIDS_ONLY, cabling_format
 from workbench.formats.infiniband.lines import account_for_rest, line_list, matching, numbered_lines
+from workbench.notices import Notice, assumption, raise_warnings, warning
 from workbench.tables import Column, Schema, TableLike, row_faults
 from workbench.wording import counted
 
@@ -80,17 +80,18 @@ def parse_topoconfig(text: str, source: str) -> pl.DataFrame:
     lines = lines.with_columns(cable=cable_key(*TOPOCONFIG_ENDS))
     one_sided = lines.filter(pl.col("target_kind") == "switch", pl.col("cable").is_unique())
     if one_sided.height:
-        notes.append(f"A cable between switches is listed from one end only: {line_list(one_sided)}.")
+        text = f"A cable between switches is listed from one end only: {line_list(one_sided)}."
+        notes.append(warning("one-sided-cable", text))
     if (disputed := lines.filter(pl.col("state").n_unique().over("cable") > 1)).height:
-        notes.append(f"A cable has two states, so it counts as not active: {line_list(disputed)}.")
-    for note in notes:
-        warnings.warn(f"{source}: {note}", stacklevel=3)
+        text = f"A cable has two states, so it counts as not active: {line_list(disputed)}."
+        notes.append(warning("disputed-state", text))
+    raise_warnings(warning(note.code, f"{source}: {note}", note.hint) for note in notes)
     state = pl.col("state").sort_by(pl.col("state") == "Active", maintain_order=True).first().over("cable")
     cables = lines.with_columns(state=state).unique("cable", keep="first", maintain_order=True)
     return cables.select(*TOPOCONFIG.dtypes)
 
 
-def topoconfig_sightings(text: str, source: str) -> tuple[pl.DataFrame, list[str]]:
+def topoconfig_sightings(text: str, source: str) -> tuple[pl.DataFrame, list[Notice]]:
     """Sightings and warnings."""
     lines, notes = _parse_lines(text, source)
     offset = guid_number(pl.col("target_guid")) - guid_number(pl.col("source_guid"))
@@ -100,11 +101,11 @@ def topoconfig_sightings(text: str, source: str) -> tuple[pl.DataFrame, list[str
         & (pl.col("target_kind") == "hca")
     )
     if (engines := lines.filter(engine)).height:
-        notes.append(
-            f"Took {counted(engines.height, 'peer')} for aggregation nodes, by port and GUID: {line_list(engines)}."
-        )
+        text = f"Took {counted(engines.height, 'peer')} for aggregation nodes, by port and GUID: {line_list(engines)}."
+        notes.append(assumption("aggregation-nodes", text))
     if (boundary := lines.filter(pl.col("target_guid").is_null())).height:
-        notes.append(f"Left out {counted(boundary.height, 'boundary port')} without a peer: {line_list(boundary)}.")
+        text = f"Left out {counted(boundary.height, 'boundary port')} without a peer: {line_list(boundary)}."
+        notes.append(warning("no-peer", text))
     sightings = lines.select(
         guid="source_guid",
         port="source_port",
@@ -116,7 +117,7 @@ def topoconfig_sightings(text: str, source: str) -> tuple[pl.DataFrame, list[str
         down=pl.col("state") != "Active",
         listed_once=pl.col("target_kind") == "hca",
     )
-    return sightings, notes
+    return sightings, [*notes, GUIDS_ONLY]
 
 
 def write_topoconfig(cabling: Fabric | TableLike, path: PathLike) -> Path:
@@ -207,7 +208,7 @@ def _fabric_cables(fabric: Fabric) -> pl.DataFrame:
     return pl.concat([switch_first, engines], how="diagonal").sort("source_guid", "source_port")
 
 
-def _parse_lines(text: str, source: str) -> tuple[pl.DataFrame, list[str]]:
+def _parse_lines(text: str, source: str) -> tuple[pl.DataFrame, list[Notice]]:
     """A row per line of data, and warnings."""
     lines = numbered_lines(text, source).with_columns(pl.col("text").str.replace_all("[\"']", "").str.strip_chars())
     rows = matching(lines, _LINE).with_columns(pl.col("source_port", "target_port").cast(pl.Int64))
@@ -225,9 +226,10 @@ def _parse_lines(text: str, source: str) -> tuple[pl.DataFrame, list[str]]:
         close = difflib.get_close_matches(word.capitalize(), STATES, n=1, cutoff=0.9)  # Activ, but not Inactive.
         states[word], where = close[0] if close else word, line_list(rows.filter(state=word))
         if not close:
-            notes.append(f"Kept the unknown link state {word!r}, which counts as not active: {where}.")
+            text = f"Kept the unknown link state {word!r}, which counts as not active: {where}."
+            notes.append(warning("unknown-state", text))
         elif word.capitalize() != close[0]:
-            notes.append(f"Read the link state {word!r} as {close[0]!r}: {where}.")
+            notes.append(warning("misspelt-state", f"Read the link state {word!r} as {close[0]!r}: {where}."))
     rows = rows.with_columns(
         pl.col("state").replace(states),
         pl.col("device_type").str.replace("(?i)^any$", "Any"),

@@ -16,6 +16,7 @@ from workbench.formats.infiniband.lines import parse_saved_json
 from workbench.formats.infiniband.names import HCA_DESCRIPTION, MOST_HCA_PORTS, SWITCH_DESCRIPTION, tidy
 from workbench.formats.validation import FaultReport
 from workbench.limits import check_limit
+from workbench.notices import Notice, assumption, warning
 
 _ENDS = {"source": "", "destination": "peer_"}
 _LINK_KEYS = (
@@ -39,7 +40,7 @@ def read_ufm_links(
 
 def ufm_sightings(
     links: Any, ports: Any, systems: Any, source: str, text: str | None = None
-) -> tuple[pl.DataFrame, list[str]]:
+) -> tuple[pl.DataFrame, list[Notice]]:
     """Sightings and warnings from the three answers; the last two may be None. `text` is that of `links`."""
     table = _checked_links(links, source, text)
     port_table, system_table = (
@@ -73,13 +74,17 @@ def ufm_sightings(
         [near.hstack(far.select(pl.all().name.prefix("peer_"))), far.hstack(near.select(pl.all().name.prefix("peer_")))]
     )
     warnings = [
-        f"This is one page of UFM's {what}: {missing:,} of {missing + len(answer['data']):,} {what} are missing. "
-        "Fetch them without page_number, or with wb.UFM(...).fabric()."
+        warning(
+            "partial-list",
+            f"This is one page of UFM's {what}: {missing:,} of {missing + len(answer['data']):,} {what} are missing.",
+            "Fetch them without page_number, or with wb.UFM(...).fabric().",
+        )
         for what, answer in {"links": links, "ports": ports, "systems": systems}.items()
         if (missing := records_missing(answer))
     ]
     if ends["stated_kind"].has_nulls():
-        warnings.append("Told switches from HCAs by their names and port numbers. Pass systems= to be sure.")
+        text = "Told switches from HCAs by their names and port numbers."
+        warnings.append(assumption("kinds-by-name", text, "Pass systems= to be sure."))
     return both, warnings
 
 

@@ -13,6 +13,7 @@ from workbench.formats.infra.expansion import Expansion
 from workbench.formats.infra.graph import REFERENCE_FIX
 from workbench.formats.validation import FaultReport, KeyPath, StrictModel
 from workbench.limits import check_limit
+from workbench.notices import Notice, assumption, warning
 
 _NODES, _EDGES = ("annotations", "nodes"), ("annotations", "edges")
 
@@ -61,7 +62,7 @@ class Annotations:
         self._on_graph = {item.attribute: str(item.value) for item in lists.graph or []}
         self.graph_name = self._on_graph.get("name")
 
-    def applied(self, nodes: pl.DataFrame, links: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, list[str]]:
+    def applied(self, nodes: pl.DataFrame, links: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, list[Notice]]:
         """Both tables with their attributes, the nodes also with a `rank`, and warnings."""
         by_type = [
             ((links["link_type"] == link.name).arg_true().to_numpy(), link.attributes or []) for link in self._on_links
@@ -73,13 +74,16 @@ class Annotations:
 
         warnings = []
         if 0 < len(ranks) < is_endpoint.sum():
-            warnings.append(f"Only {len(ranks)} of {is_endpoint.sum()} endpoints have a rank; the others come last.")
+            text = f"Only {len(ranks)} of {is_endpoint.sum()} endpoints have a rank; the others come last."
+            warnings.append(warning("missing-ranks", text))
         if ranks and max(ranks.values()) >= len(ranks):
-            warnings.append("The ranks have gaps. Endpoints keep their order, but are counted from 0 without gaps.")
+            text = "The ranks have gaps. Endpoints keep their order, but are counted from 0 without gaps."
+            warnings.append(warning("rank-gaps", text))
         if kept := sorted(name for name in on_nodes | on_links if name.casefold() != "annotation_rank"):
-            warnings.append(f"Annotations are kept as the columns {some(kept)}, and change no rate or route.")
+            text = f"Annotations are kept as the columns {some(kept)}, and change no rate or route."
+            warnings.append(assumption("annotations", text))
         if unused := [name for name in self._on_graph if name not in ("name", "description")]:
-            warnings.append(f"The graph annotations {some(unused)} are not used.")
+            warnings.append(assumption("annotations", f"The graph annotations {some(unused)} are not used."))
         rank = np.full(nodes.height, np.iinfo(np.int64).max)
         rank[list(ranks)] = list(ranks.values())
         return nodes.with_columns(**on_nodes, rank=pl.Series(rank)), links.with_columns(**on_links), warnings

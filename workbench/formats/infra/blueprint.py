@@ -7,6 +7,7 @@ reported already, so that what refers to it raises no second one.
 import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from workbench.formats.validation import FaultReport, KeyPath
 
@@ -25,6 +26,12 @@ class LinkType:
     gbps: float | None = None
     gigatransfers_per_s: float | None = None
     latency_us: float | None = None
+    description: str = ""
+
+    def noted(self, key: str) -> str | None:
+        """What the description says as `key=value`, since the formats have no field for it."""
+        found = re.search(rf"\b{key}=([\w.%~-]+)", self.description)
+        return unquote(found[1]) if found else None
 
 
 @dataclass(frozen=True)

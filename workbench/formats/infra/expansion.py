@@ -9,6 +9,7 @@ import polars as pl
 from workbench.formats.infra.blueprint import Blueprint, Device, Edge, LinkType, Part, Reference
 from workbench.formats.validation import FaultReport, KeyPath, format_path
 from workbench.limits import check_limit
+from workbench.notices import Notice, warning
 from workbench.wording import counted
 
 
@@ -35,7 +36,7 @@ class Expansion:
 
     def __init__(self, blueprint: Blueprint, report: FaultReport) -> None:
         self.edges: list[tuple[Edge, LinkType, str | None]] = []
-        self.warnings: list[str] = []
+        self.warnings: list[Notice] = []
         self._blueprint, self._report = blueprint, report
         self._layouts: dict[str, _Layout | None] = {}
         self._rows_listed = 0
@@ -162,7 +163,7 @@ class Expansion:
             check_limit("links", self._rows_listed, f"What the edges and slices in {self._report.source} expand to")
 
     def _warn(self, at: KeyPath, problem: str) -> None:
-        self.warnings.append(f"{format_path(at)} {problem}.")
+        self.warnings.append(warning("short-edge", f"{format_path(at)} {problem}."))
 
     def _tiled(
         self, layout: _Layout, done: dict[int, tuple[pl.DataFrame, np.ndarray]]

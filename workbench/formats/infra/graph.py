@@ -206,6 +206,7 @@ def _link_type(link: _Link) -> LinkType:
         gbps=_converted((rate.gigabits_per_second, 1), (rate.gigabytes_per_second, 8)),
         gigatransfers_per_s=rate.gigatransfers_per_second,
         latency_us=_converted((delay.ms, 1e3), (delay.us, 1), (delay.ns, 1e-3)),
+        description=link.description or "",
     )
 
 

@@ -10,6 +10,7 @@ from workbench.errors import choose, some
 from workbench.fabric.schemas import SCALE_UP, UNLIMITED_GBPS
 from workbench.formats.infra.blueprint import Blueprint, Edge, LinkType
 from workbench.formats.validation import format_path
+from workbench.notices import Notice, assumption, warning
 
 STORAGE_COMPONENT = "storage_server"
 """The formats have no word for storage, so a custom component of this name stands for it."""
@@ -57,21 +58,21 @@ def with_kinds(nodes: pl.DataFrame, blueprint: Blueprint, endpoints: Mapping[str
 
 def without_repeats(
     links: pl.DataFrame, edges: list[tuple[Edge, LinkType, str | None]]
-) -> tuple[pl.DataFrame, list[str]]:
+) -> tuple[pl.DataFrame, list[Notice]]:
     """InfraGraph has one link per pair of nodes: the last one stated."""
     pair = pl.min_horizontal("source", "target") * 2**32 + pl.max_horizontal("source", "target")
     overridden = links.filter(pl.col("edge") != pl.col("edge").last().over(pair))["edge"].unique().sort()
     places = ", ".join(format_path(edges[number][0].at) for number in overridden[:_PLACES_SHOWN])
-    warning = (
+    text = (
         f"Later edges join the same pairs as {places}{', ...' * (len(overridden) > _PLACES_SHOWN)}. "
         "Each pair has one link, the last: parallel cables need ports of their own."
     )
-    return links.filter(pair.is_last_distinct()), [warning] if places else []
+    return links.filter(pair.is_last_distinct()), [warning("repeated-edge", text)] if places else []
 
 
 def with_rates(
     nodes: pl.DataFrame, links: pl.DataFrame, edges: list[tuple[Edge, LinkType, str | None]], assumed: Assumptions
-) -> tuple[pl.DataFrame, list[str]]:
+) -> tuple[pl.DataFrame, list[Notice]]:
     """Links with their type, capacity, latency and, for the accelerators' own, the tier `scale-up`."""
     numbers: dict[tuple[LinkType, str | None], int] = {}
     type_of_edge = np.array([numbers.setdefault((link, owner), len(numbers)) for _, link, owner in edges], dtype=int)
@@ -95,30 +96,32 @@ def with_rates(
     )
 
     unrated, outer = pl.col("gbps").is_null() & pl.col("gts").is_null(), pl.col("outer")
-    notes = [
-        (
-            unrated & outer & (assumed.link_gbps is None),
-            f"no bandwidth for the cables {{}}: assumed {_DEFAULT_GBPS:g} Gb/s. Set one with link_gbps=.",
+    notes = {
+        warning(
+            "missing-rate", f"no bandwidth for the cables {{}}: assumed {_DEFAULT_GBPS:g} Gb/s.", "Set link_gbps=."
+        ): unrated & outer & (assumed.link_gbps is None),
+        warning(
+            "missing-rate",
+            "no bandwidth for the scale-up links {}: they never limit a flow.",
+            "Set gbps_by_link={name: Gb/s}.",
+        ): unrated & pl.col("scale_up"),
+        assumption("unlimited-links", "no bandwidth for the inner links {}: they never limit a flow."): (
+            unrated & ~outer & ~pl.col("scale_up")
         ),
-        (
-            unrated & pl.col("scale_up"),
-            "no bandwidth for the scale-up links {}: they never limit a flow. Set one with gbps_by_link={name: Gb/s}.",
+        assumption(
+            "assumed-lanes",
+            f"transfers per second for {{}}: assumed {assumed.lanes} lanes and no encoding overhead.",
+            "Set lanes=.",
+        ): pl.col("gbps").is_null() & pl.col("gts").is_not_null(),
+        warning("cable-down", "a bandwidth of 0 for {}: those links are down."): pl.coalesce("gbps", "gts") == 0,
+        assumption("assumed-latency", "no latency for the cables {}: assumed 0.", "Set latency_us=."): (
+            outer & pl.col("us").is_null() & (assumed.latency_us is None)
         ),
-        (unrated & ~outer & ~pl.col("scale_up"), "no bandwidth for the inner links {}: they never limit a flow."),
-        (
-            pl.col("gbps").is_null() & pl.col("gts").is_not_null(),
-            f"transfers per second for {{}}: assumed {assumed.lanes} lanes and no encoding overhead. Set lanes=.",
-        ),
-        (pl.coalesce("gbps", "gts") == 0, "a bandwidth of 0 for {}: those links are down."),
-        (
-            outer & pl.col("us").is_null() & (assumed.latency_us is None),
-            "no latency for the cables {}: assumed 0. Set one with latency_us=.",
-        ),
-    ]
+    }
     used = links.unique("type", keep="first", maintain_order=True)
     warnings = [
-        "The file gives " + note.replace("{}", some(names), 1)
-        for applies, note in notes
+        Notice("The file gives " + note.replace("{}", some(names), 1), note.code, note.hint, note.is_assumption)
+        for note, applies in notes.items()
         if (names := used.filter(applies)["link_type"].unique(maintain_order=True).to_list())
     ]
     fallback_gbps = pl.when(outer).then(assumed.link_gbps or _DEFAULT_GBPS).otherwise(UNLIMITED_GBPS)
@@ -163,7 +166,7 @@ def with_rack_switches(nodes: pl.DataFrame, links: pl.DataFrame) -> pl.DataFrame
     )
 
 
-def with_crossbars(nodes: pl.DataFrame, links: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, list[str]]:
+def with_crossbars(nodes: pl.DataFrame, links: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, list[Notice]]:
     """A switch with no inner connection would forward nothing, so its ports get a crossbar that never limits."""
     source, target = (nodes["device"][links[end]] for end in ("source", "target"))
     wired = pl.col("device").is_in(source.filter(source == target).unique().implode())
@@ -182,18 +185,21 @@ def with_crossbars(nodes: pl.DataFrame, links: pl.DataFrame) -> tuple[pl.DataFra
     )
     nodes = nodes.with_columns(kind=pl.when(loose).then(pl.lit("component")).otherwise("kind"))
     templates = some(ports["template"].unique(maintain_order=True))
-    warning = f"Nothing connects the ports inside {templates}: assumed a non-blocking crossbar in each."
-    return pl.concat([nodes, crossbars], how="diagonal"), pl.concat([links, spokes], how="diagonal_relaxed"), [warning]
+    text = f"Nothing connects the ports inside {templates}: assumed a non-blocking crossbar in each."
+    notice = assumption("crossbar", text)
+    return pl.concat([nodes, crossbars], how="diagonal"), pl.concat([links, spokes], how="diagonal_relaxed"), [notice]
 
 
-def cabling_warnings(nodes: pl.DataFrame, links: pl.DataFrame) -> list[str]:
+def cabling_warnings(nodes: pl.DataFrame, links: pl.DataFrame) -> list[Notice]:
     """What is legal but seldom meant: no endpoint, or a port with two cables."""
     warnings = []
     ends, is_endpoint = links.select("source", "target").to_numpy(), (nodes["kind"] == "endpoint").to_numpy()
     if not is_endpoint.any():
-        warnings.append("No device has an npu or xpu, so there is no endpoint. Give endpoints={device: component}.")
+        text = "No device has an npu or xpu, so there is no endpoint."
+        warnings.append(warning("no-endpoints", text, "Give endpoints={device: component}."))
     between = (nodes["device"][links["source"]] != nodes["device"][links["target"]]).to_numpy()
     cables = pl.Series(np.bincount(ends[between].ravel(), minlength=nodes.height))
     if not (shared := nodes.filter(cables > 1, pl.col("role").is_in(_PORTS))["node"]).is_empty():
-        warnings.append(f"More than one cable ends at {some(shared)}. Each is kept, at its full rate.")
+        text = f"More than one cable ends at {some(shared)}. Each is kept, at its full rate."
+        warnings.append(warning("port-used-twice", text))
     return warnings

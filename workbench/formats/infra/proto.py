@@ -6,7 +6,7 @@
     deviceInstances: {host: {name: host, device: HOST, count: 4}}
     connections: [host.0.nic.0.eth.leaf.0.port.0]
 
-The format has no latency. A link's description may state one, as in `latency_us=1.5`.
+The format has no latency. A link's description may state one, and the network: `latency_us=1.5 network=roce`.
 """
 
 import re
@@ -154,7 +154,7 @@ def _link_type(name: str, link: _Link) -> LinkType:
     rate = link.bandwidth or _Bandwidth.model_validate({})
     latency = _LATENCY.search(link.description or "")
     gbps = rate.gbps if rate.gigabytes_per_s is None else 8 * rate.gigabytes_per_s
-    return LinkType(name, gbps, rate.gts, float(latency[1]) if latency else None)
+    return LinkType(name, gbps, rate.gts, float(latency[1]) if latency else None, link.description or "")
 
 
 def _edges(connections: list[Any] | None, end: str, at: KeyPath, report: FaultReport) -> list[Edge]:

@@ -8,8 +8,9 @@ import numpy as np
 import polars as pl
 
 from workbench.checks import number, whole_number
-from workbench.errors import WorkbenchError, choose
+from workbench.errors import WorkbenchError, choose, some
 from workbench.fabric.core import Fabric
+from workbench.fabric.networks import NETWORKS
 from workbench.formats.infra import meaning
 from workbench.formats.infra.annotations import Annotations
 from workbench.formats.infra.blueprint import Blueprint
@@ -17,6 +18,7 @@ from workbench.formats.infra.expansion import Expansion
 from workbench.formats.infra.graph import graph_blueprint
 from workbench.formats.infra.proto import proto_blueprint
 from workbench.formats.validation import FaultReport, StrictModel
+from workbench.notices import warning
 from workbench.wording import counted
 
 _SUPERSEDED_KEYS = {"customfabric", "closfabric"}
@@ -85,14 +87,22 @@ def parse_infra(
 
     warnings = [*meaning.cabling_warnings(nodes, links), *expansion.warnings[:_EDGE_WARNINGS_SHOWN]]
     if (unshown := len(expansion.warnings) - _EDGE_WARNINGS_SHOWN) > 0:
-        warnings.append(f"Edges or slices are cut short in {counted(unshown, 'more place')}.")
+        warnings.append(warning("short-edge", f"Edges or slices are cut short in {counted(unshown, 'more place')}."))
     links = links.with_columns(source=nodes["node"][links["source"]], target=nodes["node"][links["target"]])
     return Fabric(
         _in_rank_order(nodes).drop("in_host", "template"),
         links,
         name=annotations.graph_name or blueprint.cluster.name,
+        network=_network(expansion, source),
         warnings=[*warnings, *repeats, *rates, *crossbars, *annotated],
     )
+
+
+def _network(expansion: Expansion, source: str) -> str:
+    noted = {link.noted("network") for _, link, _ in expansion.edges} - {None}
+    if len(noted) > 1:
+        raise WorkbenchError(f"{source}: the links name the networks {some(sorted(map(str, noted)))}. Keep one.")
+    return choose(noted.pop() if noted else "ideal", NETWORKS, f"network in {source}:")
 
 
 def _keys(tree: Any) -> set[str]:

@@ -1,8 +1,8 @@
 """Writes a fabric as infra.proto 1.x.
 
-It reads back with the same devices, nodes, links, rates, latencies and rank order. Names take the format's shape
-(`host3.gpu1` becomes `host.3.gpu.1`), and labels such as pods, racks and GUIDs are left out. Devices that are alike
-share one template.
+It reads back with the same devices, nodes, links, rates, latencies, rank order and network. Names take the
+format's shape (`host3.gpu1` becomes `host.3.gpu.1`), and labels such as pods, racks and GUIDs are left out.
+Devices that are alike share one template.
 """
 
 from collections import Counter
@@ -36,7 +36,7 @@ def infra_document(fabric: Fabric) -> dict[str, Any]:
     )
     if faults := _faults(nodes, links):
         raise ValidationError(f"{fabric.name}, as infra.proto,", faults)
-    links, link_entries = _with_link_types(links)
+    links, link_entries = _with_link_types(links, fabric.network)
     nodes = _with_components(nodes, links)
     links = links.with_columns(source=nodes["place"][source], target=nodes["place"][target])
     devices, instances, copy_names = _templates(nodes, links.filter("inner"), link_entries)
@@ -88,7 +88,7 @@ def _faults(nodes: pl.DataFrame, links: pl.DataFrame) -> list[Fault]:
     return faults if nodes.height else [Fault("nodes", "there must be at least one", "Add a node.")]
 
 
-def _with_link_types(links: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, dict[str, Any]]]:
+def _with_link_types(links: pl.DataFrame, network: str) -> tuple[pl.DataFrame, dict[str, dict[str, Any]]]:
     """A type for each rate and latency. Readers tell scale-up links from a host's others by the name `pcie`."""
     family = (
         pl.when(~pl.col("inner"), pl.col("tier") == SCALE_UP)
@@ -109,8 +109,11 @@ def _with_link_types(links: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, dict[
         rated = gbps < UNLIMITED_GBPS or between_devices
         name = _unused(f"{family_name}_{gbps}_gbps" if rated else family_name, entries)
         entries[name] = {"name": name}
-        if latency_us or between_devices:
-            entries[name]["description"] = f"latency_us={latency_us!r}"
+        notes = [f"latency_us={latency_us!r}"] if latency_us or between_devices else []
+        if network != "ideal":
+            notes.append(f"network={network}")
+        if notes:
+            entries[name]["description"] = " ".join(notes)
         if rated:
             entries[name]["bandwidth"] = {"gbps": gbps}
     named = types.with_columns(type=pl.Series(list(entries), dtype=pl.String))

@@ -19,16 +19,20 @@ from workbench.checks import number, whole_number
 from workbench.errors import WorkbenchError, some, suggest
 from workbench.fabric.core import Fabric
 from workbench.fabric.host_lists import expand_hosts
+from workbench.fabric.networks import NETWORKS
+from workbench.formats.cabling.assembly import DEFAULT_LINK_GBPS
 from workbench.formats.format import FABRIC, Content, Format, checked_options
-from workbench.formats.infiniband.cabling import DEFAULT_LINK_GBPS
 from workbench.formats.infiniband.lines import numbered_lines
 from workbench.limits import check_limit
+from workbench.notices import Notice, assumption, warning
 from workbench.units import parse_ratio
-from workbench.wording import counted
+from workbench.wording import counted, listed
 
 _KEYS = ("switchname", "blockname", "nodes", "switches", "linkspeed", "level", "blockindex", "blocksize", "blocksizes")
 _PAIR = r'\b(\w+)\s*=\s*("[^"]*"|(?:,\s+(?!\w+\s*=)|[^\s=])*(?![^\s]))'
 _ABOVE_BLOCKS = "all blocks"
+_SWITCHLESS_PLUGINS = {"ringname": "ring", "torusname": "torus3d"}
+_SWITCHLESS = "which names no switch and no cable, and is not read. Give the cabling itself, such as a cable list."
 
 
 @dataclass
@@ -53,6 +57,8 @@ def _read_conf(content: Content, **options: Any) -> Fabric:
         pairs = {key.lower(): value.strip('"') for key, value in re.findall(_PAIR, statement)}
         if "aggregatedblock" in pairs:  # scontrol's unions of the blocks above.
             continue
+        for key in pairs.keys() & _SWITCHLESS_PLUGINS:
+            raise WorkbenchError(f"{place} is for Slurm's {_SWITCHLESS_PLUGINS[key]} plugin, {_SWITCHLESS}")
         if not pairs.keys() & set(_KEYS):
             skipped.append(line)
             continue
@@ -67,8 +73,10 @@ def _read_conf(content: Content, **options: Any) -> Fabric:
             check_limit("links", seen, content.source)
         elif pairs.keys() != {"blocksizes"}:
             raise WorkbenchError(f"{place}: SwitchName or BlockName is missing. Check that the line is not wrapped.")
-    warnings = [f"Skipped {counted(len(skipped), 'line')} without data: {some(skipped)}."] if skipped else []
-    return _fabric(switches, content.source, warnings, **checked_options(_fabric, options))
+    text = f"Skipped {counted(len(skipped), 'line')} without data: {some(skipped)}."
+    return _fabric(
+        switches, content, [warning("skipped-lines", text)] if skipped else [], **checked_options(_fabric, options)
+    )
 
 
 def _is_topology_yaml(tree: Any) -> bool:
@@ -77,6 +85,10 @@ def _is_topology_yaml(tree: Any) -> bool:
 
 def _read_yaml(content: Content, **options: Any) -> Fabric:
     shaped = [one for one in content.tree if one.keys() & {"tree", "block"}]
+    if not shaped and (plugins := {key for one in content.tree for key in one} - {"topology", "cluster_default"}):
+        raise WorkbenchError(
+            f"{content.source} is for Slurm's {listed(sorted(map(str, plugins)))} plugin, {_SWITCHLESS}"
+        )
     chosen: dict[str, Any] = next(
         (one for one in shaped if one.get("cluster_default") is True), shaped[0] if shaped else {}
     )
@@ -91,16 +103,18 @@ def _read_yaml(content: Content, **options: Any) -> Fabric:
         for one in entries
     ]
     others = [one["topology"] for one in content.tree if one is not chosen]
-    warnings = [f"Read the topology {chosen['topology']!r}, and not {some(others)}."] if others else []
-    return _fabric(switches, content.source, warnings, **checked_options(_fabric, options))
+    text = f"Read the topology {chosen['topology']!r}, and not {some(others)}."
+    return _fabric(
+        switches, content, [warning("other-topologies", text)] if others else [], **checked_options(_fabric, options)
+    )
 
 
 def _switch(name: str, place: str, hosts: Any, children: Any, is_block: bool) -> _Switch:
-    def names(listed: Any) -> list[str]:
+    def names(text: Any) -> list[str]:
         try:
-            return [] if listed in (None, "", "(null)") else expand_hosts(re.sub(r",\s+", ",", str(listed)))
+            return [] if text in (None, "", "(null)") else expand_hosts(re.sub(r",\s+", ",", str(text)))
         except ValueError as error:
-            raise WorkbenchError(f"{place}: {listed!r:.60} {error}. Check that the line is whole.") from None
+            raise WorkbenchError(f"{place}: {text!r:.60} {error}. Check that the line is whole.") from None
 
     # scontrol repeats, for every switch, all the hosts below it.
     below = names(children)
@@ -109,8 +123,8 @@ def _switch(name: str, place: str, hosts: Any, children: Any, is_block: bool) ->
 
 def _fabric(
     switches: list[_Switch],
-    source: str,
-    warnings: list[str],
+    content: Content,
+    warnings: list[Notice],
     *,
     link_gbps: float | None = None,
     latency_us: float = 0.0,
@@ -118,12 +132,14 @@ def _fabric(
     oversubscription: float | str = 1,
 ) -> Fabric:
     """Each switch's links to its parents together carry what its own downlinks do; a leaf's, that over the ratio."""
+    source = content.source
     nic_gbps = number(DEFAULT_LINK_GBPS if link_gbps is None else link_gbps, "link_gbps", positive=True)
     nics, ratio = whole_number(nics_per_host, "nics_per_host"), parse_ratio(oversubscription)
     blocks = [switch.name for switch in switches if switch.is_block]
     if len(blocks) > 1:
         switches = [*switches, _Switch(_ABOVE_BLOCKS, source, [], blocks)]
-        warnings.append("Blocks name no switches: each is taken for one leaf, and one switch joins them all.")
+        text = "Blocks name no switches: each is taken for one leaf, and one switch joins them all."
+        warnings.append(assumption("blocks-as-leaves", text))
     by_name = _checked(switches, source)
     leaves_of = Counter(host for switch in switches for host in switch.hosts)
     parents_of = Counter(child for switch in switches for child in switch.children)
@@ -156,17 +172,19 @@ def _fabric(
             kind=pl.lit("switch"), rack=pl.when(pl.col("node").is_in(blocks)).then("node")
         ),
     ]
-    warnings.append(
+    text = (
         f"Slurm's topology has no rates: assumed {counted(nics, 'NIC')} of {nic_gbps:g} Gb/s a host, {ratio:g}:1 at "
-        "the leaves and 1:1 above them, with one link for all the cables between two switches. "
-        "Pass link_gbps=, nics_per_host= and oversubscription=."
+        "the leaves and 1:1 above them, with one link for all the cables between two switches."
     )
+    warnings.append(assumption("assumed-rate", text, "Pass link_gbps=, nics_per_host= and oversubscription=."))
     if shared := [host for host, leaves in leaves_of.items() if leaves > 1]:
-        warnings.append(f"The rate of a host under several leaves is split evenly over them: {some(shared)}.")
+        text = f"The rate of a host under several leaves is split evenly over them: {some(shared)}."
+        warnings.append(assumption("split-rate", text))
     links = links.with_columns(latency_us=number(latency_us or 0, "latency_us"), rate_assumed=link_gbps is None)
-    return Fabric(
-        pl.concat(nodes, how="diagonal"), links, name=PurePath(source).name, network="infiniband", warnings=warnings
-    )
+    noted = re.search(rf"(?m)^# network=({'|'.join(NETWORKS)})\s*$", content.text)
+    network = noted[1] if noted else "infiniband"
+    nodes_table = pl.concat(nodes, how="diagonal")
+    return Fabric(nodes_table, links, name=PurePath(source).name, network=network, warnings=warnings)
 
 
 def _checked(switches: list[_Switch], source: str) -> dict[str, _Switch]:
@@ -193,7 +211,8 @@ def _children_first(switches: dict[str, _Switch], source: str) -> list[str]:
         ) from None
 
 
+_CONF_MARK = r"^[^#\n]*\b(?:Switch|Block|Ring|Torus)Name\s*="
 FORMATS = (
-    Format("Slurm's topology.conf or scontrol show topology", FABRIC, r"^[^#\n]*(?:Switch|Block)Name\s*=", _read_conf),
+    Format("Slurm's topology.conf or scontrol show topology", FABRIC, _CONF_MARK, _read_conf),
     Format("Slurm's topology.yaml", FABRIC, r"^\s*-\s+topology\s*:", _read_yaml, _is_topology_yaml),
 )

@@ -16,8 +16,8 @@ from workbench.fabric.lint import lint_fabric
 from workbench.fabric.partial_change import PartialChange
 from workbench.fabric.ranks import host_endpoints, hosts_named
 from workbench.fabric.servers import NO_INNER_LINKS
+from workbench.formats.cabling.assembly import DEFAULT_LINK_GBPS
 from workbench.formats.hosts import fill_hosts
-from workbench.formats.infiniband.cabling import DEFAULT_LINK_GBPS
 from workbench.routing.modes import Routing
 from workbench.simulation.job import Job
 from workbench.simulation.result import Result
@@ -171,7 +171,7 @@ def _filled(fabric: Fabric, server: Any, notes: list[str]) -> Fabric:
     """Without GPUs behind its NICs a host's traffic to itself crosses the fabric, and every time is far off."""
     if server is not None:
         return fill_hosts(fabric, server)
-    if NO_INNER_LINKS not in fabric.warnings:
+    if NO_INNER_LINKS not in fabric.notices:
         return fabric
     nics = pl.Series([len(endpoints) for endpoints in host_endpoints(fabric).values()])
     gbps = fabric.oriented_links().filter(lower_level=0)["capacity_gbps"].mode().max()

@@ -9,6 +9,7 @@ import polars as pl
 from scipy.sparse import coo_array, csgraph, csr_array
 
 from workbench.errors import some
+from workbench.notices import Notice, warning
 from workbench.wording import counted
 
 LEAF_HCA_SHARE = 0.25
@@ -18,11 +19,15 @@ _STRAY_CABLES = 0.1  # With more cables than this inside the sides, the fabric i
 _LARGER_SIDE_VOTES = 2.5  # Outvotes a pair of subnet managers on the spines.
 
 
-def infer_levels(nodes: pl.DataFrame, ends: np.ndarray) -> tuple[np.ndarray, list[str]]:
+def infer_levels(nodes: pl.DataFrame, ends: np.ndarray) -> tuple[np.ndarray, list[Notice]]:
     """A level for each node, and warnings where the cabling leaves a doubt.
 
-    `nodes` has `node`, `kind` and `description`; `ends` holds its rows, by cable. HCAs are at 0 and leaves at 1.
+    `nodes` has `node`, `kind`, `description`, and `is_leaf` where a role settles that. `ends` holds its rows, by cable.
+    HCAs are at 0 and leaves at 1.
     """
+    if nodes.is_empty():
+        return np.zeros(0, np.int64), []
+    known_leaf, known_upper = (nodes["is_leaf"].eq_missing(answer).to_numpy() for answer in (True, False))
     is_hca = (nodes["kind"] == "hca").to_numpy()
     near, far = np.concatenate([ends, ends[:, ::-1]]).T
     between = ~is_hca[near] & ~is_hca[far] & (near != far)
@@ -37,18 +42,18 @@ def infer_levels(nodes: pl.DataFrame, ends: np.ndarray) -> tuple[np.ndarray, lis
     joins_leaves = np.where(leaf_side, neighbours @ full, neighbours.sum(axis=1)) >= 2
     leaf = full | ((hcas > 0) & ~joins_leaves)
     leaf &= ~_cores_with_hcas(leaf, full, neighbours)
+    leaf = (leaf | known_leaf) & ~known_upper
     if not leaf.any():
-        leaf = leaf_side & ~is_hca
+        leaf = leaf_side & ~is_hca & (~known_upper | known_upper[leaf_side & ~is_hca].all())
     levels = _levels_above(leaf, neighbours)
     empty = _empty_leaves(levels, leaf, neighbours) | _under_directors(nodes, levels, neighbours)
-    levels = _fold_idle_branches(_levels_above(leaf | empty, neighbours), leaf, neighbours)
+    levels = _fold_idle_branches(_levels_above(leaf | (empty & ~known_upper), neighbours), leaf, neighbours)
 
     warnings = []
-    if (doubted := unsure & (levels == 1)).any():
-        warnings.append(
-            f"Too few HCAs to be sure of the tiers: took {counted(int(doubted.sum()), 'switch')} for leaves "
-            f"({some(nodes['node'].filter(doubted).sort(), 3)}). If that is wrong, set the nodes' level and tier."
-        )
+    if (doubted := unsure & (levels == 1) & ~known_leaf).any():
+        leaves = f"{counted(int(doubted.sum()), 'switch')} for leaves ({some(nodes['node'].filter(doubted).sort(), 3)})"
+        text = f"Too few hosts to be sure of the tiers: took {leaves}."
+        warnings.append(warning("unsure-tiers", text, "If that is wrong, set the nodes' level and tier."))
     return np.where(is_hca, 0, levels), warnings
 
 
