@@ -88,6 +88,7 @@ def plot_pipeline(result: Result | Job, *, title: str | None = None) -> Figure:
     """Each pipeline stage's passes over time, with the traffic between data ranks as a thin bar below them.
 
     Gaps are the bubble and the waits for sends. Odd microbatches are paler. A very long one shows only some stages.
+    Where replicas keep different times, it shows the slowest.
 
     Args:
         result: A result or a `wb.Job`, as for `wb.training_summary`.
@@ -101,7 +102,7 @@ def plot_pipeline(result: Result | Job, *, title: str | None = None) -> Figure:
     ['forward', 'backward']
     """
     result = as_result(result)
-    table = pipeline_timeline(result).filter(pl.col("phase") != SEND)
+    table = pipeline_timeline(result).filter(pl.col("phase") != SEND, timeline=0)
     stages = table.select("job", "stage").unique().sort("job", "stage")
     shown = min(stages.height, max(2, stages.height * MOST_BARS // table.height))
     rows = stages[np.linspace(0, stages.height - 1, shown).round().astype(int)].with_row_index("row")

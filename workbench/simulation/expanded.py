@@ -1,5 +1,6 @@
 """A job on its way through the passes of `compile`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +11,7 @@ from workbench.compile.types import Parameters, TransferGraph
 from workbench.notices import Notice, merged
 from workbench.simulation.assumptions import assumptions
 from workbench.simulation.job import Job
+from workbench.simulation.replicas import replicas_apart
 from workbench.simulation.traps import traps
 
 
@@ -19,6 +21,7 @@ class Expanded:
 
     job: Job
     graph: TransferGraph
+    of_replicas: tuple[Notice, ...] = ()
 
     @classmethod
     def of(cls, job: Job) -> "Expanded":
@@ -32,6 +35,15 @@ class Expanded:
     def program(self) -> Program:
         job = self.job
         return program_of(job.fabric, self.graph, job.routing, job.transport, job.seed, job.background)
+
+    def compiled(self, program_for: Callable[["Expanded"], Program] = program) -> tuple["Expanded", Program]:
+        """What is solved: this, but with a timeline for each kind of replica that a training step's routes call for."""
+        job, program = self.job, program_for(self)
+        apart, notices = replicas_apart(job, program.of_graph(self.graph))
+        if apart is None:
+            return Expanded(job, self.graph, tuple(notices)) if notices else self, program
+        expanded = Expanded(job, transfer_graph(job.fabric, apart, job.transport), tuple(notices))
+        return expanded, program_for(expanded)
 
     def key(self) -> tuple:
         """Equal for jobs that one program serves."""
@@ -48,4 +60,4 @@ class Expanded:
         of_parts = (notice for part in reversed(self.graph.parts.objects) for notice in part.notices)
         of_algorithms = (notice for pattern in self.graph.patterns for notice in pattern.expansion.notices)
         of_run = assumptions(self.job, self.graph)
-        return merged(traps(self.job, self.graph), of_run, self.job.notices, of_parts, of_algorithms)
+        return merged(traps(self.job, self.graph), of_run, self.job.notices, of_parts, of_algorithms, self.of_replicas)

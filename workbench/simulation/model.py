@@ -97,8 +97,7 @@ class FlowModel(Noted):
         self._gradient = choose(gradient, MOST_SPREAD, "gradient")
         self.job = job = as_job(fabric, workload, routing, transport, seed, background)
         self._numerics = numerics_of(tolerance, device, precision, kernel)
-        expanded = Expanded.of(job)
-        self._program = expanded.program()
+        expanded, self._program = Expanded.of(job).compiled()
         self._stated = stated = expanded.parameters
         check_not_starved(self._program, stated.capacity_gbps, lower(self._program, stated))
         self.fabric = job.fabric

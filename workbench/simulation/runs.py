@@ -101,22 +101,26 @@ class Solver:
 
     def _outcome(self, first: Expanded) -> Outcome:
         job, times_s, measured, new_runs = first.job, [], [], []
+        of_replicas: tuple[Notice, ...] = ()
         for seed in range(job.seed, job.seed + (self.seeds if job.is_hashed else 1)):
             expanded = first if seed == job.seed else Expanded(job.replace(seed=seed), first.graph)
-            key = expanded.key()
-            name = None if self.kept is None else self._name(key, expanded)
+            name = None if self.kept is None else self._name(expanded.key(), expanded)
             if self.kept and name and name in self.kept:
                 times_s.append(self.kept[name].jct_s)
                 continue
-            program = self.programs.get(key, expanded.program, lambda made: made.entries)
+            expanded, program = expanded.compiled(self._program)
+            of_replicas = of_replicas or expanded.of_replicas
             solution = solve(program, expanded.parameters, self.numerics)
             times_s.append(float(jct_s(program, solution.timing)))
             if self.measure is not None:
                 measured.append(self.measure(Result(expanded, program, self.numerics, solution)))
             if name is not None:
                 new_runs.append((name, times_s[-1]))
-        notices = merged(first.notices, self.numerics.notices)
+        notices = merged(first.notices, of_replicas, self.numerics.notices)
         return Outcome(tuple(times_s), tuple(measured), notices, new_runs=tuple(new_runs))
+
+    def _program(self, expanded: Expanded) -> Program:
+        return self.programs.get(expanded.key(), expanded.program, lambda made: made.entries)
 
     def _name(self, key: tuple, expanded: Expanded) -> str:
         # An exact answer does not depend on the kernel or the device.

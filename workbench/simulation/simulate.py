@@ -53,7 +53,6 @@ def simulate(
     """
     started_s = time.perf_counter()
     numerics = numerics_of(tolerance, device, precision, kernel)
-    expanded = Expanded.of(as_job(fabric, workload, routing, transport, seed, background))
-    program = expanded.program()
+    expanded, program = Expanded.of(as_job(fabric, workload, routing, transport, seed, background)).compiled()
     solution = solve(program, expanded.parameters, numerics, progress=progress)
     return Result(expanded, program, numerics, solution, started_s)

@@ -1,21 +1,16 @@
-"""The longest path through a run's graph, which a fit can afford to find thousands of times.
-
-Each collective takes what the flow model gives it alone. That differs from a simulation only where two of them share
-a link at the same time. It steers the search; every time that is reported comes from a simulation.
-"""
+"""A run's step time as its longest path, with each collective at the time that the flow model gives it alone."""
 
 from dataclasses import replace
 
-import numba
 import numpy as np
 
-from workbench.engine.local.compiling import kept_on_disk
+from workbench.simulation.longest_path import LongestPath
 from workbench.simulation.model import FlowModel
 from workbench.studies.fit.training_runs import ROUTING, Parameters, Run
 from workbench.units import S_PER_US
 from workbench.workload.compose import sequence
 from workbench.workload.training.work import EFFICIENCIES, Kernels, Work
-from workbench.workload.types import Collective, Parallel, Repeat, Workload
+from workbench.workload.types import Collective
 
 _THROTTLE = 1e-6  # An efficiency so low that links of its kind are the only limit.
 
@@ -51,86 +46,25 @@ class TimesAlone:
 
 
 class CriticalPath:
-    """A step's graph, over a list of terms. Each is a leaf's time, or a multiple of a sum or maximum of others."""
+    """One run under one kind of software."""
 
     def __init__(self, run: Run, software: str, start: Parameters, times_alone: TimesAlone) -> None:
-        self._run, self._start = run, start
-        step, terms = run.step(software, start), _Terms()
-        part_terms = np.array([terms.add(part) for part in step.parts])
-        earlier, later = step.turn[step.edges].T
-        order = np.argsort(later)
-        first_wait = np.searchsorted(later[order], np.arange(len(part_terms) + 1))
-        self._graph = part_terms[np.argsort(step.turn)], first_wait, earlier[order]
-        self._terms = terms.arrays()
-        kernels = {term: leaf.work for term, leaf in terms.leaves.items() if isinstance(leaf, Kernels)}
-        collectives = {term: leaf for term, leaf in terms.leaves.items() if isinstance(leaf, Collective)}
-        self._leaves = np.array([*kernels, *collectives])
-        self._work = Work(*np.array(list(kernels.values())).T[:, :, None])
-        self._latency_s, self._scale_up_s, self._nic_s = times_alone(list(collectives.values()))[:, :, None]
+        self._run = run
+        self._start = start
+        self._path = LongestPath(run.step(software, start))
+        leaves = self._path.leaves
+        self._is_compute = np.array([isinstance(leaf, Kernels) for leaf in leaves])
+        self._work = Work(*np.array([leaf.work for leaf in leaves if isinstance(leaf, Kernels)]).T[:, :, None])
+        collectives = [leaf for leaf in leaves if isinstance(leaf, Collective)]
+        self._latency_s, self._scale_up_s, self._nic_s = times_alone(collectives)[:, :, None]
 
     def step_s(self, given: Parameters) -> np.ndarray:
-        """Each of `given` is an array of candidates, so close together that the last one's path serves for all."""
-        compute_s = self._work.seconds(*(getattr(given, name) for name in EFFICIENCIES))
+        """Each of `given` is an array of candidates that lie close together."""
         nic_share = given.nic_efficiency
         if not self._run.row["nic_gbps"]:
             nic_share = given.unstated_nic_gbps / self._start.unstated_nic_gbps
         wire_s = np.maximum(self._scale_up_s / given.scale_up_efficiency, self._nic_s / nic_share)
-        terms_s = np.zeros((len(self._terms[0]), len(given.startup_us)))
-        terms_s[self._leaves] = np.concatenate([compute_s, self._latency_s + given.startup_us * S_PER_US + wire_s])
-        _fill_terms(terms_s, *self._terms)
-        return _uses_on_longest_path(terms_s[:, -1].copy(), *self._graph) @ terms_s
-
-
-class _Terms:
-    """An object that is used many times is one term."""
-
-    def __init__(self) -> None:
-        self.leaves: dict[int, Workload] = {}
-        self._term_of: dict[int, int] = {}
-        self._rows: list[tuple[float, bool, list[int]]] = []
-
-    def add(self, node: Workload) -> int:
-        if id(node) not in self._term_of:
-            operands = [self.add(part) for part in node.parts]
-            self._term_of[id(node)] = len(self._rows)
-            if not operands:
-                self.leaves[len(self._rows)] = node
-            self._rows.append((node.times if isinstance(node, Repeat) else 1, isinstance(node, Parallel), operands))
-        return self._term_of[id(node)]
-
-    def arrays(self) -> tuple[np.ndarray, ...]:
-        factor, is_maximum, operands = zip(*self._rows, strict=True)
-        flat = np.array([term for each in operands for term in each], np.int64)
-        return np.array(factor, np.float64), np.array(is_maximum), np.cumsum([0, *map(len, operands)]), flat
-
-
-@kept_on_disk
-@numba.njit
-def _fill_terms(
-    terms_s: np.ndarray, factor: np.ndarray, is_maximum: np.ndarray, first: np.ndarray, operands: np.ndarray
-) -> None:
-    for term in range(len(factor)):
-        for operand in operands[first[term] : first[term + 1]]:
-            for candidate in range(terms_s.shape[1]):
-                so_far, value = terms_s[term, candidate], factor[term] * terms_s[operand, candidate]
-                terms_s[term, candidate] = max(so_far, value) if is_maximum[term] else so_far + value
-
-
-@kept_on_disk
-@numba.njit
-def _uses_on_longest_path(
-    terms_s: np.ndarray, part_terms: np.ndarray, first_wait: np.ndarray, waits: np.ndarray
-) -> np.ndarray:
-    """How often each term lies on it. Parts are numbered so that each comes after those that it waits for."""
-    finish_s, last_awaited = np.empty(len(part_terms)), np.full(len(part_terms), -1)
-    for part in range(len(part_terms)):
-        start_s = 0.0
-        for wait in range(first_wait[part], first_wait[part + 1]):
-            if finish_s[waits[wait]] > start_s:
-                start_s, last_awaited[part] = finish_s[waits[wait]], waits[wait]
-        finish_s[part] = start_s + terms_s[part_terms[part]]
-    uses, on_path = np.zeros(len(terms_s)), finish_s.argmax()
-    while on_path >= 0:
-        uses[part_terms[on_path]] += 1
-        on_path = last_awaited[on_path]
-    return uses
+        leaves_s = np.empty((len(self._is_compute), len(given.startup_us)))
+        leaves_s[self._is_compute] = self._work.seconds(*(getattr(given, name) for name in EFFICIENCIES))
+        leaves_s[~self._is_compute] = self._latency_s + given.startup_us * S_PER_US + wire_s
+        return self._path.time_s(leaves_s)

@@ -73,11 +73,11 @@ def _holding_up(iteration: Iteration) -> pl.DataFrame:
     chain = [int(np.argmax(finish_s))]
     while chain[-1] in last_awaited:
         chain.append(last_awaited[chain[-1]])
-    labels = step.labels.unique("part", keep="first", maintain_order=True).select("stage", "phase")
+    labels = step.labels.unique("part", keep="first", maintain_order=True).select("stage", "phase", "timeline")
     steps = iteration.steps.hstack(labels[iteration.steps["part"]])
     spans = [steps.filter(pl.col("part").is_in(chain))]
     for (stage,), between_data_ranks in spans[0].filter(pl.col("phase").is_in([GATHER, REDUCE])).group_by("stage"):
-        beside = steps.filter(stage=stage, kind="compute", name="compute")
+        beside = steps.filter(stage=stage, timeline=0, kind="compute", name="compute")
         instants = np.unique(pl.concat([between_data_ranks, beside]).select("start_s", "finish_s").to_numpy())
         both = _covered(instants, between_data_ranks) & _covered(instants, beside)
         shared = pl.DataFrame({"start_s": instants[:-1][both], "finish_s": instants[1:][both]})
@@ -90,4 +90,5 @@ def _bubble_s(iteration: Iteration) -> float:
     if stages == 1:
         return 0.0
     seconds = (pl.col("finish_s") - pl.col("start_s")).filter(name="compute").sum()
-    return max(0.0, _holding_up(iteration).select(seconds).item() - iteration.steps.select(seconds).item() / stages)
+    mean_s = iteration.steps.select(seconds).item() / stages / iteration.step.labels["timeline"].n_unique()
+    return max(0.0, _holding_up(iteration).select(seconds).item() - mean_s)

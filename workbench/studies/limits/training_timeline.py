@@ -25,6 +25,7 @@ TIMELINE = Schema(
     Column("phase", pl.String, "forward, backward, send, gather weights, reduce gradients, optimizer and so on"),
     Column("chunk", pl.Int64, "the chunk of the model, from its input"),
     Column("microbatch", pl.Int64, "the microbatch; the forward one where two passes run together"),
+    Column("timeline", pl.Int64, "0, but for replicas that keep other times than the slowest one does"),
     Column("start_s", pl.Float64, "when it started"),
     Column("finish_s", pl.Float64, "when it ended"),
     Column("part", pl.String, "its key in the step's graph"),
@@ -123,7 +124,8 @@ def as_result(source: Result | Job) -> Result:
 
 def iterations(result: Result) -> list[Iteration]:
     """Every run of every training step in a result."""
-    jobs = list(_training_steps(result.workload, result.workload.name, first_step=0, runs=1))
+    as_run = result._expanded.graph.parts.objects[-1]  # With the timelines that replicas were given.
+    jobs = list(_training_steps(as_run, as_run.name, first_step=0, runs=1))
     names, found = [name for name, *_ in jobs], []
     for number, (name, step, first_step, runs) in enumerate(jobs):
         job = f"{name} {names[: number + 1].count(name)}" if names.count(name) > 1 else name

@@ -21,7 +21,7 @@ from workbench.workload.training.wiring import Label, Wiring
 from workbench.workload.training.work import Costs
 from workbench.workload.types import Graph
 
-_LABELS = dict(zip(Label._fields, (pl.String, pl.Int64, pl.String, pl.Int64, pl.Int64), strict=True))
+_LABELS = dict(zip(Label._fields, (pl.String, pl.Int64, pl.String, pl.Int64, pl.Int64, pl.Int64), strict=True))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -31,7 +31,7 @@ class TrainingStep(Graph):
     Attributes:
         job: The settings, with every default filled in.
         memory: What a GPU of each pipeline stage needs at its peak.
-        labels: The stage, phase, chunk and microbatch of each part of the graph.
+        labels: The stage, phase, chunk, microbatch and timeline of each part of the graph.
         is_placed: Whether it was given ranks. If not, `wb.parallel` gives it GPUs of its own.
         name, assumptions, warnings: As for any workload.
         members, keys, edges, turn: The graph, as from `wb.graph`.

@@ -1,6 +1,8 @@
 """The collectives of a job. Each is built once, so that all its uses share their routes."""
 
 import math
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -12,6 +14,13 @@ from workbench.workload.types import Collective, Parallel, Workload
 
 Steps = list[Workload]
 """Steps that run one after another. Groups of a single rank have none."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class ReplicaTraffic(Collective):
+    """A collective that stays inside the data-parallel replicas. `replica` has the number of each group's."""
+
+    replica: np.ndarray
 
 
 class JobTraffic:
@@ -109,7 +118,8 @@ class JobTraffic:
         members = self._members[listed]
         key = (id(members), len(groups), kind, size_bytes, name)
         if key not in self._built:
-            step = Collective(
+            make = Collective if name == "data" else partial(ReplicaTraffic, replica=self._grid.replica[groups[:, 0]])
+            step = make(
                 kind=kind,
                 ranks=members,
                 groups=len(groups),

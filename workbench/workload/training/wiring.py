@@ -26,6 +26,7 @@ class Label(NamedTuple):
     phase: str
     chunk: int | None = None
     microbatch: int | None = None
+    timeline: int = 0
 
 
 class Wiring:
