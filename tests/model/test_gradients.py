@@ -75,7 +75,10 @@ def test_a_tie_across_tiers_gains_nothing_from_one_upgrade():
     even = wb.sensitivity(wb.clos(4, 2, 2, 1, latency_us=0), shift, by="tier", routing="spray")
     assert even.select("tied", "upgrade_elasticity", "downgrade_elasticity").rows() == [(True, 0, -1)] * 2
     tapered = wb.sensitivity(wb.clos(4, 2, 2, 2, latency_us=0), shift, by="tier", routing="spray")
-    assert tapered.drop("links").rows() == [("leaf-spine", approx(-1), False, -1, -1), ("host-leaf", 0, False, 0, 0)]
+    assert tapered.drop("links", "method").rows() == [
+        ("leaf-spine", approx(-1), False, -1, -1),
+        ("host-leaf", 0, False, 0, 0),
+    ]
 
 
 def test_events_that_only_happen_to_coincide_keep_their_own_gradients():

@@ -91,4 +91,4 @@ def test_a_thousand_uneven_flows_match_simgrid_exactly_and_within_a_tolerance(pe
     np.testing.assert_allclose(wb.simulate(fabric, wb.flows(flows), kernel=kernel).flows["finish_s"], expected_s, 1e-9)
     rough = wb.simulate(fabric, wb.flows(flows), tolerance=0.01, kernel=kernel)
     assert 1e-6 < np.quantile(np.abs(rough.flows["finish_s"].to_numpy() / expected_s - 1), 0.99) < 0.02
-    assert any("approximate" in warning for warning in rough.warnings)
+    assert any("approximate" in warning for warning in rough.assumptions)

@@ -28,9 +28,6 @@ def plot_sensitivity(table: TableLike, *, top: int = 15, title: str | None = Non
     'Tiers'
     """
     frame = as_polars(table, "The sensitivity table")
-    if "elasticity" not in frame.columns and ONE_SIDED.keys() <= set(frame.columns):
-        one_sided_gap = (pl.col("upgrade_elasticity") - pl.col("downgrade_elasticity")).abs()
-        frame = frame.with_columns(elasticity="downgrade_elasticity", tied=one_sided_gap > 1e-4)
     if not {"tier", "elasticity", "tied"} <= set(frame.columns):
         raise WorkbenchError("Expected the table of wb.sensitivity, with the columns tier, elasticity and tied.")
     by = "link" if "link" in frame.columns else "tier"

@@ -24,7 +24,7 @@ class TracedProgram:
     So the array kernel, which is the slow one to compile, is shared by all programs.
     """
 
-    def __init__(self, program: Program, stated: Parameters, engine: Engine, most_spread: float) -> None:
+    def __init__(self, program: Program, stated: Parameters, engine: Engine, most_spread: float = np.inf) -> None:
         self._program, self._stated, self.engine = program, stated, engine
         self.backward = Backward(np.zeros((), engine.dtype), np.asarray(most_spread, engine.dtype))
         solver, delay_s = _solver_for(engine), instance_delay_s(program)

@@ -50,7 +50,8 @@ def _forward(structure: Structure, given: Quantities, how: Backward) -> tuple[Ti
 
 
 def _backward(saved: tuple, times_bar: Times) -> tuple[None, Quantities, Backward]:
-    return None, *pull_back(*saved, times_bar)
+    bars, how_bar = pull_back(*saved, times_bar)
+    return None, bars, how_bar
 
 
 solve.defvjp(_forward, _backward)

@@ -122,9 +122,11 @@ def sweep(
     outcomes = [found[index] for index in range(len(rows))]
     raise_warnings({each.code: each for outcome in reversed(outcomes) for each in outcome.warnings}.values())
 
+    # A point whose scenario failed has no fabric to take its defaults from, and is listed with the others'.
+    usual = next((outcome.settings for outcome in outcomes if outcome.settings), None)
     for row, outcome in zip(rows, outcomes, strict=True):
-        if ran := outcome.settings:
-            row["seed"] = ran["seed"]
+        if ran := outcome.settings or usual:
+            row["seed"] = ran["seed"] if outcome.settings else row["seed"]
             row["routing"] = row["routing"] or ran["routing"]
             row["transport"] = row["transport"] or ran["transport"].name
         row["routing"] = routing_name(row["routing"]) if isinstance(row["routing"], Mapping) else row["routing"]

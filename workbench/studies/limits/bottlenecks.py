@@ -16,6 +16,7 @@ from workbench.simulation.model import FlowModel
 from workbench.simulation.numerics import numerics_of
 from workbench.simulation.simulate import simulate
 from workbench.studies.limits.compare import step_labels
+from workbench.studies.limits.slopes import NEGLIGIBLE, SLOWER, Slopes
 from workbench.tables import Column, Schema
 from workbench.transport import Transport
 from workbench.workload.background import Background
@@ -32,7 +33,7 @@ BY_TIER = Schema(
     "a step as written",
     *_STEP,
     Column("tier", pl.String, "the tier whose loss of capacity would slow it most; null if none would"),
-    Column("elasticity", pl.Float64, "d ln time / d ln capacity as that tier is slowed; -1 if nothing else counts"),
+    Column("elasticity", pl.Float64, "d ln time / d ln capacity with that tier 10% slower; -1 if it alone counts"),
     Column("useful_upgrade", pl.Float64, "the factor on the tier at which today's rate of gain reaches floor_s"),
     Column("floor_s", pl.Float64, "its time if that tier were unlimited"),
     Column("next_tier", pl.String, "the tier that limits it then; null if only latency or rate caps do"),
@@ -47,10 +48,6 @@ BY_LINK = Schema(
     Column("capacity_gbps", pl.Float64, "its capacity"),
     Column("elasticity", pl.Float64, "d ln time / d ln capacity, shared evenly among links that are tied"),
 )
-
-# Time is piecewise linear in 1 / capacity, so a small step in that gives a one-sided slope almost exactly.
-# For each precision: that step, and the slope below which rounding could be the cause.
-NUDGES = {"float64": (1e-5, 1e-5), "float32": (1e-2, 1e-3)}
 
 
 def bottlenecks(
@@ -85,51 +82,43 @@ def bottlenecks(
     """
     by = choose(by, ("tier", "link"), "by")
     job = as_job(fabric, workload, routing, transport, seed, background)
-    fabric = job.fabric
     numerics = numerics_of(tolerance, device, precision, kernel).exact()
     totals = simulate(job, **numerics.keywords, progress=False).step_totals
     steps = totals.select("step", name=step_labels(totals), time_s="total_s")
     model = FlowModel(job, **numerics.keywords)
     raise_warnings(model.notices)
-    return (
-        _by_tier(fabric, model, steps, *NUDGES[numerics.precision]) if by == "tier" else _by_link(fabric, model, steps)
-    )
+    return _by_tier(model, steps) if by == "tier" else _by_link(job.fabric, model, steps)
 
 
-def _by_tier(fabric: Fabric, model: FlowModel, steps: pl.DataFrame, nudge: float, negligible: float) -> pl.DataFrame:
-    gbps = fabric.links["capacity_gbps"].to_numpy()
-    limited = (gbps > 0) & (gbps < UNLIMITED_GBPS)
-    tiers = fabric.links["tier"].filter(limited).unique(maintain_order=True)
-    if tiers.is_empty() or steps.is_empty():
+def _by_tier(model: FlowModel, steps: pl.DataFrame) -> pl.DataFrame:
+    now = Slopes(model, "steps")
+    if now.tiers.is_empty() or steps.is_empty():
         return BY_TIER.arrange(steps)
-    member = np.array([(fabric.links["tier"] == tier).to_numpy() & limited for tier in tiers])
-    slower, faster = np.where(member, 1 / (1 + nudge), 1), np.where(member, 1 / (1 - nudge), 1)
-    # Row 0 is the fabric, and row 1 + t has tier t unlimited. Each runs as it is, then with each tier slower.
-    bases = np.vstack([gbps, np.where(member, UNLIMITED_GBPS, gbps)])
-    points = bases[:, None] * np.vstack([np.ones_like(gbps), slower])
-    times_s = model.evaluate(np.vstack([gbps * faster, points.reshape(-1, len(gbps))]), of="steps")
-    faster_s, times_s = times_s[: len(tiers)], times_s[len(tiers) :].reshape(*points.shape[:2], -1)
-    now_s, step = times_s[0, 0], np.arange(steps.height)
-    loss = (times_s[:, 1:] - times_s[:, :1]) / nudge / np.where(now_s > 0, now_s, np.inf)
+    limits = _tightest(now)
+    found = [pl.DataFrame(schema={"step": pl.Int64, "floor_s": pl.Float64, "next_tier": pl.String})]
+    for tier, links in zip(now.tiers, now.members, strict=True):
+        if tier in limits["tier"]:
+            freed = Slopes(model, "steps", np.where(links, UNLIMITED_GBPS, now.capacity_gbps))
+            after = steps.select("step", floor_s=freed.time_s, next_tier=_tightest(freed)["tier"])
+            found.append(after.filter(limits["tier"] == tier))
+    table = steps.hstack(limits).join(pl.concat(found), on="step", how="left", maintain_order="left")
+    # At today's rate of gain, a factor f saves the share -elasticity * (1 - 1 / f).
+    left = 1 + (1 - pl.col("floor_s") / pl.col("time_s")) / pl.col("elasticity")
+    useful = pl.when(left > NEGLIGIBLE).then((1 / left).clip(1)).when(left.is_not_null()).then(np.inf)
+    return BY_TIER.arrange(table.with_columns(useful_upgrade=useful.round_sig_figs(6)))
 
-    tier = loss[0].round(4).argmax(axis=0)
-    next_loss = np.where(np.arange(len(tiers)) == tier[:, None], 0, loss[1 + tier, :, step])
-    time, floor = pl.col("now_s"), pl.col("floor_s")
-    table = steps.with_columns(
-        tier=tiers[tier],
-        elasticity=-loss[0, tier, step],
-        floor_s=times_s[1 + tier, 0, step],
-        next_tier=pl.when(pl.Series(next_loss.max(axis=1) > negligible)).then(tiers[next_loss.argmax(axis=1)]),
-        now_s=now_s,
-        slope_s=(now_s - faster_s[tier, step]) / nudge,
+
+def _tightest(slopes: Slopes) -> pl.DataFrame:
+    """For each step, the `tier` whose loss of capacity would slow it most, and its `elasticity`; or nulls."""
+    elasticities = np.vstack([np.full(len(slopes.time_s), -NEGLIGIBLE), slopes.of_tiers(SLOWER)])
+    row = elasticities.round(4).argmin(axis=0)
+    table = pl.DataFrame(
+        {
+            "tier": pl.Series([None, *slopes.tiers], dtype=pl.String)[row],
+            "elasticity": elasticities[row, np.arange(len(row))],
+        }
     )
-    # Near today's capacity, a factor f saves slope_s * (1 - 1 / f).
-    left = 1 - (time - floor) / pl.col("slope_s")
-    useful = pl.when(pl.col("slope_s") <= negligible * time).then(1.0).when(left > negligible).then(1 / left)
-    found = pl.col("tier", "elasticity", "useful_upgrade", "floor_s", "next_tier")
-    table = table.with_columns(useful_upgrade=useful.otherwise(np.inf).round_sig_figs(6))
-    table = table.with_columns(pl.when(pl.col("elasticity") < -negligible).then(found))
-    return BY_TIER.arrange(table.drop("now_s", "slope_s"))
+    return table.with_columns(pl.when(pl.col("tier").is_not_null()).then("elasticity"))
 
 
 def _by_link(fabric: Fabric, model: FlowModel, steps: pl.DataFrame) -> pl.DataFrame:
