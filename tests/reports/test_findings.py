@@ -50,13 +50,15 @@ def test_a_run_names_its_time_its_limit_and_what_an_upgrade_gains():
 def test_a_run_shows_the_cost_of_routing_both_flows_over_one_spine():
     fabric = small_clos(oversubscription=2)
     pinned = [{"source": f"host{n}", "target": f"host{n + 4}", "bytes": 1e9} for n in range(2)]
-    runs = (wb.report_run(fabric, wb.flows(pinned), "ecmp", seed=seed) for seed in range(20))
+    runs = (wb.report_run(fabric, wb.flows(pinned), "ecmp", seed=seed, seeds=1) for seed in range(20))
     collided = next(report for report in runs if values(report)["Job time"] == "40 ms")
     assert "Change the routing before you add capacity" in collided.lead
     assert "it would take 20 ms (-50%)" in collided.lead
     # Apart, each flow has an uplink as fast as its host's cable to itself, so doubling the uplinks gains nothing.
-    assert values(collided)["Limiting tier"] == "varies"
-    assert "Over 5 seeds, the job takes from 20 ms to 40 ms" in said(collided)
+    several = wb.report_run(fabric, wb.flows(pinned), "ecmp", seeds=20)
+    assert values(several)["Limiting tier"] == "varies"
+    assert "with ECMP (seeds give 20 ms to 40 ms)" in several.lead
+    assert f"takes {values(several)['Job time']} with" in several.lead
 
 
 @pytest.mark.parametrize(
@@ -87,20 +89,20 @@ def test_tiers_that_are_equally_tight_are_not_ranked():
     assert "With every link doubled it would take 10 ms (-50%)" in report.lead
 
 
-def test_on_selene_the_worst_leaves_come_first_and_the_hash_is_named():
+def test_on_selene_the_worst_leaves_come_first_and_routing_is_adaptive():
     fabric = wb.read_fabric(sample("infiniband/ibnetdiscover/selene-compute.txt.gz"))
     report = wb.report_run(fabric)
     uplinks = dict(fabric.oriented_links().filter(lower_level=1, upper_level=2)["lower_device"].value_counts().rows())
     shown = [uplinks[leaf] for leaf in report.tables["cabling-faults"]["node"].head(10)]
     assert shown == sorted(uplinks.values())[:10]
-    assert "one hash seed" in said(report)
+    assert "with adaptive routing" in report.lead
 
 
 def test_a_stand_in_collective_leaves_out_a_cut_off_host_and_says_so():
     fabric = small_clos()
     report = wb.report_run(wb.fail_links(fabric, host_link(fabric, "host3")))
     assert "on 7 ranks" in report.subtitle
-    assert "The collective leaves out 1 unreachable endpoint: host3." in report.assumptions
+    assert "The collective leaves out 1 unreachable endpoint: host3." in report.warnings
     assert "1 cut-off endpoint and 1 down cable" in said(report)
 
 

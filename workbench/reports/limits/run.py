@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 from typing import Any
+from warnings import catch_warnings
 
 import polars as pl
 
+from workbench.checks import whole_number
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
 from workbench.files import PathLike
 from workbench.formats.format import FABRIC
+from workbench.notices import WorkbenchWarning
 from workbench.plots.fabric import plot_fabric
 from workbench.plots.results import plot_flow_times, plot_links
 from workbench.reports.common import (
@@ -30,7 +33,7 @@ from workbench.reports.limits.run_steps import (
     find_training,
 )
 from workbench.reports.limits.upgrades import (
-    Rerun,
+    Reruns,
     Upgrades,
     free_network,
     loaded_links,
@@ -41,10 +44,10 @@ from workbench.reports.page.report import Report
 from workbench.reports.recipe import WORKLOAD_SLOT, Recipe, Slot
 from workbench.reports.routings import COMPARED, resolved_name
 from workbench.routing.modes import Routing
-from workbench.routing.routers import router_for
+from workbench.simulation.evaluate import SEEDS
+from workbench.simulation.job import Job, routing_of
 from workbench.simulation.result import Result
 from workbench.simulation.simulate import simulate
-from workbench.studies.design.sweep import seed_values
 from workbench.studies.limits.bottlenecks import bottlenecks
 from workbench.studies.read_job import WorkloadChoice, read_job
 from workbench.transport import Transport
@@ -52,30 +55,32 @@ from workbench.units import TIMES
 from workbench.wording import NOTICEABLE, change, counted, differs, duration, listed, percent, routing_words, spoken
 
 _SLOWEST_FLOWS_KEPT = 1000
+_MOST_FLOWS_DRAWN = 1_000_000
 _UNEVEN = 1.2
 _SMALL_SHARE = 0.02
 
 
 def report_run(
-    fabric: Fabric | PathLike,
+    fabric: Job | Fabric | PathLike,
     workload: WorkloadChoice = None,
-    routing: Routing = "configured",
+    routing: Routing | None = None,
     transport: Transport | str | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     *,
-    seeds: int = 5,
+    seeds: int = SEEDS,
     link_gbps: float | None = None,
     latency_us: float | None = None,
+    network: str | None = None,
 ) -> Report:
     """A report of one run: how long it takes, and whether more capacity or other routing would shorten it.
 
     Args:
-        fabric: A fabric, or any file that `read_fabric` reads.
+        fabric: A job, a fabric, or any file that `read_fabric` reads.
         workload: A workload; a training file, or a trace's files or folder; or a dict, as for `read_job`. By default
-            the config's own, or else a ring all-reduce of 1 GiB on all endpoints.
+            the config's own, or else an all-reduce of 1 GiB on all endpoints.
         routing, transport, seed: As for `simulate`.
-        seeds: Under hashed routing, how many seeds the findings are checked against, counting from `seed`.
-        link_gbps, latency_us: For a file, as in `read_fabric`.
+        seeds: Under hashed routing, how many seeds each job time is the mean of, counting from `seed`.
+        link_gbps, latency_us, network: For a file, as in `read_fabric`.
 
     Returns:
         A `Report`, whose first finding is the decision.
@@ -86,30 +91,26 @@ def report_run(
     """
     if isinstance(routing, list | tuple):
         raise WorkbenchError("A run has one routing. To compare several, choose the oversubscription report.")
-    seed_list = list(seed_values(seeds, seed))
-    job = read_job(fabric, workload, transport, link_gbps=link_gbps, latency_us=latency_us)
-    settings: dict[str, Any] = {"transport": transport, "background": job.background}
-
-    def rerun(changed: Fabric, seed: int, routing: Routing = routing) -> float:
-        return simulate(changed, job.workload, routing, seed=seed, **settings).jct_s
-
-    result = simulate(job.fabric, job.workload, routing, seed=seed_list[0], **settings)
-    upgrades = try_upgrades(result, rerun, seed_list if router_for(routing).hashes else seed_list[:1])
-    faults, name = faults_of(job.fabric), resolved_name(job.fabric, routing)
-    assumed = routing == "configured" and job.fabric.nodes["uplink_mode"].is_null().all()
+    options: dict[str, Any] = {"link_gbps": link_gbps, "latency_us": latency_us, "network": network}
+    job = read_job(fabric, workload, transport, routing=routing, seed=seed, **options)
+    reruns, result = Reruns(job, whole_number(seeds, "seeds")), simulate(job)
+    upgrades = try_upgrades(result, reruns)
+    jct_s, faults, name = upgrades.jct_s, faults_of(job.fabric), resolved_name(job.fabric, job.routing)
+    assumed = routing is None and job.fabric.network != "configured" and job.routing == routing_of(job.fabric, None)
 
     report = Report(f"Job time on {job.fabric.name}", job_subtitle(job))
-    report.add_headline("Job time", duration(result.jct_s), f"simulated, with {routing_words(name)}")
-    record_job(report, job, workload, [routing], transport)
+    report.add_headline("Job time", duration(jct_s), f"{_spread(upgrades) or 'simulated'}, with {routing_words(name)}")
+    record_job(report, job, workload, [job.routing], transport)
     limits, free_s, exposed = None, 0.0, exposed_times(result)
-    if upgrades.all_doubled_s > result.jct_s * (1 - _SMALL_SHARE):
+    if upgrades.all_doubled_s.mean() > jct_s * (1 - _SMALL_SHARE):
         free_s = simulate(free_network(job.fabric), job.workload, "ecmp", "ideal").jct_s
-    matters = upgrades.capacity_matters and free_s <= result.jct_s * (1 - _SMALL_SHARE)
+    matters = bool(upgrades.doubled_s) and free_s <= jct_s * (1 - _SMALL_SHARE)
     if matters:
         if exposed is None:
-            limits = bottlenecks(job.fabric, job.workload, routing, seed=seed_list[0], **settings)
-        others_s = {mode: rerun(job.fabric, seed_list[0], mode) for mode in COMPARED if mode != name}
-        repair = _repair(job.fabric, faults, rerun, seed_list[0])
+            with catch_warnings(action="ignore", category=WorkbenchWarning):  # The report shows the result's own.
+                limits = bottlenecks(job)
+        others_s = {mode: reruns.times_s(routing=mode).mean() for mode in COMPARED if mode != name}
+        repair = _repair(faults, reruns)
         _find_decision(report, upgrades, limits, name, others_s, repair, assumed=assumed)
         if exposed is None:
             find_longest_step(report, result)
@@ -117,15 +118,20 @@ def report_run(
             find_exposed(report, exposed)
         _find_hot_link(report, loaded_links(result))
     elif result.links["bytes"].sum() and loaded_links(result).is_empty():
-        report.add_headline("Job time", f"at least {duration(result.jct_s)}", "the links in use have no rate")
+        report.add_headline("Job time", f"at least {duration(jct_s)}", "the links in use have no rate")
         report.add_finding(
             f"The network's part in this job cannot be told, because {job.fabric.name} gives no rate for any link "
             "that the job uses. Add their rates to it.",
             lead=True,
         )
     else:
-        _find_no_limit(report, result.jct_s, free_s)
-    find_training(report, result)
+        _find_no_limit(report, jct_s, free_s)
+    if upgrades.is_luck and matters:
+        report.add_finding(
+            f"Job times here are means over {len(upgrades.times_s)} hash seeds. Steps and links are shown for seed "
+            f"{job.seed}, under which the job takes {duration(result.jct_s)}."
+        )
+    find_training(report, result, jct_s)
     if faults.height:
         report.add_finding(f"The cabling has {faults_in_words(faults)}. {worst_fault(faults)}")
 
@@ -135,16 +141,22 @@ def report_run(
         add_exposed(report, result, exposed)
     if matters:
         _add_upgrades(report, upgrades)
+        if exposed is None:
+            _add_flows(report, result)
         _add_load(report, result)
     else:
         report.add_section("The fabric").add_figure(plot_fabric(job.fabric, title="Switches and cables"))
     add_tiers(report, job.fabric)
     if faults.height:
         add_faults(report, faults, "Cabling faults")
-    if assumed:
-        report.add_assumptions("The fabric names no routing, so each flow is hashed onto one shortest path (ECMP).")
-    report.add_input(fabric, "fabric")
-    return report.add_settings(seed=seed, link_gbps=link_gbps, latency_us=latency_us).add_assumptions(result.warnings)
+    report.add_input(fabric, "fabric").add_settings(seed=job.seed, link_gbps=link_gbps, latency_us=latency_us)
+    return report.add_assumptions(result.notices)
+
+
+def _spread(upgrades: Upgrades) -> str:
+    if not upgrades.is_luck:
+        return ""
+    return f"seeds give {duration(upgrades.times_s.min())} to {duration(upgrades.times_s.max())}"
 
 
 def _find_no_limit(report: Report, jct_s: float, free_s: float) -> None:
@@ -176,12 +188,13 @@ class _Remedy:
         return f"with {self.condition} it would take {duration(self.time_s)} ({change(jct_s, self.time_s)})"
 
 
-def _repair(fabric: Fabric, faults: pl.DataFrame, rerun: Rerun, seed: int) -> _Remedy | None:
+def _repair(faults: pl.DataFrame, reruns: Reruns) -> _Remedy | None:
     slow = faults.filter(check="slow_link").drop_nulls("lost_share")
     if slow.is_empty():
         return None
     cables = "the slow cable" if slow.height == 1 else f"the {slow.height:,} slow cables"
-    return _Remedy(f"Repair {cables}", "repairs", rerun(with_slow_cables_repaired(fabric, slow), seed))
+    repaired = with_slow_cables_repaired(reruns.job.fabric, slow)
+    return _Remedy(f"Repair {cables}", "repairs", reruns.times_s(fabric=repaired).mean())
 
 
 def _find_decision(
@@ -195,8 +208,8 @@ def _find_decision(
     assumed: bool,
 ) -> None:
     """Lead with whichever gains most: a repair, other routing, or twice the capacity in one tier."""
-    jct_s = upgrades.times_s[0]
-    opening = f"The job takes {duration(jct_s)} with {routing_words(routing)}."
+    jct_s, spread = upgrades.jct_s, _spread(upgrades)
+    opening = f"The job takes {duration(jct_s)} with {routing_words(routing)}{f' ({spread})' if spread else ''}."
     capacity = _capacity_in_words(report, upgrades, limits)
     advice = "That routing is assumed, so check it" if assumed else "Change the routing"
     # A hash may win by luck, so it is never the advice.
@@ -204,7 +217,7 @@ def _find_decision(
     remedies = [one for one in (repair, *rerouted.values()) if one and one.time_s < jct_s * (1 - NOTICEABLE)]
     # Of remedies that tie, the first is named.
     best = min(remedies, key=lambda remedy: round(remedy.time_s / jct_s, 3), default=None)
-    if best and best.time_s <= upgrades.best_doubled_s * (1 + 1e-6):
+    if best and best.time_s <= upgrades.table()["doubled_s"][0] * (1 + 1e-6):
         report.add_finding(f"{opening} {best.advice} before you add capacity: {best.gain(jct_s)}.", lead=True)
         report.add_headline(f"With {best.condition}", change(jct_s, best.time_s), duration(best.time_s))
         report.add_finding(capacity)
@@ -216,11 +229,6 @@ def _find_decision(
     if led := [mode for mode, remedy in rerouted.items() if remedy is best]:
         explain_routings(report, led)
         others_s = {mode: time_s for mode, time_s in others_s.items() if mode not in led}
-    if len(upgrades.seeds) > 1 and differs(upgrades.times_s.min(), upgrades.times_s.max()):
-        report.add_finding(
-            f"The times here are those of one hash seed. Over {len(upgrades.seeds)} seeds, the job "
-            f"takes from {duration(upgrades.times_s.min())} to {duration(upgrades.times_s.max())}."
-        )
     if others_s and (led or any(differs(jct_s, time_s) for time_s in others_s.values())):
         # Once routing matters, a reader needs the time under their own, even if that is the same.
         times = [
@@ -236,25 +244,26 @@ def _find_decision(
 
 def _capacity_in_words(report: Report, upgrades: Upgrades, limits: pl.DataFrame | None) -> str:
     """Which tier to upgrade. It also goes into the headline."""
-    jct_s, votes, tiers = upgrades.times_s[0], upgrades.votes, upgrades.best_tiers(0)
+    jct_s, votes, tiers = upgrades.jct_s, upgrades.votes, upgrades.best_tiers()
     if len(votes) > 1:
         tally = [
             f"{' or '.join(best) or 'several tiers at once'} under {counted(count, 'seed')}"
             for best, count in votes.most_common()
         ]
         report.add_headline("Limiting tier", "varies", "with the hash seed")
-        tier, mean_slowdown = upgrades.table().select("tier", "mean_slowdown").row(0)
+        tier, mean_slowdown = upgrades.table().select("tier", "slowdown").row(0)
         return (
             f"Which tier limits the job depends on the hash: {listed(tally)}. On average, "
             f"doubling the {tier} links gains most ({change(1, mean_slowdown)})."
         )
     if not tiers:
         tied = [] if limits is None else _tied_tiers(limits)
-        together = f"{duration(upgrades.all_doubled_s)} ({change(jct_s, upgrades.all_doubled_s)})"
-        report.add_headline("Limiting tier", "several", f"doubling all: {change(jct_s, upgrades.all_doubled_s)}")
+        all_s = upgrades.all_doubled_s.mean()
+        together = f"{duration(all_s)} ({change(jct_s, all_s)})"
+        report.add_headline("Limiting tier", "several", f"doubling all: {change(jct_s, all_s)}")
         which = f"The {listed(tied)} links are equally tight" if len(tied) > 1 else "Several tiers limit the job"
         return f"{which}, so doubling one tier gains nothing. With every link doubled it would take {together}."
-    doubled_s = upgrades.doubled_s[tiers[0]][0]
+    doubled_s = upgrades.doubled_s[tiers[0]].mean()
     report.add_headline("Limiting tier", " or ".join(tiers), f"doubling it: {change(jct_s, doubled_s)}")
     whose = "their capacity" if len(tiers) == 1 else "the capacity in either"
     return (
@@ -269,8 +278,8 @@ def _tied_tiers(limits: pl.DataFrame) -> list[str]:
 
 def _find_next_limit(report: Report, upgrades: Upgrades, limits: pl.DataFrame) -> None:
     """How far the upgrade goes. Under a hash that matters, this would be one seed's luck."""
-    tiers = upgrades.best_tiers(0)
-    if len(upgrades.seeds) > 1 or len(tiers) != 1:
+    tiers = upgrades.best_tiers()
+    if upgrades.is_luck or len(tiers) != 1:
         return
     limited = limits.filter(pl.col("useful_upgrade").is_between(1, 100, closed="none"), tier=tiers[0])
     if (limited := limited.drop_nulls("next_tier")).height:
@@ -295,12 +304,12 @@ def _find_hot_link(report: Report, used: pl.DataFrame) -> None:
 
 def _add_upgrades(report: Report, upgrades: Upgrades) -> None:
     columns = {"tier": "tier, best first", "doubled_s": "job time", "slowdown": "change"}
-    if len(upgrades.seeds) > 1:
-        columns["mean_slowdown"] = f"mean change over {len(upgrades.seeds)} hash seeds"
     report.add_table(upgrades.table(), "With twice the capacity in one tier", columns=columns)
 
 
-def _add_load(report: Report, result: Result) -> None:
+def _add_flows(report: Report, result: Result) -> None:
+    if result.stats.solved_transfers > _MOST_FLOWS_DRAWN:
+        return
     flows = result.flows_once
     spread = flows.group_by("step").agg(uneven=pl.max("fct_s") > pl.min("fct_s") * (1 + NOTICEABLE))
     if spread["uneven"].any():
@@ -314,6 +323,8 @@ def _add_load(report: Report, result: Result) -> None:
         columns |= {"fct_s": "takes"}
         report.add_table(slowest.select(*columns), title, rows=5, columns=columns)
 
+
+def _add_load(report: Report, result: Result) -> None:
     report.add_section("Load on the fabric")
     report.add_figure(
         plot_fabric(result.fabric, result, title="Utilization of each link"),

@@ -37,13 +37,14 @@ def find_exposed(report: Report, exposed: pl.DataFrame) -> None:
         report.add_finding(f"The job waits for the network for {percent(share)} of its time, in this traffic: {names}.")
 
 
-def find_training(report: Report, result: Result) -> None:
+def find_training(report: Report, result: Result, jct_s: float) -> None:
     """Call it after the decision, which a job that cannot run must not stand without."""
     if not isinstance(result.workload, TrainingStep):
         return
     job = training_summary(result).row(0, named=True)
-    peak = f"{percent(job['flop_utilization'])} of the GPUs' peak arithmetic"
-    report.add_headline("Tokens a second", f"{job['tokens_per_s']:,.0f}", peak)
+    luck = result.jct_s / jct_s  # Of this result's hash seed, against the mean that the report gives.
+    peak = f"{percent(job['flop_utilization'] * luck)} of the GPUs' peak arithmetic (MFU)"
+    report.add_headline("Tokens a second", f"{job['tokens_per_s'] * luck:,.0f}", peak)
     if not job["fits"]:
         gpu = result.workload.job.hardware
         report.add_finding(

@@ -1,8 +1,8 @@
-"""What would shorten a run, found by running it again: other hash seeds, more capacity, other routing."""
+"""What would shorten a run, found by running it again: more capacity, other routing, or repairs."""
 
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -10,63 +10,69 @@ import polars as pl
 from workbench.fabric.core import Fabric
 from workbench.fabric.edits import scale_links
 from workbench.fabric.schemas import UNLIMITED_GBPS
+from workbench.simulation.evaluate import Runner, evaluate
+from workbench.simulation.job import Job
 from workbench.simulation.result import Result
 from workbench.wording import NOTICEABLE
 
-Rerun = Callable[[Fabric, int], float]
-"""The job time on a fabric, under a hash seed."""
+
+@dataclass(frozen=True)
+class Reruns:
+    job: Job
+    seeds: int
+    runner: Runner = field(default_factory=Runner)
+
+    def times_s(self, **changes: Any) -> np.ndarray:
+        """The job time under each hash seed, with some parts of the job changed."""
+        (outcome,) = evaluate([self.job.replace(**changes)], self.runner, seeds=self.seeds, label="Trying a change")
+        return np.array(outcome.checked().times_s)
 
 
 @dataclass(frozen=True)
 class Upgrades:
-    """Job times by hash seed, the report's own first: as the fabric is, and with each loaded tier doubled."""
+    """Job times by hash seed: as the fabric is, with every link doubled, and with each loaded tier doubled."""
 
-    seeds: list[int]
     times_s: np.ndarray
+    all_doubled_s: np.ndarray
     doubled_s: dict[str, np.ndarray]
-    all_doubled_s: float
 
     @property
-    def best_doubled_s(self) -> float:
-        return min(times_s[0] for times_s in self.doubled_s.values())
+    def jct_s(self) -> float:
+        return float(self.times_s.mean())
 
     @property
-    def capacity_matters(self) -> bool:
-        return bool(self.all_doubled_s < self.times_s[0] * (1 - NOTICEABLE))
+    def is_luck(self) -> bool:
+        return bool(np.ptp(self.times_s) > 1e-9 * self.jct_s)
 
-    def best_tiers(self, nth: int) -> tuple[str, ...]:
-        """The tier whose doubling gains most under the nth seed, or several that tie; none if no one tier gains."""
-        best_s = min((times_s[nth] for times_s in self.doubled_s.values()), default=np.inf)
-        if best_s >= self.times_s[nth] * (1 - NOTICEABLE):
+    def best_tiers(self, seeds: slice = slice(None)) -> tuple[str, ...]:
+        """The tier whose doubling gains most under these seeds, or several that tie; none if no one tier gains."""
+        means_s = {tier: times_s[seeds].mean() for tier, times_s in self.doubled_s.items()}
+        best_s = min(means_s.values(), default=np.inf)
+        if best_s >= self.times_s[seeds].mean() * (1 - NOTICEABLE):
             return ()
-        return tuple(tier for tier, times_s in self.doubled_s.items() if times_s[nth] <= best_s * (1 + 1e-6))
+        return tuple(tier for tier, mean_s in means_s.items() if mean_s <= best_s * (1 + 1e-6))
 
     @property
     def votes(self) -> Counter[tuple[str, ...]]:
-        return Counter(self.best_tiers(nth) for nth in range(len(self.seeds)))
+        return Counter(self.best_tiers(slice(nth, nth + 1)) for nth in range(len(self.times_s)))
 
     def table(self) -> pl.DataFrame:
         """A row for each tier, the best upgrade first."""
-        rows = [
-            (tier, times_s[0], times_s[0] / self.times_s[0], (times_s / self.times_s).mean())
-            for tier, times_s in self.doubled_s.items()
-        ]
-        table = pl.DataFrame(rows, ["tier", "doubled_s", "slowdown", "mean_slowdown"], orient="row")
-        return table.sort(pl.col("mean_slowdown").round(6), maintain_order=True)
+        means_s = [times_s.mean() for times_s in self.doubled_s.values()]
+        table = pl.DataFrame({"tier": list(self.doubled_s), "doubled_s": means_s})
+        table = table.with_columns(slowdown=pl.col("doubled_s") / self.jct_s)
+        return table.sort(pl.col("slowdown").round(6), maintain_order=True)
 
 
-def try_upgrades(result: Result, rerun: Rerun, seeds: list[int]) -> Upgrades:
-    """`result` is the run under the first seed. The others are dropped if none of them changes the time."""
+def try_upgrades(result: Result, reruns: Reruns) -> Upgrades:
+    """No tier is tried if doubling them all gains nothing."""
     fabric = result.fabric
-    all_doubled_s = rerun(scale_links(fabric, 2), seeds[0])
-    if all_doubled_s >= result.jct_s * (1 - NOTICEABLE):
-        return Upgrades(seeds[:1], np.array([result.jct_s]), {}, all_doubled_s)
-    times_s = np.array([result.jct_s, *(rerun(fabric, seed) for seed in seeds[1:])])
-    if np.ptp(times_s) <= 1e-9 * result.jct_s:
-        seeds, times_s = seeds[:1], times_s[:1]
-    doubled = {tier: scale_links(fabric, 2, tier=tier) for tier in loaded_links(result)["tier"].unique().sort()}
-    doubled_s = {tier: np.array([rerun(upgraded, seed) for seed in seeds]) for tier, upgraded in doubled.items()}
-    return Upgrades(seeds, times_s, doubled_s, all_doubled_s)
+    times_s = reruns.times_s() if result.job.is_hashed else np.array([result.jct_s])
+    all_doubled_s = reruns.times_s(fabric=scale_links(fabric, 2))
+    helps = all_doubled_s.mean() < times_s.mean() * (1 - NOTICEABLE)
+    tiers = loaded_links(result)["tier"].unique().sort().to_list() if helps else []
+    doubled_s = {tier: reruns.times_s(fabric=scale_links(fabric, 2, tier=tier)) for tier in tiers}
+    return Upgrades(times_s, all_doubled_s, doubled_s)
 
 
 def loaded_links(result: Result) -> pl.DataFrame:
