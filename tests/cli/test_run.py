@@ -35,7 +35,7 @@ def two_hosts(tmp_path):
 def test_a_file_with_no_workload_runs_an_all_reduce_and_says_so(run, two_hosts):
     status, out, warnings = run(two_hosts)
     assert status == 0
-    assert "all_reduce (ring) of 1.074 GB on 2 ranks" in out
+    assert "all_reduce (auto) of 1.074 GB on 2 ranks" in out
     assert "No workload was given" in warnings
     assert "Job time: 85.9 ms" in out  # 2^30 bytes at 100 Gb/s.
     assert "host.0.npu.0  host.1.npu.0  all_reduce  1.074 GB  85.9 ms" in out
@@ -63,7 +63,7 @@ def test_an_onex_config_runs_its_own_workload_with_the_options(run):
     assert float(time) * {"s": 1, "ms": 1e-3}[unit] == pytest.approx(expected.jct_s, rel=1e-3)
     assert [len(block.splitlines()) for block in out.split("\n\n")] == [3, 4, 4]
     assert (
-        "all_gather (ring) of 1 MB on 4 ranks\n" in run(path, "--collective=all_gather", "--size=1MB", "--ranks=4")[1]
+        "all_gather (auto) of 1 MB on 4 ranks\n" in run(path, "--collective=all_gather", "--size=1MB", "--ranks=4")[1]
     )
 
 
@@ -88,7 +88,7 @@ def test_names_cannot_steer_the_terminal(run, tmp_path):
         ([SMALL, "--size", "big"], "Cannot read the size"),
         ([SMALL, "--ranks", "9"], "only 8 endpoints"),
         ([SMALL, "--gbps-by-link", "fast"], "Write a name and a rate"),
-        ([ROOT / "data" / "small.onex.yaml", "--gbps-by-link", "a=1"], "Unknown option for this format"),
+        ([ROOT / "data" / "small.onex.yaml", "--gbps-by-link", "a=1"], "is an ONEx config, which takes"),
     ],
 )
 def test_bad_input_is_a_message(run, arguments, message):

@@ -62,4 +62,4 @@ def ran(*configs, transport="ideal", latency_us=0, **options):
 
 
 def warned(holder, words):
-    return any(words in warning for warning in holder.warnings)
+    return any(words in warning for warning in holder.notices)

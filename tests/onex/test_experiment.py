@@ -164,7 +164,8 @@ def test_run_config_and_read_workload_agree(tmp_path):
 
 def test_sections_are_replaced_one_by_one_and_cleared_by_none():
     experiment = wb.Experiment(dataflow(send("a", "c")))
-    assert "Kept 'dataflow' from an earlier config." in experiment.set_config(two_racks())["warnings"]
+    experiment.set_config(two_racks())
+    assert "Kept 'dataflow' from an earlier config." in experiment.assumptions
     assert experiment.get_config() == two_racks() | dataflow(send("a", "c"))
     experiment.set_config({"dataflow": None})
     assert experiment.get_config() == two_racks()

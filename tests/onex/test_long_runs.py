@@ -11,7 +11,7 @@ from fastapi.testclient import TestClient
 
 import workbench as wb
 from tests.onex.configs import among, dataflow, saved, send, two_racks
-from workbench.display import progress_bar, stopping_on
+from workbench.display import Stopped, progress_bar, stopping_on
 from workbench.formats.documents import parse_yaml
 from workbench.onex import experiment
 from workbench.onex.server.app import create_app
@@ -76,7 +76,7 @@ def test_a_new_config_ends_the_run_of_the_old(running):
 def test_the_engine_heeds_a_stop():
     stop, job = threading.Event(), wb.all_to_all(8, "1GB")
     stop.set()
-    with stopping_on(stop), pytest.raises(wb.WorkbenchError, match="stopped"):
+    with stopping_on(stop), pytest.raises(Stopped):
         wb.simulate(wb.clos(8, 4), job, progress=False)
     assert wb.simulate(wb.clos(8, 4), job).jct_s > 0
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from workbench.cli.options import NetworkOption
 from workbench.cli.terminal import print_lines
 from workbench.errors import WorkbenchError, choose
 from workbench.wording import counted
@@ -22,6 +23,7 @@ def report(
     ranks: Annotated[int | None, Option(help="The collective's ranks, or those of a trace that omits them.")] = None,
     algorithm: Annotated[str | None, Option(help="The collective's algorithm, such as ring or tree.")] = None,
     placement: Annotated[str | None, Option(help="Where the ranks go: packed, spread or random.")] = None,
+    network: NetworkOption = None,
     routing: Annotated[
         str | None, Option(help="adaptive, spray, ecmp, ecmp_3_tuple or configured; or several, with commas.")
     ] = None,
@@ -62,6 +64,7 @@ def report(
         routing=None if routing is None else routing.split(","),
         transport=transport,
         seed=seed,
+        network=network,
         ratios=None if ratios is None else ratios.split(","),
         split=split,
         slowdown=slowdown,

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from workbench.cli.options import NetworkOption
 from workbench.cli.terminal import print_lines, table_lines
 from workbench.errors import WorkbenchError
 from workbench.units import format_bytes, format_gbps, format_seconds
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def run(
-    config: Annotated[Path, Argument(help="An ONEx, infra.proto, InfraGraph or InfiniBand cabling file.")],
+    config: Annotated[Path, Argument(help="An ONEx, infra.proto or InfraGraph config, or any cabling file.")],
     files: Annotated[
         list[Path] | None, Argument(help="What to run on it: a training file, or a trace's files or folder.")
     ] = None,
@@ -31,10 +32,7 @@ def run(
     routing: Annotated[
         str | None, Option(help="adaptive, ecmp, ecmp_3_tuple, spray or configured; by default the network's.")
     ] = None,
-    network: Annotated[
-        str | None,
-        Option(help="What the fabric is, if not what its file says: infiniband, roce, adaptive-ethernet or ideal."),
-    ] = None,
+    network: NetworkOption = None,
     transport: Annotated[
         str | None, Option(help="A preset such as roce, infiniband or tcp; by default the network's.")
     ] = None,

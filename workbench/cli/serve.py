@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from workbench.cli.options import NetworkOption
 from workbench.errors import WorkbenchError
 
 
@@ -13,6 +14,7 @@ def serve(
     config: Annotated[Path | None, Argument(help="An ONEx config to start with.")] = None,
     host: Annotated[str, Option(help="The address to listen on. The server has no login.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 picks a free port.")] = 8080,
+    network: NetworkOption = None,
     routing: Annotated[str | None, Option(help="Replaces the config's ECMP modes, as in spray.")] = None,
     transport: Annotated[str | None, Option(help="Replaces every flow profile's protocol, as in ideal.")] = None,
     seed: Annotated[int, Option(min=0, help="The seed of the ECMP hash.")] = 0,
@@ -33,6 +35,7 @@ def serve(
         routing=routing,
         transport=transport,
         seed=seed,
+        network=network,
         link_gbps=link_gbps,
         latency_us=latency_us,
         progress=False,

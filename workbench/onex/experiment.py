@@ -9,12 +9,13 @@ from typing import Any
 
 from workbench.errors import ValidationError, WorkbenchError, choose, some
 from workbench.fabric.core import Fabric
+from workbench.fabric.networks import NETWORKS
 from workbench.files import PathLike
 from workbench.formats.documents import parse_json
 from workbench.formats.onex.config import sections_of
 from workbench.formats.onex.findings import Findings
 from workbench.formats.onex.scenario import Options, Scenario, build_scenario, read_sections
-from workbench.formats.onex.state import Stopped, changed_state, state_document
+from workbench.formats.onex.state import StoppedItems, changed_state, state_document
 from workbench.formats.validation import KeyPath
 from workbench.notices import Noted, Notice, assumption, merged, warning, with_hint
 from workbench.onex.metrics import VERSIONS, onex_metrics
@@ -41,6 +42,7 @@ class Experiment(Noted):
         routing: As for `simulate`. By default, each switch's ECMP modes in the config.
         transport: Replaces the headers and window of every flow profile; `"ideal"` is the pure fluid.
         seed: Seeds the ECMP hash.
+        network: What the fabric is, such as `"infiniband"`, in place of the config's own modes and flow profiles.
         link_gbps: The speed of hosts for which the config states none; 100 by default.
         latency_us: The one-way delay of each link; 1 by default.
         split_scatter: Divide a scatter's `data_size` among its destinations, rather than send all of it to each.
@@ -63,6 +65,7 @@ class Experiment(Noted):
         routing: Routing | None = None,
         transport: Transport | str | None = None,
         seed: int = 0,
+        network: str | None = None,
         link_gbps: float | None = None,
         latency_us: float | None = None,
         split_scatter: bool = False,
@@ -71,12 +74,13 @@ class Experiment(Noted):
         self._routing = routing
         self._transport = None if transport is None else as_transport(transport)
         self._seed = seed
+        self._network = None if network is None else choose(network, NETWORKS, "network")
         self._progress = progress
         if routing is not None:
             router_for(routing)
         self._options = Options(link_gbps, latency_us, None, split_scatter)
         self._sections: dict[str, Any] = {}
-        self._stopped: Stopped = {}
+        self._stopped: StoppedItems = {}
         self._scenario: Scenario | WorkbenchError = WorkbenchError("There is no config yet. Call set_config first.")
         self._result: Result | None = None
         self.notices = ()
@@ -90,7 +94,7 @@ class Experiment(Noted):
             config: A dict, or the path of a JSON or YAML file. A section that is None is cleared.
 
         Returns:
-            `{"warnings": [...]}`, with what was assumed or left out.
+            `{"warnings": [...]}`, with what is doubtful in it. What was assumed is in `assumptions`.
         """
         if isinstance(config, str | os.PathLike):
             given, findings = read_sections(config)
@@ -190,7 +194,7 @@ class Experiment(Noted):
         fabric = self._ready().fabric
         if fabric is None:
             raise WorkbenchError("The config has no fabric and no hosts. Send them with set_config.")
-        return fabric
+        return fabric if self._network is None else fabric.replace(network=self._network)
 
     @property
     def has_workload(self) -> bool:
@@ -236,7 +240,12 @@ class Experiment(Noted):
 
 
 def run_config(
-    path: PathLike, *, routing: Routing | None = None, transport: Transport | str | None = None, seed: int = 0
+    path: PathLike,
+    *,
+    routing: Routing | None = None,
+    transport: Transport | str | None = None,
+    seed: int = 0,
+    network: str | None = None,
 ) -> Result:
     """Simulate an ONEx config, with its own ECMP modes, flow profiles and chaos unless told otherwise.
 
@@ -245,6 +254,7 @@ def run_config(
         routing: As for `simulate`. By default, each switch's ECMP modes in the config.
         transport: Replaces the headers and window of every flow profile; `"ideal"` is the pure fluid.
         seed: Seeds the ECMP hash.
+        network: As for `wb.Experiment`.
 
     Returns:
         The job time as `jct_s`, and tables of steps, flows and links.
@@ -253,7 +263,7 @@ def run_config(
         >>> round(wb.run_config("data/small.onex.yaml", routing="spray").jct_s, 2)
         0.33
     """
-    experiment = Experiment(path, routing=routing, transport=transport, seed=seed)
+    experiment = Experiment(path, routing=routing, transport=transport, seed=seed, network=network)
     experiment.run_experiment()
     return experiment.result
 

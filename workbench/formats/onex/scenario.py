@@ -17,7 +17,7 @@ from workbench.formats.onex.dataflow import DataflowBuilder
 from workbench.formats.onex.findings import Findings
 from workbench.formats.onex.qos import queues_of
 from workbench.formats.onex.schema import Config
-from workbench.formats.onex.state import Stopped
+from workbench.formats.onex.state import StoppedItems
 from workbench.notices import Notice
 from workbench.transport import Transport, as_transport
 from workbench.workload.background import Background, background
@@ -92,7 +92,7 @@ def build_scenario(
     sections: dict[str, Any],
     options: Options,
     findings: Findings,
-    stopped: Stopped | None = None,
+    stopped: StoppedItems | None = None,
 ) -> Scenario:
     """Check a config and build its parts. `stopped` holds the names to leave out, for each key of `chaos`."""
     config, stopped = parse_config(sections, findings), stopped or {}

@@ -5,13 +5,13 @@ from typing import Any
 from workbench.formats.onex.schema import Config, State
 from workbench.formats.validation import FaultReport
 
-Stopped = dict[str, frozenset[str]]
+StoppedItems = dict[str, frozenset[str]]
 """The names of the stopped items under each key of `chaos`."""
 
 _NAMES_KEY = {"background_traffic": "flow_names", "drop_frames": "config_names"}
 
 
-def changed_state(stopped: Stopped, document: Any, config: Config) -> Stopped:
+def changed_state(stopped: StoppedItems, document: Any, config: Config) -> StoppedItems:
     """`stopped` after a state document's changes. An empty list of names stands for all."""
     report = FaultReport("The state")
     state = report.validate(State, document)
@@ -31,7 +31,7 @@ def changed_state(stopped: Stopped, document: Any, config: Config) -> Stopped:
     return changed
 
 
-def state_document(stopped: Stopped, config: Config) -> dict[str, Any]:
+def state_document(stopped: StoppedItems, config: Config) -> dict[str, Any]:
     """An entry for each named chaos item."""
     return {
         "chaos": {
