@@ -8,6 +8,7 @@ dependencies:
   - anywidget>=0.9
   - cloudpickle>=3
   - httpx>=0.27
+  - ipython>=8.12
   - ipywidgets>=8.1
   - jax>=0.9
   - jaxlib=*=cpu*

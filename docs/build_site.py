@@ -144,7 +144,7 @@ def without_kernel(output: nbformat.NotebookNode, notebook: str) -> list[nbforma
             f'<img src="../_static/{picture}" alt="The {panel[1]} panel">'
         )
     else:
-        return [output]
+        return [] if "wb-stand-in" in content.get("text/html", "") else [output]
     return [nbformat.v4.new_output("display_data", {"text/html": html})]
 
 

@@ -18,10 +18,11 @@ ROWS_SHOWN = 12
 NOTICES_SHOWN = 12
 ITEMS_SHOWN = 4
 
-Watcher = Callable[[str | None, float], None]
-"""Gets the label of work that is starting, or else None, and the share of it that is done."""
+Watcher = Callable[[str, float], None]
+"""Gets the label of the work in hand, and the share of it that is done."""
 
-_WATCHING: ContextVar[tuple[threading.Event | None, Watcher | None]] = ContextVar("watching", default=(None, None))
+_WATCHING: ContextVar[tuple[tuple[threading.Event, ...], Watcher | None]] = ContextVar("watching", default=((), None))
+_OUTER_BAR: ContextVar["_Bar | None"] = ContextVar("outer bar", default=None)
 
 
 def summary_html(title: str, facts: str, table: pl.DataFrame | None = None, notices: Sequence[str] = ()) -> str:
@@ -76,7 +77,8 @@ def stopping_on(stop: threading.Event, watcher: Watcher | None = None) -> Iterat
 
     A `watcher` gets those reports in place of the bars.
     """
-    token = _WATCHING.set((stop, watcher))
+    stops, outer_watcher = _WATCHING.get()
+    token = _WATCHING.set(((*stops, stop), watcher or outer_watcher))
     try:
         yield
     finally:
@@ -84,8 +86,7 @@ def stopping_on(stop: threading.Event, watcher: Watcher | None = None) -> Iterat
 
 
 def check_not_stopped() -> None:
-    stop, _ = _WATCHING.get()
-    if stop is not None and stop.is_set():
+    if any(stop.is_set() for stop in _WATCHING.get()[0]):
         raise Stopped
 
 
@@ -94,20 +95,30 @@ class Stopped(KeyboardInterrupt):
 
 
 class _Bar(tqdm):
+    """Only the outermost is shown. Those inside it keep its clock going."""
+
     def __init__(self, total: int | None, label: str, unit: str, show: bool) -> None:
-        self._watcher = _WATCHING.get()[1]
-        self._done = 0.0
-        super().__init__(
-            total=total, desc=label, unit=unit, delay=1, leave=False, disable=not show or bool(self._watcher)
-        )
-        self._report(label)
+        self._label, self._done, self._outer, self._watcher = label, 0.0, _OUTER_BAR.get(), _WATCHING.get()[1]
+        self._leads = show and self._outer is None
+        is_printed = self._leads and self._watcher is None
+        super().__init__(total=total, desc=label, unit=unit, delay=1, miniters=0, leave=False, disable=not is_printed)
+
+    def __enter__(self) -> "_Bar":
+        self.update(0)
+        if self._leads:
+            _OUTER_BAR.set(self)
+        return self
+
+    def __exit__(self, *failure: Any) -> None:
+        if self._leads:
+            _OUTER_BAR.set(None)
+        self.close()
 
     def update(self, n: float = 1) -> bool | None:
-        self._done += n
-        self._report(None)
-        return super().update(n)
-
-    def _report(self, starting: str | None) -> None:
         check_not_stopped()
-        if self._watcher is not None:
-            self._watcher(starting, self._done / self.total if self.total else 0.0)
+        self._done += n
+        if self._outer is not None:
+            self._outer.update(0)
+        if self._leads and self._watcher is not None:
+            self._watcher(self._label, self._done / self.total if self.total else 0.0)
+        return super().update(n)

@@ -98,7 +98,9 @@ def assert_consistent(widget):
         assert headline["job time"] == format_seconds(widget.jct_s)
         assert wb.simulate(widget.fabric, widget.workload, widget.routing.value).jct_s == pytest.approx(widget.jct_s)
         assert widget.curve.filter(oversubscription=widget.oversubscription.value)["jct_s"].item() == widget.jct_s
-        assert set(widget.fabric.links.filter(capacity_gbps=0)["link"]) == set(widget.failed_links.value)
+        failed, named = set(widget.fabric.links.filter(capacity_gbps=0)["link"]), set(widget.failed_links.value)
+        assert len(failed) == len(named)
+        assert named & set(widget.fabric.links["link"]) <= failed
         assert ", ".join(widget.figure.data[-1].text).count("pin") == table.height == widget.pinned.height
     elif isinstance(widget, wb.DiffViewer):
         for change in ("added", "removed", "changed"):

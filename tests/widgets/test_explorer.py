@@ -233,3 +233,24 @@ def test_link_values_are_read_as_a_spreadsheet_saves_them(tmp_path):
     assert explorer.table.select("link", "utilization").rows()[:2] == [("host5--leaf1", 0.5), ("host1--leaf0", 0.25)]
     saved.write_text("link; load\nhost0--leaf0; 0.5\nhost1--leaf0; 1\nhost2--leaf0; #DIV/0!\n")
     assert "load holds '#DIV/0!' among numbers" in wb.FabricExplorer(SMALL, link_values=saved).error
+
+
+def test_a_path_crosses_switches_whose_ports_are_nodes():
+    explorer = wb.FabricExplorer(ROOT / "data/rails-256.infra.yaml")
+    explorer.source.value, explorer.target.value = "host.0.gpu.0", "host.31.gpu.7"
+    assert (explorer.headline["links"], explorer.table["target"][-1]) == ("36", "host.31.gpu.7")
+    assert explorer.table.group_by("hop").agg(pl.sum("share"))["share"].to_list() == pytest.approx(
+        [1] * int(explorer.headline["hops"])
+    )
+
+
+def test_cables_and_hosts_are_found_by_the_names_that_reports_print():
+    explorer = wb.FabricExplorer(ROOT / "data/operations/after/ibnetdiscover.txt")
+    cable = explorer.fabric.links.filter(pl.col("source").eq("gpu31 mlx5_6") | pl.col("target").eq("gpu31 mlx5_6"))
+    for name in ("leaf3-6 port 8 to gpu31 mlx5_6", "GPU31 mlx5_6 port 1 to leaf3-6 port 8", "leaf3-6 port 8"):
+        enter(explorer.search, name)
+        assert (explorer.error, explorer._link) == ("", cable.filter(~pl.col("internal"))["link"].item())
+    enter(explorer.search, "gpu[00-03,08-11]")
+    assert explorer.headline["matches"] == "8"
+    enter(explorer.search, "leaf3-6 port 8 to gpu00 mlx5_0")
+    assert "No name, GUID or cable" in explorer.error

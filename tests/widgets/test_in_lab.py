@@ -129,6 +129,32 @@ def test_the_old_answer_is_dimmed_while_the_kernel_is_busy(notebook, tmp_path):
     assert facts.inner_text() != before
 
 
+def test_a_long_run_shows_progress_and_can_be_replaced_or_stopped(notebook):
+    panel = notebook.show(
+        """import time
+from workbench.display import progress_bar
+panel = wb.WhatIf(wb.clos(16, 4, 2, latency_us=0), routing='spray')
+def describe(quick=panel._describe, is_slow=lambda: panel.link_gbps.value == 200):
+    with progress_bar(4, "Thinking", "run") as bar:
+        bar.update()
+        for _ in range(10_000 * is_slow()):
+            time.sleep(0.01), bar.update(0)
+    return quick()
+panel._describe = describe
+panel"""
+    )
+    handle = panel.locator(".widget-hslider", has_text="Link speed").locator(".noUi-handle")
+    handle.press("ArrowLeft")
+    expect(panel.get_by_role("status")).to_contain_text("Thinking: 25%")
+    handle.press("ArrowLeft")
+    expect(panel.locator(".wb-facts")).to_contain_text("job time80.53 ms")  # 15/16 GiB at 100 Gb/s.
+    notebook.settle(panel)
+    handle.press("ArrowRight")
+    panel.get_by_role("button", name="Stop").click()
+    expect(panel.get_by_role("alert")).to_contain_text("Stopped")
+    notebook.settle(panel)
+
+
 HIDDEN_TEXT = """panel => {
     const edge = panel.getBoundingClientRect();
     const shown = [...panel.querySelectorAll("td, th, button, select, .widget-readout, .wb-facts b, svg text")]

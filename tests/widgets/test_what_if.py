@@ -1,9 +1,14 @@
+import threading
+from contextlib import suppress
+
 import pytest
 
 import workbench as wb
 from tests.plots.fabrics import torus
 from tests.support import ROOT
 from tests.widgets.driving import assert_agrees, click_row, completions, enter, press
+from workbench.display import Stopped, progress_bar
+from workbench.studies.limits.slopes import tier_elasticities
 
 FABRIC = wb.clos(16, 4, 2, latency_us=0)
 GIB = 2**30
@@ -153,13 +158,52 @@ def test_a_fat_tree_is_built_again_from_whole_cables(routing):
     assert_agrees(panel)
 
 
-def test_the_curve_leaves_out_builds_that_lack_a_failed_link():
-    panel = wb.WhatIf(wb.fat_tree(24, 12, gpus_per_host=1), routing="spray")
+def test_a_failed_link_that_another_build_lacks_gives_way_to_a_like_one():
+    panel = wb.WhatIf(wb.fat_tree(24, 12, gpus_per_host=1))
     enter(panel.failed_links, "leaf3--spine1")
-    assert (panel.error, panel.curve["oversubscription"].max()) == ("", 1.5)
-    assert "The curve has no point at 2:1" in panel._warnings.value
-    panel.oversubscription.value = 2
-    assert "no link 'leaf3--spine1'" in panel.error
+    panel.oversubscription.value = 2  # There are now three leaves.
+    assert panel.error == ""
+    (failed,) = panel.fabric.links.filter(capacity_gbps=0).rows(named=True)
+    assert failed["tier"] == "leaf-spine"
+    assert f"no cable leaf3--spine1, so {failed['link']} fails in its place" in panel._warnings.value
+    assert_agrees(panel)
+    panel.oversubscription.value = 1
+    assert panel.fabric.links.filter(capacity_gbps=0)["link"].to_list() == ["leaf3--spine1"]
+
+
+def test_a_random_placement_is_the_same_on_every_build():
+    panel = wb.WhatIf(wb.fat_tree(24, 12, gpus_per_host=2))
+    panel.ranks.value, panel.placement.value = 16, "random"
+    builds = [wb.fat_tree(24, 12, gpus_per_host=2, oversubscription=ratio) for ratio in (1, 2)]
+    assert [wb.place_ranks(build, 16, "random") for build in builds] == [panel.workload.ranks.to_list()] * 2
+
+
+def test_a_newer_setting_replaces_a_run_in_hand_and_stop_ends_one(panel, monkeypatch):
+    began, ended = threading.Semaphore(0), []
+
+    def slow_at_8(model):
+        if model.fabric.summary()["oversubscription"].max() == 8:
+            with progress_bar(2, "Slopes", "tier") as bar, suppress(Stopped):
+                bar.update()
+                began.release()
+                while True:
+                    bar.update(0)
+            ended.append(model)
+            raise Stopped
+        return tier_elasticities(model)
+
+    monkeypatch.setattr("workbench.widgets.scenarios.tier_elasticities", slow_at_8)
+    monkeypatch.setattr("workbench.widgets.working.is_from_browser", lambda: True)
+    for finish in (lambda: setattr(panel.oversubscription, "value", 4), panel._worker.stop):
+        panel.oversubscription.value = 8
+        assert began.acquire(timeout=60)
+        assert (panel._status.progress, "wb-busy" in panel._dom_classes) == ("Slopes: 50%", True)
+        finish()
+        panel._worker._thread.submit(int).result()
+        assert (panel._status.progress, "wb-busy" in panel._dom_classes) == ("", False)
+        if len(ended) == 1:
+            assert (panel.error, panel.jct_s) == ("", pytest.approx(all_to_all_s(4)))
+    assert (len(ended), panel.jct_s, panel.error[:7]) == (2, None, "Stopped")
 
 
 def test_a_dragonfly_gets_a_curve_over_the_global_ports_that_can_be_built():

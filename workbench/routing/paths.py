@@ -77,6 +77,11 @@ def pinned_entries(fabric: Fabric, table: pl.DataFrame) -> Entries:
     return Entries(*(column.to_numpy() for column in crossed))
 
 
+def shown_routing(fabric: Fabric) -> str:
+    """The routing whose paths are shown by default."""
+    return "spray" if fabric.network == "ideal" else NETWORKS[fabric.network].routing
+
+
 def paths(fabric: Fabric, source: str, target: str, routing: Routing | None = None, seed: int = 0) -> pl.DataFrame:
     """The links between two nodes, and the share of the traffic on each. Spraying shows every shortest path.
 
@@ -93,8 +98,7 @@ def paths(fabric: Fabric, source: str, target: str, routing: Routing | None = No
     [0.25, 0.75]
     """
     check_fabric(fabric)
-    if routing is None:
-        routing = "spray" if fabric.network == "ideal" else NETWORKS[fabric.network].routing
+    routing = shown_routing(fabric) if routing is None else routing
     start, end = fabric.node_rows([source, target])[:, None]
     shares = route(fabric, start, end, np.zeros(1, np.int64), routing, seed).link_loads(np.ones(1))
     used = np.flatnonzero(shares)

@@ -40,8 +40,7 @@ def by_run(memo: Memo, fabric: Term, result: Term) -> dict[str, Coloring]:
     drawn, run = memo.value(fabric), check_result(memo.value(result))
     if not run.fabric.links["link"].equals(drawn.links["link"]):
         raise WorkbenchError(f"The result is of another fabric than {drawn.name}. Give result.fabric.")
-    settings = {name: result.get(name) for name in ("routing", "transport", "seed", "background")}
-    elasticities = call(sensitivity, result.get("fabric"), result.get("workload"), **settings)
+    elasticities = call(sensitivity, result.get("job"))
     return {
         "utilization": Coloring("utilization", result.get("links")),
         AT_A_TIME: Coloring("utilization"),

@@ -10,9 +10,11 @@ import traitlets
 from traitlets.utils.bunch import Bunch
 
 from workbench.limits import LIMITS
+from workbench.routing.routers import ROUTERS
 from workbench.widgets.parts import shipped
 
 COMPLETIONS_SENT = 60
+OFFERED_ROUTINGS = [name for name in sorted(ROUTERS) if name != "configured"]
 Completer = Callable[[str], pl.DataFrame]
 """Gives each `name` that a typed text may go on to be, with a `note` on it."""
 

@@ -7,7 +7,7 @@ import ipywidgets as ui
 import polars as pl
 
 from workbench.errors import WorkbenchError
-from workbench.fabric.core import Fabric, check_fabric
+from workbench.fabric.core import Fabric
 from workbench.fabric.diff import CHANGES, accept_diff, diff_fabrics
 from workbench.fabric.diff_overlay import overlay_diff
 from workbench.files import PathLike
@@ -15,12 +15,13 @@ from workbench.formats.fabrics import read_fabric
 from workbench.formats.infiniband.topo_diff import read_topo_diff
 from workbench.plots.fabric_view import Focus
 from workbench.routing.modes import Routing, routing_name
+from workbench.simulation.job import Job
 from workbench.studies.blame.cabling_impact import cabling_impact
 from workbench.tables import TableLike
 from workbench.transport import Transport
 from workbench.widgets.answers.changes import ENDS, changes_headline, changes_on_line, changes_within, named_changes
 from workbench.widgets.fabric_panel import FabricPanel
-from workbench.widgets.inputs import given, given_or_read
+from workbench.widgets.inputs import fabric_and_job, given, given_or_read
 from workbench.widgets.panel import Description, reveal, row
 from workbench.widgets.terms import Term, call
 from workbench.widgets.workloads import workload_term
@@ -37,7 +38,7 @@ class DiffViewer(FabricPanel):
     """A widget that lists the cables that changed beside their picture. A click on either finds them in the other.
 
     Args:
-        before: A fabric, or the path of one.
+        before: A job, a fabric, or the path of one. A job, or an ONEx config, brings its workload.
         after: The later fabric; or else a diff table, such as `wb.read_topo_diff` gives; or the path of either.
         workload: A job on `before`, or its path. Each change is then listed with what it costs that job, costliest
             first, as by `wb.cabling_impact`.
@@ -56,12 +57,12 @@ class DiffViewer(FabricPanel):
 
     def __init__(
         self,
-        before: Fabric | PathLike,
+        before: Job | Fabric | PathLike,
         after: Fabric | PathLike | TableLike,
         workload: Workload | PathLike | None = None,
-        routing: Routing = "ecmp",
+        routing: Routing | None = None,
         transport: Transport | str | None = None,
-        seed: int = 0,
+        seed: int | None = None,
     ) -> None:
         super().__init__()
         self.diff = pl.DataFrame()
@@ -78,27 +79,27 @@ class DiffViewer(FabricPanel):
 
     def _open(self, before: Any, after: Any, workload: Any, settings: dict[str, Any]) -> None:
         memo = self._memo
-        self._before = given_or_read(memo, "before", before, read_fabric)
+        self._before, job = fabric_and_job(memo, before, "before")
         self.fabric = memo.value(self._before)
-        check_fabric(self.fabric, "before")
         later = given_or_read(memo, "after", after, read_fabric, read_topo_diff)
         is_fabric = isinstance(memo.value(later), Fabric)
-        self._notes = [*self.fabric.warnings, *(memo.value(later).warnings if is_fabric else ())]
+        self._notes = [*self.fabric.notices, *(memo.value(later).notices if is_fabric else ())]
         diff = call(diff_fabrics, self._before, later) if is_fabric else call(accept_diff, later)
         self.diff = memo.value(diff)
         self._changes = call(named_changes, self._before, diff.named("diff")).named("changes")
         ends = pl.concat(memo.value(self._changes).select(ENDS))
         if ends.count() and not is_fabric and not ends.is_in(self.fabric.nodes["node"].implode()).any():
             self._mismatch = f"No device of this diff is in {self.fabric.name}"
-        if workload is None:
+        if workload is None and (job is None or not is_fabric):
             return
         # The changes are shown even if their cost cannot be.
         if not is_fabric:
             raise WorkbenchError("A diff table has no rates to run a workload on. Give the later fabric as `after`.")
         options = {name: given(name, value) for name, value in settings.items() if value is not None}
-        impact = call(cabling_impact, self._before, later, workload_term(memo, workload), **options, progress=False)
-        self._notes += memo.value(impact).warnings
-        self._impact, self._routing = impact.named("impact"), routing_name(settings["routing"])
+        traffic = [] if workload is None else [workload_term(memo, workload)]
+        impact = call(cabling_impact, job or self._before, later, *traffic, **options)
+        self._notes += memo.value(impact).notices
+        self._impact, self._routing = impact.named("impact"), routing_name(memo.value(impact).routing)
         self._changes = call(named_changes, self._before, self._impact.get("changes")).named("changes")
 
     def _go_to(self, focus: Focus) -> None:

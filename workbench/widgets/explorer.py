@@ -8,27 +8,29 @@ import polars as pl
 
 from workbench.errors import WorkbenchError, suggest
 from workbench.fabric.core import Fabric, check_fabric
-from workbench.fabric.grouping import DEVICE_OF_NODE, find_node, find_nodes, group_devices
+from workbench.fabric.grouping import find_node, group_devices
 from workbench.files import PathLike
 from workbench.formats.fabrics import read_fabric
+from workbench.notices import Notice, warning
 from workbench.onex.experiment import run_config
 from workbench.plots.fabric_boxes import span
 from workbench.plots.fabric_view import Focus, group_names
 from workbench.plots.results import check_result
 from workbench.plots.style import time_unit
-from workbench.routing.modes import MODES
-from workbench.routing.paths import paths
+from workbench.routing.paths import paths, shown_routing
 from workbench.sharp.jobs import SharpJobs
+from workbench.simulation.job import Job
 from workbench.simulation.result import Result
 from workbench.simulation.simulate import simulate
 from workbench.tables import TableLike
 from workbench.widgets import colorings
 from workbench.widgets.answers import links as answers
 from workbench.widgets.colorings import AT_A_TIME, Coloring
-from workbench.widgets.controls import Choice, Entry, Upload, containing
+from workbench.widgets.controls import OFFERED_ROUTINGS, Choice, Entry, Upload, containing
 from workbench.widgets.fabric_panel import FabricPanel
 from workbench.widgets.files import complete_path, open_upload
-from workbench.widgets.inputs import config_of, given_or_read
+from workbench.widgets.finding import find_cables
+from workbench.widgets.inputs import fabric_and_job, given, given_or_read
 from workbench.widgets.panel import Description, reveal, row
 from workbench.widgets.terms import Memo, Term, call
 
@@ -40,8 +42,8 @@ class FabricExplorer(FabricPanel):
     """A widget to open a fabric, drill from pods to a host's insides, search it, trace paths and replay a run.
 
     Args:
-        fabric: A fabric or the path of a file. Without one, the widget asks for a file.
-        result: A run on that fabric, or the path of a config to run, for colouring by utilisation and sensitivity.
+        fabric: A fabric, a file's path, or a job, which a button then runs. Without one, the widget asks for a file.
+        result: A run on that fabric, or a job or a config's path to run, for colouring by utilisation and sensitivity.
         diff: A diff table, a later fabric, or the path of either, for colouring by change.
         sharp: SHARP jobs or their path, for colouring by their trees.
         link_values: A table with a `link` column, such as `wb.link_health` gives, or its CSV or Parquet file. Each of
@@ -62,8 +64,8 @@ class FabricExplorer(FabricPanel):
 
     def __init__(
         self,
-        fabric: Fabric | PathLike | None = None,
-        result: Result | PathLike | None = None,
+        fabric: Job | Fabric | PathLike | None = None,
+        result: Result | Job | PathLike | None = None,
         *,
         diff: TableLike | Fabric | PathLike = None,
         sharp: SharpJobs | PathLike | None = None,
@@ -74,19 +76,19 @@ class FabricExplorer(FabricPanel):
         self.result: Result | None = None
         self._fabric: Term | None = None
         self._result: Term | None = None
-        self._config: Term | None = None
-        self._notes: list[str] = []
+        self._job: Term | None = None
+        self._notes: list[Notice] = []
         self._colorings: dict[str, Coloring] = {}
         self._ends: list[str] = []
         self._select([])
 
         self.path = Entry("Open", "path of a config or cabling file", complete_path, 220)
         self.upload = Upload()
-        self.search = Entry("Find", "name or GUID", self._complete_name, 180)
+        self.search = Entry("Find", "name, GUID or cable", self._complete_name, 180)
         self.color = Choice("Colour by", [])
         self.source = Entry("Path from", "host or endpoint", self._complete_node, 200)
         self.target = Entry("to", "host or endpoint", self._complete_node, 150)
-        self.routing = ui.Dropdown(options=MODES, value="spray", layout={"width": "auto"})
+        self.routing = ui.Dropdown(options=OFFERED_ROUTINGS, layout={"width": "auto"})
         self.time = ui.FloatSlider(readout_format=".4g").add_class("wb-time")
         self._run_button = self._button("Run its workload", self._run, icon="play")
         self._actions = row(
@@ -114,9 +116,9 @@ class FabricExplorer(FabricPanel):
                 raise WorkbenchError("Give the fabric too, as the first argument, to colour its links.")
             return
         opened = self._open(fabric, result)
-        for make, given in ((colorings.by_sharp, sharp), (colorings.by_diff, diff)):
-            if given is not None:
-                first = self._add_colorings(make(self._memo, opened, given))
+        for make, extra in ((colorings.by_sharp, sharp), (colorings.by_diff, diff)):
+            if extra is not None:
+                first = self._add_colorings(make(self._memo, opened, extra))
                 self._offer("utilization" if self.result else first)
         if link_values is not None:
             self._offer(self._add_colorings(colorings.by_columns(self._memo, opened, link_values, self._result)))
@@ -130,23 +132,27 @@ class FabricExplorer(FabricPanel):
 
     def _open(self, source: Any, result: Any = None) -> Term:
         """Nothing changes unless all of it can be read. A new memo makes sure that the files are read again."""
-        memo, config, notes = Memo(), None, []
+        memo, job, notes = Memo(), None, []
         run = None if result is None else given_or_read(memo, "result", result, run_config)
+        if isinstance(result, Job):
+            run = call(simulate, given("job", result)).named("result")
         if source is None and run is not None:
             check_result(memo.value(run))
             fabric = run.get("fabric").named("fabric")
         else:
-            fabric = given_or_read(memo, "fabric", source, read_fabric)
-        check_fabric(memo.value(fabric))
+            try:
+                fabric, job = fabric_and_job(memo, source)
+            except WorkbenchError as error:  # A config's fabric may be sound though its workload is not.
+                fabric = given_or_read(memo, "fabric", source, read_fabric)
+                check_fabric(memo.value(fabric))
+                notes.append(warning("bad-workload", f"Its workload cannot be run: {error}"))
         of_run = {} if run is None else colorings.by_run(memo, fabric, run)
-        try:
-            config = config_of(memo, source)
-        except WorkbenchError as error:
-            notes.append(f"Its workload cannot be run: {error}")
 
-        self._memo, self._fabric, self._config, self._notes = memo, fabric, config, notes
+        self._memo, self._fabric, self._job, self._notes = memo, fabric, job, notes
         self.fabric, self.result, self._result, self._drawn = memo.value(fabric), None, None, None
         self._colorings = dict(colorings.PLAIN)
+        routing = shown_routing(memo.value(fabric))
+        self.routing.options, self.routing.value = list(dict.fromkeys([*OFFERED_ROUTINGS, routing])), routing
         self._reset()
         self._offer("tier")
         if run is not None:
@@ -154,7 +160,7 @@ class FabricExplorer(FabricPanel):
         return fabric
 
     def _inputs(self) -> list[Term]:
-        terms = [self._fabric, self._config, self._result]
+        terms = [self._fabric, self._job, self._result]
         terms += [term for way in self._colorings.values() for term in (way.values, way.fabric)]
         return [term for term in terms if term is not None]
 
@@ -176,9 +182,8 @@ class FabricExplorer(FabricPanel):
             self.path.value = open_upload(file, self._open_instead)
 
     def _run(self) -> None:
-        if self._fabric is not None and (config := self._config) is not None:
-            inputs = config.get("fabric"), config.get("workload"), "configured"
-            run = call(simulate, *inputs, background=config.get("background"), progress=False).named("result")
+        if self._fabric is not None and self._job is not None:
+            run = call(simulate, self._job).named("result")
             self._add_run(run, colorings.by_run(self._memo, self._fabric, run))
 
     def _add_run(self, run: Term, of_run: dict[str, Coloring]) -> None:
@@ -231,18 +236,18 @@ class FabricExplorer(FabricPanel):
         if len(named := groups.filter(groups.str.to_lowercase() == text.lower())):
             self.focus = [named[0]]
             return
-        devices = find_nodes(fabric, text).select(DEVICE_OF_NODE).to_series().unique(maintain_order=True).to_list()
+        devices = answers.find_devices(fabric, text)["device"].to_list()
         if len(devices) == 1:
             self._show_device(devices[0])
         elif devices:
             self.focus = []
             self._select(devices, hits=text)
-        elif len(links := fabric.links["link"].filter(fabric.links["link"].str.to_lowercase() == text.lower())):
+        elif len(links := find_cables(fabric, text)):
             self.focus = []
             self._select([], line=links[0])
             self._link = links[0]
         else:
-            raise WorkbenchError(f"No name or GUID holds {text!r}. {suggest(text, fabric.nodes['node'])}")
+            raise WorkbenchError(f"No name, GUID or cable holds {text!r}. {suggest(text, fabric.nodes['node'])}")
 
     def _show_device(self, device: str) -> None:
         rack = group_devices(self._picture.view.fabric).filter(device=device)["rack"][0]
@@ -337,12 +342,12 @@ class FabricExplorer(FabricPanel):
                 headline = call(answers.device_headline, fabric, self._device, table)
                 caption = f"Links of {self._device}"
             elif on_path:
-                table = call(answers.list_path, fabric, values, self._ends[0]).named("links")
+                table = call(answers.list_path, fabric, values, *self._ends).named("links")
                 headline, caption = call(answers.path_headline, table), "Links of the path, hop by hop"
             else:
                 headline, caption = call(answers.view_headline, picture, table, result=self._result), "Links in view"
-        warnings = [*self._notes, *self.fabric.warnings, *(self.result.warnings if self.result else ())]
-        return Description(headline, figures, table, caption, marked={"link": self._link}, warnings=warnings)
+        notices = [*self._notes, *self.fabric.notices, *(self.result.notices if self.result else ())]
+        return Description(headline, figures, table, caption, marked={"link": self._link}, notices=notices)
 
     @property
     def _time_s(self) -> float:
@@ -361,5 +366,5 @@ class FabricExplorer(FabricPanel):
         reveal(self._invitation, self.fabric is None)
         reveal(self._tools, self.fabric)
         reveal(self.time, self.result)
-        reveal(self._run_button, self._config and not self.result)
+        reveal(self._run_button, self._job and not self.result)
         reveal(self._actions, self._device and described)

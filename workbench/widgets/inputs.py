@@ -5,9 +5,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from workbench.errors import LimitError, WorkbenchError
+from workbench.fabric.core import check_fabric
 from workbench.files import is_path
-from workbench.formats.fabrics import is_onex_file
+from workbench.formats.fabrics import is_onex_file, read_fabric
 from workbench.onex.experiment import Experiment
+from workbench.simulation.job import Job
 from workbench.widgets.terms import Memo, Term, as_term, call, is_plain
 
 _GIVEN: dict[str, object] = {}
@@ -66,9 +68,12 @@ def given_or_read(memo: Memo, name: str, value: Any, *readers: Callable[..., obj
     raise WorkbenchError("\n".join(f"wb.{reader} says: {refusal}" for refusal, reader in refusals.items()))
 
 
-def config_of(memo: Memo, source: Any) -> Term | None:
-    """The experiment of an ONEx config that has a workload. Other files, and objects, hold only a fabric."""
-    if not is_path(source) or not is_onex_file(source):
-        return None
-    config = call(Experiment, str(source)).named("config")
-    return config if memo.value(config).has_workload else None
+def fabric_and_job(memo: Memo, source: Any, name: str = "fabric") -> tuple[Term, Term | None]:
+    """A job and an ONEx config with a workload hold both. Other files and objects hold only a fabric."""
+    job = given("job", source) if isinstance(source, Job) else None
+    if is_path(source) and is_onex_file(source):
+        config = call(Experiment, str(source)).named("config")
+        job = config.get("job").named("job") if memo.value(config).has_workload else None
+    fabric = given_or_read(memo, name, source, read_fabric) if job is None else job.get("fabric").named(name)
+    check_fabric(memo.value(fabric), name)
+    return fabric, job

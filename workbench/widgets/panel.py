@@ -9,13 +9,22 @@ from typing import Any, NamedTuple
 
 import ipywidgets as ui
 import polars as pl
+from IPython.display import display
 
-from workbench.display import notices_html
+from workbench.display import Stopped, notices_html, stopping_on
 from workbench.errors import WorkbenchError
 from workbench.plots.style import Figure
 from workbench.widgets.answers.headline import Headline
 from workbench.widgets.parts import Canvas, Click, Status, Table
 from workbench.widgets.terms import Memo, Term, code_of
+from workbench.widgets.working import Worker
+
+# Shown after each widget. In JupyterLab, a live widget hides it, and it hides the error of one that is gone.
+STAND_IN = """<style>
+.jp-OutputArea-child:has(.wb-panel) + .jp-OutputArea-child:has(.wb-stand-in),
+.jp-OutputArea-child:not(:has(.wb-panel)):has(+ .jp-OutputArea-child .wb-stand-in) {{ display: none; }}
+</style><p class="wb-stand-in">To use the {name} panel, run the notebook up to this cell (in JupyterLab: Run, Run All
+Cells). A saved notebook cannot keep a panel.</p>"""
 
 
 class Description(NamedTuple):
@@ -33,7 +42,7 @@ class Description(NamedTuple):
     caption: str = ""
     columns: Sequence[str] = ()
     marked: Mapping[str, object] | None = None
-    warnings: Sequence[str] = ()
+    notices: Sequence[str] = ()
 
 
 class Panel(ui.VBox):
@@ -52,10 +61,9 @@ class Panel(ui.VBox):
         self.code = self.error = ""
         self.headline, self.table = Headline({}), pl.DataFrame()
         self._memo = Memo()
-        self._working = False
-        self._turn = threading.RLock()  # JupyterLab may deliver a click in one thread while a cell runs in another.
         self._sorted_by: tuple[str, bool] | None = None
-        self._status, self._facts = Status(), ui.HTML()
+        self._status, self._facts = Status(lambda: self._worker.stop()), ui.HTML()
+        self._worker: Worker = Worker(self._status.show_progress, self._answered)
         self._canvases = [Canvas(partial(self._change, self._clicked), number) for number in range(canvases)]
         self._table = Table(partial(self._change, self._row_clicked), partial(self._change, self._sort))
         self._message, self._warnings, self._listing = (ui.HTML(layout={"display": "none"}) for _ in range(3))
@@ -86,29 +94,35 @@ class Panel(ui.VBox):
     def _sort(self, column: str) -> None:
         self._sorted_by = (column, self._sorted_by != (column, True))
 
-    def _change(self, action: Callable[..., object] | None = None, *arguments: Any, keep_error: bool = False) -> None:
+    def _change(
+        self,
+        action: Callable[..., object] | None = None,
+        *arguments: Any,
+        keep_error: bool = False,
+        replaces: bool = False,
+    ) -> None:
         """Do `action`, then show what is described, even if the action was refused.
 
-        Controls that either of them sets start no second change.
+        Controls that either of them sets start no second change. One that `replaces` others ends their runs.
         """
-        with self._turn:
-            if self._working:
-                return
-            self._working = True
+
+        def change(outdated: threading.Event) -> None:
             self.error = self.error if keep_error else ""
-            self.add_class("wb-busy")
             try:
-                try:
-                    if action:
-                        self._attempt(partial(action, *arguments))
-                finally:
-                    self._attempt(self._refresh)
+                if action:
+                    self._attempt(partial(action, *arguments))
             finally:
-                self._working = False
-                self._message.value = f'<div class="wb-error" role="alert">{escape(self.error)}</div>'
-                reveal(self._message, self.error)
-                self._status.note_answered()
-                self.remove_class("wb-busy").remove_class("wb-early")
+                self._attempt(partial(self._refresh, outdated))
+
+        if not self._worker.is_inside:
+            self.add_class("wb-busy").remove_class("wb-early")
+            self._worker.make(change, replaces=replaces)
+
+    def _answered(self) -> None:
+        self._message.value = f'<div class="wb-error" role="alert">{escape(self.error)}</div>'
+        reveal(self._message, self.error)
+        self._status.note_answered()
+        self.remove_class("wb-busy").remove_class("wb-early")
 
     def _attempt(self, step: Callable[[], object]) -> None:
         try:
@@ -116,23 +130,29 @@ class Panel(ui.VBox):
         except WorkbenchError as error:
             self.error = self.error or str(error)
         except KeyboardInterrupt:
-            self.error = "Interrupted, so the last change has not been answered."
+            self.error = "Stopped, so the last change has not been answered. Move a control to go on."
         except Exception as error:
-            self.error = f"The workbench failed ({type(error).__name__}: {error}). The log console has the details."
+            self.error = f"The workbench failed ({type(error).__name__}: {error}). The kernel's log has the details."
+            self.log.exception(self.error)
             raise
 
-    def _refresh(self) -> None:
+    def _refresh(self, outdated: threading.Event) -> None:
         shown = False
         try:
-            if description := self._describe():
-                self._show(description)
-                shown = True
+            with stopping_on(outdated):
+                if description := self._describe():
+                    self._show(description)
+                    shown = True
+        except Stopped:
+            if not outdated.is_set():
+                raise
         finally:
-            if not shown:
-                self._clear()  # The last answer must not pass for this one.
-            self._show_controls(shown)
-            reveal(self._show_code, shown)
-            reveal(self._listing, shown and self._show_code.value)
+            if not outdated.is_set():  # Else the old answer stays, dimmed, until the newer one comes.
+                if not shown:
+                    self._clear()  # The last answer must not pass for this one.
+                self._show_controls(shown)
+                reveal(self._show_code, shown)
+                reveal(self._listing, shown and self._show_code.value)
 
     def _show(self, description: Description) -> None:
         value = self._memo.value
@@ -156,7 +176,7 @@ class Panel(ui.VBox):
             canvas.show(value(figures[number]) if number < len(figures) else None)
         self._table.show(self.table, description.caption, description.columns, description.marked, self._sorted_by)
         name = re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", type(self).__name__)
-        self._explain(code_of(f"{name}_view", headline, displayed), description.warnings)
+        self._explain(code_of(f"{name}_view", headline, displayed), description.notices)
         self._memo.keep_view([headline, *displayed, *self._inputs()])
 
     def _inputs(self) -> list[Term]:
@@ -175,20 +195,24 @@ class Panel(ui.VBox):
         self._table.show(self.table, "")
         self._explain("", ())
 
-    def _explain(self, code: str, warnings: Sequence[str]) -> None:
+    def _explain(self, code: str, notices: Sequence[str]) -> None:
         self.code, self._listing.value = code, f"<pre>{escape(code)}</pre>"
-        self._warnings.value = notices_html(list(dict.fromkeys(warnings)))
-        reveal(self._warnings, warnings)
+        self._warnings.value = notices_html(notices)
+        reveal(self._warnings, notices)
 
     def _watch(self, *controls: ui.Widget, then: Callable[[], object] | None = None) -> None:
         for control in controls:
-            control.observe(lambda _: self._change(then), "value")
+            control.observe(lambda _: self._change(then, replaces=True), "value")
             self._status.watch(control)
 
     def _button(self, label: str, action: Callable[[], object], **options: Any) -> ui.Button:
         button = ui.Button(description=label, **options)
         button.on_click(lambda _: self._change(action))
         return button
+
+    def _ipython_display_(self) -> None:
+        display(self._repr_mimebundle_(), raw=True)
+        display({"text/html": STAND_IN.format(name=type(self).__name__), "text/plain": ""}, raw=True)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: run this cell in JupyterLab to use it>"

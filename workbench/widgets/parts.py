@@ -1,6 +1,7 @@
 """The parts of a widget that answer in the browser: a clickable figure, a clickable table, and a sign of waiting."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from html import unescape
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -34,6 +35,18 @@ class Click(NamedTuple):
     figure_number: int
 
 
+class Library(anywidget.AnyWidget):
+    """plotly.js, sent once and unasked, since a kernel that is busy with later cells would not hear a request."""
+
+    _esm = "export default {};"
+    source = traitlets.Bytes().tag(sync=True)
+
+
+@cache
+def _library() -> Library:
+    return Library(source=get_plotlyjs().encode())
+
+
 class Canvas(anywidget.AnyWidget):
     """Shows one figure after another without flicker. plotly's own widget would send 5 MB of script with each.
 
@@ -45,11 +58,14 @@ class Canvas(anywidget.AnyWidget):
     _esm = shipped("ask.js", "fitting.js", "picture.js", "canvas.js")
     spec = traitlets.Unicode('{"data": [], "layout": {}}').tag(sync=True)
     options = traitlets.Dict({**CONFIG, "responsive": False}).tag(sync=True)
+    library = traitlets.Unicode().tag(sync=True)
     scene = traitlets.Int(0).tag(sync=True)
     width = traitlets.Int(0)
 
     def __init__(self, on_click: Callable[[Click], None], number: int) -> None:
-        super().__init__(layout={"display": "none"})
+        if _library().comm is None:  # As after `Widget.close_all`.
+            _library.cache_clear()
+        super().__init__(layout={"display": "none"}, library=_library().model_id)
         self.figure: Figure | None = None
         self._marks: object = None
         self._on_click, self._number = on_click, number
@@ -70,9 +86,7 @@ class Canvas(anywidget.AnyWidget):
                 self.spec = figure.to_json()
 
     def _receive(self, _: object, message: dict[str, Any], buffers: object) -> None:
-        if "wants" in message:
-            self.send({}, [get_plotlyjs().encode()])
-        elif "width" in message:
+        if "width" in message:
             self.width = message["width"]
         elif self.figure is not None and message.get("scene", self.scene) == self.scene:
             self._on_click(Click(message["trace"], message["point"], message.get("labels", ()), self._number))
@@ -164,14 +178,18 @@ class Status(anywidget.AnyWidget):
     the view was made from, and follows each click with a question that the kernel answers in its turn.
     """
 
-    _esm = shipped("status.js")
+    _esm = shipped("ask.js", "status.js")
     _css = shipped("widgets.css")
     answered = traitlets.Dict().tag(sync=True)
+    progress = traitlets.Unicode().tag(sync=True)
 
-    def __init__(self) -> None:
+    def __init__(self, on_stop: Callable[[], None]) -> None:
         super().__init__()
         self._controls: list[ui.Widget] = []
-        self.on_msg(lambda _, question, buffers: self.send(question))
+        self.on_msg(lambda _, question, buffers: on_stop() if "stop" in question else self.send(question))
+
+    def show_progress(self, label: str, share: float) -> None:
+        self.progress = f"{label}: {share:.0%}" if share else f"{label}…"
 
     def watch(self, control: ui.Widget) -> None:
         if not isinstance(control, anywidget.AnyWidget):
@@ -179,4 +197,5 @@ class Status(anywidget.AnyWidget):
 
     def note_answered(self) -> None:
         traits = ((control, "index" if control.has_trait("index") else "value") for control in self._controls)
+        self.progress = ""
         self.answered = {control.model_id: [trait, getattr(control, trait)] for control, trait in traits}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import polars as pl
@@ -14,13 +15,14 @@ from workbench.fabric.fat_tree import fat_tree
 from workbench.fabric.placement import place_ranks
 from workbench.fabric.recipes import Recipe, recipe_of
 from workbench.fabric.schemas import SCALE_UP, UNLIMITED_GBPS
+from workbench.simulation.job import Job
 from workbench.simulation.model import FlowModel
 from workbench.simulation.simulate import simulate
-from workbench.studies.limits.sensitivity import tier_elasticities
+from workbench.studies.limits.slopes import tier_elasticities
 from workbench.units import parse_ratio
 from workbench.widgets.answers.what_if import curve_table
 from workbench.widgets.inputs import given
-from workbench.widgets.terms import Term, call
+from workbench.widgets.terms import Memo, Term, call
 from workbench.workload import collectives
 
 RATIOS = (1.0, 1.5, 2.0, 3.0, 4.0, 6.0, 8.0)
@@ -110,17 +112,31 @@ def _usual_gbps(cables: pl.DataFrame) -> float:
     return float(cables["capacity_gbps"].mode().sort()[-1])
 
 
+def _counterpart(name: str, origin: Fabric, build: Fabric, taken: list[str]) -> str:
+    """A cable of the same tier, or else of the highest: from the same switch, or else as far along the tier."""
+    cable = origin.links.filter(link=name).row(0, named=True)
+    free = build.oriented_links().filter(~pl.col("internal"), ~pl.col("link").is_in(taken))
+    tier = cable["tier"] if cable["tier"] in free["tier"] else free.sort("lower_level")["tier"][-1]
+    alike, peers = free.filter(tier=tier), origin.links.filter(tier=cable["tier"])["link"]
+    if cable["source"] in alike["source"]:
+        return alike.filter(source=cable["source"])["link"][-1]
+    return alike["link"][alike.height * peers.to_list().index(name) // len(peers)]
+
+
 @dataclass(frozen=True)
 class Runs:
     """Describes the runs of scenarios. `prefix` starts the names of their variables in the code.
 
     Attributes:
+        job: The one that was given, if any, whose other parts each scenario keeps.
         routings: Each choice of routing by its label.
-        settings: The other arguments of `simulate`.
+        settings: Further parts of each job.
     """
 
+    memo: Memo
     fabric: Term
     built: Built
+    job: Term | None
     workload: Term | None
     routings: dict[str, Term]
     seed: int
@@ -150,7 +166,31 @@ class Runs:
             fabric = call(scale_links, fabric, scenario.link_gbps / built.link_gbps, tier=built.cable_tiers)
         if built.global_gbps and scenario.global_gbps != built.global_gbps:
             fabric = call(scale_links, fabric, scenario.global_gbps / built.global_gbps, tier=GLOBAL)
-        return call(fail_links, fabric, scenario.failed_links) if scenario.failed_links else fabric
+        failed = list(dict.fromkeys(self.failed_in(scenario).values()))
+        return call(fail_links, fabric, failed) if failed else fabric
+
+    def failed_in(self, scenario: Scenario) -> dict[str, str]:
+        """The link that fails for each name. Where the name is of another build's cable, a like one takes its place."""
+        build, failed = self.memo.value(self.build_of(scenario)), {name: name for name in scenario.failed_links}
+        for name in failed:
+            if self.built.recipe and name not in build.links["link"]:
+                others = (self.memo.value(self.build_at(stop)) for stop in self.stops)
+                if origin := next((other for other in others if name in other.links["link"]), None):
+                    failed[name] = _counterpart(name, origin, build, list(failed.values()))
+        return failed
+
+    @cached_property
+    def stops(self) -> list[float]:
+        """The values of the curve's axis at which the fabric can be built."""
+        return [stop for stop in self.built.stops(self.built.axis) if not self.refusal(self.build_at(stop))]
+
+    def refusal(self, term: Term) -> str:
+        """Why a term cannot be computed, or "" if it can."""
+        try:
+            self.memo.value(term)
+        except WorkbenchError as error:
+            return str(error)
+        return ""
 
     def workload_of(self, scenario: Scenario, prefix: str = "") -> Term:
         # Every build has the same hosts in the same order, but not under the same leaves.
@@ -162,24 +202,28 @@ class Runs:
             return self.workload.call("placed", ranks).named(f"{prefix}placed")
         ranks = call(place_ranks, build, scenario.ranks, scenario.placement, seed=self.seed)
         collective = getattr(collectives, scenario.collective)
-        return call(collective, ranks.named(f"{prefix}ranks"), scenario.size, scenario.algorithm).named(f"{prefix}job")
+        return call(collective, ranks.named(f"{prefix}ranks"), scenario.size, scenario.algorithm).named(
+            f"{prefix}traffic"
+        )
 
-    def _inputs(self, scenario: Scenario, prefix: str, fabric_name: str) -> tuple[Term, Term, Term]:
+    def job_of(self, scenario: Scenario, prefix: str = "", fabric_name: str = "") -> Term:
         fabric = self.fabric_of(scenario)
         fabric = fabric if fabric.name else fabric.named(fabric_name)
-        return fabric, self.workload_of(scenario, prefix), self.routings[scenario.routing]
+        workload, routing = self.workload_of(scenario, prefix), self.routings[scenario.routing]
+        if self.job is None:
+            return call(Job, fabric, workload, routing, **self.settings)
+        return self.job.call("replace", fabric=fabric, workload=workload, routing=routing, **self.settings)
 
     def result_of(self, scenario: Scenario, prefix: str = "", fabric_name: str = "") -> Term:
-        inputs = self._inputs(scenario, prefix, fabric_name)
-        return call(simulate, *inputs, seed=self.seed or None, **self.settings, progress=False).forgotten()
+        job = self.job_of(scenario, prefix, fabric_name)
+        return call(simulate, job.named(f"{prefix}scenario") if fabric_name else job).forgotten()
 
     def time_of(self, scenario: Scenario, prefix: str = "") -> Term:
         result = self.result_of(scenario, prefix, f"{prefix}changed").named(f"{prefix}result")
         return result.get("jct_s")
 
     def model_of(self, scenario: Scenario, prefix: str = "") -> Term:
-        inputs = self._inputs(scenario, prefix, f"{prefix}changed")
-        return call(FlowModel, *inputs, seed=self.seed or None, **self.settings)
+        return call(FlowModel, self.job_of(scenario, prefix, f"{prefix}changed").named(f"{prefix}scenario"))
 
     def tiers_of(self, scenario: Scenario, prefix: str = "") -> Term:
         return call(tier_elasticities, self.model_of(scenario, prefix)).named(f"{prefix}tiers")

@@ -165,7 +165,7 @@ class SchedulerBrowser(Panel):
         table = listed[0] if len(listed) == 1 else call(answers.by_period, listed, periods)
         headline = call(answers.scheduler_headline, name, listed)
         figures = self._figures(periods)
-        return Description(headline, figures, table, caption, marked=self._row, warnings=self.history.warnings)
+        return Description(headline, figures, table, caption, marked=self._row, notices=self.history.notices)
 
     def _picked_words(self) -> str:
         return ", ".join(cell or "(unknown)" for cell in self._picked.values())

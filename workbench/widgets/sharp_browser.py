@@ -122,4 +122,4 @@ class SharpBrowser(FabricPanel):
         unlisted = (*_UNLISTED, *_OF_ONE_TREE) if view == "members" else _UNLISTED
         columns = [name for name in self._memo.value(table).columns if name not in unlisted]
         headline = call(sharp_headline, shown, contention)
-        return Description(headline, [figure], table, caption, columns, self._marked, self.jobs.warnings)
+        return Description(headline, [figure], table, caption, columns, self._marked, self.jobs.notices)

@@ -8,6 +8,7 @@ from itertools import chain, count
 from typing import Any
 
 import workbench
+from workbench.display import check_not_stopped
 
 LINE_WIDTH = 120
 INDENT = "    "
@@ -114,6 +115,7 @@ class Memo:
     def value(self, term: Term) -> Any:
         if term.key in self._values:
             return self._values[term.key]
+        check_not_stopped()
         value = term.compute(*map(self.value, term.inputs))
         if term.remembered:
             self._values[term.key] = value
@@ -123,7 +125,7 @@ class Memo:
         """Note what a view is made of, and forget what no recent one was."""
         self._views.append({term.key for term in _inputs_first(terms)})
         wanted = set().union(*self._views)
-        self._values = {key: value for key, value in self._values.items() if key in wanted}
+        self._values = {key: value for key, value in self._values.copy().items() if key in wanted}
 
 
 def _inputs_first(terms: Sequence[Term]) -> Iterator[Term]:

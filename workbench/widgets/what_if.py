@@ -8,19 +8,21 @@ import ipywidgets as ui
 import polars as pl
 
 from workbench.checks import whole_number
+from workbench.display import progress_bar
 from workbench.errors import WorkbenchError
-from workbench.fabric.core import Fabric, check_fabric
+from workbench.fabric.core import Fabric
 from workbench.fabric.placement import PLACEMENTS
 from workbench.fabric.schemas import SCALE_UP
 from workbench.files import PathLike
-from workbench.formats.fabrics import read_fabric
-from workbench.routing.modes import MODES, Routing, routing_name
+from workbench.notices import Notice, assumption, warning
+from workbench.routing.modes import Routing, routing_name
+from workbench.simulation.job import Job, routing_of
 from workbench.simulation.result import Result
 from workbench.transport import Transport
 from workbench.units import format_gbps
 from workbench.widgets.answers import what_if as answers
-from workbench.widgets.controls import Choice, NameList, containing
-from workbench.widgets.inputs import config_of, given, given_or_read
+from workbench.widgets.controls import OFFERED_ROUTINGS, Choice, NameList, containing
+from workbench.widgets.inputs import fabric_and_job, given
 from workbench.widgets.panel import Description, Panel, reveal, row, split
 from workbench.widgets.scenarios import AS_GIVEN, GIVEN, Built, Runs, Scenario
 from workbench.widgets.terms import Term, call
@@ -33,9 +35,10 @@ from workbench.workload.types import Workload
 SIZES = [f"{count}{unit}" for unit in ("KiB", "MiB", "GiB") for count in (1, 4, 16, 64, 256)][:-2]
 COLLECTIVES = ("all_to_all", "all_reduce", "all_gather", "reduce_scatter", "broadcast")
 FIRST_RANKS = 128
-RESIZED = (
+RESIZED = assumption(
+    "resized-uplinks",
     "Oversubscription is set here by the rate of the uplinks. A real build has fewer cables at full rate, which "
-    "differs under hashed routing. Only a fabric straight from wb.fat_tree is built again from whole cables."
+    "differs under hashed routing. Only a fabric straight from wb.fat_tree is built again from whole cables.",
 )
 
 
@@ -43,12 +46,12 @@ class WhatIf(Panel):
     """A widget whose controls change a fabric and its traffic, and which answers with the job time and what limits it.
 
     Args:
-        fabric: A fabric or its path. An ONEx config also brings its workload, background traffic and routing. One
+        fabric: A job, a fabric or its path. An ONEx config also brings its workload and background traffic. A fabric
             straight from `wb.fat_tree` or `wb.dragonfly` is built again, from whole cables, at each oversubscription
             or number of global ports.
         workload: A workload such as a training step, or the path of a config, a training file or a trace. Without one,
             the chosen collective runs.
-        routing: The first choice of routing: by default a config's own, and otherwise `"ecmp"`.
+        routing: The first choice of routing: by default that of the fabric's network.
         transport, seed, background: As for `wb.simulate`.
 
     Attributes:
@@ -67,16 +70,16 @@ class WhatIf(Panel):
 
     def __init__(
         self,
-        fabric: Fabric | PathLike,
+        fabric: Job | Fabric | PathLike,
         workload: Workload | PathLike | None = None,
         routing: Routing | None = None,
         transport: Transport | str | None = None,
-        seed: int = 0,
+        seed: int | None = None,
         *,
         background: Background | None = None,
     ) -> None:
         super().__init__(canvases=2)
-        self._runs = runs = self._read(fabric, workload, routing, transport, seed, background)
+        self._runs = runs = self._read(fabric, workload, routing, transport=transport, seed=seed, background=background)
         self.fabric = self._memo.value(runs.fabric)
         self.workload: Workload | None = None if runs.workload is None else self._memo.value(runs.workload)
         self._tokens = self.workload.tokens if isinstance(self.workload, TrainingStep) else None
@@ -94,7 +97,7 @@ class WhatIf(Panel):
         self.size = _slider("Size", SIZES, "1GiB")
         self.ranks = _slider("Ranks", counts, min(endpoints, FIRST_RANKS), continuous_update=False)
         self.collective = Choice("Traffic", COLLECTIVES if runs.workload is None else [GIVEN, *COLLECTIVES])
-        self.algorithm = Choice("Algorithm", collectives.ALGORITHMS[COLLECTIVES[0]])
+        self.algorithm = Choice("Algorithm", _algorithms(COLLECTIVES[0]))
         self.placement = Choice("Placement", PLACEMENTS)
         self.routing = Choice("Routing", runs.routings)
         self.failed_links = NameList("Failed links", "type or pick a link", self._complete_link, self._spell_link, 260)
@@ -116,51 +119,45 @@ class WhatIf(Panel):
         )
         self._change()
 
-    def _read(self, fabric: Any, workload: Any, routing: Any, transport: Any, seed: int, background: Any) -> Runs:
+    def _read(self, source: Any, workload: Any, routing: Any, **stated: Any) -> Runs:
         memo = self._memo
-        built = given_or_read(memo, "fabric", fabric, read_fabric)
-        check_fabric(memo.value(built))
-        job = None if workload is None else workload_term(memo, workload)
-        stated = {"transport": transport, "background": background}
+        fabric, job = fabric_and_job(memo, source)
+        traffic = (
+            workload_term(memo, workload) if workload is not None else job and job.get("workload").named("workload")
+        )
+        if routing is None and job is not None:
+            routing = memo.value(job).routing
+        routing = routing_of(memo.value(fabric), routing)
+        routings = {routing_name(each): given("routing", each) for each in (routing, *OFFERED_ROUTINGS)}
         settings = {name: given(name, value) for name, value in stated.items() if value is not None}
-        if config := config_of(memo, fabric):
-            built, job = config.get("fabric").named("fabric"), job or config.get("workload").named("workload")
-            if memo.value(config).background is not None:
-                settings.setdefault("background", config.get("background"))
-        if routing is None:
-            routing = "configured" if config else "ecmp"
-        routings = {routing_name(routing): given("routing", routing)} | {mode: given("routing", mode) for mode in MODES}
-        return Runs(built, Built.of(memo.value(built)), job, routings, whole_number(seed, "seed", least=0), settings)
+        seed = stated["seed"] if stated["seed"] is not None else memo.value(job).seed if job else 0
+        built = Built.of(memo.value(fabric))
+        return Runs(memo, fabric, built, job, traffic, routings, whole_number(seed, "seed", least=0), settings)
 
     def _inputs(self) -> list[Term]:
-        return [term for term in (self._runs.fabric, self._runs.workload) if term is not None]
+        return [term for term in (self._runs.fabric, self._runs.job, self._runs.workload) if term is not None]
 
     def _axis_slider(self, description: str, axis: str, label: Callable[[float], str]) -> ui.SelectionSlider:
         built, stops = getattr(self._runs.built, axis), self._runs.built.stops(axis)
         if self._runs.built.is_rebuilt(axis):
-            stops = [stop for stop in stops if not self._refusal(self._runs.build_at(stop))]
+            stops = self._runs.stops
         options = [(f"{label(stop)}, as built" if stop == built else label(stop), stop) for stop in stops]
         slider = _slider(description, options, built or stops[0], disabled=built is None)
         reveal(slider, built)
         return slider
 
-    def _refusal(self, term: Term) -> str:
-        """Why a term cannot be computed, or "" if it can."""
-        try:
-            self._memo.value(term)
-        except WorkbenchError as error:
-            return str(error)
-        return ""
-
-    def _curve_of(self, scenario: Scenario, prefix: str = "") -> tuple[Term, list[str]]:
-        """A curve, and why it lacks any points: another build may not have a failed link, or may need it."""
-        runs, stops, notes = self._runs, [], []
-        for label, stop in getattr(self, runs.built.axis).options:
-            if refusal := self._refusal(runs.time_at(scenario, stop)):
-                notes.append(f"The curve has no point at {label}. {refusal}")
-            else:
-                stops.append(stop)
-        return runs.curve_of(scenario, stops, prefix), notes
+    def _curve_of(self, scenario: Scenario, prefix: str = "") -> tuple[Term, list[Notice]]:
+        """A curve, and why it lacks any points: another build may need a failed link."""
+        runs, stops, notices = self._runs, [], []
+        options = getattr(self, runs.built.axis).options
+        with progress_bar(len(options), "Drawing the curve", "run") as bar:
+            for label, stop in options:
+                if refusal := runs.refusal(runs.time_at(scenario, stop)):
+                    notices.append(warning("no-point", f"The curve has no point at {label}. {refusal}"))
+                else:
+                    stops.append(stop)
+                bar.update()
+        return runs.curve_of(scenario, stops, prefix), notices
 
     @property
     def _build(self) -> Fabric:
@@ -186,14 +183,15 @@ class WhatIf(Panel):
         self._change(self._pin)
 
     def _pin(self) -> None:
-        runs_pinned = [self._runs.time_of(pin).key for pin in self._pins]
-        if self.jct_s is not None and self._runs.time_of(self._scenario()).key not in runs_pinned:
-            self._pins.append(self._scenario())
+        runs, now = self._runs, self._scenario()
+        is_new = runs.time_of(now).key not in [runs.time_of(pin).key for pin in self._pins]
+        if is_new and not runs.refusal(runs.time_of(now)):
+            self._pins.append(now)
 
     def _offer_choices(self) -> None:
         """A choice stays if the new traffic offers it, but a given workload comes back as it was given."""
         is_given = self.collective.value == GIVEN
-        algorithms = self.algorithm.options if is_given else collectives.ALGORITHMS[self.collective.value]
+        algorithms = self.algorithm.options if is_given else _algorithms(self.collective.value)
         placements = self._given_placements if is_given else PLACEMENTS
         for control, options in ((self.algorithm, algorithms), (self.placement, placements)):
             if control.options != tuple(options):
@@ -239,7 +237,8 @@ class WhatIf(Panel):
         return now._replace(failed_links=tuple(name.strip() for name in now.failed_links))
 
     def _describe(self) -> Description:
-        runs, now, value = self._runs, self._scenario(), self._memo.value
+        self._asked = now = self._scenario()
+        runs, value = self._runs, self._memo.value
         pins = {f"pin_{number}_": pin for number, pin in enumerate(self._pins, 1)}
         headline = partial(
             call,
@@ -249,21 +248,28 @@ class WhatIf(Panel):
             tokens=self._tokens if now.collective == GIVEN else None,
             build=runs.build_of(now) if runs.built.recipe else None,
         )
-        self._show_early(value(headline()))  # What limits the time, and the curve, take a dozen more runs.
-        curve, warnings = self._curve_of(now)
+        with progress_bar(1, "Running the job", "run"):
+            self._show_early(value(headline()))  # What limits the time, and the curve, take a dozen more runs.
+        curve, notices = self._curve_of(now)
+        self._curve = curve
         points = {"now": [curve, getattr(now, runs.built.axis)]}
         for number, (prefix, pin) in enumerate(pins.items(), 1):
             points[f"pin {number}"] = [self._curve_of(pin, prefix)[0], getattr(pin, runs.built.axis)]
         tiers = runs.tiers_of(now)
         figures = [call(answers.plot_curves, points).named("curves"), call(answers.plot_limits, tiers).named("limits")]
-        warnings += value(runs.model_of(now)).warnings
+        notices += value(runs.model_of(now)).notices
+        notices += [
+            warning("other-cable", f"This build has no cable {name}, so {other} fails in its place.")
+            for name, other in runs.failed_in(now).items()
+            if name != other
+        ]
         if runs.is_resized(now) and "ports" in self._build.nodes.columns and self._build.nodes["ports"].count():
-            warnings.append(RESIZED)
+            notices.append(RESIZED)
         runs_pinned = [runs.time_of(pin).key for pin in self._pins]
         run_now = runs.time_of(now).key
         marked = {"pin": runs_pinned.index(run_now) + 1} if run_now in runs_pinned else None
         caption = "Pinned scenarios (click one to go back to it)" if pins else ""
-        return Description(headline(tiers), figures, self._pinned_table(), caption, marked=marked, warnings=warnings)
+        return Description(headline(tiers), figures, self._pinned_table(), caption, marked=marked, notices=notices)
 
     def _pinned_table(self) -> Term | None:
         runs, rows = self._runs, []
@@ -283,18 +289,21 @@ class WhatIf(Panel):
         return call(answers.pinned_table, rows) if rows else None
 
     def _show_controls(self, described: bool) -> None:
-        runs, now, value = self._runs, self._scenario(), self._memo.value
-        pinned = self._pinned_table()
-        self.pinned = pl.DataFrame() if pinned is None else value(pinned)
+        runs, now, value = self._runs, self._asked, self._memo.value
+        self.pinned = self.table.sort("pin") if described and self._pins else self.pinned.head(len(self._pins))
         self.jct_s, self.curve = None, pl.DataFrame()
         if described:
             self.fabric, self.workload = value(runs.fabric_of(now)), value(runs.workload_of(now))
-            self.jct_s, self.curve = value(runs.time_of(now)), value(self._curve_of(now)[0])
+            self.jct_s, self.curve = value(runs.time_of(now)), value(self._curve)
         for control in (self.algorithm, self.size, self.ranks):
             reveal(control, now.collective != GIVEN)
         reveal(self.placement, len(self.placement.options) > 1)
         reveal(self._unpin, self._pins)
         self._pin_button.disabled = self._fail.disabled = not described
+
+
+def _algorithms(collective: str) -> list[str]:
+    return sorted(collectives.ALGORITHMS[collective], key=lambda name: name != "auto")
 
 
 def _slider(description: str, options: list, value: object, **more: Any) -> ui.SelectionSlider:

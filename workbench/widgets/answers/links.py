@@ -2,6 +2,7 @@
 
 import io
 import re
+from contextlib import suppress
 
 import numpy as np
 import polars as pl
@@ -10,6 +11,7 @@ from workbench.display import format_cell
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
 from workbench.fabric.grouping import DEVICE_OF_NODE, find_nodes, group_devices
+from workbench.fabric.host_lists import expand_hosts
 from workbench.fabric.schemas import SCALE_UP, UNLIMITED_GBPS
 from workbench.files import PathLike, read_text
 from workbench.plots.fabric import Picture
@@ -132,8 +134,11 @@ def device_headline(fabric: Fabric, name: str, links: pl.DataFrame) -> Headline:
 
 
 def find_devices(fabric: Fabric, text: str) -> pl.DataFrame:
-    """The hosts and switches with a name, description or GUID that holds `text`."""
+    """The hosts and switches with a name, description or GUID that holds `text`, or that it lists as Slurm would."""
     found = find_nodes(fabric, text).select(DEVICE_OF_NODE)
+    if found.is_empty():
+        with suppress(ValueError):
+            found = pl.DataFrame({"device": expand_hosts(text)}, {"device": pl.String})
     return group_devices(fabric).join(found, on="device", how="semi", maintain_order="left").drop("is_host")
 
 
@@ -141,13 +146,17 @@ def matches_headline(devices: pl.DataFrame) -> Headline:
     return Headline({"matches": devices.height})
 
 
-def list_path(fabric: Fabric, path: pl.DataFrame, source: str) -> pl.DataFrame:
+def list_path(fabric: Fabric, path: pl.DataFrame, source: str, target: str) -> pl.DataFrame:
     """The links of `wb.paths` in the order of their hops, each from the end where the traffic enters."""
+    # A switch whose ports are nodes is entered by one and left by another, with no link between.
+    passed = pl.col("node").is_in([source, target, *set(path["source"]) & set(path["target"])])
+    places = fabric.nodes.select("node", place=pl.when(passed).then("node").otherwise(pl.format("in {}", "device")))
+    tail, head = (pl.col(end).replace_strict(places["node"], places["place"]) for end in ("source", "target"))
     hops: list[pl.DataFrame] = []
-    reached, left = [source], path
-    while (crossed := left.filter(pl.col("source").is_in(reached))).height:
+    reached, left = [source], path.with_columns(tail=tail, head=head)
+    while (crossed := left.filter(pl.col("tail").is_in(reached))).height:
         hops.append(crossed.with_columns(hop=pl.lit(len(hops) + 1, pl.Int64)))
-        left, reached = left.filter(~pl.col("source").is_in(reached)), crossed["target"].to_list()
+        left, reached = left.filter(~pl.col("tail").is_in(reached)), crossed["head"].to_list()
     rates = fabric.links.select("link", "tier", "capacity_gbps", "latency_us")
     links = pl.concat(hops).join(rates, on="link", maintain_order="left")
     return links.select("hop", "link", "source", "target", "share", "capacity_gbps", "latency_us", "tier")

@@ -61,7 +61,11 @@ QUESTIONS = {
     "wait and run times": Question(
         applications.wait_times,
         application_plots.plot_wait_times,
-        {"applications submitted": pl.sum("applications"), "started": pl.sum("started"), "waiting": pl.sum("waiting")},
+        {
+            "applications submitted": pl.sum("applications"),
+            "started": pl.sum("started"),
+            "still waiting": pl.sum("waiting"),
+        },
     ),
     "GPU-hours": Question(
         applications.gpu_hours,

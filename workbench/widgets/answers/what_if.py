@@ -9,6 +9,7 @@ from workbench.fabric.core import Fabric
 from workbench.fabric.schemas import SCALE_UP
 from workbench.plots.sensitivity import plot_sensitivity
 from workbench.plots.style import COLORS, Figure, new_figure, time_unit
+from workbench.studies.limits.slopes import SLOWER, STEP
 from workbench.units import format_seconds
 from workbench.widgets.answers.headline import Headline
 
@@ -43,7 +44,8 @@ def what_if_headline(
     if tiers is not None:
         facts["limiting tier"] = limiting_tier(tiers)
         if facts["limiting tier"] != "none":
-            facts["if it were 1% slower"] = f"{-tiers['downgrade_elasticity'].to_numpy().min():+.2f}%"
+            longer = tiers["downgrade_elasticity"].to_numpy().min() * (1 - 1 / SLOWER)
+            facts[f"if it were {STEP:.0%} slower"] = f"{longer:+.1%}"
     return Headline(facts if build is None else facts | _parts(build))
 
 

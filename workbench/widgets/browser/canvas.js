@@ -1,15 +1,12 @@
-// Draws a plotly figure and reports clicks. plotly.js comes from the kernel, once per page.
+// Draws a plotly figure and reports clicks. plotly.js is loaded once per page.
 
-function plotly(model) {
-  if (globalThis.workbenchPlotly) return globalThis.workbenchPlotly;
-  // Each canvas asks until one has been answered: an earlier one's kernel may be gone.
-  return new Promise((resolve) => {
-    model.on("msg:custom", (_, [source]) => {
-      const url = URL.createObjectURL(new Blob([source], { type: "text/javascript" }));
-      resolve((globalThis.workbenchPlotly ??= import(url).then(() => globalThis.Plotly)));
-    });
-    model.send({ wants: "plotly" });
-  });
+async function plotly(model) {
+  if (!globalThis.workbenchPlotly) {
+    const library = await model.widget_manager.get_model(model.get("library"));
+    const url = URL.createObjectURL(new Blob([library.get("source")], { type: "text/javascript" }));
+    globalThis.workbenchPlotly ??= import(url).then(() => globalThis.Plotly);
+  }
+  return globalThis.workbenchPlotly;
 }
 
 const DOUBLE_CLICK_MS = 500;
@@ -17,7 +14,7 @@ const isNear = (one, other) => Math.hypot(one.clientX - other.clientX, one.clien
 
 function render({ model, el }) {
   el.classList.add("wb-canvas");
-  const plot = add(el, "div", { className: "wb-plot", textContent: "Waiting for the kernel…" });
+  const plot = add(el, "div", { className: "wb-plot", textContent: "Drawing…" });
   const point = pointerFor(el);
   let library;
   let width = 0;
@@ -73,7 +70,7 @@ function render({ model, el }) {
   // The kernel merges boxes to suit the width, once that has stopped changing.
   function report(drawnWidth) {
     const pause = new Promise((resume) => setTimeout(resume, 200));
-    whileBusy(pause.then(() => drawnWidth === width && ask(model, el, { width })));
+    whileBusy(pause.then(() => drawnWidth === width && ask(model, el, { width }, undefined, true)));
   }
 
   function listen() {
@@ -102,7 +99,7 @@ function render({ model, el }) {
 
   // One drawing at a time, so that the last one asked for is the one that stays.
   const redraw = () => (drawing = whileBusy(drawing.then(draw)));
-  Promise.resolve(plotly(model)).then((loaded) => {
+  plotly(model).then((loaded) => {
     library = loaded;
     plot.textContent = "";
     redraw();
