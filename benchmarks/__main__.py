@@ -12,6 +12,7 @@ AREAS = (
     "engine",
     "infiniband",
     "infra",
+    "routing",
     "scheduler",
     "slopes",
     "studies",

@@ -16,7 +16,7 @@ def shift(fabric, by, senders=None):
 
 
 def units(fabric, workload, routing="adaptive"):
-    return wb.simulate(fabric, workload, routing).jct_s
+    return wb.simulate(fabric, workload, routing, "ideal").jct_s
 
 
 def slowed(fabric, links, factor):

@@ -82,7 +82,7 @@ def test_configured_modes_apply_by_direction():
     fabric = fabric_of(cables, uplink_mode={"A": "spray"}, downlink_mode={"S": "spray"})
     shares = wb.paths(fabric, "a", "b", "configured").group_by("source").agg(pl.col("share").sort())
     assert dict(shares.rows()) == {"a": [1], "A": [0.5, 0.5], "S": [0.25, 0.25], "T": [0.5], "B": [1]}
-    assert any("configured" in warning for warning in wb.simulate(fabric, flows_of("a>b")).warnings)
+    assert "other-routing" in [each.code for each in wb.simulate(fabric, flows_of("a>b")).assumptions]
 
 
 def test_a_pinned_path_is_followed_and_a_broken_one_is_named():

@@ -9,6 +9,7 @@ from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
 from workbench.routing.modes import Routing
 from workbench.routing.paths import route
+from workbench.routing.routes import LEAST_BYTES, all_at_once
 from workbench.workload.background import Background
 
 
@@ -24,7 +25,8 @@ class BackgroundLoad:
             return
         rate_gbps, duty, queue = (background.table[name].to_numpy() for name in ("rate_gbps", "duty", "queue"))
         streams = table_stage(fabric, background.table, table_ends(fabric, [background.table])[0], rate_gbps)
-        routes = route(fabric, streams.source, streams.target, np.asarray(streams.port), routing, seed, streams.pinned)
+        ends, demand = (streams.source, streams.target), all_at_once(rate_gbps * duty + LEAST_BYTES)
+        routes = route(fabric, *ends, np.asarray(streams.port), routing, seed, streams.pinned, demand=lambda: demand)
         self._peak_gbps = {number: routes.link_loads(rate_gbps * (queue == number)) for number in np.unique(queue)}
         peak_gbps = routes.link_loads(rate_gbps)
         self._duty = routes.link_loads(rate_gbps * duty) / np.where(peak_gbps > 0, peak_gbps, 1)

@@ -16,6 +16,7 @@ from scipy.sparse import csr_array, diags_array
 from workbench.compile.route import Routed
 from workbench.compile.types import NONE, Constrained, Folded, Limits, Transfers
 from workbench.engine.problem import LOSSY, PACING, PLAIN, Problem
+from workbench.routing.hops import distinct
 from workbench.routing.modes import mix
 from workbench.routing.routes import Routes
 from workbench.transport import Transport
@@ -43,9 +44,9 @@ def constrain(
     constraint_count = row_count = 0
     for phase in folded.phases:
         if phase.pattern == NONE or phase.pattern not in known:
-            rows, row, copies = _distinct(instance_route[phase.instances])
+            rows, row = distinct(instance_route[phase.instances])
             patterns = np.flatnonzero(np.bincount(routed.pattern[rows]))
-            found = _constraints(routed, rows, copies)
+            found = _constraints(routed, rows, np.bincount(row))
             if len({routed.own_transports[pattern] for pattern in patterns if pattern}) > 1:
                 found = _with_efficiencies(found, routed, transport)
             pulls.append(_pull(routed, rows))
@@ -60,7 +61,7 @@ def constrain(
             known[phase.pattern] = found, row, own, row_count
             constraint_count, row_count = own.stop, row_count + len(rows)
         found, row, own, first_row = known[phase.pattern]
-        problems.append(Problem(found.weights, row, found.roles, phase.order))
+        problems.append(Problem(found.weights, row.astype(np.int32), found.roles, phase.order))
         slices.append(own)
         instance_row[phase.instances] = first_row + row
     empty = Limits(*[np.zeros(0, np.int64)] * len(Limits._fields))
@@ -74,18 +75,6 @@ def _pull(routed: Routed, rows: np.ndarray) -> np.ndarray:
     if not priority.any():
         return np.ones(len(rows))
     return PULL_PER_CLASS ** np.unique(priority[routed.pattern[rows]], return_inverse=True)[1]
-
-
-def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """As `np.unique` with its inverse and counts, without sorting."""
-    if not len(values):
-        return values, values, values
-    least = values.min()
-    counts = np.bincount(values - least)
-    present = np.flatnonzero(counts)
-    place = np.empty(len(counts), np.int32)
-    place[present] = np.arange(len(present))
-    return present + least, place[values - least], counts[present]
 
 
 def _constraints(routed: Routed, rows: np.ndarray, copies: np.ndarray) -> _Constraints:
@@ -130,7 +119,7 @@ def _compact(routes: Routes, rows: np.ndarray) -> tuple[Routes, np.ndarray]:
 
 
 def _without_empty_columns(matrix: csr_array) -> tuple[np.ndarray, csr_array]:
-    columns, indices, _ = _distinct(matrix.indices)
+    columns, indices = distinct(matrix.indices)
     return columns, csr_array((matrix.data, indices, matrix.indptr), shape=(matrix.shape[0], len(columns)))
 
 

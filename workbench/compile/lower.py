@@ -9,14 +9,13 @@ from functools import cached_property
 import numpy as np
 
 from workbench.compile.background import BackgroundLoad
-from workbench.compile.route import Routed, route_column
+from workbench.compile.route import Routed, transfer_sizes
 from workbench.compile.types import Constrained, Folded, Parameters, TransferGraph, Transfers
 from workbench.engine.problem import LOSSY, PACING, Array, Piece, Quantities, Times, usable
 from workbench.engine.segments import namespace, product, segment_min
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
 from workbench.fabric.schemas import UNLIMITED_GBPS
-from workbench.routing.hops import expand as ranges
 from workbench.transport import Transport
 from workbench.transport.effects import Effects
 from workbench.units import BYTES_PER_S_PER_GBPS
@@ -69,13 +68,11 @@ class Program:
 
 
 def stated_parameters(fabric: Fabric, graph: TransferGraph, transport: Transport) -> Parameters:
-    counts = np.array([sum(stage.transfers for stage in pattern.expansion.stages) for pattern in graph.patterns])
-    load, route = ranges((counts.cumsum() - counts)[graph.loads.pattern], counts[graph.loads.pattern])
     seconds = np.array([part.seconds if isinstance(part, Compute) else 0.0 for part in graph.parts.objects])
     return Parameters(
         capacity_gbps=fabric.links["capacity_gbps"].to_numpy(),
         latency_us=fabric.links["latency_us"].to_numpy(),
-        size_bytes=route_column(graph.patterns, "size_bytes")[route] * graph.loads.scale[load],
+        size_bytes=transfer_sizes(graph),
         compute_s=seconds[graph.tree.part[graph.tree.step_node]],
         transport=transport,
     )

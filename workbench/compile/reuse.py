@@ -8,11 +8,14 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import polars as pl
 
+from workbench.collectives.stage import Stage
 from workbench.compile.types import TransferGraph
 from workbench.fabric.core import Fabric
 from workbench.fabric.schemas import UNLIMITED_GBPS
+from workbench.routing.detours import has_flat_top
 from workbench.routing.modes import Routing
 from workbench.routing.routers import router_for
+from workbench.routing.spreading import forced_trunks
 from workbench.transport import Transport
 from workbench.workload.background import Background
 from workbench.workload.types import Graph
@@ -31,26 +34,38 @@ def program_key(
     """All that decides a program. What is quick to compare and likely to differ comes first."""
     router, links = router_for(routing), fabric.links
     gbps, latency_us = links["capacity_gbps"].to_numpy(), links["latency_us"].to_numpy()
-    # Other routers ask only whether a link is down, unlimited or free of delay.
-    rates = (gbps, latency_us) if router.adapts else (gbps > 0, gbps >= UNLIMITED_GBPS, latency_us > 0)
-    stages = [
-        [values for name, values in _fields(stage).items() if router.adapts or name != "size_bytes"]
-        for pattern in graph.patterns
-        for stage in pattern.expansion.stages
-    ]
+    stages = [stage for pattern in graph.patterns for stage in pattern.expansion.stages]
+    split = _split_key(fabric, graph, stages, background) if router.adapts else None
     return (
         seed if router.hashes else None,
         routing,
         transport,
-        rates,
+        (gbps > 0, gbps >= UNLIMITED_GBPS, latency_us > 0),
+        split,
         (graph.parts[1:], graph.part_pattern, graph.loads.pattern, graph.loads.of_step),
         [(len(pattern.expansion.stages), *pattern[1:]) for pattern in graph.patterns],
         [part.edges for part in graph.parts.objects if isinstance(part, Graph)],
-        stages,
+        [[values for name, values in _fields(stage).items() if name != "size_bytes"] for stage in stages],
         links.drop("capacity_gbps", "latency_us"),
         fabric.nodes,
         background,
     )
+
+
+def _split_key(fabric: Fabric, graph: TransferGraph, stages: list[Stage], background: Background | None) -> tuple:
+    """What adaptive shares depend on, beside who sends to whom and which links are up."""
+    gbps, latency_us = (fabric.links[name].to_numpy() for name in ("capacity_gbps", "latency_us"))
+    sizes, scale = [stage.size_bytes for stage in stages], graph.loads.scale
+    if has_flat_top(fabric):
+        return gbps, latency_us, sizes, scale
+    if background is None:
+        pinned = np.concatenate([stage.pinned.item for stage in stages])
+        ends = np.concatenate([each for stage in stages for each in (stage.source, stage.target)])
+        if trunks := forced_trunks(fabric, gbps.repeat(2)[None], pinned, ends):
+            return (trunks.of_link,)
+    # Without detours only proportions count, so collectives that all grow alike keep their shares.
+    is_scalable = not any(np.any(stage.delay_s) or np.any(stage.rate_cap_gbps < UNLIMITED_GBPS) for stage in stages)
+    return gbps, sizes, scale / (scale.max() or 1) if is_scalable else scale
 
 
 class Recent(Generic[Kept]):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from workbench.compile.company import origins
 from workbench.compile.route import Routed
 from workbench.compile.types import GRAPH, PARALLEL, STEP, Parts, TransferGraph
 from workbench.workload.types import Graph
@@ -29,7 +30,7 @@ def rivalry(graph: TransferGraph, routed: Routed) -> Rivalry:
     is_joint, has_graph = parts.kind == GRAPH, parts.kind == GRAPH
     if not (is_joint | (parts.kind == PARALLEL)).any():
         return Rivalry(is_joint, ~is_joint)
-    bit, neighbours = _neighbours(routed)
+    bit, neighbours = _neighbours(routed, origins(graph))
     used = [bit[pattern] for pattern in graph.part_pattern]
     reached = [neighbours[each.bit_length() - 1] if each else 0 for each in used]  # What shares a link with `used`.
     contested = 0
@@ -52,13 +53,13 @@ def _members(parts: Parts, number: int) -> list[int]:
     return parts.members[first : first + parts.member_count[number]].tolist()
 
 
-def _neighbours(routed: Routed) -> tuple[list[int], list[int]]:
+def _neighbours(routed: Routed, origin: np.ndarray) -> tuple[list[int], list[int]]:
     """Each pattern's bit, which is 0 if it uses no link; and for each bit, the patterns that share a link with it."""
-    count = len(routed.patterns)
-    has_links = np.bincount(routed.pattern, np.diff(routed.routes.uses.indptr), count) > 0
+    count, pattern = origin.max() + 1, origin[routed.pattern]
+    has_links = np.bincount(pattern, np.diff(routed.routes.uses.indptr), count) > 0
     if count > MOST_PATTERNS:
         return has_links.astype(int).tolist(), [1]
-    grouped = routed.routes.grouped(np.ones(routed.count), routed.pattern, count)
+    grouped = routed.routes.grouped(np.ones(routed.count), pattern, count)
     links = grouped.uses @ grouped.spread
     rows = np.packbits((links @ links.T).toarray() > 0, axis=1, bitorder="little")
     bits = [1 << number if has else 0 for number, has in enumerate(has_links)]

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array, csr_array
 
 from workbench.collectives.stage import Stage
-from workbench.compile.types import Hops, Pattern
-from workbench.engine.problem import LOSSY, PACING, PLAIN
+from workbench.compile.background import BackgroundLoad
+from workbench.compile.company import crowds
+from workbench.compile.types import Hops, Pattern, TransferGraph
+from workbench.engine.problem import LOSSY, PACING, PLAIN, Array
+from workbench.engine.segments import namespace, segment_sum
 from workbench.fabric.core import Fabric
 from workbench.fabric.schemas import SCALE_UP
 from workbench.limits import check_limit
@@ -18,8 +21,8 @@ from workbench.routing import paths
 from workbench.routing.hops import expand as ranges
 from workbench.routing.modes import Routing
 from workbench.routing.routers import router_for
-from workbench.routing.routes import Entries, Routes, joined
-from workbench.routing.topology import directed_ends
+from workbench.routing.routes import LEAST_BYTES, Demand, Entries, Routes, joined
+from workbench.routing.topology import directed_ends, topology_of
 from workbench.transport import Transport
 from workbench.transport.effects import Legs
 
@@ -113,7 +116,22 @@ class Routed:
         return names[int(self.hops.source[hop])], names[int(self.hops.target[hop])]
 
 
-def route(fabric: Fabric, patterns: list[Pattern], routing: Routing, transport: Transport, seed: int) -> Routed:
+class Company(NamedTuple):
+    """What adaptive routing needs to know beside the patterns."""
+
+    graph: TransferGraph
+    background: BackgroundLoad
+    size_bytes: np.ndarray | None  # (transfers,), if not the stated ones.
+
+
+def route(
+    fabric: Fabric,
+    patterns: list[Pattern],
+    routing: Routing,
+    transport: Transport,
+    seed: int,
+    company: Company | None = None,
+) -> Routed:
     stages = _stages(patterns)
     hop_counts = [len(stage.source) for stage in stages]
     first_hop, first_route = np.cumsum([0, *hop_counts]), np.cumsum([0, *(stage.transfers for stage in stages)])
@@ -124,9 +142,9 @@ def route(fabric: Fabric, patterns: list[Pattern], routing: Routing, transport: 
     hops = Hops(source, target, _column(stages, "weight", hop_counts), _joined(of_hops, np.int64))
     pins = [s.pinned._replace(row=s.pinned.row + first) for s, first in zip(stages, first_hop[:-1], strict=True)]
     pairs: dict[str, Any] = {"source": source, "target": target, "port": port}
-    if router_for(routing).adapts:
-        demand = hops.weight * route_column(patterns, "size_bytes")[hops.route]
-        pairs |= {"stage": np.repeat(np.arange(len(stages)), hop_counts), "demand": demand}
+    if company and router_for(routing).adapts:
+        pairs["gbps"] = left_gbps(company.background, patterns, fabric.links["capacity_gbps"].to_numpy())
+        pairs["demand"] = partial(_demand, fabric, company, hops, first_stage, first_hop)
 
     of_patterns = np.array([(pattern.transport or transport).queue_pairs for pattern in patterns])
     is_split = (of_patterns > 1).any() or any(np.any(stage.connections != 1) for stage in stages)
@@ -145,6 +163,52 @@ def route_column(patterns: list[Pattern], name: str) -> np.ndarray:
     """(routes,): a field of `Stage`."""
     stages = _stages(patterns)
     return _column(stages, name, [stage.transfers for stage in stages])
+
+
+def transfer_sizes(graph: TransferGraph) -> np.ndarray:
+    """(transfers,): the stated payloads."""
+    load, route = _transfers(graph)
+    return route_column(graph.patterns, "size_bytes")[route] * graph.loads.scale[load]
+
+
+def hop_bytes(graph: TransferGraph, hops: Hops, size_bytes: Array) -> Array:
+    """(hops,): over all runs, given each transfer's size."""
+    load, route = _transfers(graph)
+    of_routes = segment_sum(size_bytes * _runs(graph)[load], route, route.max() + 1)
+    return of_routes[hops.route] * hops.weight + LEAST_BYTES
+
+
+def left_gbps(background: BackgroundLoad, patterns: list[Pattern], capacity_gbps: Array) -> Array:
+    """(queues, directed links): what the background leaves to each queue that is in use, in their order."""
+    queues = [background.queue_for({queue}) for queue in sorted({pattern.queue for pattern in patterns})]
+    each = [background.available_gbps(capacity_gbps.repeat(2), queue) for queue in queues]
+    return namespace(capacity_gbps).stack(each)
+
+
+def _demand(fabric: Fabric, company: Company, hops: Hops, first_stage: np.ndarray, first_hop: np.ndarray) -> Demand:
+    graph, _, size_bytes = company
+    topology, patterns = topology_of(fabric), graph.patterns
+    stage = np.repeat(np.arange(first_stage[-1]), np.diff(first_hop))
+    pattern = np.repeat(np.arange(len(patterns)), np.diff(first_stage))
+    is_inside = topology.inner.joins(hops.source, hops.target) | topology.scale_up.joins(hops.source, hops.target)
+    crowd, sees = crowds(graph, first_stage, np.bincount(stage, ~is_inside, len(pattern)) > 0)
+    queue = np.zeros(sees.shape[0], np.int64)
+    queue[crowd] = np.unique([each.queue for each in patterns], return_inverse=True)[1][pattern]
+    runs = np.bincount(graph.loads.pattern, _runs(graph), len(patterns))[pattern]
+    trips = route_column(patterns, "steps")[hops.route] * runs[stage]
+    sent = hop_bytes(graph, hops, transfer_sizes(graph) if size_bytes is None else size_bytes)
+    return Demand(sent, trips, crowd[stage], sees, queue)
+
+
+def _transfers(graph: TransferGraph) -> tuple[np.ndarray, np.ndarray]:
+    """Each transfer's load and route."""
+    counts = np.array([sum(stage.transfers for stage in pattern.expansion.stages) for pattern in graph.patterns])
+    return ranges((counts.cumsum() - counts)[graph.loads.pattern], counts[graph.loads.pattern])
+
+
+def _runs(graph: TransferGraph) -> np.ndarray:
+    """(loads,)"""
+    return np.bincount(graph.loads.of_step, graph.tree.passes[graph.tree.step_node], len(graph.loads.pattern))
 
 
 def _by_queue_pairs(

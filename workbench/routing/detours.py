@@ -1,32 +1,29 @@
-"""Paths by way of a third switch, for fabrics such as dragonflies whose shortest paths are too few.
+"""Paths by way of a third switch, for fabrics such as dragonflies whose shortest paths are too few."""
 
-The switches that have hosts are cut into sets of neighbours in the table of nodes. Each pair of switches has one
-option for its shortest paths, and others by way of a set: shortest paths to every switch of the set, and on from there.
-Traffic moves among the options until the stage's busiest links are as idle as they can be, as it does under UGAL.
-"""
-
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array, vstack
 
 from workbench.fabric.core import Fabric
 from workbench.limits import check_limit
-from workbench.routing.hops import FAR
+from workbench.routing.choices import NOTHING, Choices, Layer
+from workbench.routing.hops import FAR, distinct, expand
 from workbench.routing.modes import mix
-from workbench.routing.proportional import proportional_bundles
-from workbench.routing.routes import Entries, as_matrix
-from workbench.routing.topology import NO_LINK, Topology
 
-MOST_SETS = 64
-# A switch that talks to many others spreads its traffic widely with few options for each, and routes stay sparse.
-OPTIONS_PER_SWITCH = 128
-FEWEST_OPTIONS = 3
-# A link's price is its load to these powers in turn. The last is high enough to stand for the maximum.
-POWERS = (4, 8, 16, 32, 64, 128)
-STEPS_PER_POWER = 16
-LEAST_GAIN = 0.02
-LEAST_SHARE = 1e-3
+# A switch that talks to many others spreads its traffic widely with few detours for each, and routes stay sparse.
+DETOURS_PER_SWITCH = 128
+FEWEST_DETOURS, MOST_DETOURS = 3, 64
+FIRST_DETOURED = 0.5
+# A detour has to save twice its latency, as the flow that ends last may not be the one that it helps.
+TOLL_PER_HOP = 2
+
+
+class Crowded(NamedTuple):
+    """The pairs of switches whose shortest paths are offered more than they can carry."""
+
+    pair: np.ndarray  # Its position among all pairs of switches.
+    floor: np.ndarray  # A host's link, as a part. Detours gain nothing once the shortest paths are as idle as that.
+    trips: np.ndarray  # How often its traffic waits for its path's latency.
 
 
 def has_flat_top(fabric: Fabric) -> bool:
@@ -38,76 +35,48 @@ def has_flat_top(fabric: Fabric) -> bool:
     return 2 * device[fabric.link_ends[sideways].ravel()].n_unique() > device.filter(top).n_unique()
 
 
-class Detours:
-    """The detours among `ends`, which are sorted rows of `fabric.nodes`. `gbps` has each directed link's rate."""
+def with_detours(
+    choices: Choices, crowd: np.ndarray, start: np.ndarray, end: np.ndarray, crowded: Crowded, waypoints: np.ndarray
+) -> np.ndarray:
+    """As `choices.between`, but crowded pairs first choose between their shortest paths and some of the `waypoints`."""
+    pair, waypoint = _candidates(crowd[crowded.pair], start[crowded.pair], end[crowded.pair], waypoints)
+    at = crowded.pair[pair]
+    graph, column = choices.trunks.core.towards(np.concatenate([waypoints, end]))
+    there, back, direct = (
+        graph.distance(graph.rows(near), column[far])
+        for near, far in ((start[at], waypoint), (waypoint, end[at]), (start[at], end[at]))
+    )
+    is_detour = (there < FAR) & (there + back > direct)
+    pair, waypoint, at, extra_hops = (each[is_detour] for each in (pair, waypoint, at, there + back - direct))
 
-    def __init__(self, topology: Topology, gbps: np.ndarray, ends: np.ndarray) -> None:
-        self._topology, self._gbps, self._ends = topology, gbps, ends
-        self._waypoints = np.unique(topology.exits.core_node[topology.exits.link != NO_LINK])
-        self._sets = min(len(self._waypoints), MOST_SETS)
-        self._per_gbps = np.divide(1, gbps, out=np.zeros_like(gbps), where=gbps > 0)
+    found = choices.between(
+        np.concatenate([crowd, crowd[at], crowd[at]]),
+        np.concatenate([start, start[at], waypoint]),
+        np.concatenate([end, waypoint, end[at]]),
+    )
+    shortest, halves = found[: len(start)], found[len(start) :].reshape(2, -1)
+    count = len(crowded.pair)
+    nothing = np.full(count, NOTHING)
+    layer = Layer(
+        choices=count,
+        owner=np.append(np.arange(count), pair),
+        parts=np.hstack([[shortest[crowded.pair], nothing], halves]),
+        weight=np.append(np.full(count, 1 - FIRST_DETOURED), FIRST_DETOURED / np.bincount(pair)[pair]),
+        floor=np.append(nothing, crowded.floor[pair]),
+        toll=np.append(np.zeros(count), TOLL_PER_HOP * extra_hops * crowded.trips[pair]),
+    )
+    shortest[crowded.pair] = choices.add(layer)
+    return shortest
 
-    @cached_property
-    def _halves(self) -> tuple[csr_array, np.ndarray]:
-        """A row per end and set for the way there, then as many for the way back; and which ways there exist."""
-        ends, waypoints = self._ends, self._waypoints
-        check_limit("route_entries", 8 * len(ends) * len(waypoints), "Finding detours for this traffic")
-        graph, column = self._topology.core_towards(np.union1d(ends, waypoints))
-        end, waypoint = np.divmod(np.arange(len(ends) * len(waypoints)), len(waypoints))
-        start, towards = graph.rows(ends[end]), column[waypoints[waypoint]]
-        reached = graph.distance(start, towards) < FAR
-        half = (end * self._sets + waypoint * self._sets // len(waypoints))[reached]
-        mean = Entries(half, np.arange(len(half)), 1 / np.bincount(half)[half])
-        shares = proportional_bundles(graph, self._gbps, start[reached], towards[reached]).shares
-        there = as_matrix(mean, len(ends) * self._sets, len(half)) @ shares
-        back = csr_array((there.data.copy(), there.indices ^ 1, there.indptr), shape=there.shape)
-        return vstack([there, back], format="csr"), np.bincount(half, minlength=there.shape[0]) > 0
 
-    def _options(self, source: np.ndarray, target: np.ndarray) -> np.ndarray:
-        """A row of sets for each pair to choose from, evenly spaced from a start that differs by pair."""
-        count = min(max(OPTIONS_PER_SWITCH * len(np.unique(source)) // len(source), FEWEST_OPTIONS), self._sets)
-        check_limit("route_entries", len(source) * count, "Weighing detours for this traffic")
-        start = mix((source << 32 | target).astype(np.uint64)) % np.uint64(self._sets)
-        return (start.astype(np.int64)[:, None] + np.arange(count) * self._sets // count) % self._sets
-
-    def spread(
-        self, source: np.ndarray, target: np.ndarray, demand: np.ndarray, shortest: csr_array, enough: float
-    ) -> csr_array | None:
-        """One stage's routes between switches, or None if their `shortest` are as good.
-
-        Nothing is gained by bringing demand over capacity below `enough`, which the hosts' own links set.
-        """
-        busiest = ((demand @ shortest) * self._per_gbps).max(initial=0)
-        if not self._sets or busiest * (1 - LEAST_GAIN) <= enough:
-            return None
-        (halves, exists), sets = self._halves, self._options(source, target)
-        there = np.searchsorted(self._ends, source)[:, None] * self._sets + sets
-        back = np.searchsorted(self._ends, target)[:, None] * self._sets + sets + halves.shape[0] // 2
-        usable = exists[there]
-        # Most stages touch few of the switches, so only their rows are multiplied at each step.
-        rows, (there, back) = np.unique([there, back], return_inverse=True)
-        halves = halves[rows]
-        to_links, shortest_to_links = halves.T, shortest.T
-        direct, detour = np.full(len(source), 0.5), 0.5 * usable / np.maximum(usable.sum(axis=1, keepdims=True), 1)
-
-        def loads() -> np.ndarray:
-            sent = (demand[:, None] * detour).ravel()
-            by_half = sum(np.bincount(half.ravel(), sent, halves.shape[0]) for half in (there, back))
-            return (shortest_to_links @ (demand * direct) + to_links @ by_half) * self._per_gbps
-
-        for power in np.repeat(POWERS, STEPS_PER_POWER):
-            load = loads()
-            # The floor is the price of a link with room, so that the shorter of two free paths wins.
-            price = np.maximum(load / load.max(), max(enough / load.max() / 2, 0.01)) ** (power - 1) * self._per_gbps
-            half_price = halves @ price
-            dearer = np.where(usable, half_price[there] + half_price[back], 1) / (shortest @ price)[:, None]
-            detour = detour * dearer ** (-1 / power)
-            total = direct + detour.sum(axis=1)
-            direct, detour = direct / total, detour / total[:, None]
-        detour = np.where(detour < LEAST_SHARE, 0, detour)
-        direct = 1 - detour.sum(axis=1)
-        if loads().max() > busiest * (1 - LEAST_GAIN):
-            return None
-        pair, nth = np.nonzero(detour)
-        taken = Entries(np.tile(pair, 2), np.append(there[pair, nth], back[pair, nth]), np.tile(detour[pair, nth], 2))
-        return csr_array(shortest * direct[:, None] + as_matrix(taken, len(source), halves.shape[0]) @ halves)
+def _candidates(
+    crowd: np.ndarray, start: np.ndarray, end: np.ndarray, waypoints: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each pair's position and waypoints, which are evenly spaced from a first one that differs by pair."""
+    _, sender = distinct(crowd << 32 | start)
+    count = np.clip(DETOURS_PER_SWITCH // np.bincount(sender)[sender], FEWEST_DETOURS, MOST_DETOURS)
+    count = np.minimum(count, len(waypoints))
+    check_limit("route_entries", count.sum(), "Finding detours for this traffic")
+    pair, nth = expand(np.zeros_like(count), count)
+    first = (mix((start << 32 | end).astype(np.uint64)) >> np.uint64(1)).astype(np.int64)[pair]
+    return pair, waypoints[(first + nth * len(waypoints) // count[pair]) % max(len(waypoints), 1)]

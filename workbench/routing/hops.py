@@ -8,6 +8,7 @@ from workbench.limits import check_limit
 
 FAR = 30_000
 _WORD_BITS = 64
+_SPARSEST = 8
 _CANDIDATES_PER_PASS = 4_000_000
 
 
@@ -15,6 +16,18 @@ def expand(first: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarra
     """For the ranges `first[i] : first[i] + counts[i]` laid end to end: each element's i, and the element."""
     owner = np.repeat(np.arange(len(counts)), counts)
     return owner, np.arange(len(owner)) + np.repeat(first - (np.cumsum(counts) - counts), counts)
+
+
+def distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `np.unique` with its inverse, for whole numbers. Those that lie close together are not sorted."""
+    if not len(values) or np.ptp(values) > _SPARSEST * len(values):
+        return np.unique(values, return_inverse=True)
+    least = values.min()
+    offset = values - least
+    present = np.flatnonzero(np.bincount(offset))
+    place = np.empty(present[-1] + 1, values.dtype)
+    place[present] = np.arange(len(present))
+    return present + least, place[offset]
 
 
 class HopGraph:
@@ -71,6 +84,10 @@ class HopGraph:
                     reached[linked] = np.bitwise_or.reduceat(front[self._head], self._first_edge[linked])
                 front, seen, hops = reached & ~seen, seen | reached, hops + 1
         return distance
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self._degree), self._columns
 
     def rows(self, nodes: np.ndarray) -> np.ndarray:
         return self._row[nodes]

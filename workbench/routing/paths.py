@@ -1,16 +1,17 @@
 """From pairs of nodes to their routes, whichever way those are chosen."""
 
+from collections.abc import Callable
+
 import numpy as np
 import polars as pl
-from scipy.sparse import eye_array, vstack
 
 from workbench.checks import whole_number
 from workbench.errors import RoutingError
 from workbench.fabric.core import Fabric, check_fabric
 from workbench.fabric.networks import NETWORKS
 from workbench.routing.modes import Routing
-from workbench.routing.routers import Pairs, router_for
-from workbench.routing.routes import Entries, Routes, as_matrix, joined
+from workbench.routing.routers import router_for
+from workbench.routing.routes import Demand, Entries, Pairs, Routes, all_at_once, joined
 from workbench.routing.topology import directed_ends
 from workbench.tables import Column, Schema
 
@@ -33,26 +34,18 @@ def route(
     seed: int,
     pinned: Entries | None = None,
     *,
-    stage: np.ndarray | int = 0,
-    demand: np.ndarray | float = 1.0,
+    gbps: np.ndarray | None = None,
+    demand: Callable[[], Demand] | None = None,
 ) -> Routes:
-    """Routes for the fields of `Pairs`. Pairs with `pinned` entries take those links instead."""
+    """Routes for the fields of `Pairs`. By default the links are free, and all pairs send as much at the same time."""
     seed = whole_number(seed, "seed", least=0)
-    pairs = Pairs(*np.broadcast_arrays(source, target, port, stage, demand))
+    source, target, port = np.broadcast_arrays(source, target, port)
     pinned = joined([]) if pinned is None else pinned
     is_free = source != target
     is_free[pinned.row] = False
-    if is_free.all():
-        uses, bundles, bundle_count = router_for(routing).shares(fabric, pairs, seed)
-    else:
-        free = np.flatnonzero(is_free)
-        uses, bundles, bundle_count = router_for(routing).shares(fabric, Pairs(*(each[free] for each in pairs)), seed)
-        uses = joined([uses._replace(row=free[uses.row]), pinned])
-    links = 2 * fabric.links.height
-    spread = eye_array(links, format="csr")
-    if bundle_count:
-        spread = vstack([spread, as_matrix(bundles, bundle_count, links)], format="csr")
-    return Routes(as_matrix(uses, len(source), links + bundle_count), spread)
+    gbps = fabric.links["capacity_gbps"].to_numpy().repeat(2)[None] if gbps is None else gbps
+    pairs = Pairs(source, target, port, is_free, pinned, gbps, demand or (lambda: all_at_once(np.ones(len(source)))))
+    return router_for(routing).routes(fabric, pairs, seed)
 
 
 def pinned_entries(fabric: Fabric, table: pl.DataFrame) -> Entries:

@@ -2,36 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from workbench.errors import WorkbenchError, choose
 from workbench.fabric.core import Fabric
 from workbench.notices import Notice, assumption
-from workbench.routing.adaptive import adaptive_routes
 from workbench.routing.detours import has_flat_top
-from workbench.routing.modes import MODES, RouteTable, Routing, node_modes
-from workbench.routing.routes import Entries, joined
+from workbench.routing.modes import MODES, SPRAY, RouteTable, Routing, node_modes
+from workbench.routing.routes import Entries, Pairs, Routes, routes_of
 from workbench.routing.shortest import shortest_routes
-
-
-class Pairs(NamedTuple):
-    """The traffic to route, with a value per pair in each field."""
-
-    source: np.ndarray  # A row of `fabric.nodes`, as is the next.
-    target: np.ndarray
-    port: np.ndarray  # What tells connections between the same nodes apart in a hash.
-    stage: np.ndarray  # Pairs with the same number send together.
-    demand: np.ndarray  # In proportion to its bytes, among the pairs of its stage.
-
-
-class Shares(NamedTuple):
-    """An item is a directed link or, numbered on from those, a bundle of links that many pairs use alike."""
-
-    uses: Entries  # Each pair's share of each item.
-    bundles: Entries  # Each bundle's share of each directed link.
-    bundle_count: int
+from workbench.routing.spreading import adaptive_routes, sprayed_routes
 
 
 class Router(Protocol):
@@ -43,8 +25,8 @@ class Router(Protocol):
     def adapts(self) -> bool:
         """Whether links' rates or the demand can change a route. Otherwise only a link's being down does."""
 
-    def shares(self, fabric: Fabric, pairs: Pairs, seed: int) -> Shares:
-        """The routes of pairs whose ends differ."""
+    def routes(self, fabric: Fabric, pairs: Pairs, seed: int) -> Routes:
+        """A row for each pair."""
 
     def assumptions(self, fabric: Fabric) -> list[Notice]:
         """What a result that used these routes has to say about them."""
@@ -61,9 +43,11 @@ class ShortestPaths:
     def hashes(self) -> bool:
         return self.modes != "spray"
 
-    def shares(self, fabric: Fabric, pairs: Pairs, seed: int) -> Shares:
+    def routes(self, fabric: Fabric, pairs: Pairs, seed: int) -> Routes:
         modes = node_modes(fabric, self.modes)
-        return Shares(*shortest_routes(fabric, pairs.source, pairs.target, pairs.port, modes, seed))
+        if isinstance(modes, int) and modes == SPRAY:
+            return sprayed_routes(fabric, pairs)
+        return shortest_routes(fabric, pairs, modes, seed)
 
     def assumptions(self, fabric: Fabric) -> list[Notice]:
         if self.modes not in MODES:
@@ -82,9 +66,11 @@ class GivenPaths:
     hashes: bool = False
     adapts: bool = False
 
-    def shares(self, fabric: Fabric, pairs: Pairs, seed: int) -> Shares:
-        pair, link = self.tables.walk(fabric, pairs.source, pairs.target)
-        return Shares(Entries(pair, link, np.ones(len(pair))), joined([]), 0)
+    def routes(self, fabric: Fabric, pairs: Pairs, seed: int) -> Routes:
+        free = np.flatnonzero(pairs.is_free)
+        pair, link = self.tables.walk(fabric, pairs.source[free], pairs.target[free])
+        walked = Entries(free[pair], link, np.ones(len(pair)))
+        return routes_of([walked, pairs.pinned], len(pairs.source), 2 * fabric.links.height)
 
     def assumptions(self, fabric: Fabric) -> list[Notice]:
         return []
@@ -92,21 +78,21 @@ class GivenPaths:
 
 @dataclass(frozen=True)
 class Adaptive:
-    """Each switch splits traffic by the capacity beyond its next hops, and a dragonfly's also takes detours."""
+    """Each switch splits traffic so that its ways on are equally busy, and a dragonfly's also takes detours."""
 
     hashes: bool = False
     adapts: bool = True
 
-    def shares(self, fabric: Fabric, pairs: Pairs, seed: int) -> Shares:
-        return Shares(*adaptive_routes(fabric, pairs.source, pairs.target, pairs.stage, pairs.demand))
+    def routes(self, fabric: Fabric, pairs: Pairs, seed: int) -> Routes:
+        return adaptive_routes(fabric, pairs)
 
     def assumptions(self, fabric: Fabric) -> list[Notice]:
         settled = assumption(
             "adaptive-routing",
-            "Adaptive routing is taken as settled: traffic splits by the capacity that each next hop leads to, "
-            "at no cost for reordering, and does not move when other traffic starts or stops.",
+            "Adaptive routing is taken as settled: each flow keeps one split, which levels the load of all that runs "
+            "beside it. Reordering packets costs nothing.",
         )
-        detours = "Detours are chosen for each stage of a step by its own traffic, blind to what runs beside it."
+        detours = "Traffic whose shortest paths are overloaded also takes detours, by way of a third switch."
         return [settled, assumption("detours", detours)] if has_flat_top(fabric) else [settled]
 
 

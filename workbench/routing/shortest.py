@@ -1,4 +1,4 @@
-"""Hashed and sprayed shortest paths, for all pairs at once."""
+"""Shortest paths that each switch hashes or sprays over, for all pairs at once."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -10,8 +10,8 @@ from workbench.fabric.core import Fabric
 from workbench.limits import check_limit
 from workbench.routing.hops import FAR, HopGraph, expand
 from workbench.routing.modes import ECMP, SPRAY, mix
-from workbench.routing.routes import Entries, joined
-from workbench.routing.topology import NO_LINK, Topology, directed_ends, topology_of
+from workbench.routing.routes import Entries, Pairs, Routes, joined, routes_of
+from workbench.routing.topology import NO_LINK, Core, Exits, Topology, directed_ends, topology_of
 
 
 class Legs(NamedTuple):
@@ -51,21 +51,17 @@ class Chooser:
         return owner, option, 1 / count[owner]
 
 
-def shortest_routes(
-    fabric: Fabric, source: np.ndarray, target: np.ndarray, port: np.ndarray, modes: int | np.ndarray, seed: int
-) -> tuple[Entries, Entries, int]:
-    """The items that each pair uses, the links of each item past the directed links, and the number of such items.
-
-    A pair with a negative `port` is striped, as NCCL's channels are: it uses all equal NICs and ways inside a host.
-    """
+def shortest_routes(fabric: Fabric, given: Pairs, modes: int | np.ndarray, seed: int) -> Routes:
+    """A pair with a negative `port` is striped, as NCCL's channels are: it uses all equal NICs and ways in a host."""
+    source, target, port = given[:3]
     topology = topology_of(fabric)
     exits = topology.exits
     addresses = mix(mix(np.full(1, seed % 2**64, np.uint64)) + (source << 32 | target).astype(np.uint64))
     hashes = np.stack([mix(addresses + port.astype(np.uint64)), addresses])
     chooser = Chooser(modes, directed_ends(fabric)[0], topology.rising, hashes, port < 0)
 
-    uses, remote = within_hosts(topology, chooser, source, target)
-    core, core_column, legs = shortest_legs(fabric, topology, remote, source, target)
+    uses, remote = within_hosts(topology, chooser, given)
+    core, core_column, legs = shortest_legs(fabric, exits, topology.core, remote, source, target)
     first = np.flatnonzero(np.diff(legs.pair, prepend=-1))
     gateway = exits.link[legs.out[first]]
     pairs, count = legs.pair[first], np.diff(first, append=len(legs.pair))
@@ -74,25 +70,16 @@ def shortest_routes(
     uses += to_gateways(topology, chooser, Legs(pair, out, into), share, source, target)
 
     start, column = core.rows(exits.core_node[out]), core_column[exits.core_node[into]]
-    if not (isinstance(modes, int) and modes == SPRAY):
-        # Each stripe is a connection of its own, and is hashed like one.
-        stripe = np.where(port[pair] < 0, out << 32 | into, 0).astype(np.uint64)
-        by_leg = replace(chooser, hashes=hashes[:, pair] ^ stripe * np.uint64(0x9E3779B97F4A7C15), striped=None)
-        across = _walk(core, by_leg, np.arange(len(pair)), start, column, share)
-        return joined([*uses, across._replace(row=pair[across.row])]), joined([]), 0
-    chooser = replace(chooser, striped=None)
-    crossing = np.flatnonzero(core.distance(start, column) > 0)
-    keys, bundle = np.unique(start[crossing] << 32 | column[crossing], return_inverse=True)
-    bundles = _walk(core, chooser, np.arange(len(keys)), keys >> 32, keys & 0xFFFFFFFF, np.ones(len(keys)))
-    uses.append(Entries(pair[crossing], len(chooser.tail) + bundle, share[crossing]))
-    return joined(uses), bundles, len(keys)
+    # Each stripe is a connection of its own, and is hashed like one.
+    stripe = np.where(port[pair] < 0, out << 32 | into, 0).astype(np.uint64)
+    by_leg = replace(chooser, hashes=hashes[:, pair] ^ stripe * np.uint64(0x9E3779B97F4A7C15), striped=None)
+    across = _walk(core, by_leg, np.arange(len(pair)), start, column, share)
+    return routes_of([*uses, across._replace(row=pair[across.row]), given.pinned], len(source), len(chooser.tail))
 
 
-def within_hosts(
-    topology: Topology, chooser: Chooser, source: np.ndarray, target: np.ndarray
-) -> tuple[list[Entries], np.ndarray]:
-    """The links of the pairs that stay in a host or a scale-up domain, and the positions of the other pairs."""
-    uses, remote = [], np.ones(len(source), bool)
+def within_hosts(topology: Topology, chooser: Chooser, pairs: Pairs) -> tuple[list[Entries], np.ndarray]:
+    """The links of the free pairs that stay in a host or a scale-up domain, and the positions of the other ones."""
+    uses, source, target, remote = [], pairs.source, pairs.target, pairs.is_free.copy()
     for islands in (topology.scale_up, topology.inner):
         local = np.flatnonzero(remote & islands.joins(source, target))
         start, column = islands.towards(source[local], target[local])
@@ -118,13 +105,12 @@ def to_gateways(
 
 
 def shortest_legs(
-    fabric: Fabric, topology: Topology, pairs: np.ndarray, source: np.ndarray, target: np.ndarray
+    fabric: Fabric, exits: Exits, switches: Core, pairs: np.ndarray, source: np.ndarray, target: np.ndarray
 ) -> tuple[HopGraph, np.ndarray, Legs]:
     """The shortest ways between the nearest exits of each pair; failing that, between any of their exits."""
-    exits = topology.exits
     ends = np.zeros(len(exits.total_count), bool)
     ends[source[pairs]] = ends[target[pairs]] = True
-    core, core_column = topology.core_towards(exits.core_node[np.repeat(ends, exits.total_count)])
+    core, core_column = switches.towards(exits.core_node[np.repeat(ends, exits.total_count)])
     found = []
     for counts in (exits.nearest_count, exits.total_count):
         ways_in = counts[target[pairs]]

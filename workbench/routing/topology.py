@@ -43,7 +43,7 @@ class Islands:
     def __init__(
         self, tail: np.ndarray, head: np.ndarray, links: np.ndarray, endpoints: np.ndarray, nodes: int
     ) -> None:
-        self.island = _components(tail[links], head[links], nodes)
+        self.island = components(tail[links], head[links], nodes)
         self._column = np.full(nodes, -1)
         self._column[endpoints] = _rank_within(self.island[endpoints])
         self.graph = HopGraph(tail[links], head[links], links, endpoints, self._column[endpoints])
@@ -56,6 +56,24 @@ class Islands:
     def towards(self, nodes: np.ndarray, endpoints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The graph's rows and columns for walks from these nodes to these endpoints."""
         return self.graph.rows(nodes), self._column[endpoints]
+
+
+class Core:
+    """Switches, as rows among so many `nodes`, and the directed links between them."""
+
+    def __init__(self, tail: np.ndarray, head: np.ndarray, link: np.ndarray, nodes: int) -> None:
+        self.edges, self.nodes = (tail, head, link), nodes
+        self._known: tuple[HopGraph, np.ndarray] | None = None
+
+    def towards(self, targets: np.ndarray) -> tuple[HopGraph, np.ndarray]:
+        """The graph with distances to at least these nodes, and each node's column in it."""
+        known = self._known
+        if known is None or (known[1][targets] < 0).any():
+            wanted = np.zeros(self.nodes, bool) if known is None else known[1] >= 0
+            wanted[targets] = True
+            column = np.where(wanted, np.cumsum(wanted) - 1, -1)
+            known = self._known = HopGraph(*self.edges, np.flatnonzero(wanted), column[wanted]), column
+        return known
 
 
 class Topology:
@@ -71,7 +89,7 @@ class Topology:
         # A switch drawn as ports around a chip is one hop, like any other.
         free = links["internal"] & (links["capacity_gbps"] >= UNLIMITED_GBPS) & (links["latency_us"] == 0)
         merged = np.repeat(free.to_numpy(), 2) & ~in_host[tail] & ~in_host[head]
-        core_node = _components(tail[merged], head[merged], nodes.height)
+        core_node = components(tail[merged], head[merged], nodes.height)
 
         inner = np.flatnonzero(live & ~self.in_core[tail] & ~self.in_core[head] & (tail != head))
         is_endpoint = nodes["kind"].is_in(TERMINALS).to_numpy()
@@ -84,19 +102,12 @@ class Topology:
         gateways = np.flatnonzero(live & ~self.in_core[tail] & self.in_core[head])
         self.exits = self._exits(endpoints, gateways, tail, core_node[head], core_node)
         across = np.flatnonzero(live & self.in_core[tail] & self.in_core[head] & (core_node[tail] != core_node[head]))
-        self._core_edges = core_node[tail[across]], core_node[head[across]], across
-        self._core: tuple[HopGraph, np.ndarray] | None = None
-        self._core_size = nodes.height
+        self.core = Core(core_node[tail[across]], core_node[head[across]], across, nodes.height)
+        self.edge_switches = np.flatnonzero(np.bincount(core_node[head[gateways]]))
 
-    def core_towards(self, targets: np.ndarray) -> tuple[HopGraph, np.ndarray]:
-        """The core graph with distances to at least these nodes, and each node's column in it."""
-        core = self._core
-        if core is None or (core[1][targets] < 0).any():
-            wanted = np.zeros(self._core_size, bool) if core is None else core[1] >= 0
-            wanted[targets] = True
-            column = np.where(wanted, np.cumsum(wanted) - 1, -1)
-            core = self._core = HopGraph(*self._core_edges, np.flatnonzero(wanted), column[wanted]), column
-        return core
+    def switches_among(self, nodes: np.ndarray) -> np.ndarray:
+        """The core's nodes for those of `nodes` that lie in it."""
+        return self.exits.core_node[self.exits.first[nodes[self.in_core[nodes]]]]
 
     def _exits(
         self, endpoints: np.ndarray, gateways: np.ndarray, tail: np.ndarray, beyond: np.ndarray, core_node: np.ndarray
@@ -132,7 +143,7 @@ def _in_forwarding_host(host: pl.Series, ends: np.ndarray) -> np.ndarray:
     return host.is_in(host[between.ravel()].implode()).fill_null(False).to_numpy()
 
 
-def _components(tail: np.ndarray, head: np.ndarray, nodes: int) -> np.ndarray:
+def components(tail: np.ndarray, head: np.ndarray, nodes: int) -> np.ndarray:
     """For each node, the first node of its connected component."""
     if not len(tail):
         return np.arange(nodes)

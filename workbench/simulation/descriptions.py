@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from workbench.compile.company import origins
 from workbench.compile.types import GRAPH, NONE, Pattern, TransferGraph
 from workbench.errors import WorkbenchError
 from workbench.simulation import schemas
@@ -61,9 +62,9 @@ def own_columns(graph: TransferGraph) -> pl.DataFrame:
     if not any(map(GIVEN_FLOWS.unknown_columns, tables.values())):
         return pl.DataFrame()
     parts = []
-    for number, pattern in enumerate(graph.patterns):
+    for number, pattern in zip(origins(graph), graph.patterns, strict=True):
         hops = sum(len(stage.source) for stage in pattern.expansion.stages)
-        own = tables[number][GIVEN_FLOWS.unknown_columns(tables[number])].get_columns() if number in tables else []
+        own = [tables[number][name] for name in GIVEN_FLOWS.unknown_columns(tables[number])] if number in tables else []
         parts.append(pl.DataFrame([pl.repeat(None, hops, eager=True).alias("source"), *own]))
     try:
         given = pl.concat(parts, how="diagonal_relaxed").drop("source")
