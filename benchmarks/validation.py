@@ -11,28 +11,28 @@ import workbench as wb
 from benchmarks import packet_level
 from tests.support import SAMPLES
 from workbench.studies.fit.calibrate import LARGE_BYTES
-from workbench.workload.collectives import bus_factor, collective
+from workbench.studies.fit.calibrate_fit import steps_of
+from workbench.workload.collectives import bus_factor
 
 
 class Cluster(NamedTuple):
-    """What the measurements' table does not say. `scale_up_gbps` is the GPU's data-sheet rate, each way."""
+    """What the measurements' table does not say. A GH200 has an H100's scale-up rate, but no NVLS."""
 
-    scale_up_gbps: float
+    gpu: wb.Gpu | str
     preset: str
-    nvls: bool
 
 
 CLUSTERS = {
-    "alps": Cluster(3600, "roce", nvls=False),
-    "polaris": Cluster(2400, "roce", nvls=False),
-    "together": Cluster(7200, "infiniband", nvls=True),
-    "h100": Cluster(3600, "infiniband", nvls=True),
-    "sophia": Cluster(2400, "infiniband", nvls=False),
-    "aws-p5": Cluster(3600, "roce", nvls=True),
-    "aws-p6": Cluster(7200, "roce", nvls=True),
-    "gcp-a3mega": Cluster(3600, "tcp", nvls=True),
-    "aicr": Cluster(7200, "infiniband", nvls=True),
-    "degraded-aicr": Cluster(7200, "infiniband", nvls=True),
+    "alps": Cluster(wb.gpu_preset("H100", name="GH200"), "roce"),
+    "polaris": Cluster("A100", "roce"),
+    "together": Cluster("B200", "infiniband"),
+    "h100": Cluster("H100", "infiniband"),
+    "sophia": Cluster("A100", "infiniband"),
+    "aws-p5": Cluster("H100", "roce"),
+    "aws-p6": Cluster("B200", "roce"),
+    "gcp-a3mega": Cluster("H100", "tcp"),
+    "aicr": Cluster("B200", "infiniband"),
+    "degraded-aicr": Cluster("B200", "infiniband"),
 }
 SOUND = [name for name in CLUSTERS if not name.startswith("degraded")]
 SHIFTS = {"shift_leaf": 16, "shift_half_leaf": 8, "ring_step": 1}
@@ -63,29 +63,22 @@ def fabric_of(name: str) -> wb.Fabric:
         link_gbps=runs["nic_gbps"][0] or 400,
         gpus_per_host=runs["gpus_per_node"][0],
         nics_per_host=runs["nics_per_node"][0] or 8,
-        scale_up_gbps=CLUSTERS[name].scale_up_gbps,
+        gpu=CLUSTERS[name].gpu,
         sharp=name in ("together", "degraded-aicr"),
     )
-
-
-def preset_of(name: str) -> wb.Transport:
-    return wb.transport_preset(CLUSTERS[name].preset, nvls=CLUSTERS[name].nvls)
 
 
 @cache
 def calibration_of(name: str) -> wb.Calibration:
     """All-to-all stays out of every fit, to be predicted from the other collectives."""
     runs = runs_of(name).filter(pl.col("collective") != "all_to_all")
-    return wb.calibrate(fabric_of(name), runs, transport=preset_of(name), progress=False)
+    return wb.calibrate(fabric_of(name), runs, transport=CLUSTERS[name].preset, progress=False)
 
 
-def errors_of(name: str, runs: pl.DataFrame, transport: wb.Transport) -> pl.DataFrame:
+def errors_of(name: str, runs: pl.DataFrame, transport: wb.Transport | str) -> pl.DataFrame:
     """`runs` with the error of `wb.simulate` on each."""
-    times_s = [
-        wb.simulate(fabric_of(name), collective(kind, ranks, size, forced or "auto"), "spray", transport).jct_s
-        for kind, ranks, size, forced in runs.select("collective", "ranks", "size_bytes", "algorithm").rows()
-    ]
-    return runs.with_columns(error=pl.Series(times_s) * 1e6 / pl.col("time_us") - 1)
+    times_s = wb.simulate(fabric_of(name), wb.sequence(*steps_of(runs)), "spray", transport).steps["duration_s"]
+    return runs.with_columns(error=times_s * 1e6 / pl.col("time_us") - 1)
 
 
 def median_errors(runs: pl.DataFrame, column: str = "error") -> tuple[float | None, float | None]:
@@ -149,7 +142,7 @@ def percents(*errors: float | None, sign: str = "") -> list[str | None]:
 
 def cluster_row(name: str) -> list[object]:
     runs = calibration_of(name).runs
-    uncalibrated = median_errors(errors_of(name, runs, preset_of(name)))
+    uncalibrated = median_errors(errors_of(name, runs, CLUSTERS[name].preset))
     figures = percents(*uncalibrated, *median_errors(runs), *median_errors(runs, "held_out_error"))
     return [name, ", ".join(map(str, runs["nodes"].unique().sort())), runs.height, *figures]
 

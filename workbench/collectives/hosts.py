@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from workbench.fabric.core import Fabric
-from workbench.fabric.scale_up import NVLS_SHARES
+from workbench.fabric.scale_up import LIKE_BY_SCALE_UP_GBPS, NVLS_SHARES, TREE_CHANNEL_GBYTES_PER_S
 from workbench.fabric.schemas import SCALE_UP
 from workbench.routing.topology import NO_LINK, topology_of
 
@@ -24,6 +24,7 @@ class Machines(NamedTuple):
     nics: np.ndarray  # Below 1 where GPUs share a NIC.
     nic_gbps: np.ndarray
     nvls_share: np.ndarray  # As in `NVLS_SHARES`; 0 if its scale-up switch cannot reduce.
+    tree_gbytes_per_s: np.ndarray  # Two columns, as in `TREE_CHANNEL_GBYTES_PER_S`.
 
 
 _MACHINES: WeakKeyDictionary[Fabric, Machines] = WeakKeyDictionary()
@@ -46,7 +47,9 @@ def _machines(fabric: Fabric) -> Machines:
     domain, exits = topology.scale_up.island, topology.exits
     is_endpoint = (nodes["kind"] == "endpoint").to_numpy()
 
-    ends = fabric.link_ends[(fabric.links["tier"] == SCALE_UP).to_numpy()]
+    is_scale_up, link_gbps = (fabric.links["tier"] == SCALE_UP).to_numpy(), fabric.links["capacity_gbps"].to_numpy()
+    ends = fabric.link_ends[is_scale_up]
+    scale_up_gbps = np.bincount(ends.ravel(), link_gbps[is_scale_up].repeat(2), nodes.height)
     is_meshed = np.zeros(nodes.height, bool)
     is_meshed[ends[is_endpoint[ends].all(axis=1)]] = True
 
@@ -55,9 +58,19 @@ def _machines(fabric: Fabric) -> Machines:
     cable = exits.link[exits.first[gpus]] // 2
     nics, nic_gbps = np.ones(nodes.height), np.zeros(nodes.height)
     nics[gpus] = exits.nearest_count[gpus] / np.bincount(cable)[cable]
-    nic_gbps[gpus] = fabric.links["capacity_gbps"].to_numpy()[cable]
+    nic_gbps[gpus] = link_gbps[cable]
 
     model = nodes.get_column("gpu_model", default=pl.repeat(None, nodes.height, eager=True)).cast(pl.String)
-    share = model.str.to_uppercase().replace_strict(NVLS_SHARES, default=0.0, return_dtype=pl.Float64).fill_null(0.0)
+    model = model.str.to_uppercase()
+    share = model.replace_strict(NVLS_SHARES, default=0.0, return_dtype=pl.Float64).fill_null(0.0).to_numpy()
     island = np.where(np.bincount(domain)[domain] > 1, domain, topology.inner.island)
-    return Machines(island, is_meshed, nics, nic_gbps, share.to_numpy() * ~is_meshed)
+    return Machines(island, is_meshed, nics, nic_gbps, share * ~is_meshed, _tree_rates(model, scale_up_gbps))
+
+
+def _tree_rates(model: pl.Series, scale_up_gbps: np.ndarray) -> np.ndarray:
+    numbers = {name: number for number, name in enumerate(TREE_CHANNEL_GBYTES_PER_S)}
+    known = model.replace_strict(numbers, default=-1, return_dtype=pl.Int64).fill_null(-1).to_numpy()
+    nearest = np.abs(scale_up_gbps[:, None] - list(LIKE_BY_SCALE_UP_GBPS)).argmin(axis=1)
+    like = np.array([numbers[name] for name in LIKE_BY_SCALE_UP_GBPS.values()])[nearest]
+    like = np.where(scale_up_gbps > 0, like, numbers["H100"])
+    return np.array(list(TREE_CHANNEL_GBYTES_PER_S.values()))[np.where(known >= 0, known, like)]

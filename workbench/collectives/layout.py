@@ -1,5 +1,6 @@
 """Where the ranks of a collective lie: by group, by host, and by place within the host."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,9 +71,12 @@ class Layout:
     def has_scale_up(self) -> bool:
         return bool(self.width.max() > 1)
 
-    def by_group(self, per_node: np.ndarray) -> np.ndarray:
-        """(groups, ranks)"""
-        return per_node[self.rows].reshape(-1, self.count)
+    @cached_property
+    def nics(self) -> tuple[np.ndarray, np.ndarray]:
+        """Per group: by how many NICs its lanes leave a host, and their rate. One odd cable changes neither."""
+        ranks = self.rows.reshape(-1, self.count)
+        each, gbps = (np.median(values[ranks], axis=1) for values in (self._machines.nics, self._machines.nic_gbps))
+        return np.ceil(np.round(each * self.lanes, 6)), gbps
 
     def around_hosts(self, weight: PerItem) -> Sends:
         """From each rank to the next in its host, and from the last to the first. `weight` is per rank."""
@@ -123,8 +127,7 @@ class Layout:
 
     def pipeline(self, parts: list[Sends], size_bytes: PerItem, *, trees: int = 1, **traits: Any) -> Stage:
         """A ring, chain or tree on the channels that NCCL opens for it, which its `trees` divide among them."""
-        nics, gbps = (np.median(self.by_group(each), axis=1) for each in (self._machines.nics, self._machines.nic_gbps))
-        nics = np.ceil(np.round(nics * self.lanes, 6))
+        nics, gbps = self.nics
         channels = (self._channels or nccl_channels(nics, gbps)) / trees
         ways = np.maximum(nics, self.lanes)
         connections = np.ceil(channels / ways)

@@ -21,6 +21,5 @@ def pxn(call: Call) -> list[Stage]:
     inside = Sends(sender, relay, np.bincount(source)[relay] * (sender != relay) / layout.widest[layout.group[sender]])
     each = call.peer_connections(layout.hosts - 1)
     # No message waits for another's journey, so a cable's delay counts once.
-    messages = np.maximum(layout.count - layout.widest - 1, 0)
-    traits = {"steps": layout.hosts > 1, "messages": messages, "scale_up_steps": 1, "overlaps": True}
+    traits = {"steps": layout.hosts > 1, "posts": layout.count - layout.widest, "scale_up_steps": 1, "overlaps": True}
     return [layout.stage(joined([inside, across]), layout.widest / layout.count, each, channels=each, **traits)]

@@ -38,7 +38,7 @@ class Stage:
             a step over its slowest hop.
         leg, laps: Hops with the same leg run side by side, and legs wait for one another. A transfer's steps go
             `laps` times over all its legs, but for any that they leave out, which are the quickest.
-        messages, posts: How often it pays the transport's `step_us` besides, and its `post_us`.
+        posts: How often it pays the transport's `post_us` besides.
         scale_up_steps: Further steps, over its slowest hop inside a host.
         switch_steps: Further steps from switch to switch, which cost a hop's latency alone.
         overlaps: Whether one step's latency can hide behind another's data, as in a ring.
@@ -62,7 +62,6 @@ class Stage:
     steps: PerItem = 1.0
     leg: PerItem = NO_LEG
     laps: PerItem = 0.0
-    messages: PerItem = 0.0
     posts: PerItem = 0.0
     delay_s: PerItem = 0.0
     rate_cap_gbps: PerItem = UNLIMITED_GBPS

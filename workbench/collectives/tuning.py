@@ -9,6 +9,7 @@ import numpy as np
 from workbench.collectives.call import Call
 from workbench.collectives.stage import Expansion, side_by_side
 from workbench.collectives.table import expand_call, without_needless_levels
+from workbench.collectives.tree_limit import most_tree_bytes
 from workbench.errors import RoutingError
 from workbench.notices import assumption, merged
 
@@ -24,7 +25,7 @@ SHARP_IS_OFF = assumption(
 _TIE = 1e-9  # So that rounding does not decide between equals: the first wins.
 
 
-def candidates(call: Call) -> list[str]:
+def candidates(call: Call, size_bytes: float = 0.0) -> list[str]:
     """The algorithms that `"auto"` chooses from, for groups that all have the same."""
     kind, layout = call.step.kind, call.layout
     if kind == "all_to_all":
@@ -33,7 +34,7 @@ def candidates(call: Call) -> list[str]:
         return ["ring", "pat"]
     if kind != "all_reduce":
         return ["ring"]
-    names = ["ring", "tree"]
+    names = ["ring"] if size_bytes and (size_bytes > most_tree_bytes(call)).all() else ["ring", "tree"]
     if call.has_nvls.all() and layout.has_scale_up:
         names.append("nvls_tree" if layout.spans_hosts else "nvls")
     if _could_use_sharp(call) and not _leaves_sharp_off(call):
@@ -59,6 +60,7 @@ class _Contest(NamedTuple):
     groups: np.ndarray
     expansions: list[Expansion]
     timer: Timer | None
+    most_bytes: np.ndarray  # (algorithms, groups): up to which each is allowed.
 
 
 class Tuner:
@@ -75,19 +77,22 @@ class Tuner:
         for name in candidates(call):
             with suppress(RoutingError):  # No SHARP tree may span the ranks.
                 expansions.append(expand_call(call, name))
-        return _Contest(groups, expansions, timer_for(call, expansions) if len(expansions) > 1 else None)
+        unlimited = np.full(len(groups), np.inf)
+        most_bytes = np.array([most_tree_bytes(call) if each.algorithm == "tree" else unlimited for each in expansions])
+        return _Contest(groups, expansions, timer_for(call, expansions) if len(expansions) > 1 else None, most_bytes)
 
     def quickest(self, size_bytes: float) -> tuple[int, ...]:
         """Each group's choice, for `expansion`."""
         choice = np.zeros(len(self._call.ranks), np.int64)
-        for groups, expansions, timer in self._contests:
+        for groups, expansions, timer, most_bytes in self._contests:
             if timer is not None:
-                choice[groups] = (timer(size_bytes).T * (1 + _TIE * np.arange(len(expansions)))).argmin(axis=1)
+                times_s = np.where(size_bytes <= most_bytes, timer(size_bytes), np.inf)
+                choice[groups] = (times_s.T * (1 + _TIE * np.arange(len(expansions)))).argmin(axis=1)
         return tuple(choice.tolist())
 
     def expansion(self, choice: tuple[int, ...]) -> Expansion:
         parts = []
-        for groups, expansions, _ in self._contests:
+        for groups, expansions, *_ in self._contests:
             chosen = np.array(choice)[groups]
             for number in np.unique(chosen):
                 whole, call = expansions[number], self._call.of_groups(groups[chosen == number])

@@ -40,9 +40,9 @@ class Transport:
         channels: The connections by which a ring or tree leaves a host, though each NIC keeps at least one. 0 is as
             many as NCCL opens.
         buffer_bytes: What a collective's channel has in flight at most, as `NCCL_BUFFSIZE`. 0 is no limit.
-        simple_step_us: What a ring's step between hosts takes besides under NCCL's Simple protocol.
+        simple_step_us: What NCCL's Simple protocol adds to a ring's steps between hosts, and to every step of NVLS.
         low_latency_efficiency: The share of its rate that a ring keeps under the LL protocols, which save that time.
-        post_us: Time for each send that a host's only rank posts: once a step in a ring, and once a rank under PAT.
+        post_us: Time that a rank takes to post a send to the network.
 
     >>> halved = wb.Transport(name="halved", nic_efficiency=0.5)
     >>> round(wb.simulate(wb.clos(2, 2, 0, latency_us=0), wb.all_to_all(2, "2GB"), transport=halved).jct_s, 3)
@@ -91,7 +91,7 @@ _GPU_HOST = Transport(
     buffer_bytes=4.0 * 2**20,
     simple_step_us=10.0,
     low_latency_efficiency=0.92,
-    post_us=2.8,
+    post_us=2.5,
 )
 PRESETS = {
     preset.name: preset

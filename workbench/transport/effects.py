@@ -154,7 +154,7 @@ class Effects:
         if not (trait("overlaps").any() and (has_protocols or self.is_on("step_overlap"))):
             return steps_us
         sending_us = self._sending_us(payload_bytes, route)
-        all_but_one = trait("overlaps") * (1 - 1 / np.maximum(trait("steps") + trait("messages"), 1))
+        all_but_one = trait("overlaps") * (1 - 1 / np.maximum(np.maximum(trait("steps"), trait("posts")), 1))
         overlap = self.setting("step_overlap", route) * all_but_one[route]
         plain_us = steps_us - overlap * xp.minimum(steps_us, sending_us)
         if not (has_protocols and trait("is_ring").any()):
@@ -166,8 +166,8 @@ class Effects:
             total_us = own_us + steps_us - overlap * xp.minimum(steps_us, own_us)
             return xp.maximum(total_us, round_trips_us / steps_in_flight) - sending_us
 
-        between_hosts = np.minimum(trait("laps") * self._leg_count(leaves_host=True), trait("steps"))[route]
-        simple_us = under_protocol(steps_us + between_hosts * self.setting("simple_step_us", route), 1.0, _SIMPLE_STEPS)
+        further_us = self._steps_between_hosts[route] * self.setting("simple_step_us", route)
+        simple_us = under_protocol(steps_us + further_us, 1.0, _SIMPLE_STEPS)
         quick_us = under_protocol(steps_us, self.setting("low_latency_efficiency", route), _LOW_LATENCY_STEPS)
         return xp.where(trait("is_ring")[route] > 0, xp.minimum(simple_us, quick_us), plain_us)
 
@@ -178,10 +178,24 @@ class Effects:
         total_us = trait("steps") * self._step_us
         if trait("laps").any():
             total_us = self._xp.where(trait("laps") > 0, self._laps_us(), total_us)
-        for count, name in (("messages", "step_us"), ("posts", "post_us")):
-            if self.is_on(name) and trait(count).any():
-                total_us = total_us + trait(count) * self.setting(name)
+        if self.is_on("post_us") and trait("posts").any():
+            total_us = total_us + trait("posts") * self.setting("post_us")
+        if self.is_on("post_us") and trait("is_ring").any():
+            # Every step of a ring across hosts is a send on each NIC, so none is quicker than its posting.
+            inside = (trait("steps") - self._steps_between_hosts) * trait("is_ring") * self._routed.leaves_host
+            total_us = total_us + inside * self._xp.maximum(self.setting("post_us") - self._inside_step_us, 0)
+        if self.is_on("simple_step_us") and trait("nvls").any():  # NVLS has no other protocol.
+            steps = (trait("steps") + trait("scale_up_steps")) * (trait("nvls") > 0)
+            total_us = total_us + steps * self.setting("simple_step_us")
         return total_us
+
+    @cached_property
+    def _steps_between_hosts(self) -> np.ndarray:
+        return np.minimum(self._routed.trait("laps") * self._leg_count(leaves_host=True), self._routed.trait("steps"))
+
+    @cached_property
+    def _inside_step_us(self) -> Array:
+        return self._slowest(self._hop_us * self._routed.hop_is_inside) + self.setting("scale_up_step_us")
 
     def _laps_us(self) -> Array:
         """The longest chain of steps: every leg on each lap, less the quickest for each step that the laps lack."""
@@ -209,8 +223,7 @@ class Effects:
         if routed.trait("switch_steps").any():
             total_us = total_us + routed.trait("switch_steps") * self._slowest_hop_us
         if routed.trait("scale_up_steps").any():
-            inside_us = self._slowest(self._hop_us * routed.hop_is_inside) + self.setting("scale_up_step_us")
-            total_us = total_us + routed.trait("scale_up_steps") * inside_us
+            total_us = total_us + routed.trait("scale_up_steps") * self._inside_step_us
         return total_us
 
     @cached_property

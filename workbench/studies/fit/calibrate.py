@@ -1,6 +1,6 @@
 """`wb.calibrate`: a transport fitted to measured collectives."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,19 @@ from workbench.display import progress_bar, summary_html
 from workbench.errors import ValidationError, WorkbenchError, some
 from workbench.fabric.core import Fabric, check_fabric
 from workbench.formats.nccl import collective_named
+from workbench.notices import Noted, Notice, assumption, merged, warning
 from workbench.routing.modes import Routing
-from workbench.simulation.settings import settings_of
-from workbench.studies.fit.calibrate_fit import FITTED, Predictor
+from workbench.simulation.evaluate import SEEDS, Runner, evaluate
+from workbench.simulation.job import Job
+from workbench.simulation.numerics import numerics_of
+from workbench.studies.fit.calibrate_fit import FITTED, Predictor, steps_of
 from workbench.tables import Column, Schema, TableLike, as_polars, row_faults
 from workbench.transport import Transport
-from workbench.units import format_bytes
+from workbench.units import S_PER_US, format_bytes
 from workbench.wording import counted
 from workbench.workload.collectives import ALGORITHMS
+from workbench.workload.compose import sequence
+from workbench.workload.types import Collective
 
 LARGE_BYTES = 2**30
 DEGRADED_BELOW = 0.6
@@ -56,7 +61,7 @@ ERRORS = Schema(
 
 
 @dataclass(frozen=True, repr=False)
-class Calibration(Transport):
+class Calibration(Transport, Noted):
     """A transport from `wb.calibrate`, with the evidence for it.
 
     Attributes:
@@ -65,7 +70,8 @@ class Calibration(Transport):
         nvls_efficiency, sharp_efficiency, step_overlap, chunk_us, full_chunk_bytes, queue_pairs, nvls, sharp: The same.
         channels, buffer_bytes, simple_step_us, low_latency_efficiency, post_us: The same.
         runs: Each measurement beside its prediction.
-        warnings: Runs that look degraded, rows that were left out, and fields that the runs say nothing about.
+        warnings: Runs that look degraded, and rows that were left out.
+        assumptions: Fields that the runs say nothing about, and what the model assumed of the fabric.
 
     >>> runs = dict(collective="all_reduce", algorithm="ring", ranks=4, size_bytes=[1e9, 2e9], time_us=[4e4, 8e4])
     >>> fit = wb.calibrate(wb.clos(4, 4, 0), runs, transport="ideal")
@@ -74,7 +80,7 @@ class Calibration(Transport):
     """
 
     runs: pl.DataFrame = field(default_factory=PREDICTIONS.empty, compare=False)
-    warnings: list[str] = field(default_factory=list, compare=False)
+    notices: tuple[Notice, ...] = field(default=(), compare=False)
 
     @property
     def errors(self) -> pl.DataFrame:
@@ -97,14 +103,14 @@ class Calibration(Transport):
         return f"<Calibration: {self._facts()}>"
 
     def _repr_html_(self) -> str:
-        return summary_html("Calibration", self._facts(), self.errors, self.warnings)
+        return summary_html("Calibration", self._facts(), self.errors, self.notices)
 
 
 def calibrate(
     fabric: Fabric,
     runs: TableLike,
-    routing: Routing = "spray",
-    transport: Transport | str = "roce",
+    routing: Routing | None = None,
+    transport: Transport | str | None = None,
     seed: int = 0,
     *,
     device: Any = None,
@@ -113,7 +119,7 @@ def calibrate(
     kernel: str = "auto",
     progress: bool = True,
 ) -> Calibration:
-    """A transport fitted to measured collectives by gradient descent through the model.
+    """A transport fitted to measured collectives.
 
     Each number of ranks is also left out in turn and predicted by a fit to the others; `.errors` has those figures.
     Sweeps far below what the fabric allows are flagged in `.warnings`, and left out unless there are no others.
@@ -122,8 +128,10 @@ def calibrate(
         runs: A table of `collective`, `ranks`, `size_bytes` and `time_us`, as from `wb.read_nccl_tests`. Rows without
             an `algorithm` are predicted with `"auto"`.
         transport: Where the fit starts. It also gives the fields that are not fitted, such as headers and `nvls`.
-        fabric, routing, seed, device, precision, tolerance, kernel, progress: As in `simulate`. The fit follows exact
-            gradients, so a tolerance saves it nothing.
+            By default that of `fabric.network`, or `"roce"` on an ideal fabric.
+        routing: By default that of `fabric.network`, but an ideal fabric sprays.
+        fabric, seed, device, precision, tolerance, kernel, progress: As in `simulate`. The fit needs exact slopes, so
+            a tolerance saves it nothing.
 
     Returns:
         A transport to pass to `simulate`, with its evidence as `.runs`, `.errors` and `.warnings`.
@@ -133,43 +141,60 @@ def calibrate(
     >>> round(fit.nic_efficiency, 2)
     0.75
     """
-    settings = settings_of(routing, transport, seed, tolerance, None, device, precision, kernel)
-    start = settings.transport
-    table, warnings = _usable(runs, fabric)
-    predictor = Predictor(fabric, table, settings)
-    table = _with_hardware_share(table, predictor)
-    warnings += _degradations(table)
+    table, notices = _usable(runs, fabric)
+    if fabric.network == "ideal":
+        routing = "spray" if routing is None else routing
+        transport = "roce" if transport is None else transport
+    steps = steps_of(table)
+    job = Job(fabric, sequence(*steps), routing, transport, seed)
+    runner = Runner(numerics_of(tolerance, device, precision, kernel).exact(), progress=False)
+    table = _with_hardware_share(table, job, runner)
+    notices += _degradations(table)
     fitted = ~table["degraded"].to_numpy() | table["degraded"].all()
     ranks, scales = table["ranks"].to_numpy(), table.filter(fitted)["ranks"].unique().sort().to_list()
     folds = scales if len(scales) > 1 else []
 
+    predictor, measured_us = Predictor(job, steps, runner.numerics), table["time_us"].to_numpy()
     held_out_us = np.full(table.height, np.nan)
     with progress_bar(1 + len(folds), "Calibrating", " fits", show=progress) as bar:
-        values = predictor.fit(fitted)
+        found = predictor.fit(fitted, measured_us)
         for scale in folds:
             bar.update()
-            held_out_us[ranks == scale] = predictor.predict(predictor.fit(fitted & (ranks != scale)))[0][ranks == scale]
+            unaware = replace(job.transport, **predictor.fit(fitted & (ranks != scale), measured_us).values)
+            own = [step for step in steps if step.group_size == scale]
+            held_out_us[ranks == scale] = _simulated(job, own, unaware, runner)[0]["time_us"]
     if not folds:
-        warnings.append("All fitted runs have one number of ranks, so nothing shows how the fit holds at other scales.")
-    if unseen := predictor.without_effect(values, fitted):
-        warnings.append(f"The runs say nothing about {', '.join(unseen)}: the values of {start.name!r} are kept.")
-        values |= {name: getattr(start, name) for name in unseen}
+        text = "All fitted runs have one number of ranks, so nothing shows how the fit holds at other scales."
+        notices.append(warning("one-scale", text, "Measure on one host, and on more hosts."))
+    if found.unseen:
+        text = f"The runs say nothing about {', '.join(found.unseen)}: the values of {job.transport.name!r} are kept."
+        notices.append(assumption("unfitted-fields", text))
 
-    predicted_us, algorithms = predictor.predict(values)
+    best = replace(job.transport, **found.values, name=f"calibrated {job.transport.name}")
+    predicted, of_runs = _simulated(job, steps, best, runner)
     table = table.with_columns(
-        predicted_algorithm=pl.Series(algorithms),
-        predicted_us=predicted_us,
+        predicted_algorithm=predicted["algorithm"],
+        predicted_us=predicted["time_us"],
         held_out_us=pl.Series(held_out_us).fill_nan(None),
         fitted=fitted,
     ).with_columns(
         error=pl.col("predicted_us") / pl.col("time_us") - 1,
         held_out_error=pl.col("held_out_us") / pl.col("time_us") - 1,
     )
-    given: dict[str, Any] = vars(start) | values | {"name": f"calibrated {start.name}"}
-    return Calibration(**given, runs=PREDICTIONS.arrange(table), warnings=warnings)
+    return Calibration(**vars(best), runs=PREDICTIONS.arrange(table), notices=merged(notices, of_runs))
 
 
-def _usable(runs: TableLike, fabric: Fabric) -> tuple[pl.DataFrame, list[str]]:
+def _simulated(
+    job: Job, steps: list[Collective], transport: Transport, runner: Runner
+) -> tuple[pl.DataFrame, tuple[Notice, ...]]:
+    """Each step's `algorithm` and its `time_us`, which under a hash is the mean of several seeds."""
+    job = job.replace(workload=sequence(*steps), transport=transport)
+    outcome = evaluate([job], runner, seeds=SEEDS, measure=lambda result: result.steps)[0].checked()
+    time_s = np.mean([each["duration_s"] for each in outcome.measured], axis=0)
+    return outcome.measured[0].select("algorithm", time_us=time_s / S_PER_US), outcome.notices
+
+
+def _usable(runs: TableLike, fabric: Fabric) -> tuple[pl.DataFrame, list[Notice]]:
     """The rows that the model can run, and a warning for each kind that it cannot."""
     check_fabric(fabric, "the first argument")
     table = RUNS.accept(as_polars(runs, RUNS.name))
@@ -193,9 +218,8 @@ def _usable(runs: TableLike, fabric: Fabric) -> tuple[pl.DataFrame, list[str]]:
     warnings = []
     for reason, is_unusable in reasons.items():
         if (dropped := table.filter(is_unusable)).height:
-            warnings.append(
-                f"Left out {counted(dropped.height, 'row')} {reason}: {some(dropped['collective'].unique().sort())}."
-            )
+            text = f"Left out {counted(dropped.height, 'row')} {reason}: {some(dropped['collective'].unique().sort())}."
+            warnings.append(warning("runs-left-out", text))
             table = table.filter(~is_unusable)
     if table.is_empty():
         raise WorkbenchError(" ".join(["There are no runs to calibrate with.", *warnings]))
@@ -203,27 +227,38 @@ def _usable(runs: TableLike, fabric: Fabric) -> tuple[pl.DataFrame, list[str]]:
         hosts = fabric.nodes.filter(kind="endpoint")["host"]
         for ranks, stated in table.select("ranks", "hosts").drop_nulls().unique(maintain_order=True).rows():
             if stated != (built := hosts.head(ranks).n_unique()):
-                warnings.append(
+                text = (
                     f"{counted(ranks, 'rank')} ran on {counted(stated, 'host')}, "
-                    f"but the fabric's first {ranks:,} endpoints are on {built:,}. Check gpus_per_host."
+                    f"but the fabric's first {ranks:,} endpoints are on {built:,}."
                 )
+                warnings.append(warning("other-hosts", text, "Check gpus_per_host."))
     return table, warnings
 
 
-def _with_hardware_share(table: pl.DataFrame, predictor: Predictor) -> pl.DataFrame:
-    """A sweep is judged by its best row among those that are large enough for bandwidth to set their time."""
-    bound_us, empty_us = predictor.hardware_us()
+def _with_hardware_share(table: pl.DataFrame, job: Job, runner: Runner) -> pl.DataFrame:
+    """A sweep is judged by its best row among those that are large enough for bandwidth to set their time.
+
+    The yardstick has its NICs at their full rate. Where NCCL chose, it is the ring: it can always fall back on that.
+    """
+    has_ring = pl.col("collective").is_in([kind for kind, names in ALGORITHMS.items() if "ring" in names])
+    yardsticks = table.with_columns(pl.col("algorithm").fill_null(pl.when(has_ring).then(pl.lit("ring"))))
+    steps = steps_of(pl.concat([yardsticks, yardsticks.with_columns(size_bytes=0.0)]))
+    times_us = _simulated(job, steps, replace(job.transport, nic_efficiency=1.0), runner)[0]["time_us"]
+    bound_us, empty_us = times_us.to_numpy().reshape(2, -1)
     share = pl.Series(np.where(empty_us < 0.1 * bound_us, bound_us, np.nan)).fill_nan(None) / table["time_us"]
     table = table.with_columns(hardware_share=share)
     table = table.with_columns(pl.col("hardware_share").max().over("run", "collective", "ranks", "algorithm"))
     return table.with_columns(degraded=(pl.col("hardware_share") < DEGRADED_BELOW).fill_null(False))
 
 
-def _degradations(table: pl.DataFrame) -> list[str]:
+def _degradations(table: pl.DataFrame) -> list[Notice]:
     fate = "The fit describes this fault, as no run is sound." if table["degraded"].all() else "It is not fitted."
     sweeps = table.filter("degraded").group_by("run", "collective", "ranks", "algorithm", maintain_order=True)
     return [
-        f"Degraded: {f'{run}, ' if run else ''}{collective} on {ranks:,} ranks, reaches only {share:.0%} of what the "
-        f"hardware allows, up to {format_bytes(size)}. Check its NICs and PCIe, and the fabric's rates. {fate}"
+        warning(
+            "degraded-run",
+            f"Degraded: {f'{run}, ' if run else ''}{collective} on {ranks:,} ranks, reaches only {share:.0%} of what "
+            f"the hardware allows, up to {format_bytes(size)}. Check its NICs and PCIe, and the fabric's rates. {fate}",
+        )
         for run, collective, ranks, _, share, size in sweeps.agg(pl.max("hardware_share", "size_bytes")).rows()
     ]
