@@ -9,7 +9,7 @@ import polars as pl
 from workbench.fabric.core import Fabric
 from workbench.fabric.scale_up import LIKE_BY_SCALE_UP_GBPS, NVLS_SHARES, TREE_CHANNEL_GBYTES_PER_S
 from workbench.fabric.schemas import SCALE_UP
-from workbench.routing.topology import NO_LINK, topology_of
+from workbench.routing.topology import NO_LINK, directed_ends, topology_of
 
 MOST_CHANNELS = 64
 _CHANNEL_GBPS = 400  # The most that NCCL's search gives one channel.
@@ -21,6 +21,11 @@ class Machines(NamedTuple):
 
     island: np.ndarray  # Its scale-up domain, or else what other links inside its host join it to.
     is_meshed: np.ndarray  # Whether its scale-up links go straight to other GPUs.
+    scale_up_link: np.ndarray  # The first that leaves it, directed; or `NO_LINK`.
+    scale_up_links: np.ndarray
+    cable: np.ndarray  # Likewise, of the nearest that leave its host.
+    cables: np.ndarray
+    leaf: np.ndarray  # The node where that cable ends.
     nics: np.ndarray  # Below 1 where GPUs share a NIC.
     nic_gbps: np.ndarray
     nvls_share: np.ndarray  # As in `NVLS_SHARES`; 0 if its scale-up switch cannot reduce.
@@ -46,25 +51,39 @@ def _machines(fabric: Fabric) -> Machines:
     topology, nodes = topology_of(fabric), fabric.nodes
     domain, exits = topology.scale_up.island, topology.exits
     is_endpoint = (nodes["kind"] == "endpoint").to_numpy()
+    tail, head = directed_ends(fabric)
+    gbps = fabric.links["capacity_gbps"].to_numpy().repeat(2)
 
-    is_scale_up, link_gbps = (fabric.links["tier"] == SCALE_UP).to_numpy(), fabric.links["capacity_gbps"].to_numpy()
-    ends = fabric.link_ends[is_scale_up]
-    scale_up_gbps = np.bincount(ends.ravel(), link_gbps[is_scale_up].repeat(2), nodes.height)
-    is_meshed = np.zeros(nodes.height, bool)
-    is_meshed[ends[is_endpoint[ends].all(axis=1)]] = True
+    inner = np.flatnonzero((fabric.links["tier"] == SCALE_UP).to_numpy().repeat(2) & (gbps > 0))
+    scale_up_link = np.full(nodes.height, NO_LINK)
+    scale_up_link[tail[inner[::-1]]] = inner[::-1]
+    is_meshed = np.bincount(tail[inner], is_endpoint[head[inner]], nodes.height) > 0
 
     gpus = np.flatnonzero(is_endpoint & (exits.nearest_count > 0))
-    gpus = gpus[exits.link[exits.first[gpus]] != NO_LINK]
-    cable = exits.link[exits.first[gpus]] // 2
-    nics, nic_gbps = np.ones(nodes.height), np.zeros(nodes.height)
-    nics[gpus] = exits.nearest_count[gpus] / np.bincount(cable)[cable]
-    nic_gbps[gpus] = link_gbps[cable]
+    cable = np.full(nodes.height, NO_LINK)
+    cable[gpus] = exits.link[exits.first[gpus]]
+    gpus = np.flatnonzero(cable != NO_LINK)
+    nics, nic_gbps, leaf = np.ones(nodes.height), np.zeros(nodes.height), np.arange(nodes.height)
+    nics[gpus] = exits.nearest_count[gpus] / np.bincount(cable[gpus])[cable[gpus]]
+    nic_gbps[gpus] = gbps[cable[gpus]]
+    leaf[gpus] = exits.core_node[exits.first[gpus]]
 
-    model = nodes.get_column("gpu_model", default=pl.repeat(None, nodes.height, eager=True)).cast(pl.String)
-    model = model.str.to_uppercase()
+    model = nodes.get_column("gpu_model", default=pl.repeat(None, nodes.height, eager=True))
+    model = model.cast(pl.String).str.to_uppercase()
     share = model.replace_strict(NVLS_SHARES, default=0.0, return_dtype=pl.Float64).fill_null(0.0).to_numpy()
-    island = np.where(np.bincount(domain)[domain] > 1, domain, topology.inner.island)
-    return Machines(island, is_meshed, nics, nic_gbps, share * ~is_meshed, _tree_rates(model, scale_up_gbps))
+    return Machines(
+        island=np.where(np.bincount(domain)[domain] > 1, domain, topology.inner.island),
+        is_meshed=is_meshed,
+        scale_up_link=scale_up_link,
+        scale_up_links=np.bincount(tail[inner], minlength=nodes.height),
+        cable=cable,
+        cables=exits.nearest_count,
+        leaf=leaf,
+        nics=nics,
+        nic_gbps=nic_gbps,
+        nvls_share=share * ~is_meshed,
+        tree_gbytes_per_s=_tree_rates(model, np.bincount(tail[inner], gbps[inner], nodes.height)),
+    )
 
 
 def _tree_rates(model: pl.Series, scale_up_gbps: np.ndarray) -> np.ndarray:

@@ -1,21 +1,17 @@
 """`algorithm="auto"`: for each group, the quickest algorithm that NCCL could use."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from workbench.collectives.call import Call
+from workbench.collectives.estimate import Estimate
 from workbench.collectives.stage import Expansion, side_by_side
 from workbench.collectives.table import expand_call, without_needless_levels
 from workbench.collectives.tree_limit import most_tree_bytes
 from workbench.errors import RoutingError
 from workbench.notices import assumption, merged
-
-Timer = Callable[[float], np.ndarray]
-"""The seconds that each algorithm (a row) takes in each group (a column), from the buffer in bytes."""
-TimerFor = Callable[[Call, list[Expansion]], Timer]
 
 SHARP_IS_OFF = assumption(
     "sharp-off",
@@ -55,38 +51,40 @@ def _could_use_sharp(call: Call) -> bool:
 
 
 class _Contest(NamedTuple):
-    """Among the algorithms of some groups. With only one there is no timer."""
+    """Among the algorithms of some groups. With only one there is no estimate."""
 
     groups: np.ndarray
     expansions: list[Expansion]
-    timer: Timer | None
+    estimate: Estimate | None
     most_bytes: np.ndarray  # (algorithms, groups): up to which each is allowed.
 
 
 class Tuner:
     """Like NCCL's, it judges each group by its own hosts, and knows nothing of tapers, collisions or other traffic."""
 
-    def __init__(self, call: Call, timer_for: TimerFor) -> None:
+    def __init__(self, call: Call) -> None:
         self._call = call
         layout = call.layout
         kind = (layout.hosts > 1) + 2 * (layout.widest > 1) + 4 * call.has_nvls
-        self._contests = [self._contest(np.flatnonzero(kind == each), timer_for) for each in np.unique(kind)]
+        self._contests = [self._contest(np.flatnonzero(kind == each)) for each in np.unique(kind)]
 
-    def _contest(self, groups: np.ndarray, timer_for: TimerFor) -> _Contest:
+    def _contest(self, groups: np.ndarray) -> _Contest:
         call, expansions = self._call.of_groups(groups), []
         for name in candidates(call):
             with suppress(RoutingError):  # No SHARP tree may span the ranks.
                 expansions.append(expand_call(call, name))
         unlimited = np.full(len(groups), np.inf)
         most_bytes = np.array([most_tree_bytes(call) if each.algorithm == "tree" else unlimited for each in expansions])
-        return _Contest(groups, expansions, timer_for(call, expansions) if len(expansions) > 1 else None, most_bytes)
+        stage = side_by_side([each.stages[0] for each in expansions])
+        return _Contest(groups, expansions, Estimate(call, stage) if len(expansions) > 1 else None, most_bytes)
 
     def quickest(self, size_bytes: float) -> tuple[int, ...]:
         """Each group's choice, for `expansion`."""
         choice = np.zeros(len(self._call.ranks), np.int64)
-        for groups, expansions, timer, most_bytes in self._contests:
-            if timer is not None:
-                times_s = np.where(size_bytes <= most_bytes, timer(size_bytes), np.inf)
+        for groups, expansions, estimate, most_bytes in self._contests:
+            if estimate is not None:
+                times_s = estimate.times_s(size_bytes).reshape(most_bytes.shape)
+                times_s[size_bytes > most_bytes] = np.inf
                 choice[groups] = (times_s.T * (1 + _TIE * np.arange(len(expansions)))).argmin(axis=1)
         return tuple(choice.tolist())
 

@@ -10,7 +10,6 @@ from workbench.collectives.call import Call, call_of
 from workbench.collectives.stage import IDLE, Expansion, table_ends, table_stage
 from workbench.collectives.table import expand_call
 from workbench.collectives.tuning import Tuner
-from workbench.compile.alone import timer_for
 from workbench.compile.types import GRAPH, NONE, PARALLEL, SERIES, STEP, Loads, Parts, Pattern, TransferGraph, Tree
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
@@ -140,7 +139,7 @@ class _Patterns:
         if step.algorithm != "auto":
             return self._numbers.get(key) or self._add(key, expand_call(call, step.algorithm), step)
         if key not in self._tuners:
-            self._tuners[key] = Tuner(call, timer_for)
+            self._tuners[key] = Tuner(call)
         tuner = self._tuners[key]
         choice = tuner.quickest(step.size_bytes)
         return self._numbers.get((key, choice)) or self._add((key, choice), tuner.expansion(choice), step)

@@ -43,16 +43,17 @@ class Server:
     nic_names: tuple[str, ...] = ()
     pcie_gbps: float | None = None
     scale_up_assumed: str = ""
+    gpu_model: str | None = None
 
 
 SERVERS = {
     server.name: server
     for server in (
-        Server("dgx-a100", gpus=8, nics=8, scale_up_gbps=2400.0),
-        Server("dgx-h100", gpus=8, nics=8, scale_up_gbps=3600.0),
-        Server("dgx-h200", gpus=8, nics=8, scale_up_gbps=3600.0),
-        Server("dgx-b200", gpus=8, nics=8, scale_up_gbps=7200.0),
-        Server("gb200", gpus=4, nics=4, scale_up_gbps=7200.0, hosts_per_domain=18),
+        Server("dgx-a100", gpus=8, nics=8, scale_up_gbps=2400.0, gpu_model="A100-80GB"),
+        Server("dgx-h100", gpus=8, nics=8, scale_up_gbps=3600.0, gpu_model="H100"),
+        Server("dgx-h200", gpus=8, nics=8, scale_up_gbps=3600.0, gpu_model="H200"),
+        Server("dgx-b200", gpus=8, nics=8, scale_up_gbps=7200.0, gpu_model="B200"),
+        Server("gb200", gpus=4, nics=4, scale_up_gbps=7200.0, hosts_per_domain=18, gpu_model="GB200"),
     )
 }
 
@@ -91,6 +92,12 @@ def with_servers(
         rates = {"capacity_gbps": pl.lit(server.scale_up_gbps), "latency_us": pl.lit(latency_us)}
         links.append(gpus.select(source="endpoint", target="switch", tier=pl.lit(SCALE_UP), internal=True, **rates))
     all_nodes = pl.concat(parts, how="diagonal_relaxed").sort("order", "gpu", maintain_order=True).drop("order")
+    if server.gpu_model is not None:
+        others = pl.col("gpu_model") if "gpu_model" in all_nodes.columns else None
+        is_filled = pl.col("node").is_in(gpus["endpoint"].implode())
+        all_nodes = all_nodes.with_columns(
+            gpu_model=pl.when(is_filled).then(pl.lit(server.gpu_model)).otherwise(others)
+        )
     all_links = pl.concat([fabric.links, *(part.with_columns(filled=True) for part in links)], how="diagonal_relaxed")
     kept = [notice for notice in fabric.notices if notice != NO_INNER_LINKS]
     warnings += _slot_warnings(fabric, nics, server)

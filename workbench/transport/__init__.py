@@ -97,7 +97,7 @@ PRESETS = {
     preset.name: preset
     for preset in (
         Transport(),
-        replace(_GPU_HOST, name="roce", header_bytes=82.0, nic_efficiency=0.95),
+        replace(_GPU_HOST, name="roce", header_bytes=82.0, post_us=5.0, nic_efficiency=0.95),
         replace(_GPU_HOST, name="infiniband", header_bytes=26.0, step_us=1.0, nic_efficiency=0.95),
         replace(
             _GPU_HOST,
