@@ -9,6 +9,7 @@ from workbench.compile.types import TransferGraph
 from workbench.fabric.core import Fabric
 from workbench.fabric.domains import scale_up_domains, without_network
 from workbench.notices import Notice, warning
+from workbench.simulation.incast import spreading_incast
 from workbench.simulation.job import Job
 from workbench.transport import PRESETS
 from workbench.wording import counted, listed
@@ -20,6 +21,7 @@ def traps(job: Job, graph: TransferGraph) -> Iterator[Notice]:
     senders = _Senders(graph)
     yield from _ignored_settings(job, graph)
     yield from _lost_nics(job.fabric, graph)
+    yield from _spreading(job, graph)
     for part in graph.parts.objects:
         if isinstance(part, TrainingStep):
             yield from _other_gpu(job.fabric, part, senders)
@@ -76,6 +78,20 @@ def _lost_nics(fabric: Fabric, graph: TransferGraph) -> Iterator[Notice]:
             f"No live cable is left to {counted(len(names), 'GPU')}: {listed(names)}. The job is assumed to survive "
             "that, by sending through other GPUs' NICs. A real NCCL job fails, and must be restarted.",
             "Leave those hosts out of the ranks to see the job after a restart.",
+        )
+
+
+def _spreading(job: Job, graph: TransferGraph) -> Iterator[Notice]:
+    """Only a lossless network pushes back."""
+    if job.transport.name.split()[-1:] not in (["infiniband"], ["roce"]):
+        return
+    if incast := spreading_incast(job.fabric, graph):
+        yield warning(
+            "congestion-spreading",
+            f"{incast.senders:,} senders converge on {job.fabric.nodes['node'][incast.receiver]}, over links that "
+            "other traffic uses too. A lossless network pushes back along those links, and the model does not: on "
+            "one measured cluster that traffic took up to 5 times as long, though on two others it did not.",
+            "Pace the senders with rate_cap_gbps, stagger their start_s, or keep the two on separate switches.",
         )
 
 
