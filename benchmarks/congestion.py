@@ -11,7 +11,7 @@ from workbench.simulation.evaluate import Runner, evaluate
 from workbench.units import BYTES_PER_S_PER_GBPS
 from workbench.workload.collectives import collective
 
-HASH_SEEDS = 200
+HASH_SEEDS = 400
 NEIGHBOUR_BYTES = 2**21
 STRENGTHS = np.append(0, np.geomspace(0.1, 1000, 81))
 """The values that the back-pressure term may be fitted to."""
@@ -30,10 +30,10 @@ def median_error(runs: pl.DataFrame) -> float:
 
 
 @cache
-def mccs_rows(seeds: int = HASH_SEEDS) -> pl.DataFrame:
+def mccs_rows(seeds: int = HASH_SEEDS, **changes: float) -> pl.DataFrame:
     """The source forced a ring on two channels. A launch is a seed, and its time the median of a job's epochs."""
     fabric = wb.clos(4, 2, 2, 2, 50, gpus_per_host=2, nics_per_host=2, network="roce")
-    transport, parts = wb.transport_preset("roce", channels=2), []
+    transport, parts = wb.transport_preset("roce", **{"channels": 2} | changes), []
 
     def medians_us(result: wb.Result) -> np.ndarray:
         return result.steps.group_by("step").agg(pl.median("duration_s")).sort("step")["duration_s"].to_numpy() * 1e6
@@ -61,15 +61,15 @@ def leonardo_hosts(nodes: pl.DataFrame, cell: str) -> pl.Series:
 
 
 @cache
-def leonardo_rows(most_nodes: int = 256) -> pl.DataFrame:
+def leonardo_rows(**changes: float) -> pl.DataFrame:
     """Every run on its own nodes, with default settings. The model knows nothing of the machine's other users."""
     fabric, nodes, parts = leonardo(gpus_per_host=4, gpu="A100"), table_of("leonardo-nodes"), []
-    runs = table_of("leonardo-nccl").filter(pl.col("nodes") <= most_nodes)
-    for (allocation,), own in runs.group_by("allocation", maintain_order=True):
+    transport = wb.transport_preset("infiniband", **changes) if changes else None
+    for (allocation,), own in table_of("leonardo-nccl").group_by("allocation", maintain_order=True):
         hosts = leonardo_hosts(nodes.filter(allocation=allocation).sort("position"), "cell").to_numpy()
         ranks = (4 * hosts[:, None] + np.arange(4)).ravel()
         steps = [collective(kind, ranks, size, "auto") for kind, size in own.select("collective", "size_bytes").rows()]
-        ran = wb.simulate(fabric, wb.sequence(*steps), progress=False).steps
+        ran = wb.simulate(fabric, wb.sequence(*steps), transport=transport, progress=False).steps
         parts.append(own.with_columns(ran["algorithm"], predicted=ran["duration_s"] * 1e6))
     return with_error(pl.concat(parts), "median_time_us")
 

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 import workbench as wb
-from benchmarks import packet_level
+from benchmarks import congestion, packet_level
 from tests.support import SAMPLES
 from workbench.studies.fit.calibrate import LARGE_BYTES
 from workbench.studies.fit.calibrate_fit import steps_of
@@ -118,10 +118,15 @@ def htsim_rows() -> pl.DataFrame:
 def measure() -> list[tuple[str, str, str, bool]]:
     every, large = median_errors(calibration_of("alps").runs, "held_out_error")
     together = together_rows().filter(pl.col("nodes") >= 4)["error"].abs().max()
+    polaris = max(median_errors(calibration_of("polaris").runs, "held_out_error"))
     adaptive = packet_level.spread_rows().filter(routing="adaptive", queues="trim")
+    quiet = congestion.leonardo_rows().filter(service_level=1)
     figures = [
+        ("MCCS, a hashed 2:1 leaf-spine: median error", congestion.median_error(congestion.mccs_rows()), 0.065),
+        ("Leonardo, quiet: median error", congestion.median_error(quiet), 0.08),
         ("alps, each scale left out: median error over all sizes", every, 0.2),
         ("alps, each scale left out: median error from 1 GiB up", large, 0.05),
+        ("polaris, each scale left out: the worse of those two", polaris, 0.15),
         ("together, one calibration: worst bus bandwidth error from 4 nodes up", together, 0.1),
         ("eqds preset: worst error against htsim's EQDS", htsim_rows()["eqds_error"].abs().max(), 0.08),
         ("adaptive routing: worst error against htsim's, with trimming", adaptive["adaptive_error"].abs().max(), 0.1),
@@ -151,8 +156,49 @@ def all_to_all_rows() -> Iterable[list[object]]:
     for name in SOUND:
         runs = runs_of(name).filter(collective="all_to_all")
         for (run,), part in runs.sort("nodes", "size_bytes").group_by("run", maintain_order=True):
-            ends = errors_of(name, part[[0, -1]], calibration_of(name))["error"]
-            yield [run, *percents(*ends, sign="+")]
+            errors = errors_of(name, part, calibration_of(name))["error"]
+            yield [run, *percents(errors.abs().median()), *percents(errors[0], errors[-1], sign="+")]
+
+
+def show_congestion() -> None:
+    def median(runs: pl.DataFrame) -> str:
+        return f"{congestion.median_error(runs):.1%}"
+
+    mccs = congestion.mccs_rows().select("setup", "job", "mean_time_us", "predicted", "error")
+    show(
+        "MCCS",
+        ["Set-up", "Job", "Measured (ms)", "Predicted (ms)", "Error"],
+        [(*row[:2], *(f"{us / 1e3:.1f}" for us in row[2:4]), f"{row[4]:+.1%}") for row in mccs.rows()],
+    )
+    leonardo, rows = congestion.leonardo_rows().sort("collective", "nodes"), []
+    for (kind, nodes), runs in leonardo.group_by("collective", "nodes", maintain_order=True):
+        quiet, shared = runs.filter(service_level=1), runs.filter(service_level=0)
+        span = f"{quiet['error'].min():+.0%} to {quiet['error'].max():+.0%}"
+        rows.append([kind, nodes, quiet.height, median(quiet), span, shared.height, median(shared)])
+    show("Leonardo", ["Collective", "Nodes", "Quiet runs", "Error", "Range", "Runs among other users", "Error"], rows)
+    changes = {
+        "None": ({}, {}),
+        "`nic_efficiency=1`": ({"nic_efficiency": 1.0},) * 2,
+        "`congestion_loss` of 0.1 and 0.05": ({"congestion_loss": 0.1}, {"congestion_loss": 0.05}),
+        "`channels=1`": ({"channels": 1},) * 2,
+    }
+    rows = []
+    for name, (of_roce, of_infiniband) in changes.items():
+        both = congestion.mccs_rows(**of_roce), congestion.leonardo_rows(**of_infiniband).filter(service_level=1)
+        rows.append([name, *(cell for runs in both for cell in (median(runs), f"{runs['error'].abs().mean():.1%}"))])
+    show("With one value changed", ["Change", "MCCS, median", "Mean", "Quiet Leonardo, median", "Mean"], rows)
+    rows = []
+    for (neighbour, nodes), runs in congestion.crab_rows().group_by("neighbour", "nodes", maintain_order=True):
+        spans = (f"{runs[name].min():.2f} to {runs[name].max():.2f}" for name in ("slowdown", "predicted"))
+        rows.append([neighbour, nodes, *spans, "yes" if runs["warned"].all() else "no"])
+    show("CRAB on Leonardo", ["Neighbour", "Nodes", "Measured slowdown", "Predicted", "Warned"], sorted(rows))
+    rows = []
+    for (system,), runs in congestion.back_pressure_rows().group_by("system", maintain_order=True):
+        sizes = runs["plain_error"].abs(), runs["error"].abs()
+        rows.append(
+            [system, runs.height, *(f"{value:.1%}" for size in sizes for value in (size.median(), size.mean()))]
+        )
+    show("A back-pressure term", ["System", "Incast rows", "Without, median", "Mean", "With, median", "Mean"], rows)
 
 
 def show_packet_level() -> None:
@@ -208,6 +254,7 @@ def main() -> None:
         raise SystemExit(f"There are no measurements in {SAMPLES}. Set WORKBENCH_SAMPLES to the folder that has them.")
     targets = measure()
     show("Headline errors", ["Figure", "Error"], [row[:2] for row in targets])
+    show_congestion()
     by_scale = calibration_of("alps").errors.rows()
     header = ["Ranks", "Rows", "Fitted", "Left out", "Left out, from 1 GiB"]
     show("alps, by scale", header, [(ranks or "all", rows, *percents(*errors)) for ranks, rows, *errors in by_scale])
@@ -218,7 +265,7 @@ def main() -> None:
         ["Algorithm", "Nodes", "Measured (GB/s)", "Predicted (GB/s)", "Error", "Error, scale left out"],
         [(*row[:3], f"{row[3]:.1f}", *percents(*row[4:], sign="+")) for row in together_rows().rows()],
     )
-    show("All-to-all, never fitted", ["Run", "Error, smallest size", "Error, largest size"], all_to_all_rows())
+    show("All-to-all, never fitted", ["Run", "Median error", "Smallest size", "Largest size"], all_to_all_rows())
     flagged = pl.concat(
         calibration_of(name).runs.filter("degraded").select("run", "hardware_share") for name in CLUSTERS
     )

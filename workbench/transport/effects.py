@@ -161,14 +161,11 @@ class Effects:
             return plain_us
         round_trips_us = (trait("steps") * self._rtt_us * (self.setting("buffer_bytes") > 0))[route]
 
-        def under_protocol(steps_us: Array, efficiency: Array, steps_in_flight: int) -> Array:
-            own_us = sending_us / efficiency
-            total_us = own_us + steps_us - overlap * xp.minimum(steps_us, own_us)
-            return xp.maximum(total_us, round_trips_us / steps_in_flight) - sending_us
-
-        further_us = self._steps_between_hosts[route] * self.setting("simple_step_us", route)
-        simple_us = under_protocol(steps_us + further_us, 1.0, _SIMPLE_STEPS)
-        quick_us = under_protocol(steps_us, self.setting("low_latency_efficiency", route), _LOW_LATENCY_STEPS)
+        simple_us = steps_us + self._steps_between_hosts[route] * self.setting("simple_step_us", route)
+        simple_us = simple_us - overlap * xp.minimum(simple_us, sending_us)
+        simple_us = xp.maximum(simple_us, round_trips_us / _SIMPLE_STEPS - sending_us)
+        quick_us = steps_us + sending_us * (1 / self.setting("low_latency_efficiency", route) - 1)
+        quick_us = xp.maximum(quick_us, round_trips_us / _LOW_LATENCY_STEPS - sending_us)
         return xp.where(trait("is_ring")[route] > 0, xp.minimum(simple_us, quick_us), plain_us)
 
     @cached_property
