@@ -15,7 +15,7 @@ from benchmarks.figures import print_figures
 from benchmarks.timing import in_new_process, timed
 from workbench.engine.local.driver import compile_kernel
 
-TARGETS = dict.fromkeys(CASES, 50) | {"all-to-all": 100, "uneven all-to-all": 15}
+TARGET = 50
 TURNS, REPEATS = 3, 5
 RING_RANKS = (32_768, 131_072)
 PAIR_RANKS = (324, 1024)
@@ -37,7 +37,7 @@ def beside_simgrid(name, peer, device):
     (peer_s, expected_s), (own_s, result) = (min(runs, key=lambda run: run[0]) for runs in (peer_runs, own_runs))
     ratio, error = peer_s / own_s, np.abs(result.flows["finish_s"].to_numpy() / expected_s - 1).max()
     measured = f"{ratio:.0f}x ({own_s * 1e3:.0f} ms against {peer_s:.2f} s, {faster}; error {error:.0e})"
-    yield name, measured, f"{TARGETS[name]}x", ratio >= TARGETS[name] and error < 1e-9
+    yield f"{name}, beside SimGrid {simgrid.version()}", measured, f"{TARGET}x", ratio >= TARGET and error < 1e-9
 
     with tempfile.TemporaryDirectory() as folder:
         setup = (

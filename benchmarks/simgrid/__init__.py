@@ -1,5 +1,10 @@
-"""SimGrid as a peer, for the benchmarks and the tests. It needs g++ and Debian's libsimgrid-dev."""
+"""SimGrid as a peer, for the benchmarks and the tests. It needs g++.
 
+It is the one installed under SIMGRID_PREFIX, or else Debian's libsimgrid-dev.
+"""
+
+import os
+import re
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,23 +18,28 @@ from benchmarks.timing import timed
 from workbench.routing.paths import route
 from workbench.units import BYTES_PER_S_PER_GBPS
 
+PREFIX = Path(os.environ.get("SIMGRID_PREFIX", "/usr"))
 PURE_MAX_MIN = (
     "network/model:CM02",
     "network/TCP-gamma:0",
     "network/crosstraffic:0",
-    "maxmin/precision:1e-9",
-    "surf/precision:1e-12",
 )
 
 
 def is_installed() -> bool:
-    return Path("/usr/include/simgrid/s4u.hpp").exists()
+    return (PREFIX / "include/simgrid/s4u.hpp").exists()
+
+
+def version() -> str:
+    header = (PREFIX / "include/simgrid/version.h").read_text()
+    return ".".join(re.search(rf"SIMGRID_VERSION_{part} (\d+)", header)[1] for part in ("MAJOR", "MINOR"))
 
 
 def build(folder: Path) -> Path:
     program = folder / "peer"
     source = Path(__file__).with_name("peer.cpp")
-    subprocess.run(["g++", "-O2", "-std=c++17", source, "-o", program, "-lsimgrid"], check=True)
+    where = [f"-I{PREFIX}/include", f"-L{PREFIX}/lib", f"-Wl,-rpath,{PREFIX}/lib"]
+    subprocess.run(["g++", "-O2", "-std=c++17", "-w", *where, source, "-o", program, "-lsimgrid"], check=True)
     return program
 
 

@@ -4,6 +4,7 @@
 // A flow starts its delay after the parts that its own waits for. Flows between the same two hosts must share a route.
 #include <simgrid/kernel/Timer.hpp>
 #include <simgrid/s4u.hpp>
+#include <simgrid/version.h>
 
 #include <chrono>
 #include <cstdio>
@@ -12,6 +13,16 @@
 #include <unordered_map>
 
 namespace sg = simgrid::s4u;
+
+#if SIMGRID_VERSION_MAJOR >= 4
+using Completing = sg::Comm;
+const std::vector<std::string> PRECISE = {"precision/work-amount:1e-9", "precision/timing:1e-12"};
+sg::NetZone* full_zone(sg::Engine& engine) { return engine.get_netzone_root(); }
+#else
+using Completing = sg::Activity;
+const std::vector<std::string> PRECISE = {"maxmin/precision:1e-9", "surf/precision:1e-12"};
+sg::NetZone* full_zone(sg::Engine&) { return sg::create_full_zone("fabric"); }
+#endif
 
 struct Flow {
   size_t source, target, part;
@@ -44,10 +55,11 @@ void open(const Part& part) {
 
 int main(int argc, char** argv) {
   sg::Engine engine(&argc, argv);
+  for (const auto& setting : PRECISE) sg::Engine::set_config(setting);
   size_t host_count, link_count, flow_count, part_count, wait_count;
   std::cin >> host_count >> link_count >> flow_count >> part_count >> wait_count;
 
-  auto* zone = sg::create_full_zone("fabric");
+  auto* zone = full_zone(engine);
   for (size_t i = 0; i < host_count; i++) hosts.push_back(zone->create_host("h" + std::to_string(i), 1e9)->seal());
   std::vector<sg::Link*> links;
   for (size_t i = 0; i < link_count; i++) {
@@ -73,7 +85,7 @@ int main(int argc, char** argv) {
   }
   zone->seal();
 
-  sg::Activity::on_completion_cb([&](const sg::Activity& done) {
+  Completing::on_completion_cb([&](const Completing& done) {
     auto* flow = flow_of.at(&done);
     flow->finish = sg::Engine::get_clock();
     if (--parts[flow->part].unfinished == 0)

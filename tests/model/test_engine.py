@@ -145,3 +145,25 @@ def test_the_critical_chain_shares_out_the_whole_time_and_both_kernels_agree_on_
     assert of_rates.sum() == pytest.approx(given.size @ local.size)
     whole = of_rates.sum() + given.delay @ local.delay + given.latency @ local.latency
     assert whole == pytest.approx(importance @ (plain(given) - given.latency))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_short_cut_through_dense_traffic_changes_no_time(seed, monkeypatch):
+    """All pairs of 4 leaves of 5 hosts. Links 0 to 39 are the hosts', and the rest are the leaves'."""
+    rng, (source, target) = np.random.default_rng(seed), np.nonzero(~np.eye(20, dtype=bool))
+    weights, flow, crosses = np.zeros((380, 48)), np.arange(380), source // 5 != target // 5
+    weights[flow, source] = weights[flow, 20 + target] = 1
+    weights[flow, 40 + source // 5] = weights[flow, 44 + target // 5] = crosses / 3
+    capacity = np.append(rng.uniform(8, 10, 40), rng.uniform(1, 2 + seed, 8))
+    size = rng.integers(40, size=380) / 10 if seed == 0 else rng.lognormal(0, 0.7, 380)
+    given = Quantities(capacity, size, rng.uniform(3, 20, 380), np.zeros(380), rng.random(380))
+    taken, through, finished = [], local_driver._through, []
+    monkeypatch.setattr(local_driver, "_through", lambda *given: taken.append(through(*given)) or taken[-1])
+    monkeypatch.setattr(local_driver, "WORK_PER_SLICE", 2000)
+    monkeypatch.setattr(local_driver, "WORK_PER_LOOK", 0)
+    problem = Problem(csr_array(weights), flow, np.zeros(48, np.int8), None)
+    np.testing.assert_allclose(
+        ends("local", problem, given, on_progress=finished.append), end_times(weights, given), 1e-10
+    )
+    assert sum(taken) > 0
+    assert sum(finished) == 380

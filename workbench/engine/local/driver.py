@@ -1,13 +1,15 @@
 """Runs the kernel from the host in slices, to report progress and notice Ctrl-C."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from workbench.engine.local.classes import Classes, advance_classes, classes_of
 from workbench.engine.local.compiling import saying_so
 from workbench.engine.local.events import Timeline, advance, new_timeline
-from workbench.engine.local.network import new_crowding, new_given, new_network, typed
+from workbench.engine.local.network import Network, new_crowding, new_given, new_network, typed
 from workbench.engine.local.prices import new_prices
 from workbench.engine.local.reverse import BARS, Replay, undo
 from workbench.engine.problem import (
@@ -26,36 +28,96 @@ from workbench.engine.segments import segment_max
 
 # A slice ends after visiting about this many members of links: a fraction of a second.
 WORK_PER_SLICE = 3_000_000
+# Looks for a short cut come ever further apart, and cost about so much work for each entry of the routes.
+LOOKS_APART, WORK_PER_LOOK = 1.2, 30
+# A short cut ends after the work of so many looks, as fewer classes may do by then.
+LOOKS_PER_SHORT_CUT = 4
 
 
 def run(
     problem: Problem, given: Quantities, tolerance: float = 0.0, on_progress: Callable[[int], object] = lambda _: None
 ) -> tuple[Times, int]:
     """The times, and the number of events. `on_progress` hears how many more transfers have finished."""
-    line = _run(problem, given, tolerance, on_progress, logs=False)
-    return Times(line.start, line.busy), int(line.clock["events"][0])
+    if problem.order is not None or given.loss is not None or given.delay.any():
+        *_, (_, line) = _slices(problem, given, tolerance, on_progress, logs=False)
+        return Times(line.start, line.busy), int(line.clock["events"][0])
+    left, busy, now, events = np.arange(len(given.size)), np.zeros(len(given.size)), 0.0, 0
+    while len(left):
+        stint = _with_a_short_cut(problem, given, tolerance, on_progress)
+        busy[left], now, events = now + stint.finish, now + stint.time, events + stint.events
+        left = left[stint.left]
+        problem = problem._replace(route=problem.route[stint.left])
+        given = given.at(slice(None), stint.left)._replace(size=stint.remaining)
+    return Times(np.zeros(len(busy)), busy), events
+
+
+class _Stint(NamedTuple):
+    finish: np.ndarray  # Per transfer; infinite for those that are left or starved.
+    events: int
+    time: float = 0.0
+    left: np.ndarray = np.zeros(0, np.int64)
+    remaining: np.ndarray = np.zeros(0)
+
+
+def _with_a_short_cut(
+    problem: Problem, given: Quantities, tolerance: float, on_progress: Callable[[int], object]
+) -> _Stint:
+    """Transfers that all start at once: to their end, or to the end of the first short cut that pays."""
+    next_look, events = 1.0, 0
+    for count, (net, line) in enumerate(_slices(problem, given, tolerance, on_progress, logs=False), 1):
+        earlier, events = events, int(line.clock["events"][0])
+        if count < next_look or not net.status["running"][0]:
+            continue
+        next_look = LOOKS_APART * count + problem.weights.nnz * WORK_PER_LOOK / WORK_PER_SLICE
+        running, now = np.flatnonzero(np.isinf(line.busy)), float(net.status["now"][0])
+        rate, since, remaining = (net.transfers[name][running] for name in ("rate", "since", "remaining"))
+        size = np.maximum(remaining - rate * (now - since), 0)
+        weights, work = problem.weights[problem.route[running]], net.status["work"][0] / max(events - earlier, 1)
+        if found := classes_of(weights, given.capacity, size, given.rate_cap[running], rate, work):
+            state, order = found
+            if more := _through(state, LOOKS_PER_SHORT_CUT * WORK_PER_LOOK * weights.nnz, on_progress):
+                groups, finish, running = state.classes, line.busy, running[order]
+                finish[running] = now + state.transfers["finish"]
+                is_left, sent = np.isinf(finish[running]), groups["sent"].repeat(np.diff(groups["end"], prepend=0))
+                return _Stint(
+                    finish, events + more, now + state.now[0], running[is_left], (size[order] - sent)[is_left]
+                )
+    return _Stint(line.busy, events)
+
+
+def _through(state: Classes, most_work: float, on_progress: Callable[[int], object]) -> int:
+    """Returns the number of events."""
+    per_slice, events = 1 + WORK_PER_SLICE // (1 + len(state.class_links)), 0
+    with saying_so(advance_classes, "the kernel for dense traffic"):
+        while True:
+            earlier = state.classes["next"].sum()
+            events += (more := advance_classes(state, per_slice))
+            on_progress(int(state.classes["next"].sum() - earlier))
+            if more < per_slice or events * len(state.class_links) > most_work:
+                return events
 
 
 def record(problem: Problem, given: Quantities) -> tuple[Times, np.ndarray]:
     """The exact times, and the log that `pull_back` needs."""
-    line = _run(problem, given, 0.0, lambda _: None, logs=True)
+    *_, (_, line) = _slices(problem, given, 0.0, lambda _: None, logs=True)
     return Times(line.start, line.busy), line.log
 
 
-def _run(
+def _slices(
     problem: Problem, quantities: Quantities, tolerance: float, on_progress: Callable[[int], object], *, logs: bool
-) -> Timeline:
+) -> Iterator[tuple[Network, Timeline]]:
+    """The state after each slice of a run."""
     net = new_network(problem, quantities.capacity, tolerance, is_forward=True)
     crowding, given = new_crowding(problem, quantities), new_given(problem, quantities)
     line = new_timeline(given, _barriers(problem), logs=logs)
     goes_on, reported = True, 0
-    with saying_so(advance):
-        while goes_on:
+    while goes_on:
+        with saying_so(advance):
             goes_on = advance(net, crowding, given, line, WORK_PER_SLICE)
-            finished = int(line.clock["finished"][0])
-            on_progress(finished - reported)
-            reported = finished
-    return line
+        finished = int(line.clock["finished"][0])
+        on_progress(finished - reported)
+        reported = finished
+        yield net, line
 
 
 def pull_back(
@@ -120,6 +182,8 @@ def compile_kernel() -> None:
     given = Quantities(*np.ones((5, 1)))
     times, log = record(problem, given)
     pull_back(problem, given, times, log, times)
+    if found := classes_of(problem.weights, given.capacity, given.size, 2 * given.rate_cap, given.size, np.inf):
+        _through(found[0], 0, lambda _: None)
 
 
 def _barriers(problem: Problem) -> int:
