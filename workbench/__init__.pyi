@@ -53,6 +53,8 @@ from .onex.experiment import run_config as run_config
 from .plots.cabling import plot_cabling_impact as plot_cabling_impact
 from .plots.cabling import plot_diff as plot_diff
 from .plots.calibration import plot_calibration as plot_calibration
+from .plots.cluster import plot_goodput as plot_goodput
+from .plots.cluster import plot_placement as plot_placement
 from .plots.diagnosis import plot_diagnosis as plot_diagnosis
 from .plots.fabric import plot_fabric as plot_fabric
 from .plots.replay import plot_replay as plot_replay
@@ -122,8 +124,14 @@ from .studies.blame.diagnose import Diagnosis as Diagnosis
 from .studies.blame.diagnose import diagnose as diagnose
 from .studies.blame.link_health import link_health as link_health
 from .studies.blame.slow_hosts import slow_hosts as slow_hosts
+from .studies.cluster.comparison import compare_goodput as compare_goodput
+from .studies.cluster.failures import FailureRates as FailureRates
 from .studies.cluster.replay import Replay as Replay
 from .studies.cluster.replay import replay as replay
+from .studies.cluster.schedule import schedule as schedule
+from .studies.cluster.steady import SteadyState as SteadyState
+from .studies.cluster.steady import steady_state as steady_state
+from .studies.cluster.stream import job_stream as job_stream
 from .studies.design.bill import bill_of_materials as bill_of_materials
 from .studies.design.bill import cable_list as cable_list
 from .studies.design.choice import FabricChoice as FabricChoice

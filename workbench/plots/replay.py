@@ -1,16 +1,16 @@
-"""The figure of a replay."""
+"""The figures of a replay."""
 
 from workbench.plots.scheduler_parts import LEGEND_ABOVE, ROWS_DRAWN, accept, rows_height, shown_of, with_label
-from workbench.plots.style import COLORS, INK, Figure, new_figure, plain
+from workbench.plots.style import COLORS, GRID, INK, Figure, new_figure, plain
 from workbench.studies.cluster.replay import JOBS, Replay
 from workbench.tables import TableLike
 
 
 def plot_replay(replay: Replay | TableLike, *, title: str | None = None) -> Figure:
-    """Each job's slowdown against running alone and against compact placement, from `replay` or its `jobs`.
+    """For one moment, each job's slowdown; for a period, goodput over time.
 
     Args:
-        replay: What `replay` returns, or its `jobs`.
+        replay: What `replay` returns; or its `jobs`, for their slowdowns in either case.
         title: In place of the figure's own.
 
     Returns:
@@ -21,6 +21,8 @@ def plot_replay(replay: Replay | TableLike, *, title: str | None = None) -> Figu
     >>> wb.plot_replay(replay, title="Tuesday").layout.title.text
     'Tuesday'
     """
+    if isinstance(replay, Replay) and replay.moments["time"].n_unique() > 1:
+        return _over_time(replay, title)
     jobs = accept(replay.jobs if isinstance(replay, Replay) else replay, JOBS)
     shown = with_label(jobs.head(ROWS_DRAWN), ["application"])
     title = plain(title or "Slowdown of jobs that ran together") + shown_of(shown.height, jobs.height, "first")
@@ -39,3 +41,22 @@ def plot_replay(replay: Replay | TableLike, *, title: str | None = None) -> Figu
         )
     figure.add_vline(1, line={"color": INK, "dash": "dot", "width": 1})
     return figure.update_yaxes(autorange="reversed", type="category").update_layout(legend=LEGEND_ABOVE, margin_t=80)
+
+
+def _over_time(replay: Replay, title: str | None) -> Figure:
+    """Moments are sampled far apart, so no line joins them."""
+    low, high = replay.goodput_range
+    own_title = f"Goodput is {replay.goodput:.1%} ({low:.1%} to {high:.1%})"
+    figure = new_figure(plain(title or own_title), "sampled moments (UTC)", "goodput")
+    goodput, failures, neighbours = (replay.moments[name] for name in ("goodput", "failures_loss", "neighbours_loss"))
+    levels = {"each job alone": goodput + failures + neighbours, "together": goodput + failures}
+    if replay.losses["failures"]:
+        levels["with failures"] = goodput
+    for (name, level), color, symbol in zip(
+        levels.items(), COLORS, ("circle-open", "circle", "x-thin-open"), strict=False
+    ):
+        marker = {"color": color, "symbol": symbol, "size": 7}
+        figure.add_scatter(x=replay.moments["time"], y=level, mode="markers", name=name, marker=marker)
+    figure.add_hrect(low, high, fillcolor=GRID, line_width=0, layer="below")
+    figure.add_hline(replay.goodput, line={"color": INK, "dash": "dot", "width": 1})
+    return figure.update_layout(legend=LEGEND_ABOVE, margin_t=80, yaxis_tickformat=".1~%")

@@ -1,8 +1,6 @@
-"""Simulates the jobs that ran together on the hosts where the scheduler put them."""
+"""`wb.replay`: the jobs of a history on the hosts where the scheduler put them, at one moment or over a period."""
 
-import math
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -10,28 +8,36 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from workbench.display import progress_bar, summary_html
+from workbench.display import summary_html
 from workbench.errors import WorkbenchError, some
 from workbench.fabric.core import Fabric, check_fabric
-from workbench.fabric.grouping import group_devices
-from workbench.fabric.ranks import host_endpoints, match_hosts
+from workbench.notices import Noted, Notice, assumption, warning
 from workbench.routing.modes import Routing
-from workbench.scheduler.history import Moment, SchedulerHistory, as_time, check_history, time_literal
-from workbench.scheduler.schemas import APPLICATION, QUEUE, RUN, USER
+from workbench.scheduler.history import Moment, SchedulerHistory, check_history
+from workbench.scheduler.schemas import APPLICATION, QUEUE, USER
+from workbench.simulation.evaluate import Runner
+from workbench.simulation.numerics import numerics_of
+from workbench.simulation.repeating import member_bytes
 from workbench.simulation.result import Result
-from workbench.simulation.settings import settings_of
 from workbench.simulation.simulate import simulate
-from workbench.tables import Column, Schema
+from workbench.studies.cluster.failures import FailureRates
+from workbench.studies.cluster.goodput import ClusterStudy, Goodput, Visit
+from workbench.studies.cluster.host_tree import host_tree
+from workbench.studies.cluster.models import Models
+from workbench.studies.cluster.moments import links_used, moment_job
+from workbench.studies.cluster.occupancy import Period, moment_span, period_span, time_of
+from workbench.studies.cluster.schedule import placed
+from workbench.studies.cluster.senders import Step, WorkloadFor
+from workbench.studies.cluster.stream import JobStream
+from workbench.tables import UTC_TIME, Column, Schema
 from workbench.transport import Transport
-from workbench.wording import counted
-from workbench.workload.compose import check_workload, parallel
-from workbench.workload.types import Workload
-
-WorkloadFor = Callable[[dict[str, Any], list[str]], Workload | None]
+from workbench.wording import counted, percent
+from workbench.workload.compose import compute
+from workbench.workload.training.gpus import Gpu
 
 JOBS = Schema(
     "replay.jobs",
-    "a simulated application, the most slowed first",
+    "a simulated application, the most slowed first; over a period, with its means over the moments that met it",
     APPLICATION,
     QUEUE,
     USER,
@@ -44,39 +50,59 @@ JOBS = Schema(
     Column("slowdown_vs_alone", pl.Float64, "together_s over alone_s: what its neighbours cost it"),
     Column("slowdown_vs_compact", pl.Float64, "together_s over compact_s: what neighbours and placement cost it"),
     Column("shared_links", pl.Int64, "links that it shares with another application"),
+    Column("reference_s", pl.Float64, "its time alone and compact with no limit between switches, for a goodput of 1"),
+    Column("placement_slowdown", pl.Float64, "alone_s over reference_s: what its place in this fabric costs it"),
+    Column("slowdown", pl.Float64, "together_s over reference_s, which is placement_slowdown times slowdown_vs_alone"),
+    Column("goodput", pl.Float64, "its speed over the reference's, with failures"),
+    Column("model", pl.String, "what it was taken to run"),
+    Column("moments", pl.Int64, "the moments that met it"),
 )
 SHARED_LINKS = Schema(
     "replay.shared_links",
-    "a link that two or more applications use, in either direction; the busiest first",
+    "a link that two or more applications use at replay.time, in either direction; the busiest first",
     Column("link", pl.String, "its name"),
     Column("tier", pl.String, "its tier"),
     Column("applications", pl.List(pl.String), "the applications that use it"),
-    Column("utilization", pl.Float64, "its busier direction's mean load over the whole replay, from 0 to 1"),
+    Column("utilization", pl.Float64, "its busier direction's mean load in replay.result, from 0 to 1"),
 )
-UNMATCHED_NODES = Schema(
-    "replay.unmatched_nodes",
-    "a scheduler node that is not a host of the fabric",
-    Column("node", pl.String, "the scheduler's name for it"),
-    Column("applications", pl.List(pl.String), "the applications that were simulated without it"),
+COSTLY_LINKS = Schema(
+    "replay.links",
+    "a link that costs goodput, the dearest first; a job's loss is split among the busiest links that it uses",
+    Column("link", pl.String, "its name"),
+    Column("tier", pl.String, "its tier"),
+    Column("lost_goodput", pl.Float64, "its part of the losses to placement and neighbours"),
 )
-
-_ASSUMED = (
-    "The history does not say what jobs sent, on which of a host's GPUs, or in which rank order. Each job's workload "
-    "starts at once and runs once, with ranks in the fabric's order."
+MOMENTS = Schema(
+    "replay.moments",
+    "a moment that was simulated, in order of time",
+    Column("time", UTC_TIME, "when"),
+    Column("weight", pl.Float64, "the share of the GPU time that it stands for"),
+    Column("jobs", pl.Int64, "the jobs that ran"),
+    Column("gpus", pl.Float64, "the GPUs that they held"),
+    Column("goodput", pl.Float64, "their speed over the reference's, weighted by GPUs"),
+    Column("placement_loss", pl.Float64, "what they would lose each alone"),
+    Column("neighbours_loss", pl.Float64, "what they lose to one another"),
+    Column("failures_loss", pl.Float64, "what they lose to restarts, checkpoints and parts that are down"),
 )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Replay:
+class Replay(Noted):
     """What `replay` found.
 
     Attributes:
-        time: The moment that was replayed.
-        jobs: Each job's time together, alone, and alone on compact hosts; the most slowed first.
-        shared_links: The links that several jobs use.
+        goodput: The running jobs' speed, weighted by GPU time. At 1, each is as fast as alone on compact hosts with no
+            limit between switches, and nothing fails.
+        goodput_range: Where the goodput of every moment would lie, at 99% confidence.
+        losses: What `"placement"`, `"neighbours"` and `"failures"` each take from a goodput of 1.
+        jobs: Each job's times and slowdowns; the most slowed first.
+        moments: Goodput over time.
+        links: The links that cost most.
+        time: The moment that was replayed; for a period, the worst one that was met.
+        shared_links: The links that several jobs use then.
+        result: The simulation of those jobs, started together and run once.
         unmatched_nodes: The scheduler's nodes that are not hosts of the fabric.
-        result: The simulation of all jobs together.
-        warnings: What was assumed or left out.
+        assumptions, warnings: What was assumed, and what was left out.
 
     >>> history = wb.read_sacct("data/operations/after/sacct.txt")
     >>> fabric = wb.fill_hosts(wb.read_fabric("data/operations/after/ibnetdiscover.txt"), "dgx-a100")
@@ -89,205 +115,217 @@ class Replay:
     shared_links: pl.DataFrame
     unmatched_nodes: pl.DataFrame
     result: Result
-    warnings: list[str]
+    notices: tuple[Notice, ...]
+    goodput: float
+    goodput_range: tuple[float, float]
+    losses: dict[str, float]
+    moments: pl.DataFrame
+    links: pl.DataFrame
 
     def _facts(self) -> str:
+        low, high = (f"{each:.3f}" for each in self.goodput_range)
+        goodput = f"goodput {self.goodput:.3f}" + (f" ({low} to {high})" if low != high else "")
         when = f" at {self.time:%Y-%m-%d %H:%M} UTC" if self.time else ""
-        shared = counted(self.shared_links.height, "shared link")
-        unmatched = counted(self.unmatched_nodes.height, "unmatched node")
-        return f"{counted(self.jobs.height, 'job')}{when}, {shared}, {unmatched}"
+        if self.moments["time"].n_unique() > 1:
+            when = f" at {counted(self.moments.height, 'moment')}"
+        losses = ", ".join(f"{name} {percent(max(loss, 0))}" for name, loss in self.losses.items())
+        return f"{counted(self.jobs.height, 'job')}{when}: {goodput}; lost to {losses}"
 
     def __repr__(self) -> str:
         return f"<Replay of {self._facts()}>"
 
     def _repr_html_(self) -> str:
-        shown = self.jobs.select("application", "ranks", "racks", "together_s", "^slowdown.*$", "shared_links")
-        return summary_html("Replay", self._facts(), shown, self.warnings)
+        shown = self.jobs.select("application", "model", "ranks", "racks", "together_s", "^.*slowdown(_vs_alone)?$")
+        return summary_html("Replay", self._facts(), shown, self.notices)
 
 
 def replay(
     history: SchedulerHistory,
     fabric: Fabric,
-    workload_for: WorkloadFor,
+    workload_for: WorkloadFor | None = None,
     *,
     at: Moment | None = None,
+    period: Period | None = None,
+    models: Models | None = None,
+    gpu: Gpu | str | None = None,
+    failures: bool | FailureRates = True,
+    within: float = 0.01,
+    moments: int | str | None = None,
     hosts: Mapping[str, str] | None = None,
-    routing: Routing = "ecmp",
+    routing: Routing | None = None,
     transport: Transport | str | None = None,
     seed: int = 0,
     device: Any = None,
     precision: str = "float64",
     tolerance: float = 0.0,
     kernel: str = "auto",
+    executor: Any = None,
     progress: bool = True,
 ) -> Replay:
-    """Simulate the applications that ran at one moment: together, each alone, and each on compact hosts.
+    """What a history's jobs lose on a fabric to their placement, their neighbours and failures.
+
+    Over a period, moments are sampled by GPU time, and the jobs of each repeat their steps as in `wb.steady_state`.
+    Slowdowns do not feed back into the queue.
 
     Args:
-        history: From `read_sacct` or `read_yunikorn`.
+        history: From `wb.schedule`, `read_sacct` or `read_yunikorn`. A `job_stream` is first placed by the tree rule.
         fabric: The cluster that it scheduled.
         workload_for: Takes an application's row, as a dict, and its ranks, as endpoint names: one for each GPU that
-            it held, or one for each host if it held none. Returns its workload, or None to leave it out.
-        at: The moment; by default, the first at which the most allocations ran.
+            it held, or one for each host if it held none. Returns its workload, or None if it sends nothing. Without
+            a period, these workloads start together and run once.
+        at: One moment; by default, the first at which the most allocations ran.
+        period: `"all"` or `(start, end)`, in place of one moment.
+        models: What jobs train if there is no `workload_for`, as shares of the GPU time: `{"dense": 0.5, "moe": 0.5}`
+            by default. A key may also be a `wb.ModelShape`, or a function from a number of GPUs to a workload.
+        gpu: What they train on; by default the fabric's GPU, or else the H100.
+        failures: A `wb.FailureRates`, True for the usual ones, or False for none.
+        within: Moments are added until goodput is known to plus or minus this much, up to 512 of them.
+        moments: How many to take instead, rounded up to a power of two, or `"all"`.
         hosts: The fabric's host for each scheduler node whose name differs by more than letter case or a domain.
-        routing, transport, seed, device, precision, tolerance, kernel, progress: As for `simulate`.
+        seed: Seeds the moments, each job's model, the failures and the hash.
+        routing, transport, device, precision, tolerance, kernel, progress: As for `simulate`.
+        executor: A `concurrent.futures` executor or a Dask client, for the moments.
 
     Returns:
-        A `Replay`, whose `.jobs` has what neighbours and placement cost each job.
+        A `Replay`, with the `goodput`, its range, and tables of `jobs`, `moments` and `links`.
 
-    >>> history = wb.read_sacct("data/operations/after/sacct.txt")
-    >>> fabric = wb.fill_hosts(wb.read_fabric("data/operations/after/ibnetdiscover.txt"), "dgx-a100")
-    >>> replayed = wb.replay(history, fabric, lambda job, ranks: wb.all_to_all(ranks, "1GB"), routing="spray")
-    >>> replayed.jobs.filter(application="4700").select("ranks", "racks").row(0)
-    (64, 2)
+    >>> fabric = wb.fat_tree(32, hosts_per_leaf=8, oversubscription=8)
+    >>> history = wb.schedule(wb.job_stream(32, days=3), fabric)
+    >>> days = wb.replay(history, fabric, period="all", moments=8)
+    >>> round(days.goodput + sum(days.losses.values()), 6), days.moments.height
+    (1.0, 8)
     """
     check_history(history)
     check_fabric(fabric, "the second argument")
-    if not callable(workload_for):
-        raise WorkbenchError("replay takes a history, a fabric, and a function of (application, ranks).")
-    settings = settings_of(routing, transport, seed, tolerance, None, device, precision, kernel)
-    time, running = _running(history, at)
-    endpoints = host_endpoints(fabric)
-    matched = _match(running["node"].unique().to_list(), endpoints, hosts or {})
-    running = running.with_columns(host=pl.col("node").replace_strict(matched, default=None, return_dtype=pl.String))
-    unmatched = running.filter(pl.col("host").is_null()).group_by("node")
-    unmatched_nodes = unmatched.agg(applications=pl.col("application").unique().sort()).sort("node")
-    if not matched:
-        raise WorkbenchError(
-            f"None of the nodes {some(unmatched_nodes['node'])} is a host of {fabric.name}, which has "
-            f"{some(endpoints)}. Pass hosts={{node: host}}."
-        )
-
-    jobs, left_out = _jobs(history, running.drop_nulls("host"), endpoints, workload_for)
-
-    def run(workload: Workload, progress: bool) -> Result:
-        return simulate(fabric, workload, **settings.keywords, progress=progress)
-
-    together = run(parallel(*(job["workload"].named(job["application"]) for job in jobs)), progress=progress)
-    racks = _hosts_by_rack(fabric, endpoints)
-    with progress_bar(len(jobs), "replay", "job", show=progress) as bar:
-        for job in jobs:
-            compact = workload_for(dict(job["row"]), _compact_ranks(job["counts"], racks, endpoints))
-            job["alone_s"] = run(job["workload"], progress=False).jct_s
-            job["compact_s"] = run(compact, progress=False).jct_s  # type: ignore[arg-type]
-            job["racks"] = len({racks[host] for host in job["hosts"]})
-            bar.update()
-
-    warnings = [_ASSUMED, *together.warnings]
-    if unmatched_nodes.height:
-        warnings.insert(0, f"The fabric has no host for {some(unmatched_nodes['node'])}. See .unmatched_nodes.")
-    if left_out:
-        warnings.append(f"workload_for left out {counted(len(left_out), 'application')}: {some(left_out)}.")
-    return Replay(time, *_tables(jobs, together), UNMATCHED_NODES.arrange(unmatched_nodes), together, warnings)
-
-
-def _running(history: SchedulerHistory, at: Moment | None) -> tuple[datetime | None, pl.DataFrame]:
-    """The moment, and the allocations that ran then. One whose start or end is unknown has no bound on that side."""
-    allocations = history.allocations.filter(~pl.col("placeholder")).drop_nulls(["node", "application"])
-    start = pl.max_horizontal("start_time", time_literal(history.start))
-    # What a single poll saw has no length, but did run at that poll.
-    spans = allocations.with_columns(
-        start_time=start,
-        end_time=pl.col("end_time") + pl.duration(nanoseconds=(pl.col("end_time") == start).cast(pl.Int64)),
+    if at is not None and period is not None:
+        raise WorkbenchError("Give at for one moment or period for many, not both.")
+    numerics, once = numerics_of(tolerance, device, precision, kernel), period is None and workload_for is not None
+    if isinstance(history, JobStream):
+        history = placed(history, host_tree(fabric), "tree", progress=progress)
+    if period is not None and history.end is None and history.allocations.height:
+        raise WorkbenchError(f"{history.name} has no times, so it has no period. Leave period out.")
+    study = ClusterStudy(
+        history,
+        fabric,
+        placement=None,
+        models=models,
+        workload_for=workload_for,
+        gpu=gpu,
+        failures=failures,
+        routing=routing,
+        transport=transport,
+        seed=seed,
+        runner=Runner(numerics, executor, progress=progress),
+        span=moment_span(history, at) if period is None else period_span(period),
+        hosts=hosts,
+        once=once,
+        with_links=True,
     )
-    if at is None:
-        edges = [spans.select(time="end_time", step=-1).drop_nulls(), spans.select(time="start_time", step=1)]
-        busiest = pl.col("time").get(pl.col("step").cum_sum().arg_max())
-        moment = (
-            pl.concat(edges).sort("time", "step").select(busiest) if spans.height else spans.select(time="end_time")
-        )
-    else:
-        moment = pl.select(time=time_literal(as_time(at)))
-    running = spans.join(moment, how="cross").filter(
-        (pl.col("start_time") <= pl.col("time")).fill_null(True),
-        (pl.col("end_time") > pl.col("time")).fill_null(True),
-        (pl.col("time") < time_literal(history.end)).fill_null(True),
-    )
-    if running.is_empty():
-        period = (
-            f" It covers {history.start:%Y-%m-%d %H:%M} to {history.end:%Y-%m-%d %H:%M} UTC." if history.end else ""
-        )
+    (found,) = study.goodputs([fabric], moments=1 if once else moments, within=None if once or moments else within)
+    if found.failure:
+        raise found.failure
+    if study.left_out and not any(visit.steps for visit in found.visits):
         raise WorkbenchError(
-            f"{history.name} shows no allocation on a named node{f' at {at}' if at else ''}.{period} "
-            "Choose a time at which jobs ran, and a history that has their nodes."
+            f"workload_for returned None for all of {some(study.left_out)}. Return a workload for some."
         )
-    return running["time"][0], running
+    worst = found.visits[int(np.argmin(np.where([bool(visit.steps) for visit in found.visits], found.samples, np.inf)))]
+    job = moment_job(found.track.settings, worst.steps or {"nothing": Step(compute(0))}, worst.seed)
+    result = simulate(job, **numerics.keywords, progress=progress)
+    jobs = _jobs(study, found)
+    return Replay(
+        time_of(worst.time_ns),
+        jobs,
+        _shared_links(result, worst),
+        found.track.setting.occupancy.unmatched_nodes,
+        result,
+        (*found.notices, *_left_out(study, found, jobs.height)),
+        found.mean,
+        found.range,
+        found.losses,
+        _moments(found),
+        _costly_links(found),
+    )
 
 
-def _match(nodes: list[str], endpoints: dict[str, list[str]], given: Mapping[str, str]) -> dict[str, str]:
-    if unknown := [host for host in given.values() if host not in endpoints]:
-        raise WorkbenchError(f"hosts names {some(unknown)}, but the fabric's hosts are {some(endpoints)}.")
-    named = match_hosts([node for node in nodes if node not in given], endpoints)
-    return named | {node: given[node] for node in nodes if node in given}
+def _left_out(study: ClusterStudy, found: Goodput, listed: int) -> list[Notice]:
+    notices, every = [], found.track.setting.occupancy.jobs.height
+    if listed + len(study.left_out) < every:
+        text = (
+            f"The table of jobs has {listed:,} of {every:,}: those that a moment met, and that send over the network."
+        )
+        notices.append(assumption("jobs-met", f"{text} The others count in the goodput all the same."))
+    if names := study.left_out:
+        text = f"workload_for left out {counted(len(names), 'application')}: {some(names)}. They count as not slowed."
+        notices.append(warning("left-out-jobs", text))
+    return notices
 
 
-def _jobs(
-    history: SchedulerHistory, running: pl.DataFrame, endpoints: dict[str, list[str]], workload_for: WorkloadFor
-) -> tuple[list[dict[str, Any]], list[str]]:
-    """Each application with its ranks and workload, and the names of those that `workload_for` left out."""
-    host_order = pl.col("host").cast(pl.Enum(list(endpoints)))
-    shares = running.group_by(*RUN, "host").agg(pl.sum("gpus")).sort(host_order)
-    placed = shares.group_by(RUN).agg(hosts="host", host_gpus="gpus").sort(*reversed(RUN))
-    rows = placed.join(history.applications.unique(RUN), on=RUN, how="left", nulls_equal=True, maintain_order="left")
-    jobs, left_out, taken = [], [], Counter[str]()
-    for row in rows.iter_rows(named=True):
-        ranks, counts = [], []
-        for host, gpus in zip(row["hosts"], row.pop("host_gpus"), strict=True):
-            # Jobs that share a host get different endpoints, as far as it has them.
-            here = endpoints[host]
-            counts.append(min(len(here), max(1, math.ceil(gpus))))
-            ranks += [here[(taken[host] + offset) % len(here)] for offset in range(counts[-1])]
-            taken[host] += math.ceil(gpus)
-        if (workload := workload_for(dict(row), ranks)) is None:
-            left_out.append(row["application"])
-        else:
-            check_workload(workload)
-            jobs.append(row | {"row": row, "ranks": sum(counts), "counts": counts, "workload": workload})
-    if not jobs:
-        raise WorkbenchError(f"workload_for returned None for all of {some(left_out)}. Return a workload for some.")
-    return jobs, left_out
-
-
-def _hosts_by_rack(fabric: Fabric, endpoints: dict[str, list[str]]) -> dict[str, tuple]:
-    """Each host's pod and rack, with the largest pods and racks first."""
-    hosts = group_devices(fabric).filter(pl.col("device").is_in(list(endpoints))).with_row_index("position")
-    keys = []
-    for group in (["pod"], ["pod", "rack"]):
-        keys += [-pl.len().over(group).cast(pl.Int64), pl.min("position").over(group)]
-    return {
-        host: (pod, rack) for host, pod, rack in hosts.sort(*keys, "position").select("device", "pod", "rack").rows()
+def _jobs(study: ClusterStudy, found: Goodput) -> pl.DataFrame:
+    occupancy = found.track.setting.occupancy
+    first_rows = np.cumsum([0, *(len(visit.tenants) for visit in found.visits)])
+    met = [(visit, first) for visit, first in zip(found.visits, first_rows, strict=False) if visit.found]
+    if not met:
+        return JOBS.empty()
+    tenants = [visit.tenants[place] for visit, _ in met for place in visit.simulated]
+    shapes = [shape for visit, _ in met for shape in visit.shapes]
+    compact_s = study.packed_s(found.track.settings.replace(seed=found.visits[0].seed), shapes)
+    rows = found.rows[np.concatenate([first + np.array(visit.simulated) for visit, first in met])].with_columns(
+        hosts=pl.Series([[occupancy.tree.names[host] for host in tenant.hosts] for tenant in tenants]),
+        ranks=pl.Series([len(tenant.ranks) for tenant in tenants]),
+        racks=pl.Series([len(set(occupancy.tree.rack[tenant.hosts])) for tenant in tenants]),
+        compact_s=pl.Series([compact_s[shape] for shape in shapes]),
+        shared_links=np.concatenate([visit.found.shared_links for visit, _ in met]),  # type: ignore[union-attr]
+    )
+    means = pl.col("together_s", "alone_s", "compact_s", "reference_s", "goodput")
+    table = rows.group_by("job", maintain_order=True).agg(
+        pl.first("hosts", "ranks", "racks", "kind"),
+        (means * pl.col("share")).sum() / pl.sum("share"),
+        pl.max("shared_links"),
+        moments=pl.len(),
+    )
+    slowdowns = {
+        "slowdown_vs_alone": pl.col("together_s") / pl.col("alone_s"),
+        "slowdown_vs_compact": pl.col("together_s") / pl.col("compact_s"),
+        "placement_slowdown": pl.col("alone_s") / pl.col("reference_s"),
+        "slowdown": pl.col("together_s") / pl.col("reference_s"),
     }
-
-
-def _compact_ranks(counts: list[int], racks: dict[str, tuple], endpoints: dict[str, list[str]]) -> list[str]:
-    """As many endpoints on each host as the job had, on the first hosts that have that many."""
-    free, chosen = list(racks), {}
-    for index in sorted(range(len(counts)), key=lambda index: -counts[index]):
-        chosen[index] = next(host for host in free if len(endpoints[host]) >= counts[index])
-        free.remove(chosen[index])
-    return [rank for index, count in enumerate(counts) for rank in endpoints[chosen[index]][:count]]
-
-
-def _tables(jobs: list[dict[str, Any]], together: Result) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """`Replay.jobs` and `Replay.shared_links`."""
-    table = JOBS.from_rows(jobs).drop("together_s", "shared_links").with_row_index("job")
-    job_of_step = np.repeat(table["job"].to_numpy(), [job["workload"].step_count for job in jobs])
-    steps = pl.DataFrame({"step": np.arange(len(job_of_step)), "job": job_of_step})
-    finished = together.steps.join(steps, on="step").group_by("job").agg(together_s=pl.max("finish_s"))
-    uses = together.step_links.join(steps, on="step").select("job", "link").unique()
-    shared = uses.filter(pl.len().over("link") > 1).join(table.select("job", "application"), on="job")
-    together_s = pl.col("together_s").fill_null(0.0)
-    table = (
-        table.join(finished, on="job", how="left")
-        .join(shared.group_by("job").len("shared_links"), on="job", how="left")
-        .with_columns(
-            together_s,
-            pl.col("shared_links").fill_null(0),
-            slowdown_vs_alone=(together_s / pl.col("alone_s")).fill_nan(1.0),
-            slowdown_vs_compact=(together_s / pl.col("compact_s")).fill_nan(1.0),
-        )
-        .sort("slowdown_vs_compact", "job", descending=[True, False])
+    table = table.hstack(occupancy.jobs.select("application", "queue", "user")[table["job"]]).with_columns(
+        **{name: each.fill_nan(1.0) for name, each in slowdowns.items()},
+        model=pl.Series(found.kind_names)[table["kind"]],
     )
-    links = shared.group_by("link").agg(applications=pl.col("application").sort()).join(together.links, on="link")
-    links = links.select(list(SHARED_LINKS.dtypes)).sort("utilization", "link", descending=[True, False])
-    return JOBS.arrange(table.drop("job")), links
+    return JOBS.arrange(table.sort(-pl.col("slowdown").round(9), "job").drop("job", "kind"))
+
+
+def _moments(found: Goodput) -> pl.DataFrame:
+    alone, together, goodput = (
+        pl.col(name).dot("share") / pl.sum("share") for name in ("alone", "together", "goodput")
+    )
+    table = found.rows.group_by("moment", maintain_order=True).agg(
+        weight=pl.sum("share"),
+        jobs=pl.len(),
+        gpus=pl.sum("weight"),
+        goodput=goodput,
+        placement_loss=1 - alone,
+        neighbours_loss=alone - together,
+        failures_loss=together - goodput,
+    )
+    times = pl.Series([visit.time_ns or None for visit in found.visits], dtype=pl.Int64)
+    return MOMENTS.arrange(table.with_columns(time=times).drop("moment")).sort("time", maintain_order=True)
+
+
+def _costly_links(found: Goodput) -> pl.DataFrame:
+    links = found.track.settings.fabric.links.select("link", "tier")
+    lost = np.zeros(links.height)
+    for visit, rows in zip(found.visits, found.rows.partition_by("moment"), strict=True):
+        if visit.found:
+            lost += (rows["share"] * (1 - rows["together"])).to_numpy()[visit.simulated].clip(0) @ visit.found.blame
+    table = links.with_columns(lost_goodput=lost).filter(pl.col("lost_goodput") > 1e-12)
+    return COSTLY_LINKS.arrange(table.sort(-pl.col("lost_goodput").round_sig_figs(9), maintain_order=True))
+
+
+def _shared_links(result: Result, visit: Visit) -> pl.DataFrame:
+    uses = links_used(member_bytes(result)).tocoo()
+    table = pl.DataFrame({"row": uses.col, "applications": pl.Series(list(visit.steps), dtype=pl.String)[uses.row]})
+    shared = table.filter(pl.len().over("row") > 1).group_by("row").agg(pl.col("applications").sort())
+    links = result.links[shared["row"]].with_columns(shared["applications"])
+    return links.select(list(SHARED_LINKS.dtypes)).sort("utilization", "link", descending=[True, False])
