@@ -1,6 +1,7 @@
 """Batches on the array kernel, against the local kernel on one CPU core. Run it where there is a GPU."""
 
 import sys
+from functools import partial
 
 import numpy as np
 
@@ -32,6 +33,21 @@ def cases():
 
 
 def measure(device="gpu"):
+    yield from capacity_vectors(device)
+    yield from seeds(device)
+
+
+def seeds(device, count=1024):
+    """Each seed is routed on the host, by either way."""
+    for name, _, job in list(cases())[:3]:
+        sweep = partial(wb.sweep, lambda: job, {}, seeds=count, progress=False)  # noqa: B023
+        (local_s, expected), (array_s, found) = timed(sweep, 2), timed(partial(sweep, device=device), 2)
+        ratio, error = local_s / array_s, (found["jct_s"] / expected["jct_s"] - 1).abs().max()
+        measured = f"{ratio:.1f}x ({array_s / count * 1e6:.0f} µs each; error {error:.0e})"
+        yield f"{count:,} seeds, {name}", measured, f"{TARGET}x", ratio >= TARGET
+
+
+def capacity_vectors(device):
     for name, count, job in cases():
         local, array = wb.FlowModel(*job, kernel="local"), wb.FlowModel(*job, device=device)
         tiers = job[0].links["tier"].rank("dense").to_numpy()

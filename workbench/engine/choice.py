@@ -33,6 +33,11 @@ class Engine:
         return "cpu" if self.kernel == "local" or self.devices[0].platform == "cpu" else self.devices[0].device_kind
 
     @property
+    def takes_batches(self) -> bool:
+        """An accelerator is mostly idle on one problem. A CPU gains nothing from a batch."""
+        return self.kernel == "array" and not _is_cpu(self.device)
+
+    @property
     def devices(self) -> tuple[Any, ...]:
         """What batches are sharded over; a single run uses the first."""
         return _devices(self.device)
@@ -57,6 +62,13 @@ class Engine:
 
         with self.scope():
             return array.run(problem, given, self.dtype, tolerance, on_progress)
+
+    def run_together(self, cases: list[tuple[Problem, Quantities]], tolerance: float) -> list[tuple[Times, int]]:
+        """What `run` gives for each case, from the array kernel's batches."""
+        from workbench.engine.array.together import run_together
+
+        with self.scope():
+            return run_together(cases, self.dtype, tolerance)
 
 
 def checked_device(device: Any, kernel: str) -> Any:

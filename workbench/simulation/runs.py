@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from workbench.compile.lower import Program
 from workbench.compile.reuse import Recent
@@ -14,7 +15,7 @@ from workbench.simulation.job import Job
 from workbench.simulation.kept import KeptRun, run_name
 from workbench.simulation.numerics import Numerics
 from workbench.simulation.result import Result
-from workbench.simulation.solve import solve
+from workbench.simulation.solve import Solution, Solving, solve, solve_together
 from workbench.simulation.timing import jct_s
 
 JobSource = Job | Callable[[], Job]
@@ -23,6 +24,9 @@ Task = tuple[int, JobSource]
 # How many programs are kept for later jobs, and how many entries their routes may have together.
 MOST_PROGRAMS = 32
 MOST_ENTRIES = 10_000_000
+# A batch for an accelerator is solved once its routes have this many entries. Padding gives a small run the second.
+ENTRIES_PER_BATCH = 8_000_000
+LEAST_ENTRIES = 1024
 
 
 @dataclass(frozen=True)
@@ -83,41 +87,59 @@ class Solver:
         return Solver, (self.numerics, self.seeds, self.measure, self.kept, self.limits)
 
     def outcomes(self, tasks: list[Task]) -> Generator[tuple[int, Outcome], None, None]:
-        last: Expanded | None = None
-        outcome = Outcome()
+        """Each job's outcome as soon as it is known: at once on the CPU, and when a batch is full on an accelerator."""
+        batch, pending = _Batch(self.numerics), []
+        last: tuple[Expanded, Callable[[], Outcome]] | None = None
         for index, source in tasks:
             settings = None
             try:
                 job = source if isinstance(source, Job) else source()
                 settings = {"routing": job.routing, "transport": job.transport, "seed": job.seed}
-                if last is None or not last.serves(job):
-                    last, outcome = Expanded.of(job), Outcome()
-                if not (outcome.times_s and _run_alike(job, last.job)):
-                    last = Expanded(job, last.graph)
-                    outcome = self._outcome(last)
+                if last is None or not last[0].serves(job):
+                    expanded = Expanded.of(job)
+                    last = expanded, self._begin(expanded, batch)
+                elif not _run_alike(job, last[0].job):
+                    expanded = Expanded(job, last[0].graph)
+                    last = expanded, self._begin(expanded, batch)
+                finish = last[1]
             except Exception as error:  # A source is the user's code, and any fault in it becomes an outcome.
-                outcome = Outcome(failure=error)
-            yield index, replace(outcome, settings=settings)
+                finish = partial(Outcome, failure=error)
+            pending.append((index, settings, finish))
+            if not 0 < batch.entries < ENTRIES_PER_BATCH or index == tasks[-1][0]:
+                batch.solve()
+                yield from ((index, replace(_outcome(finish), settings=said)) for index, said, finish in pending)
+                pending = []
 
-    def _outcome(self, first: Expanded) -> Outcome:
-        job, times_s, measured, new_runs = first.job, [], [], []
+    def _begin(self, first: Expanded, batch: "_Batch") -> Callable[[], Outcome]:
+        """Starts a job's runs. What comes back gives their outcome once the batch is solved."""
+        job, runs = first.job, list[Callable[[], _Run]]()
         of_replicas: tuple[Notice, ...] = ()
         for seed in range(job.seed, job.seed + (self.seeds if job.is_hashed else 1)):
             expanded = first if seed == job.seed else Expanded(job.replace(seed=seed), first.graph)
             name = None if self.kept is None else self._name(expanded.key(), expanded)
             if self.kept and name and name in self.kept:
-                times_s.append(self.kept[name].jct_s)
+                runs.append(partial(_Run, self.kept[name].jct_s))
                 continue
             expanded, program = expanded.compiled(self._program)
             of_replicas = of_replicas or expanded.of_replicas
-            solution = solve(program, expanded.parameters, self.numerics)
-            times_s.append(float(jct_s(program, solution.timing)))
-            if self.measure is not None:
-                measured.append(self.measure(Result(expanded, program, self.numerics, solution)))
-            if name is not None:
-                new_runs.append((name, times_s[-1]))
-        notices = merged(first.notices, of_replicas, self.numerics.notices)
-        return Outcome(tuple(times_s), tuple(measured), notices, new_runs=tuple(new_runs))
+            if self.numerics.engine(program).takes_batches:
+                run = batch.add(Solving(program, expanded.parameters, self.numerics))
+                runs.append(partial(self._run, expanded, program, name, run.solution))
+            else:
+                solved = self._run(expanded, program, name, partial(solve, program, expanded.parameters, self.numerics))
+                runs.append(partial(_Run, *solved))
+        return cache(partial(self._finish, runs, merged(first.notices, of_replicas, self.numerics.notices)))
+
+    def _run(self, expanded: Expanded, program: Program, name: str | None, solved: Callable[[], Solution]) -> "_Run":
+        solution = solved()
+        measured = self.measure and self.measure(Result(expanded, program, self.numerics, solution))
+        return _Run(float(jct_s(program, solution.timing)), measured, name)
+
+    def _finish(self, started: list[Callable[[], "_Run"]], notices: tuple[Notice, ...]) -> Outcome:
+        runs = [run() for run in started]
+        measured = tuple(run.measured for run in runs) if self.measure else ()
+        new_runs = tuple((run.name, run.time_s) for run in runs if run.name)
+        return Outcome(tuple(run.time_s for run in runs), measured, notices, new_runs=new_runs)
 
     def _program(self, expanded: Expanded) -> Program:
         return self.programs.get(expanded.key(), expanded.program, lambda made: made.entries)
@@ -127,6 +149,35 @@ class Solver:
         numerics = self.numerics
         accuracy = None if numerics.is_exact else (numerics.tolerance, numerics.precision, numerics.kernel)
         return run_name(key, expanded.parameters, accuracy)
+
+
+class _Run(NamedTuple):
+    time_s: float
+    measured: Any = None
+    name: str | None = None  # If it is to be kept.
+
+
+class _Batch:
+    """The runs that wait for an accelerator."""
+
+    def __init__(self, numerics: Numerics) -> None:
+        self._tolerance, self._runs, self.entries = numerics.tolerance, list[Solving](), 0
+
+    def add(self, run: Solving) -> Solving:
+        self._runs.append(run)
+        self.entries += max(run.program.entries, LEAST_ENTRIES)
+        return run
+
+    def solve(self) -> None:
+        solve_together(self._runs, self._tolerance)
+        self._runs, self.entries = [], 0
+
+
+def _outcome(finish: Callable[[], Outcome]) -> Outcome:
+    try:
+        return finish()
+    except Exception as error:  # So is a measure.
+        return Outcome(failure=error)
 
 
 def _run_alike(job: Job, other: Job) -> bool:

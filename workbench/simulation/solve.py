@@ -1,5 +1,7 @@
 """Solves a program from the host, on numpy parameters."""
 
+from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +11,7 @@ from workbench.compile.symmetry import one_of_each_kind
 from workbench.compile.types import Parameters
 from workbench.display import progress_bar
 from workbench.engine.choice import Engine
-from workbench.engine.problem import Piece, Times
+from workbench.engine.problem import Array, Piece, Problem, Quantities, Times
 from workbench.errors import WorkbenchError
 from workbench.simulation.numerics import Numerics
 from workbench.simulation.timing import Timing, with_waits
@@ -22,27 +24,64 @@ class Solution(NamedTuple):
     spared_transfers: int  # By their symmetry.
 
 
+class Solving:
+    """A run under way. Its pieces are solved in two rounds: the lone steps, and then those that wait for them."""
+
+    def __init__(self, program: Program, parameters: Parameters, numerics: Numerics) -> None:
+        self.program, self.engine = program, numerics.engine(program)
+        quantities = lower(program, parameters)
+        check_not_starved(program, parameters.capacity_gbps, quantities)
+        times = Times(quantities.delay.copy(), unhindered(quantities).busy)
+        self._timing = Timing(quantities, times, parameters.compute_s)
+        self._events = self._spared = 0
+
+    def cases(self, round_number: int) -> Iterator["Case"]:
+        if round_number:
+            self._timing = with_waits(self.program, self._timing)
+        for piece in self.program.rounds[round_number]:
+            given = self._timing.quantities.at(piece.links, piece.transfers)
+            yield Case(self, piece, *one_of_each_kind(piece.problem, given))
+
+    def take(self, case: "Case", times: Times, events: int) -> None:
+        self._timing.times.start[case.piece.transfers] = times.start[case.stand_in]
+        self._timing.times.busy[case.piece.transfers] = times.busy[case.stand_in]
+        self._events, self._spared = self._events + events, self._spared + case.spared
+
+    def solution(self) -> Solution:
+        if not np.isfinite(self._timing.end_s).all():
+            dtype = self.engine.dtype
+            raise WorkbenchError(f"Some times overflow {dtype}. Check the sizes and capacities, and their units.")
+        return Solution(self._timing, self.engine, self._events, self._spared)
+
+
+class Case(NamedTuple):
+    """What a kernel is given of one piece: a transfer of each kind, which stands in for the others."""
+
+    run: Solving
+    piece: Piece
+    problem: Problem
+    given: Quantities
+    stand_in: Array
+
+    @property
+    def spared(self) -> int:
+        return len(self.piece.problem.route) - len(self.problem.route)
+
+
 def solve(program: Program, parameters: Parameters, numerics: Numerics, *, progress: bool = False) -> Solution:
-    engine, quantities = numerics.engine(program), lower(program, parameters)
-    check_not_starved(program, parameters.capacity_gbps, quantities)
-    timing = Timing(quantities, Times(quantities.delay.copy(), unhindered(quantities).busy), parameters.compute_s)
-    lone, joint = program.rounds
-    total = sum(len(piece.problem.route) for piece in (*lone, *joint))
-
+    run = Solving(program, parameters, numerics)
+    total = sum(len(piece.problem.route) for pieces in program.rounds for piece in pieces)
     with progress_bar(total, "Simulating", " flows", show=progress) as bar:
+        for case in chain(run.cases(0), run.cases(1)):
+            run.take(case, *run.engine.run(case.problem, case.given, numerics.tolerance, bar.update))
+            bar.update(case.spared)
+    return run.solution()
 
-        def run(piece: Piece) -> tuple[int, int]:
-            given = timing.quantities.at(piece.links, piece.transfers)
-            problem, given, stand_in = one_of_each_kind(piece.problem, given)
-            times, events = engine.run(problem, given, numerics.tolerance, bar.update)
-            timing.times.start[piece.transfers] = times.start[stand_in]
-            timing.times.busy[piece.transfers] = times.busy[stand_in]
-            bar.update(spared := len(piece.problem.route) - len(problem.route))
-            return events, spared
 
-        counts = [run(piece) for piece in lone]
-        timing = with_waits(program, timing)
-        counts += [run(piece) for piece in joint]
-    if not np.isfinite(timing.end_s).all():
-        raise WorkbenchError(f"Some times overflow {engine.dtype}. Check the sizes and capacities, and their units.")
-    return Solution(timing, engine, sum(events for events, _ in counts), sum(spared for _, spared in counts))
+def solve_together(runs: list[Solving], tolerance: float) -> None:
+    """Finish runs of one engine, with each round of all of them as one batch."""
+    for round_number in (0, 1):
+        if cases := [case for run in runs for case in run.cases(round_number)]:
+            answers = runs[0].engine.run_together([(case.problem, case.given) for case in cases], tolerance)
+            for case, answer in zip(cases, answers, strict=True):
+                case.run.take(case, *answer)
