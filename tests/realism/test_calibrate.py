@@ -31,8 +31,9 @@ def test_simulate_gives_the_predicted_times_and_algorithms(calibration):
 
 def test_what_is_left_out_is_said(calibration):
     assert calibration.runs.filter(~pl.col("fitted"))["run"].unique().to_list() == ["all_reduce-faulty.log"]
-    for phrase in ("Degraded: all_reduce-faulty.log", "not modelled: 'sendrecv'", "no bytes", "about nvls_efficiency"):
+    for phrase in ("Degraded: all_reduce-faulty.log", "not modelled: 'sendrecv'", "no bytes"):
         assert any(phrase in warning for warning in calibration.warnings), phrase
+    assert "nvls_efficiency" in next(each for each in calibration.assumptions if each.code == "unfitted-fields")
 
 
 @pytest.mark.slow

@@ -69,7 +69,8 @@ def test_each_of_the_two_trees_spans_the_hosts(hosts):
 def test_latency_counts_steps():
     fabric = cluster(hosts_per_leaf=8, latency_us=1)
     transport = wb.Transport(startup_us=7, step_us=3, scale_up_step_us=0.5)
-    expected_us = {"ring": 7 + 62 * 5, "tree": 7 + 6 * 5 + 6 * 2.5, "nvls_tree": 7 + 6 * 5 + 5, "sharp": 7 + 2 * 4 + 5}
+    ring_us = 7 + 2 * (8 * 5 + 23 * 2.5)  # Each of two laps has 8 steps between hosts, and 23 inside them.
+    expected_us = {"ring": ring_us, "tree": 7 + 6 * 5 + 6 * 2.5, "nvls_tree": 7 + 6 * 5 + 5, "sharp": 7 + 2 * 4 + 5}
     for algorithm, time_us in expected_us.items():
         assert run(fabric, wb.all_reduce(32, 0, algorithm), transport).jct_s * 1e6 == pytest.approx(time_us)
 
@@ -111,7 +112,7 @@ def test_auto_picks_by_size_and_hardware():
     assert picked(plain, wb.all_reduce(32, SIZE, "auto")) == "ring"
     assert picked(cluster(), wb.all_reduce(32, SIZE, "auto")) == "sharp"
     assert picked(plain, wb.all_reduce(4, SIZE, "auto")) == "ring"
-    assert picked(plain, wb.all_reduce(4, "1KiB", "auto"), nvls) == "nvls"
+    assert picked(cluster(gpus=8, sharp=False), wb.all_reduce(8, SIZE, "auto"), nvls) == "nvls"
     assert picked(plain, wb.all_to_all(32, SIZE, "auto")) == "pxn"
     assert picked(plain, wb.all_to_all(4, SIZE, "auto")) == "direct"
 
@@ -119,7 +120,7 @@ def test_auto_picks_by_size_and_hardware():
 def test_the_result_says_when_another_algorithm_ran():
     result = run(cluster(), wb.all_reduce(4, SIZE, "hierarchical"))
     assert result.steps["algorithm"][0] == "ring"
-    assert any("'hierarchical' ran as 'ring'" in warning for warning in result.warnings)
+    assert any("'hierarchical' ran as 'ring'" in each for each in result.assumptions)
 
 
 def test_nvls_needs_one_host_with_scale_up_links():
@@ -130,13 +131,13 @@ def test_nvls_needs_one_host_with_scale_up_links():
 
 
 def test_a_ring_keeps_its_order_and_says_what_that_costs():
-    result = run(cluster(), wb.all_reduce([0, 4, 1, 5], SIZE))
+    result = run(cluster(), wb.all_reduce([0, 4, 1, 5], SIZE, "ring"))
     assert result.flows["target"].to_list() == ["host1.gpu0", "host0.gpu1", "host1.gpu1", "host0.gpu0"]
     assert any("does not list together" in warning for warning in result.warnings)
 
 
 def test_the_smallest_host_sets_the_channels():
-    result = run(cluster(), wb.all_reduce(6, SIZE))
+    result = run(cluster(), wb.all_reduce(6, SIZE, "ring"))
     assert result.jct_s == pytest.approx(2 * 5 / 6 * SIZE / (2 * NIC))
     assert any("unequal" in warning for warning in result.warnings)
 

@@ -79,9 +79,9 @@ def test_a_tree_fills_its_pipeline(size, fullness):
     assert extra_s == pytest.approx(6 * 10e-6 * fullness, abs=1e-15)
 
 
-@pytest.mark.parametrize(("size", "hidden_s"), [(1e9, 29 * 4e-6), (32e3, 29 * 1e3 / RATE)])
+@pytest.mark.parametrize(("size", "hidden_s"), [(1e9, 29 / 30 * 68e-6), (32e3, 29 * 1e3 / RATE)])
 def test_ring_latency_hides_behind_data(size, hidden_s):
-    step = wb.all_reduce(16, size)
+    step = wb.all_reduce(16, size, "ring")  # Each of two laps has 2 steps of 4 us, through a spine, and 13 of 2 us.
     assert time_s(step) - time_s(step, step_overlap=1) == pytest.approx(hidden_s)
 
 
@@ -98,15 +98,16 @@ def test_a_step_keeps_its_own_transport():
     slow = flows(ACROSS).using(wb.Transport(nic_efficiency=0.5, queue_pairs=2))
     result = wb.simulate(FABRIC, wb.sequence(slow, flows(ACROSS)), "ecmp", wb.Transport(nic_efficiency=0.8))
     assert result.steps["duration_s"].to_list() == pytest.approx([2e9 / RATE + 4e-6, 1.25e9 / RATE + 4e-6])
-    assert any("own transport takes the place" in warning for warning in result.warnings)
+    assert any("own transport takes the place" in each for each in result.assumptions)
 
 
 @pytest.mark.parametrize("preset", ["roce", "infiniband", "tcp", "eqds"])
 def test_presets_cost_time_and_run_steps_without_traffic(preset):
     result = wb.simulate(FABRIC, flows(ACROSS), transport=preset)
     assert 1e9 / RATE < result.jct_s < 2e9 / RATE
-    assert any("typical values" in warning for warning in result.warnings)
-    idle = wb.sequence(wb.compute(1), wb.all_reduce(1, 1e9, "auto"), wb.repeat(flows(ACROSS), 0))
+    assert any("typical values" in each for each in result.assumptions)
+    alone = [kind(1, 1e9) for kind in (wb.all_reduce, wb.all_gather, wb.reduce_scatter, wb.all_to_all, wb.broadcast)]
+    idle = wb.sequence(wb.compute(1), *alone, wb.repeat(flows(ACROSS), 0))
     assert wb.simulate(FABRIC, idle, transport=preset).jct_s == 1
     assert wb.simulate(FABRIC, wb.sequence(), transport=preset).jct_s == 0
 
@@ -114,8 +115,11 @@ def test_presets_cost_time_and_run_steps_without_traffic(preset):
 def test_every_float_field_has_a_true_gradient():
     fabric = wb.set_oversubscription(FABRIC, 8)
     steps = [wb.all_reduce(ranks, 3e6, name) for ranks, name in ((16, "ring"), (8, "tree"), (8, "sharp"), (2, "nvls"))]
+    steps += [wb.all_gather(16, 1e4, "ring"), wb.all_reduce(16, 3e9, "ring"), wb.all_to_all(16, 1e4, "pxn")]
+    steps.append(wb.all_gather([0, 2], 3e9, "ring"))
     workload = wb.sequence(*steps, flows(ACROSS), flows([("host0.gpu0", "host1.gpu0")]))
-    transport = wb.transport_preset("tcp", nic_efficiency=0.9, window_bytes=3e5, sharp_efficiency=0.6)
+    changes = {"window_bytes": 3e5, "buffer_bytes": 4e4, "sharp_efficiency": 0.6, "congestion_loss": 0.2}
+    transport = wb.transport_preset("tcp", nic_efficiency=0.9, **changes)
     model = wb.FlowModel(fabric, workload, "spray", transport)
     with jax.enable_x64(True):
         gradient = jax.grad(lambda given: model.jct_s(transport=given))(transport)

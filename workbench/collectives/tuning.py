@@ -28,7 +28,7 @@ def candidates(call: Call, size_bytes: float = 0.0) -> list[str]:
         return [without_needless_levels("pxn", call)]
     if kind in ("all_gather", "reduce_scatter") and not layout.has_scale_up and call.count > 2:
         return ["ring", "pat"]
-    if kind != "all_reduce":
+    if kind != "all_reduce" or call.count == 1:
         return ["ring"]
     names = ["ring"] if size_bytes and (size_bytes > most_tree_bytes(call)).all() else ["ring", "tree"]
     if call.has_nvls.all() and layout.has_scale_up:
