@@ -6,31 +6,36 @@ import numpy as np
 
 from workbench.simulation.longest_path import LongestPath
 from workbench.simulation.model import FlowModel
-from workbench.studies.fit.training_runs import ROUTING, Parameters, Run
+from workbench.studies.fit.training_runs import ClusterValues, MeasuredRun
 from workbench.units import S_PER_US
 from workbench.workload.compose import sequence
 from workbench.workload.training.work import EFFICIENCIES, Kernels, Work
 from workbench.workload.types import Collective
 
-_THROTTLE = 1e-6  # An efficiency so low that links of its kind are the only limit.
+_THROTTLE = 1e-9  # An efficiency so low that links of its kind are the only limit.
 
 
 class TimesAlone:
     """For a run's collectives: the latency, and the time of their bytes on scale-up links and on NICs at full rate."""
 
-    def __init__(self, run: Run, start: Parameters) -> None:
-        self._fabric, self._transport, self._host_gpus = run.fabric(start), run.transport(start), run.gpus_per_host
+    def __init__(self, run: MeasuredRun, start: ClusterValues) -> None:
+        self._fabric = run.fabric(start)
+        self._transport = run.transport(start)
+        self._host_gpus = run.gpus_per_host
         self._known_s: dict[tuple, np.ndarray] = {}
 
     def __call__(self, collectives: list[Collective]) -> np.ndarray:
         keys = [self._key(each) for each in collectives]
         if new := {key: each for key, each in zip(keys, collectives, strict=True) if key not in self._known_s}:
-            model = FlowModel(self._fabric, sequence(*new.values()), ROUTING, self._transport)
-            ideal = replace(self._transport, startup_us=0.0, scale_up_efficiency=1.0, nic_efficiency=1.0)
-            latency_s = model.step_s(transport=ideal, size_bytes=np.zeros_like(model.size_bytes))
-            throttled = (replace(ideal, scale_up_efficiency=_THROTTLE), replace(ideal, nic_efficiency=_THROTTLE))
-            wire_s = [(model.step_s(transport=each) - latency_s) * _THROTTLE for each in throttled]
-            self._known_s.update(zip(new, np.transpose([latency_s, *wire_s]), strict=True))
+            usual = replace(self._transport, startup_us=0.0)
+            model = FlowModel(self._fabric, sequence(*new.values()), transport=usual)
+            scale_up_s, nic_s = (
+                model.step_s(transport=replace(usual, **{name: _THROTTLE})) * _THROTTLE
+                for name in ("scale_up_efficiency", "nic_efficiency")
+            )
+            wire_s = np.maximum(scale_up_s / usual.scale_up_efficiency, nic_s / usual.nic_efficiency)
+            latency_s = np.maximum(model.step_s() - wire_s, 0)
+            self._known_s.update(zip(new, np.transpose([latency_s, scale_up_s, nic_s]), strict=True))
         return np.array([self._known_s[key] for key in keys]).reshape(-1, 3).T
 
     def _key(self, step: Collective) -> tuple:
@@ -48,7 +53,7 @@ class TimesAlone:
 class CriticalPath:
     """One run under one kind of software."""
 
-    def __init__(self, run: Run, software: str, start: Parameters, times_alone: TimesAlone) -> None:
+    def __init__(self, run: MeasuredRun, software: str, start: ClusterValues, times_alone: TimesAlone) -> None:
         self._run = run
         self._start = start
         self._path = LongestPath(run.step(software, start))
@@ -58,7 +63,7 @@ class CriticalPath:
         collectives = [leaf for leaf in leaves if isinstance(leaf, Collective)]
         self._latency_s, self._scale_up_s, self._nic_s = times_alone(collectives)[:, :, None]
 
-    def step_s(self, given: Parameters) -> np.ndarray:
+    def step_s(self, given: ClusterValues) -> np.ndarray:
         """Each of `given` is an array of candidates that lie close together."""
         nic_share = given.nic_efficiency
         if not self._run.row["nic_gbps"]:

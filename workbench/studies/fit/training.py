@@ -1,6 +1,8 @@
 """`wb.calibrate_training`: a few physical parameters for each cluster, fitted to measured training runs."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -9,9 +11,10 @@ from workbench.checks import whole_number
 from workbench.display import progress_bar, summary_html
 from workbench.errors import WorkbenchError, choose, some
 from workbench.formats.training_runs import checked_runs
-from workbench.simulation.simulate import simulate
-from workbench.studies.fit.training_fit import MISFIT, Cluster, Fit
-from workbench.studies.fit.training_runs import BLANKS, ROUTING, SOFTWARE, Run
+from workbench.notices import Noted, Notice, assumption, merged, warning
+from workbench.simulation.evaluate import Runner, evaluate
+from workbench.studies.fit.training_fit import MISFIT, ClusterFit, ClusterRuns
+from workbench.studies.fit.training_runs import BLANKS, SOFTWARE, MeasuredRun
 from workbench.tables import Column, Schema, TableLike
 from workbench.transport import Transport
 from workbench.wording import counted
@@ -32,15 +35,18 @@ PARAMETERS = Schema(
     Column("startup_us", pl.Float64, "the time added to each collective"),
     Column("unstated_nic_gbps", pl.Float64, "what a NIC reaches in the runs that give no rate for it"),
 )
+_PREDICTED = pl.Schema(
+    {"predicted_s": pl.Float64, "error": pl.Float64, "warnings": pl.List(pl.String), "assumptions": pl.List(pl.String)}
+)
 
 
-class TrainingFit:
+class TrainingFit(Noted):
     """What `wb.calibrate_training` returns.
 
     Attributes:
         parameters: A row for each cluster.
-        warnings: Runs that were left out or that the fit misses, blanks that were filled, and parameters that the runs
-            say nothing about.
+        assumptions: Blanks that were filled, and parameters that the runs say nothing about.
+        warnings: Runs that were left out or that the fit misses, and clusters that mix sources.
 
     >>> runs = wb.read_training_runs("data/training/runs.csv")
     >>> fit = wb.calibrate_training(runs[::2])
@@ -52,8 +58,9 @@ class TrainingFit:
     0.6
     """
 
-    def __init__(self, measured: pl.DataFrame, clusters: dict[str, Cluster], warnings: list[str]) -> None:
-        self._measured, self._clusters = measured, clusters
+    def __init__(self, measured: pl.DataFrame, clusters: dict[str, ClusterRuns], notices: Sequence[Notice]) -> None:
+        self._measured = measured
+        self._clusters = clusters
         self._fits = {name: cluster.fit(np.arange(len(cluster.runs))) for name, cluster in clusters.items()}
         self.parameters = PARAMETERS.from_rows(
             {"cluster": name, "runs": len(clusters[name].runs), "software": fit.software}
@@ -61,42 +68,43 @@ class TrainingFit:
             | dict.fromkeys(fit.unseen)
             for name, fit in self._fits.items()
         )
-        self.warnings = [
-            *warnings,
-            *(text for name, fit in self._fits.items() for text in _doubts(name, clusters[name], fit)),
-        ]
+        self.notices = merged(notices, *(_doubts(name, clusters[name], fit) for name, fit in self._fits.items()))
 
-    def predict(self, runs: TableLike, *, progress: bool = True) -> pl.DataFrame:
+    def predict(self, runs: TableLike, *, executor: Any = None, progress: bool = True) -> pl.DataFrame:
         """Simulate each run's whole training step on the flow model, with its cluster's parameters.
 
         Args:
             runs: As from `wb.read_training_runs`. They need no `step_s` or `tflops_per_gpu`.
+            executor: Where the simulations run, as for `wb.sweep`.
             progress: Whether to show a progress bar if it lasts.
 
         Returns:
-            The runs with `predicted_s`, `error` (that over `step_s`, less 1) and each prediction's `warnings`.
+            The runs with `predicted_s`, `error` (that over `step_s`, less 1) and each one's `warnings` and
+            `assumptions`.
         """
         table = checked_runs(runs)
         rows = _runs_of(table)
         names = [self._cluster_for(run) for run in rows]
         borrowed = [
-            [] if name == run.cluster else [f"The fit for {name} stands in for {run.cluster}."]
+            [] if name == run.cluster else [warning("borrowed-fit", f"The fit for {name} stands in for {run.cluster}.")]
             for run, name in zip(rows, names, strict=True)
         ]
-        return _predicted(table, rows, [self._fits[name] for name in names], borrowed, progress)
+        runner = Runner(executor=executor, progress=progress)
+        return _predicted(table, rows, [self._fits[name] for name in names], borrowed, runner)
 
-    def cross_validate(self, folds: int = 5, *, progress: bool = True) -> pl.DataFrame:
+    def cross_validate(self, folds: int = 5, *, executor: Any = None, progress: bool = True) -> pl.DataFrame:
         """Predict each measured run from a fit that did not see it.
 
         Args:
             folds: Each cluster's runs are dealt in turn into this many sets, and each set is left out of one fit.
+            executor: Where the simulations run, as for `wb.sweep`.
             progress: Whether to show a progress bar if it lasts.
 
         Returns:
             The measured runs, with the columns that `predict` adds.
         """
         folds = whole_number(folds, "folds", least=2)
-        fits: dict[int, Fit] = {}
+        fits: dict[int, ClusterFit] = {}
         for name, cluster in self._clusters.items():
             if len(cluster.runs) < 2:
                 raise WorkbenchError(f"{name} has a single run, so none can be left out. Measure another, or drop it.")
@@ -104,7 +112,8 @@ class TrainingFit:
             without = {each: cluster.fit(np.flatnonzero(fold != each)) for each in np.unique(fold)}
             fits |= {run.number: without[each] for run, each in zip(cluster.runs, fold, strict=True)}
         rows = sorted((run for cluster in self._clusters.values() for run in cluster.runs), key=lambda run: run.number)
-        return _predicted(self._measured, rows, [fits[run.number] for run in rows], [[] for _ in rows], progress)
+        runner = Runner(executor=executor, progress=progress)
+        return _predicted(self._measured, rows, [fits[run.number] for run in rows], [[] for _ in rows], runner)
 
     def gpu(self, cluster: str | None = None) -> Gpu:
         """A cluster's GPU with its fitted efficiencies.
@@ -145,7 +154,7 @@ class TrainingFit:
             raise WorkbenchError(f"The fit has several clusters. Name one of {some(self._fits, 12)}.")
         return next(iter(self._fits)) if cluster is None else choose(cluster, self._fits, "cluster")
 
-    def _cluster_for(self, run: Run) -> str:
+    def _cluster_for(self, run: MeasuredRun) -> str:
         """Its own; or the largest with the same chip; or the only one."""
         if run.cluster in self._fits:
             return run.cluster
@@ -164,7 +173,7 @@ class TrainingFit:
         return f"<TrainingFit: {self._facts()}>"
 
     def _repr_html_(self) -> str:
-        return summary_html("Training fit", self._facts(), self.parameters, self.warnings)
+        return summary_html("Training fit", self._facts(), self.parameters, self.notices)
 
 
 def calibrate_training(runs: TableLike, *, progress: bool = True) -> TrainingFit:
@@ -190,50 +199,52 @@ def calibrate_training(runs: TableLike, *, progress: bool = True) -> TrainingFit
     if measured.is_empty():
         raise WorkbenchError("No run has a step_s to fit. Give the measured time of a step, in seconds.")
     rows = [run for run in _runs_of(table) if run.row["step_s"] is not None]
-    clusters: dict[str, Cluster] = {}
+    clusters: dict[str, ClusterRuns] = {}
     with progress_bar(len(rows), "Preparing", " runs", show=progress) as bar:
         for run in rows:
-            clusters.setdefault(run.cluster, Cluster()).add(run)
+            clusters.setdefault(run.cluster, ClusterRuns()).add(run)
             bar.update()
-    warnings = ["The runs give no topology, so each is taken to have a network that never blocks, with sprayed routes."]
-    if left_out := table.height - measured.height:
-        warnings.append(f"Left out of the fit for want of a step_s: {counted(left_out, 'run')}.")
+    return TrainingFit(measured, clusters, list(_of_table(measured, table.height - measured.height)))
+
+
+def _of_table(measured: pl.DataFrame, left_out: int) -> Iterator[Notice]:
+    yield assumption("no-topology", "The runs give no topology, so each is taken to have a network that never blocks.")
+    if left_out:
+        text = f"Left out of the fit for want of a step_s: {counted(left_out, 'run')}."
+        yield warning("unmeasured-runs", text, "Give their step_s, or give them to predict() instead.")
     for name, assumed in BLANKS.items():
         if blanks := measured[name].null_count():
-            warnings.append(f"{name} is blank in {counted(blanks, 'run')}, and taken as {assumed}.")
-    return TrainingFit(measured, clusters, warnings)
+            yield assumption("blank-cells", f"{name} is blank in {counted(blanks, 'run')}, and taken as {assumed}.")
 
 
-def _doubts(name: str, cluster: Cluster, fit: Fit) -> Iterator[str]:
+def _doubts(name: str, cluster: ClusterRuns, fit: ClusterFit) -> Iterator[Notice]:
     if len(sources := {run.row["source_url"] for run in cluster.runs} - {None}) > 1:
-        yield (
-            f"The runs of {name} come from {len(sources)} sources. If those differ in machines or software, tell them "
-            "apart with a cluster column."
-        )
+        hint = "If those differ in machines or software, tell them apart with a cluster column."
+        yield warning("mixed-sources", f"The runs of {name} come from {len(sources)} sources.", hint)
     if misfits := cluster.misfits(fit):
-        yield f"The fit misses {counted(len(misfits), 'run')} of {name} by over {MISFIT:.0%}: {some(misfits)}."
+        text = f"The fit misses {counted(len(misfits), 'run')} of {name} by over {MISFIT:.0%}: {some(misfits)}."
+        yield warning("misfit", text, "Check their rows, or give them a cluster of their own.")
     if fit.unseen:
-        yield f"No run of {name} depends on {', '.join(fit.unseen)}, so usual values are kept."
+        text = f"No run of {name} depends on {', '.join(fit.unseen)}, so usual values are kept."
+        yield assumption("unseen-parameters", text)
 
 
-def _runs_of(table: pl.DataFrame) -> list[Run]:
-    return [Run(row, number) for number, row in enumerate(table.iter_rows(named=True))]
+def _runs_of(table: pl.DataFrame) -> list[MeasuredRun]:
+    return [MeasuredRun(row, number) for number, row in enumerate(table.iter_rows(named=True))]
 
 
 def _predicted(
-    table: pl.DataFrame, runs: Sequence[Run], fits: Sequence[Fit], notes: Sequence[list[str]], progress: bool
+    table: pl.DataFrame,
+    runs: Sequence[MeasuredRun],
+    fits: Sequence[ClusterFit],
+    notes: Sequence[list[Notice]],
+    runner: Runner,
 ) -> pl.DataFrame:
-    times_s, warnings = [], []
-    with progress_bar(len(runs), "Predicting", " runs", show=progress) as bar:
-        for run, (software, parameters, *_), own in zip(runs, fits, notes, strict=True):
-            step, transport = run.step(software, parameters), run.transport(parameters)
-            result = simulate(run.fabric(parameters), step, ROUTING, transport, progress=False)
-            blanks = [
-                f"{name} is blank, and taken as {value}." for name, value in BLANKS.items() if run.row[name] is None
-            ]
-            times_s.append(result.jct_s)
-            warnings.append([*own, *blanks, *result.warnings])
-            bar.update()
-    return table.with_columns(predicted_s=pl.Series(times_s, dtype=pl.Float64)).with_columns(
-        error=pl.col("predicted_s") / pl.col("step_s") - 1, warnings=pl.Series(warnings, dtype=pl.List(pl.String))
-    )
+    jobs = [partial(run.job, fit.software, fit.parameters) for run, fit in zip(runs, fits, strict=True)]
+    rows = []
+    for run, own, outcome in zip(runs, notes, evaluate(jobs, runner, label="Predicting"), strict=True):
+        blanks = [f"{name} is blank, and taken as {value}." for name, value in BLANKS.items() if run.row[name] is None]
+        texts = ([*own, *outcome.warnings], [*blanks, *outcome.assumptions])
+        rows.append((outcome.jct_s, None, *(list(map(str, each)) for each in texts)))
+    added = pl.DataFrame(rows, _PREDICTED, orient="row")
+    return table.with_columns(added).with_columns(error=pl.col("predicted_s") / pl.col("step_s") - 1)

@@ -1,83 +1,69 @@
 """The search for one cluster's parameters."""
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import least_squares
 
 from workbench.studies.fit.critical_path import CriticalPath, TimesAlone
-from workbench.studies.fit.training_runs import SOFTWARE, Parameters, Run
+from workbench.studies.fit.fitting import Unknown, best_fit
+from workbench.studies.fit.training_runs import SOFTWARE, ClusterValues, MeasuredRun
 
-USUAL = Parameters(0.72, 0.6, 0.7, 500.0, 0.7, 0.7, 30.0, 200.0)
-_LEAST = Parameters(0.02, 0.02, 0.02, 1.0, 0.02, 0.005, 0.1, 0.1)
-_MOST = Parameters(1.0, 1.0, 1.0, 1e5, 1.0, 1.0, 1e5, 1e4)
-# How far clusters differ, in natural logarithms. This holds a parameter near USUAL where the runs say little of it.
-_SPREAD = Parameters(0.25, 0.25, 0.5, 1.5, 0.4, 0.7, 1.5, 2.0)
+_UNKNOWNS = ClusterValues(
+    matrix_efficiency=Unknown(0.72, 0.02, 1.0, spread=0.25),
+    fp8_efficiency=Unknown(0.6, 0.02, 1.0, spread=0.25),
+    memory_efficiency=Unknown(0.7, 0.02, 1.0, spread=0.5),
+    launch_us=Unknown(500.0, 1.0, 1e5, spread=1.5),
+    scale_up_efficiency=Unknown(0.7, 0.02, 1.0, spread=0.4),
+    nic_efficiency=Unknown(0.7, 0.005, 1.0, spread=0.7),
+    startup_us=Unknown(30.0, 0.1, 1e5, spread=1.5),
+    unstated_nic_gbps=Unknown(200.0, 0.1, 1e4, spread=2.0),
+)
+USUAL = ClusterValues(*(unknown.usual for unknown in _UNKNOWNS))
 # A hidden transfer or a launch that keeps up has no slope, so the search also starts where each of them matters.
-_STARTS = (USUAL, USUAL._replace(launch_us=3000.0), USUAL._replace(nic_efficiency=0.1, unstated_nic_gbps=20.0))
-_NOISE = 0.02  # Errors beyond this count by their size and not its square, so that an odd run does not rule the fit.
-_NUDGE = 1e-4
+_STARTS: tuple[dict[str, float], ...] = ({}, {"launch_us": 3000.0}, {"nic_efficiency": 0.1, "unstated_nic_gbps": 20.0})
 MISFIT = 0.15
 
 
-class Fit(NamedTuple):
+class ClusterFit(NamedTuple):
     """`unseen` names the parameters on which no run's time depends."""
 
     software: str
-    parameters: Parameters
+    parameters: ClusterValues
     cost: float
     unseen: tuple[str, ...]
 
 
-class Cluster:
+class ClusterRuns:
     """Measured runs, made ready once for fits to any of them."""
 
     def __init__(self) -> None:
-        self.runs: list[Run] = []
-        self._paths: list[dict[str, CriticalPath]] = []
+        self.runs: list[MeasuredRun] = []
+        self._paths: dict[str, list[CriticalPath]] = {software: [] for software in SOFTWARE}
 
-    def add(self, run: Run) -> None:
+    def add(self, run: MeasuredRun) -> None:
         self.runs.append(run)
         times_alone = TimesAlone(run, USUAL)
-        self._paths.append({software: CriticalPath(run, software, USUAL, times_alone) for software in SOFTWARE})
+        for software, paths in self._paths.items():
+            paths.append(CriticalPath(run, software, USUAL, times_alone))
 
-    def fit(self, rows: np.ndarray) -> Fit:
-        """The best of all kinds of software and all starts, for the runs with these numbers."""
-        fits = (self._search(rows, software, start) for software in SOFTWARE for start in _STARTS)
-        return min(fits, key=lambda fit: round(fit.cost, 3))
+    def fit(self, rows: np.ndarray) -> ClusterFit:
+        """The best of all kinds of software, for the runs with these numbers."""
+        return min((self._fit_of(software, rows) for software in SOFTWARE), key=lambda fit: round(fit.cost, 3))
 
-    def misfits(self, fit: Fit) -> list[str]:
+    def misfits(self, fit: ClusterFit) -> list[str]:
         """The names of the runs that a fit misses by more than `MISFIT`."""
-        given = Parameters(*np.array(fit.parameters)[:, None])
+        given = ClusterValues(*np.array(fit.parameters)[:, None])
         return [
             run.name
-            for run, paths in zip(self.runs, self._paths, strict=True)
-            if abs(paths[fit.software].step_s(given).item() / run.row["step_s"] - 1) > MISFIT
+            for run, path in zip(self.runs, self._paths[fit.software], strict=True)
+            if abs(path.step_s(given).item() / run.row["step_s"] - 1) > MISFIT
         ]
 
-    def _search(self, rows: np.ndarray, software: str, start: Parameters) -> Fit:
-        paths = [self._paths[row][software] for row in rows]
+    def _fit_of(self, software: str, rows: np.ndarray) -> ClusterFit:
+        def predict(points: np.ndarray) -> np.ndarray:
+            given = ClusterValues(*points)
+            return np.array([self._paths[software][row].step_s(given) for row in rows])
+
         measured_s = np.array([self.runs[row].row["step_s"] for row in rows])
-
-        @lru_cache(maxsize=1)
-        def residuals_and_slopes(*point: float) -> tuple[np.ndarray, np.ndarray]:
-            logs = np.array(point)[:, None] + _NUDGE * np.eye(len(point), len(point) + 1)
-            given = Parameters(*np.exp(logs))
-            errors = np.log(np.array([path.step_s(given) for path in paths]) / measured_s[:, None]) / _NOISE
-            softened = errors * np.sqrt(2 / (1 + np.hypot(1, errors)))
-            values = np.concatenate([softened, (logs - np.log(USUAL)[:, None]) / np.array(_SPREAD)[:, None]])
-            return values[:, -1], (values[:, :-1] - values[:, -1:]) / _NUDGE
-
-        found = least_squares(
-            lambda logs: residuals_and_slopes(*logs)[0],
-            np.log(start),
-            lambda logs: residuals_and_slopes(*logs)[1],
-            bounds=(np.log(_LEAST), np.log(_MOST)),
-            x_scale=np.array(_SPREAD),
-            ftol=1e-4,
-            max_nfev=40,
-        )
-        is_unseen = np.abs(found.jac[: len(rows)]).max(axis=0) < 1e-3
-        unseen = tuple(name for name, flat in zip(Parameters._fields, is_unseen, strict=True) if flat)
-        return Fit(software, Parameters(*np.exp(found.x).tolist()), found.cost, unseen)
+        found = best_fit(predict, measured_s, _UNKNOWNS._asdict(), _STARTS)
+        return ClusterFit(software, ClusterValues(**found.values), found.cost, found.unseen)

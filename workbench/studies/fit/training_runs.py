@@ -6,22 +6,23 @@ from typing import Any, NamedTuple
 from workbench.errors import WorkbenchError
 from workbench.fabric.clos import clos
 from workbench.fabric.core import Fabric
-from workbench.transport import Transport
+from workbench.simulation.job import Job
+from workbench.transport import Transport, transport_preset
 from workbench.workload.training.gpus import GPUS, Gpu, gpu_preset
 from workbench.workload.training.shape import ModelShape
 from workbench.workload.training.step import TrainingStep, training_step
 from workbench.workload.training.work import EFFICIENCIES
 
-ROUTING = "spray"
 CABLE_US = 0.5
 USUAL_VOCABULARY = 51_200
 TOLERATED_BUBBLE = 1 / 8
 
+FULLY_OVERLAPPED = "fully overlapped"
 SOFTWARE: dict[str, dict[str, Any]] = {
     "plain": {"fused_attention": False, "overlap": False},
     "fused": {"fused_attention": True, "overlap": False},
     "overlapped": {"fused_attention": True, "overlap": True},
-    "fully overlapped": {"fused_attention": True, "overlap": True, "tensor_overlap": True},
+    FULLY_OVERLAPPED: {"fused_attention": True, "overlap": True, "tensor_overlap": True},
 }
 """What a table of runs does not say of the software, as keywords of `wb.training_step`. A fit picks one."""
 
@@ -41,7 +42,7 @@ BLANKS = {
 }
 
 
-class Parameters(NamedTuple):
+class ClusterValues(NamedTuple):
     """All that is fitted for one cluster. The first four are fields of `wb.Gpu`, and the next three of a transport."""
 
     matrix_efficiency: Any
@@ -57,7 +58,9 @@ class Parameters(NamedTuple):
         return gpu_preset(gpu, **{name: getattr(self, name) for name in EFFICIENCIES})
 
     def transport(self) -> Transport:
-        return Transport(
+        """NCCL's channels, protocols and packets are those of the InfiniBand preset."""
+        return transport_preset(
+            "infiniband",
             name="fitted",
             scale_up_efficiency=self.scale_up_efficiency,
             nic_efficiency=self.nic_efficiency,
@@ -65,14 +68,17 @@ class Parameters(NamedTuple):
         )
 
 
-class Run:
+class MeasuredRun:
     """One row. Building it checks it."""
 
     def __init__(self, row: dict[str, Any], number: int) -> None:
-        self.row, self.number, self.name = row, number, row["run_id"] or f"row {number}"
+        self.row = row
+        self.number = number
+        self.name = row["run_id"] or f"row {number}"
         try:
             self.gpu = _gpu(row["gpu"])
-            self._model, self._keywords = _model(row), _layout(row)
+            self._model = _model(row)
+            self._keywords = _layout(row)
         except WorkbenchError as error:
             raise self._named(error) from None
         self.gpus_per_host = row["gpus_per_host"] or self.gpu.gpus_per_domain
@@ -85,14 +91,19 @@ class Run:
         scale_up = f", {self.row['scale_up_gbps']:g} Gb/s scale-up" if self.row["scale_up_gbps"] else ""
         return f"{self.row['gpu']}{scale_up}"
 
-    def step(self, software: str, parameters: Parameters) -> TrainingStep:
+    def job(self, software: str, parameters: ClusterValues) -> Job:
+        return Job(self.fabric(parameters), self.step(software, parameters), transport=self.transport(parameters))
+
+    def step(self, software: str, parameters: ClusterValues) -> TrainingStep:
         try:
             keywords = self._keywords | SOFTWARE[software]
+            if software == FULLY_OVERLAPPED:
+                keywords |= _hidden_exchanges(self.row, keywords)
             return training_step(self._model, gpu=parameters.applied_to(self.gpu), **keywords)
         except WorkbenchError as error:
             raise self._named(error) from None
 
-    def fabric(self, parameters: Parameters) -> Fabric:
+    def fabric(self, parameters: ClusterValues) -> Fabric:
         """The run's hosts on one switch: the table gives no topology, so nothing is oversubscribed."""
         hosts = -(-self.row["gpus"] // self.gpus_per_host)
         try:
@@ -105,11 +116,13 @@ class Run:
                 gpus_per_host=self.gpus_per_host,
                 nics_per_host=self.row["nics_per_host"] or self.gpus_per_host,
                 scale_up_gbps=self.row["scale_up_gbps"] or self.gpu.scale_up_gbps,
+                gpu=self.gpu,
+                network="infiniband",
             )
         except WorkbenchError as error:
             raise self._named(error) from None
 
-    def transport(self, parameters: Parameters) -> Transport:
+    def transport(self, parameters: ClusterValues) -> Transport:
         """A rate that is itself fitted needs no efficiency."""
         return (parameters if self.row["nic_gbps"] else parameters._replace(nic_efficiency=1.0)).transport()
 
@@ -124,7 +137,13 @@ def _gpu(name: str) -> Gpu:
     memory = re.search(r"(\d+) ?GB\b", spelt)
     if not (chip and memory):
         return gpu_preset(chip[0] if chip else name)
-    return GPUS.get(f"{chip[0]}-{memory[1]}GB") or gpu_preset(chip[0], memory_gb=int(memory[1]))
+    return GPUS.get(f"{chip[0]}-{memory[1]}GB") or gpu_preset(chip[0], memory_gb=_usable_gb(chip[0], int(memory[1])))
+
+
+def _usable_gb(chip: str, named_gb: int) -> float:
+    """A name gives its preset's memory rounded down, or else another size in units of 2^30 bytes."""
+    preset_gb = gpu_preset(chip).memory_gb
+    return preset_gb if 0.9 * preset_gb < named_gb <= preset_gb else named_gb * 2**30 / 1e9
 
 
 def _model(row: dict[str, Any]) -> ModelShape:
@@ -172,6 +191,17 @@ def _layout(row: dict[str, Any]) -> dict[str, Any]:
         # Megatron-LM sums BF16 gradients in 32 bits. With FP16, and under FSDP, they travel as they are.
         "gradient_bytes": 2 if precision == "fp16" or zero >= 2 else 4,
     }
+
+
+def _hidden_exchanges(row: dict[str, Any], layout: dict[str, Any]) -> dict[str, Any]:
+    """Tokens go once to each node, in the run's own precision. A pipeline of unstated kind is DualPipe if it can be."""
+    if layout["expert"] == 1:
+        return {}
+    keywords = {"nodes_per_token": layout["expert"], "dispatch_bytes": 1 if layout["precision"] == "fp8" else 2}
+    stages, microbatches = layout["pipeline"], layout["microbatches"]
+    if row["vpp"] is None and stages % 2 == 0 and microbatches % 2 == 0 and microbatches >= 2 * stages:
+        return keywords | {"schedule": "dualpipe", "interleave": 1}
+    return keywords
 
 
 def _usual_interleave(layers: int, pipeline: int, microbatches: int) -> int:
