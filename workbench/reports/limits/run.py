@@ -31,6 +31,7 @@ from workbench.reports.limits.run_steps import (
     find_exposed,
     find_longest_step,
     find_training,
+    mean_exposed_times,
 )
 from workbench.reports.limits.upgrades import (
     Reruns,
@@ -102,6 +103,8 @@ def report_run(
     report.add_headline("Job time", duration(jct_s), f"{_spread(upgrades) or 'simulated'}, with {routing_words(name)}")
     record_job(report, job, workload, [job.routing], transport)
     limits, free_s, exposed = None, 0.0, exposed_times(result)
+    if exposed is not None and upgrades.is_luck:
+        exposed = mean_exposed_times(reruns)
     if upgrades.all_doubled_s.mean() > jct_s * (1 - _SMALL_SHARE):
         free_s = simulate(free_network(job.fabric), job.workload, "ecmp", "ideal").jct_s
     matters = bool(upgrades.doubled_s) and free_s <= jct_s * (1 - _SMALL_SHARE)
@@ -128,8 +131,9 @@ def report_run(
         _find_no_limit(report, jct_s, free_s)
     if upgrades.is_luck and matters:
         report.add_finding(
-            f"Job times here are means over {len(upgrades.times_s)} hash seeds. Steps and links are shown for seed "
-            f"{job.seed}, under which the job takes {duration(result.jct_s)}."
+            f"Job times here are means over {len(upgrades.times_s)} hash seeds. "
+            f"{'Steps' if exposed is None else 'Timelines'} and links are shown for seed {job.seed}, "
+            f"under which the job takes {duration(result.jct_s)}."
         )
     find_training(report, result, jct_s)
     if faults.height:

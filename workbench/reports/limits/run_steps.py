@@ -6,7 +6,9 @@ from workbench.display import format_cell
 from workbench.plots.results import plot_timeline
 from workbench.plots.studies import plot_bottlenecks
 from workbench.plots.training import plot_exposed_communication, plot_pipeline
+from workbench.reports.limits.upgrades import Reruns
 from workbench.reports.page.report import Report
+from workbench.simulation.evaluate import evaluate
 from workbench.simulation.result import Result
 from workbench.studies.limits.exposed import exposed_communication
 from workbench.studies.limits.training_timeline import training_summary
@@ -25,6 +27,14 @@ def exposed_times(result: Result) -> pl.DataFrame | None:
     if (hides or steps["name"].is_duplicated().any()) and steps["runs"].sum() <= _MOST_RUNS_SUMMED:
         return exposed_communication(result)
     return None
+
+
+def mean_exposed_times(reruns: Reruns) -> pl.DataFrame:
+    """Over the hash seeds, so that they add up to the job time that the report gives."""
+    (outcome,) = evaluate([reruns.job], reruns.runner, seeds=reruns.seeds, measure=exposed_communication)
+    by_name = pl.concat(outcome.checked().measured).group_by("dimension", "is_compute", maintain_order=True)
+    means = by_name.agg(pl.sum("busy_s", "exposed_s") / len(outcome.times_s))
+    return means.with_columns(share=pl.col("exposed_s") / outcome.jct_s)
 
 
 def find_exposed(report: Report, exposed: pl.DataFrame) -> None:
