@@ -1,6 +1,6 @@
 """Training steps against measured runs and traces, and their speed. docs/training-accuracy.md has the errors.
 
-`python -m benchmarks.training [speed | accuracy | traces | FAMILY]...` prints a part.
+`python -m benchmarks.training [speed | accuracy | unfitted | traces | FAMILY]...` prints a part.
 """
 
 import sys
@@ -16,7 +16,26 @@ from benchmarks.timing import ProcessCost, in_new_process
 from tests.support import ROOT, SAMPLES
 
 # The most that the mean error may be, and the median.
-TARGETS = {"vtrain": (0.08, 0.04), "selene-2022": (0.04, 1), "selene-2021": (0.05, 1), "azure-fsdp": (0.12, 1)}
+TARGETS = {
+    "vtrain": (0.065, 0.04),
+    "selene-2022": (0.022, 1),
+    "selene-2021": (0.031, 1),
+    "azure-fsdp": (0.081, 1),
+    "selene-zero3": (0.085, 1),
+    "megatron-h100": (0.059, 1),
+    "dgxc-llama": (0.037, 1),
+    "dgxc-gpt3": (0.023, 1),
+    "dgxc-nemotron": (0.048, 1),
+    "dgxc-grok": (0.029, 1),
+    "mpt-h100-large": (0.029, 1),
+    "mpt-h100": (0.03, 1),
+    "mpt-a100-80gb": (0.055, 1),
+    "mpt-a100-40gb": (0.039, 1),
+    "megascale-baseline": (0.039, 1),
+    "megascale": (0.062, 1),
+    "torchtitan": (0.111, 1),
+    "deepseek-v3": (0.15, 1),
+}
 LLAMA_GAIN = 2 * 400 / 430
 SINGLE_HOST_EVERY = 24
 
@@ -41,19 +60,17 @@ def fit_of(family: str) -> wb.TrainingFit:
     return wb.calibrate_training(measured().filter(family=family), progress=False)
 
 
-def _errors(label: str, predicted: pl.DataFrame, most: tuple[float, float] | None = None) -> Figure:
+def _errors(label: str, predicted: pl.DataFrame, most: tuple[float, float]) -> Figure:
     errors = predicted["error"].abs()
     value = f"mean {errors.mean():.1%}, median {errors.median():.1%}, worst {errors.max():.1%}"
-    if most is None:
-        return label, value, "", True
-    target = f"mean {most[0]:.0%}" + (f", median {most[1]:.0%}" if most[1] < 1 else "")
+    target = f"mean {most[0]:.1%}" + (f", median {most[1]:.0%}" if most[1] < 1 else "")
     return label, value, target, errors.mean() <= most[0] and errors.median() <= most[1]
 
 
 def family_figure(family: str) -> Figure:
     fit = fit_of(family)
     label = f"{family}: {fit.parameters['runs'].item()} runs, each left out ({fit.parameters['software'].item()})"
-    return _errors(label, fit.cross_validate(progress=False), TARGETS.get(family))
+    return _errors(label, fit.cross_validate(progress=False), TARGETS[family])
 
 
 def llama_figure() -> Figure:
@@ -66,23 +83,30 @@ def llama_figure() -> Figure:
 
 
 def unfitted_figures() -> Iterator[Figure]:
-    """The two published jobs as their files describe them in full, but with their GPUs' default efficiencies."""
-    for name, gpu, transport, published_tflops in (
-        ("llama3-405b", "H100", "roce", 400),
-        ("deepseek-v3", "H800", "infiniband", 385),
-    ):
-        step = wb.read_training_step(ROOT / f"data/training/{name}.yaml", gpu=gpu)
-        fabric = wb.fat_tree(step.gpus // 8, scale_up_gbps=step.job.hardware.scale_up_gbps)
-        result = wb.simulate(fabric, step, "spray", transport, progress=False)
-        tflops = wb.training_summary(result)["tflops_per_gpu"].item()
-        yield f"{name} with no fit", f"{tflops:.0f} TFLOP/s a GPU; published, {published_tflops}", "", True
+    """The two published jobs as their files describe them, with every default."""
+    for name, published_tflops in (("llama3-405b", 400), ("deepseek-v3", 385)):
+        step = wb.read_training_step(ROOT / f"data/training/{name}.yaml")
+        job = wb.Job(wb.fat_tree(step.gpus // 8, gpu=step.job.gpu), step)
+        tflops = wb.training_summary(job)["tflops_per_gpu"].item()
+        is_met = abs(tflops / published_tflops - 1) <= 0.15
+        yield f"{name} with no fit", f"{tflops:.0f} TFLOP/s a GPU", f"{published_tflops} within 15%", is_met
+
+
+def borrowed_figures() -> Iterator[Figure]:
+    """DeepSeek's two rows are nearly one run, so each predicts the other. Other clusters' fits are the harder test."""
+    runs = measured().filter(family="deepseek-v3").head(1)
+    for family in ("dgxc-nemotron", "dgxc-gpt3"):
+        error = fit_of(family).predict(runs, progress=False)["error"].item()
+        yield f"deepseek-v3, by the {family} fit", f"{error:+.1%}", "", True
 
 
 def single_host_figure() -> Figure:
     runs = wb.read_training_runs(SAMPLES / "training/measured_single_host.csv")
     seen, unseen = runs[::SINGLE_HOST_EVERY], runs[SINGLE_HOST_EVERY // 2 :: SINGLE_HOST_EVERY]
     predicted = wb.calibrate_training(seen, progress=False).predict(unseen, progress=False)
-    return _errors(f"vtrain on one host: {unseen.height} runs, from a fit to {seen.height} others", predicted)
+    return _errors(
+        f"vtrain on one host: {unseen.height} runs, from a fit to {seen.height} others", predicted, (0.102, 1)
+    )
 
 
 def trace_figures() -> Iterator[Figure]:
@@ -107,16 +131,19 @@ def speed_figures() -> Iterator[Figure]:
         _, time_s, peak_bytes = cost(step, routing)
         value, is_met = f"{time_s:.1f} s, {peak_bytes / 1e9:.1f} GB", time_s <= most_s and peak_bytes <= 3e9
         yield f"Llama 3 405B on 16,384 of 24,576 GPUs, {placement}, {routing}", value, f"{most_s} s, 3 GB", is_met
+    large = "wb.fat_tree(16384, 128), wb.read_training_step(path, data=1024)"
+    _, time_s, peak_bytes = in_new_process(_LLAMA, f"wb.simulate({large}, progress=False)")
+    value, is_met = f"{time_s:.1f} s, {peak_bytes / 1e9:.1f} GB", time_s <= 10 and peak_bytes <= 4e9
+    yield "Llama 3 405B on 131,072 GPUs, with its fabric and every default", value, "10 s, 4 GB", is_met
     one_s, two_s = (cost(jobs, "spray").code_s for jobs in ("half(0)", "wb.parallel(half(0), half(8192))"))
     value = f"{two_s / one_s:.1f}x ({two_s:.1f} s against {one_s:.1f} s)"
     yield "Two 8,192-GPU jobs side by side, against one", value, "3x", two_s <= 3 * one_s
 
 
 def accuracy_figures() -> Iterator[Figure]:
-    families = measured().drop_nulls("step_s")["family"].unique(maintain_order=True)
     yield from map(family_figure, TARGETS)
     yield llama_figure()
-    yield from (family_figure(family) for family in families if family not in TARGETS)
+    yield from borrowed_figures()
     yield single_host_figure()
     yield from unfitted_figures()
 
@@ -129,5 +156,6 @@ def measure() -> Iterator[Figure]:
 
 if __name__ == "__main__":
     parts = {"all": measure, "speed": speed_figures, "accuracy": accuracy_figures, "traces": trace_figures}
+    parts["unfitted"] = unfitted_figures
     chosen = (parts[name]() if name in parts else [family_figure(name)] for name in sys.argv[1:] or ["all"])
     print_figures(chain.from_iterable(chosen))

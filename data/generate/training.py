@@ -9,7 +9,7 @@ import workbench as wb
 
 FOLDER = Path(__file__).parent.parent / "training"
 GPU = wb.gpu_preset("H100", matrix_efficiency=0.6)
-TRANSPORT = wb.Transport(scale_up_efficiency=0.7, nic_efficiency=0.5, startup_us=30)
+TRANSPORT = wb.transport_preset("infiniband", scale_up_efficiency=0.7, nic_efficiency=0.5, startup_us=30)
 MODEL = wb.read_model_config(FOLDER, sequence=4096)
 # gpus, nic_gbps, tp, pp, zero_stage, microbatches
 LAYOUTS = [
@@ -32,7 +32,7 @@ for number, (gpus, nic_gbps, tensor, pipeline, zero, microbatches) in enumerate(
     step = wb.training_step(
         MODEL, gpu=GPU, **degrees, zero=zero, sequence_parallel=True, gradient_bytes=2 if zero == 3 else 4
     )
-    fabric = wb.clos(hosts, hosts, 0, 1, nic_gbps, 0.5, gpus_per_host=8, nics_per_host=8, scale_up_gbps=3600)
+    fabric = wb.clos(hosts, hosts, 0, 1, nic_gbps, 0.5, gpus_per_host=8, nics_per_host=8, gpu="H100")
     step_s = wb.simulate(fabric, step, "spray", TRANSPORT).jct_s * noise.normal(1, 0.01)
     rows.append(
         {"run_id": f"synthetic/{number}", "gpu": "H100", "gpus": gpus, "nic_gbps": nic_gbps}

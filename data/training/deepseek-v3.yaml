@@ -1,7 +1,6 @@
 # DeepSeek-V3 on 2,048 H800s, with the shape, degrees, schedule and batch that its authors published.
 # Assumed: one sequence to a microbatch, the rank order, and the layers of each stage. The module that predicts a second
-# token is left out. The efficiencies are chosen to give the published step of 19.9 s on a fabric that does not block,
-# so that figure is no test of the model.
+# token is left out. They measured a step of 19.9 s, or 385 TFLOP/s a GPU.
 version: 1
 model:
   layers: 61
@@ -20,7 +19,7 @@ model:
   experts: 256
   experts_per_token: 8
   shared_experts: 1
-gpu: {preset: H800, matrix_efficiency: 0.39, fp8_efficiency: 0.3}
+gpu: H800
 precision: fp8
 data: 128
 expert: 64

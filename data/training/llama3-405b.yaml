@@ -1,6 +1,5 @@
 # Llama 3 405B on 16,384 H100s, with the shape, degrees, rank order and batch that its authors published.
-# Assumed: one sequence to a microbatch, and a layer to a chunk. The efficiency is chosen to give the published
-# 400 TFLOP/s a GPU on a fabric that does not block, so that figure is no test of the model.
+# Assumed: one sequence to a microbatch, and a layer to a chunk. They measured 400 TFLOP/s a GPU.
 version: 1
 model:
   layers: 126
@@ -10,7 +9,7 @@ model:
   key_value_share: 0.0625
   vocabulary: 128256
   sequence: 8192
-gpu: {preset: H100, matrix_efficiency: 0.565}
+gpu: H100
 tensor: 8
 pipeline: 16
 data: 128

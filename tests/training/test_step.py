@@ -99,12 +99,17 @@ def test_a_job_that_cannot_fit_says_so_in_its_result():
     assert not wb.training_summary(crammed)["fits"].item()
 
 
-@pytest.mark.parametrize("name", ["dense", "mixture-of-experts", "llama3-405b", "deepseek-v3"])
-def test_a_bundled_job_has_no_warning(name):
+@pytest.mark.parametrize(
+    ("name", "published_tflops"),
+    [("dense", None), ("mixture-of-experts", None), ("llama3-405b", 400), ("deepseek-v3", 385)],
+)
+def test_a_bundled_job_has_no_warning_and_is_near_its_published_speed(name, published_tflops):
     step = wb.read_training_step(DATA / f"{name}.yaml")
-    result = wb.simulate(wb.fat_tree(step.gpus // 8, scale_up_gbps=step.job.hardware.scale_up_gbps), step)
+    result = wb.simulate(wb.fat_tree(step.gpus // 8, gpu=step.job.hardware), step)
     assert result.warnings == []
     assert {"lockstep", "least-memory"} <= {notice.code for notice in result.assumptions}
+    if published_tflops:
+        assert wb.training_summary(result)["tflops_per_gpu"].item() == pytest.approx(published_tflops, rel=0.15)
 
 
 @pytest.mark.parametrize(
@@ -135,10 +140,19 @@ def test_a_named_gpu_sets_the_compute_time():
     def time_s(**options):
         return wb.simulate(FREE, wb.training_step(DENSE, **{"gpu": gpu} | options)).jct_s
 
-    flops, in_fp8 = 3 * (4 * LAYER_FLOPS + OUTPUT_FLOPS), 3 * 4 * 500 * 2 * (ATTENTION + MLP)
+    scores_again = 4 * 500 * 500 * 1000  # A fused backward pass multiplies queries and keys once more.
+    flops, in_fp8 = 3 * (4 * LAYER_FLOPS + OUTPUT_FLOPS) + scores_again, 3 * 4 * 500 * 2 * (ATTENTION + MLP)
     assert time_s() == pytest.approx(flops / 494.5e12)
     assert time_s(precision="fp8") == pytest.approx((flops - in_fp8) / 494.5e12 + in_fp8 / 494.75e12)
     assert time_s(gpu=replace(gpu, launch_us=1000)) == pytest.approx(4 * 3e-3 + 3 * OUTPUT_FLOPS / 494.5e12)
+
+
+def test_fp8_pays_for_casting_what_its_products_take():
+    gpu = wb.gpu_preset("H100", bf16_tflops=1e12, fp8_tflops=1e12, memory_gbytes_per_s=1000, memory_efficiency=1)
+    bf16_s, fp8_s = (wb.simulate(FREE, wb.training_step(DENSE, gpu=gpu, precision=of)).jct_s for of in ("bf16", "fp8"))
+    # For a token: the inputs of q-k-v, the projection, gate-up and down; and going back, their outputs' gradients.
+    values = (1000 + 1000 + 1000 + 2000) + (3000 + 1000 + 4000 + 1000)
+    assert fp8_s - bf16_s == pytest.approx(4 * 500 * values * 4 / 1e12)
 
 
 def test_ranks_place_the_job():

@@ -45,6 +45,9 @@ def _compute(job: TrainingSettings) -> Iterator[Notice]:
         "There are no stragglers. Within a data-parallel replica, a stage's sends and exchanges move at the pace of "
         "their slowest path.",
     )
+    yield assumption(
+        "free-overlap", "Compute does not slow while tensor, context, pipeline or data traffic overlaps it."
+    )
     if job.model.attention_window is None:
         yield assumption("full-attention", "Attention is causal over the whole sequence in every layer.")
     yield assumption(
@@ -81,7 +84,8 @@ def _layout(job: TrainingSettings) -> Iterator[Notice]:
         text = f"zero={job.zero} gathers weights and scatters gradients for every microbatch, as FSDP does."
         yield assumption("sharded-microbatches", text)
     if job.schedule == "dualpipe" and job.expert > 1:
-        yield assumption("paired-passes", "DualPipe runs each exchange beside the other pass of its pair.")
+        cost = "at no cost to that compute" if job.gpu_tflops else "whose compute then has 85% of the GPU"
+        yield assumption("paired-passes", f"DualPipe runs each exchange beside the other pass of its pair, {cost}.")
     if job.context > 1:
         text = "Context ranks send keys and values to their neighbours, and share the causal work evenly."
         yield assumption("context-ring", text)

@@ -8,7 +8,7 @@ from itertools import groupby
 from workbench.workload.training.job import DENSE_LAYER, EMBEDDING, EXPERT_LAYER, OUTPUT, TrainingSettings
 from workbench.workload.training.schedules import BACKWARD, FORWARD, INPUT_GRADIENT, WEIGHT_GRADIENT
 from workbench.workload.training.traffic import JobTraffic, Steps
-from workbench.workload.training.work import Block, Costs, Work
+from workbench.workload.training.work import Block, Costs, Kernels, Work
 from workbench.workload.types import Parallel, Repeat, Sequence, Workload
 
 Units = tuple[str, ...]
@@ -63,11 +63,17 @@ class Passes:
         *others, experts = self._costs.blocks[EXPERT_LAYER]
         return [
             *self._recomputed(EXPERT_LAYER),
-            *_beside([step for block in others for step in self._forward(block)], self._out),
-            *_beside(self._backward(experts, INPUT_GRADIENT), self._out),
-            *_beside([*self._forward(experts), *self._backward(experts, WEIGHT_GRADIENT)], self._back),
-            *_beside([step for block in others[::-1] for step in self._backward(block, BACKWARD)], self._back),
+            *self._hiding([step for block in others for step in self._forward(block)], self._out),
+            *self._hiding(self._backward(experts, INPUT_GRADIENT), self._out),
+            *self._hiding([*self._forward(experts), *self._backward(experts, WEIGHT_GRADIENT)], self._back),
+            *self._hiding([step for block in others[::-1] for step in self._backward(block, BACKWARD)], self._back),
         ]
+
+    def _hiding(self, steps: Steps, exchange: Steps) -> Steps:
+        def slowed(step: Workload) -> Workload:
+            return self._costs.beside_exchange(step) if isinstance(step, Kernels) else step._with_parts(slowed)
+
+        return _beside(list(map(slowed, steps)), exchange)
 
     def _unit_steps(self, kind: str, unit: str) -> Steps:
         blocks = self._costs.blocks[unit]

@@ -15,6 +15,11 @@ _ROTATE_OR_PERMUTE_BYTES = 4
 _SCORE_BYTES = 13
 _LOGIT_BYTES = 16
 _BACKWARD_MEMORY_FACTOR = 1.5
+# A product reads its inputs and writes its outputs, which is why narrow matrices reach less of the peak.
+_OPERAND_BYTES = 2
+_CAST_BYTES = 4  # For an FP8 product a value is read, and written once by rows and once by columns.
+# The share of a GPU that is left beside the kernels of an expert exchange. DeepEP's hold 20 of 132 multiprocessors.
+_LEFT_BESIDE_EXCHANGE = 112 / 132
 _ADAM_BYTES = 34  # For each weight: its gradient, master copy and two moments are read, and all but one written.
 # Bytes kept for the backward pass.
 _KEPT_SCORE_BYTES = 5
@@ -58,6 +63,9 @@ class Block(NamedTuple):
         memory_bytes, score_bytes: Forward memory traffic outside matrix products; the second is attention's own.
         input_share: The share of `matrix_flops` that is in the matrices which take the block's input.
         kept_bytes: What it keeps for the backward pass if nothing is recomputed, besides the scores.
+        inputs, outputs: The values that its matrices take and give, in a layer's forward pass.
+        cast_elsewhere: Those of each that another tensor rank casts to FP8, as it holds that part of the sequence.
+        expanding_flops: The operations that expand latent attention, which its backward pass repeats.
     """
 
     role: str
@@ -68,6 +76,10 @@ class Block(NamedTuple):
     kept_bytes: float
     score_flops: float = 0.0
     score_bytes: float = 0.0
+    inputs: float = 0.0
+    outputs: float = 0.0
+    cast_elsewhere: float = 0.0
+    expanding_flops: float = 0.0
 
 
 class Costs:
@@ -108,9 +120,13 @@ class Costs:
         share = job.tokens / job.tensor
         heads_values = share * (model.query_width + model.key_value_width)
         scores = 0 if job.fused_attention else share * model.head_count * model.sequence
-        kept_values = heads_values
+        kept_values, latent_values, expanding_weights = heads_values, 0.0, 0.0
         if model.key_value_rank:  # Latent attention keeps what is compressed, and expands it again.
             kept_values = job.tokens * (model.key_value_rank + model.rope_width + (model.query_rank or model.hidden))
+            latent_values = job.tokens * (model.key_value_rank + (model.query_rank or 0))
+            for_queries = (model.query_rank or 0) * model.query_width
+            expanding_weights = for_queries + model.key_value_rank * model.key_value_width
+        whole_values = job.tokens * model.hidden
         return Block(
             "attention",
             weights=model.attention_parameters / job.tensor,
@@ -121,12 +137,17 @@ class Costs:
             # Only a fused kernel skips the scores that the causal mask hides.
             score_flops=share * model.score_flops_per_token * (1 if job.fused_attention else 2),
             score_bytes=_SCORE_BYTES * scores,
+            inputs=whole_values + latent_values + share * model.attended_width,
+            outputs=whole_values + latent_values + heads_values,
+            cast_elsewhere=whole_values - self._stream_values,
+            expanding_flops=2 * share * expanding_weights,
         )
 
     def _mlp(self, width: int, passes: float = 1) -> Block:
         job, matrices = self._job, self._job.model.mlp_matrices
         weights = matrices * job.model.hidden * width / job.tensor
         inner_values = passes * job.tokens * width / job.tensor
+        whole_values = passes * job.tokens * job.model.hidden
         return Block(
             "mlp",
             weights=weights,
@@ -134,6 +155,9 @@ class Costs:
             memory_bytes=_NORM_AND_RESIDUAL_BYTES * self._stream_values + 2 * matrices * inner_values,
             input_share=1 - 1 / matrices,
             kept_bytes=self._kept_stream_bytes + self._operand_bytes * matrices * inner_values,
+            inputs=whole_values + inner_values,
+            outputs=whole_values + (matrices - 1) * inner_values,
+            cast_elsewhere=whole_values - self._stream_values,
         )
 
     def _shared_experts(self) -> Block:
@@ -151,6 +175,7 @@ class Costs:
             weights=one.weights * model.experts / job.expert,
             memory_bytes=one.memory_bytes + 2 * _ROTATE_OR_PERMUTE_BYTES * routed_values,
             kept_bytes=one.kept_bytes + job.dispatch_bytes * routed_values,
+            cast_elsewhere=0.0,
         )
 
     def weights(self, units: tuple[str, ...], *, routed: bool) -> float:
@@ -175,24 +200,40 @@ class Costs:
     def forward(self, block: Block) -> Work:
         read_bytes = 0 if block.role == EMBEDDING else block.weights * self._job.parameter_bytes
         memory_bytes = block.memory_bytes + block.score_bytes + read_bytes
+        memory_bytes += _OPERAND_BYTES * (block.inputs + block.outputs) + self._cast_bytes(block, block.inputs)
         return self._work(block, block.matrix_flops, block.score_flops, memory_bytes, launches=0.5)
+
+    def backward(self, block: Block) -> Work:
+        """The weights are read, and their gradients summed into those so far."""
+        job = self._job
+        memory_bytes = _BACKWARD_MEMORY_FACTOR * (block.memory_bytes + block.score_bytes)
+        memory_bytes += block.weights * (job.parameter_bytes + 2 * job.gradient_bytes)
+        memory_bytes += 2 * _OPERAND_BYTES * (block.inputs + block.outputs) + self._cast_bytes(block, block.outputs)
+        if job.recompute == "selective":
+            memory_bytes += block.score_bytes
+        return self._work(block, *self._backward_flops(block), memory_bytes, launches=1)
 
     def backward_shares(self, block: Block) -> tuple[float, float]:
         """Of a backward pass's operations, those for the weights' gradients and those for the attention scores."""
-        score_flops = (3 if self._job.recompute == "selective" else 2) * block.score_flops
-        flops = 2 * block.matrix_flops + score_flops
+        matrix_flops, score_flops = self._backward_flops(block)
+        flops = matrix_flops + score_flops
         return (block.matrix_flops / flops, score_flops / flops) if flops else (0.0, 0.0)
 
-    def backward(self, block: Block) -> Work:
-        """Each product has two gradients. The weights are read, and their gradients summed into those so far."""
+    def _backward_flops(self, block: Block) -> tuple[float, float]:
+        """With weights, and for scores. Each product has two gradients. A flat rate stands for what kernels repeat."""
         job = self._job
-        score_flops = 2 * block.score_flops
-        memory_bytes = _BACKWARD_MEMORY_FACTOR * (block.memory_bytes + block.score_bytes)
-        memory_bytes += block.weights * (job.parameter_bytes + 2 * job.gradient_bytes)
-        if job.recompute == "selective":
-            score_flops += block.score_flops
-            memory_bytes += block.score_bytes
-        return self._work(block, 2 * block.matrix_flops, score_flops, memory_bytes, launches=1)
+        matrix_flops = 2 * block.matrix_flops
+        score_flops = (3 if job.recompute == "selective" else 2) * block.score_flops
+        if job.gpu_tflops:
+            return matrix_flops, score_flops
+        # A fused kernel kept no scores, so it multiplies queries and keys again.
+        return matrix_flops + block.expanding_flops, score_flops + job.fused_attention * block.score_flops / 2
+
+    def _cast_bytes(self, block: Block, values: float) -> float:
+        return _CAST_BYTES * (values - block.cast_elsewhere) if self._job.precision == "fp8" else 0.0
+
+    def beside_exchange(self, kernels: Kernels) -> Kernels:
+        return kernels if self._job.gpu_tflops else self.kernels(kernels.work.scaled(1 / _LEFT_BESIDE_EXCHANGE))
 
     def optimizer(self, weights: float) -> Work:
         return Work(memory_s=self._memory_s(_ADAM_BYTES * weights))
