@@ -1,49 +1,70 @@
-"""How often `diagnose` ranks a planted cause first, in seeded synthetic incidents on a fabric of 1,024 GPUs."""
+"""How often `diagnose` and `slow_hosts` are right, on seeded synthetic incidents with known causes."""
 
-import tempfile
-from pathlib import Path
+import numpy as np
+import polars as pl
 
 import workbench as wb
 from benchmarks.figures import Figure, print_figures
-from data.generate.operations import PLANTED, training_step, write_incident
+from benchmarks.planted import CASES, HEALTHY, SUBSETS, Trial, trials
 
-SEEDS = range(100, 110)  # The tests, on which the method was developed, use the lowest seeds.
-KIND_OF = {"half-rate cable": "slow cable", "scattered placement": "placement"}
-
-
-def trial(planted: str | None, seed: int) -> tuple[dict, list[wb.Diagnosis]]:
-    """The truth, and the diagnoses with the job's real step and with none. A false alarm claims 30%."""
-    with tempfile.TemporaryDirectory() as folder:
-        truth = write_incident(Path(folder), (planted,) if planted else (), seed)
-        sides, slowdown = (Path(folder, "before"), Path(folder, "after")), None if planted else 1.3
-        return truth, [
-            wb.diagnose(*sides, workload, job="pretrain", slowdown=slowdown, progress=False)
-            for workload in (training_step, None)
-        ]
+SEEDS = range(1000, 1010)  # The method was developed, and is tested, on seeds below 100.
+LOGS = range(1000, 1200)
+LEAST_FIRST = 0.9
 
 
-def is_right(planted: str | None, truth: dict, found: wb.Diagnosis) -> bool:
-    """Whether the first cause is of the planted kind and at the planted place; or, with none planted, there is none."""
-    if planted is None or found.causes.is_empty():
-        return planted is None and found.causes.is_empty()
-    kind, subject = found.causes.select("kind", "subject").row(0)
-    return kind == KIND_OF.get(planted, planted) and (kind == "placement" or truth[planted] in subject)
+def scores(done: list[Trial]) -> list[Figure]:
+    def first(what: str, own: list[Trial], target: str = "") -> Figure:
+        hits = [trial.is_first for trial in own if trial.can_show]
+        figure = f"{sum(hits)} of {len(hits)}"
+        return f"{what}: first, where the evidence can show it", figure, target, sum(hits) >= LEAST_FIRST * len(hits)
+
+    def never(what: str, faults: list[bool]) -> Figure:
+        return what, f"{sum(faults)} of {len(faults)}", "0", not any(faults)
+
+    planted = [trial for trial in done if trial.planted]
+    figures = [
+        first("All", planted, f"{LEAST_FIRST:.0%}"),
+        never("The planted cause is ruled out", [trial.is_ruled_out for trial in planted]),
+        never("An innocent cause is strong", [trial.has_strong_innocent for trial in done]),
+        never("A healthy cluster gets a cause", [it.found.causes.height > 0 for it in done if it.case == HEALTHY]),
+    ]
+    cases = dict.fromkeys(trial.case for trial in planted)
+    figures += [first(case.capitalize(), [trial for trial in planted if trial.case == case]) for case in cases]
+    for subset in SUBSETS:
+        own = [trial for trial in planted if trial.given & set(SUBSETS[-1]) == set(subset)]
+        figures.append(first(f"From {', '.join(subset)}", own))
+    figures.append(first("With files of both days", [trial for trial in planted if "before" in trial.given]))
+    return [*figures, first("With nothing from before", [trial for trial in planted if "before" not in trial.given])]
+
+
+def scattered_log(seed: int, slow: int, hosts: int = 64) -> tuple[pl.DataFrame, set[str]]:
+    """Ten runs for each host, with random partners. Runs scatter by 6%, and `slow` hosts run at 80%."""
+    random = np.random.default_rng([seed, slow])
+    pairs = np.concatenate([random.permutation(hosts).reshape(-1, 2) for _ in range(10)])
+    speed = np.where((pairs < slow).any(axis=1), 0.8, 1.0) * random.normal(1, 0.06, len(pairs))
+    runs = {"run": list(map(str, range(len(pairs)))), "host_names": [[f"h{a}", f"h{b}"] for a, b in pairs]}
+    table = pl.DataFrame(runs | {"time_us": 8e4 / speed})
+    return table.with_columns(collective=pl.lit("all_reduce"), ranks=16, size_bytes=2.0**33), {
+        f"h{n}" for n in range(slow)
+    }
+
+
+def slow_host_scores(seeds: range) -> list[Figure]:
+    figures = []
+    for slow in (0, 1, 10):
+        logs = [scattered_log(seed, slow) for seed in seeds]
+        named = [(set(wb.slow_hosts(table)["suspect"]), planted) for table, planted in logs]
+        found, alarms = sum(len(own & planted) for own, planted in named), sum(len(own - it) for own, it in named)
+        what = f"slow_hosts, {slow} of 64 hosts at 80%"
+        if slow:
+            total = slow * len(seeds)
+            figures.append((f"{what}: found", f"{found} of {total}", "90%", found >= LEAST_FIRST * total))
+        figures.append((f"{what}: false alarms", f"{alarms} in {len(seeds)} logs", "0", not alarms))
+    return figures
 
 
 def measure() -> list[Figure]:
-    figures = []
-    for planted in (*PLANTED, None):
-        trials = [trial(planted, seed) for seed in SEEDS]
-        what = f"{planted.capitalize()} ranked first" if planted else "Nothing planted, 30% claimed, and nothing blamed"
-        for nth, given in enumerate(("the job's step", "no workload")):
-            right = sum(is_right(planted, truth, found[nth]) for truth, found in trials)
-            figures.append((f"{what}, given {given}", f"{right} of {len(trials)}", "all", right == len(trials)))
-        if planted:
-            extra = sum(found[0].causes.height > 1 for _, found in trials)
-            losses = [truth["slowdown"] - 1 for truth, _ in trials]
-            figures.append((f"{planted.capitalize()}: trials that also blame another", str(extra), "", True))
-            figures.append((f"{planted.capitalize()}: slowdown", f"{min(losses):.0%} to {max(losses):.0%}", "", True))
-    return figures
+    return scores([trial for case in CASES for seed in SEEDS for trial in trials(case, seed)]) + slow_host_scores(LOGS)
 
 
 if __name__ == "__main__":

@@ -120,8 +120,8 @@ from .simulation.result import Result as Result
 from .simulation.simulate import simulate as simulate
 from .studies.blame.cabling_impact import CablingImpact as CablingImpact
 from .studies.blame.cabling_impact import cabling_impact as cabling_impact
-from .studies.blame.diagnose import Diagnosis as Diagnosis
 from .studies.blame.diagnose import diagnose as diagnose
+from .studies.blame.diagnosis import Diagnosis as Diagnosis
 from .studies.blame.link_health import link_health as link_health
 from .studies.blame.slow_hosts import slow_hosts as slow_hosts
 from .studies.cluster.comparison import compare_goodput as compare_goodput

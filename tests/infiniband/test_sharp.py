@@ -204,7 +204,7 @@ def test_a_jobs_own_tree_is_pruned_to_the_ranks(jobs):
 def test_a_sharp_all_reduce_sends_the_buffer_once_each_way(jobs):
     fabric, job = synthetic("before"), jobs.select(2)
     for tree in (job, None):
-        result = wb.simulate(fabric, wb.all_reduce(job.ranks(fabric), 1e9, "sharp", tree=tree))
+        result = wb.simulate(fabric, wb.all_reduce(job.ranks(fabric), 1e9, "sharp", tree=tree), transport="ideal")
         used = result.links.filter(pl.col("bytes") > 0)
         assert result.jct_s == pytest.approx(8e9 / 200e9)
         assert used.select("forward_bytes", "reverse_bytes").to_numpy() == pytest.approx(np.full((12 + 2, 2), 1e9))

@@ -235,7 +235,8 @@ def test_a_sharp_engines_port_is_not_its_switchs(tmp_path):
 
 def test_measured_load_beside_predicted(tmp_path):
     fabric = synthetic("before")
-    run = wb.simulate(fabric, wb.flows([{"source": "gpu00 mlx5_0", "target": "gpu01 mlx5_0", "bytes": 1e9}]))
+    flow = wb.flows([{"source": "gpu00 mlx5_0", "target": "gpu01 mlx5_0", "bytes": 1e9}])
+    run = wb.simulate(fabric, flow, transport="ideal")
     readings = [perfquery(LEAF0_LID, 1, PortRcvData=words, PortXmitData=words) for words in (0, 150 * 10**9 // 32)]
     row = health(tmp_path, *readings, HOST_CABLE, seconds=1, predicted=run)
     assert (row["utilization"], row["predicted_utilization"], row["excess_gbps"]) == pytest.approx(

@@ -23,7 +23,7 @@ def test_two_days_files_give_a_diagnosis_however_they_are_named(inputs):
     assert report.lead.endswith("is a noisy neighbour: job 4703 (shuffle).")
     assert report.tables["causes"]["kind"].to_list() == ["noisy neighbour", "slow host", "flapping cable"]
     assert report.settings["routing"] == "adaptive"
-    assert "more than was measured" in report.findings[-1], "The stand-in has no compute."
+    assert "Unexplained" not in report.headlines, "The stand-in has no compute, so it costs more than was measured."
 
 
 def test_of_two_loose_files_of_a_kind_the_first_is_from_before():
@@ -45,7 +45,7 @@ def test_the_study_file_at_its_end_makes_it_again(tmp_path):
 
 
 def test_with_nothing_to_blame_it_asks_for_a_file():
-    report = wb.report_diagnosis(CABLINGS[0], CABLINGS[0], slowdown=1.3)
+    report = wb.report_diagnosis(CABLINGS[0], CABLINGS[0], slowdown=1.3, hosts="gpu[00-23]")
     assert "nothing in these files is to blame" in report.lead
     assert report.findings[1].startswith("Next, get two timed readings")
     assert (report.headlines["Unexplained"][0], report.figures) == ("100%", [])

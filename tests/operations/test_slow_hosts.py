@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from benchmarks.diagnosis import slow_host_scores
 
 FABRIC = wb.clos(hosts=16, hosts_per_leaf=4)
 HOSTS = [f"host{number}" for number in range(16)]
@@ -68,7 +69,26 @@ def test_one_slow_run_among_sound_ones_blames_no_host():
 @pytest.mark.parametrize("noise", [0.01, 0.03, 0.06])
 def test_noise_blames_no_host(noise):
     for seed in range(10):
-        assert "host" not in wb.slow_hosts(runs(ALL_PAIRS, lambda _: False, noise, seed), FABRIC)["kind"]
+        assert wb.slow_hosts(runs(ALL_PAIRS, lambda _: False, noise, seed), FABRIC).is_empty()
+
+
+def test_a_host_that_no_single_run_shows_is_found_by_the_mean_of_its_runs():
+    for seed in range(10):
+        table = wb.slow_hosts(runs(ALL_PAIRS, lambda hosts: "host0" in hosts, 0.06, seed, share=0.8))
+        assert found(table) == [("host", "host0", True)]
+    assert [figure for figure in slow_host_scores(range(5)) if not figure[3]] == []
+
+
+def test_runs_too_few_for_their_scatter_clear_nobody():
+    with pytest.warns(wb.WorkbenchWarning, match="Smaller losses are not ruled out. Run each host"):
+        wb.slow_hosts(runs(RING, lambda _: False, noise=0.12))
+
+
+def test_a_baseline_tells_a_host_that_got_slow_from_one_that_was():
+    earlier = runs(ALL_PAIRS, lambda hosts: "host1" in hosts, seed=1)
+    table = wb.slow_hosts(runs(ALL_PAIRS, lambda hosts: hosts & {"host1", "host9"}), baseline=earlier).sort("suspect")
+    assert table.select("suspect", "is_new").rows() == [("host1", False), ("host9", True)]
+    assert table["baseline_bandwidth"].to_list() == pytest.approx([0.6, 1], abs=0.02)
 
 
 def test_only_a_baseline_shows_that_everything_is_slow():

@@ -6,7 +6,7 @@ import plotly.graph_objects as go
 
 from workbench.errors import WorkbenchError
 from workbench.plots.style import COLORS, INK, Figure, new_figure, plain
-from workbench.studies.blame.diagnose import Diagnosis
+from workbench.studies.blame.diagnosis import Diagnosis
 from workbench.wording import percent
 
 CAUSES_SHOWN = 12

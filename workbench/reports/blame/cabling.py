@@ -1,7 +1,8 @@
 """The report of a cabling change."""
 
 import math
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Any
 
 import polars as pl
 import pydantic
@@ -15,63 +16,70 @@ from workbench.files import PathLike
 from workbench.formats.format import FABRIC
 from workbench.formats.validation import Integer
 from workbench.plots.cabling import plot_cabling_impact
-from workbench.reports.blame.cabling_routings import compare_routings, times_by_routing
 from workbench.reports.blame.changed_cables import add_cables, changes_in_words, common_device, draw_changes
-from workbench.reports.common import add_faults, fabric_size, faults_in_words, faults_of, record_job
+from workbench.reports.common import add_faults, explain_routings, fabric_size, faults_in_words, faults_of, record_job
 from workbench.reports.page.report import Report
 from workbench.reports.recipe import WORKLOAD_SLOT, Recipe, Slot
+from workbench.reports.routings import routings_for
 from workbench.routing.modes import Routing
-from workbench.studies.blame.cabling_impact import COSTLY, CablingImpact, cabling_impact
-from workbench.studies.design.sweep import seed_values
-from workbench.studies.read_job import MOST_DEFAULT_ALL_TO_ALL_RANKS, WorkloadChoice, as_fabric, read_job
+from workbench.simulation.evaluate import SEEDS
+from workbench.simulation.job import Job
+from workbench.studies.blame.cabling_impact import COSTLY, CablingImpact, cabling_impact, routing_pair
+from workbench.studies.blame.moving import job_on
+from workbench.studies.read_job import MOST_DEFAULT_ALL_TO_ALL_RANKS, WorkloadChoice, as_fabric, as_source, read_job
 from workbench.transport import Transport
 from workbench.units import format_gbps
 from workbench.wording import (
     BARELY_NOTICEABLE,
+    NOTICEABLE,
     change,
     counted,
     differs,
     duration,
     listed,
+    longer,
     routing_words,
     spoken,
 )
 
 
 def report_cabling(
-    before: Fabric | PathLike,
-    after: Fabric | PathLike,
-    workload: WorkloadChoice = None,
-    routing: Routing | tuple[Routing, Routing] = "spray",
+    before: Job | Fabric | PathLike,
+    after: Job | Fabric | PathLike,
+    workload: WorkloadChoice | Job = None,
+    routing: Routing | tuple[Routing, Routing] | None = None,
     transport: Transport | str | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     *,
     max_changes: int = 20,
-    seeds: int = 3,
+    seeds: int = SEEDS,
+    executor: Any = None,
     link_gbps: float | None = None,
     latency_us: float | None = None,
 ) -> Report:
     """A report of what changed between two cablings, what that costs a job, and which cable is to blame.
 
     Args:
-        before, after: Fabrics, or any files that `read_fabric` reads.
+        before, after: Fabrics, or any files that `read_fabric` reads. The first may be a `wb.Job`.
         workload, link_gbps, latency_us: As for `report_run`. The default collective runs on the endpoints that both
-            cablings reach: an all-to-all if there are up to 256, and else a ring all-reduce.
-        routing: As for `cabling_impact`. Where the cost is another under adaptive routing, spraying or ECMP, the
-            report leads with all of them, and blames cables under adaptive routing too.
-        transport, seed, max_changes: As for `cabling_impact`.
-        seeds: How many hash seeds that comparison runs for ECMP, counting from `seed`.
+            cablings reach: an all-to-all if there are up to 256, and else an all-reduce. A `wb.Job` is a workload too.
+        routing: As for `cabling_impact`. Where the cost is another under a routing that such a fabric may have, the
+            report gives that too, and blames cables under the worst of them.
+        transport, seed, seeds, max_changes, executor: As for `cabling_impact`.
 
     Returns:
-        A `Report`, whose first finding gives the cost under each routing that matters, and what to repair.
+        A `Report`, whose first finding gives the cost and the cable to blame.
 
     >>> before = wb.clos(8, 4, latency_us=0)
     >>> after = wb.scale_links(before, 0.8, tier="host-leaf")
     >>> wb.report_cabling(before, after, max_changes=0).headlines["Job time"][0]
     '+25.0%'
     """
-    seed_list = list(seed_values(seeds, seed))
-    old, new = (as_fabric(side, link_gbps=link_gbps, latency_us=latency_us) for side in (before, after))
+    options = {"link_gbps": link_gbps, "latency_us": latency_us}
+    source, new = as_source(before, **options), as_fabric(after, **options)
+    old, given = as_fabric(source), workload
+    if isinstance(workload, Job):
+        source, workload = job_on(workload, old), None
     old_faults, faults = faults_of(old), faults_of(new)
     lost = _lost_endpoints(old, new, faults)
     if lost and len(old.endpoints) - len(lost) < 2:
@@ -80,33 +88,30 @@ def report_cabling(
             f"{old.name}, so no job runs on both. Give two cablings of the same fabric."
         )
     collective = "all_to_all" if len(old.endpoints) <= MOST_DEFAULT_ALL_TO_ALL_RANKS else "all_reduce"
-    job = read_job(
-        before, workload, transport, collective=collective, without=lost, link_gbps=link_gbps, latency_us=latency_us
-    )
-
-    def impact_of(routing: Routing | tuple[Routing, Routing], seed: int, max_changes: int) -> CablingImpact:
-        return cabling_impact(
-            old, new, job.workload, routing, transport, seed, background=job.background, max_changes=max_changes
-        )
-
-    impact = impact_of(routing, seed, max_changes)
-    times = second = None
+    job = read_job(source, workload, transport, seed=seed, collective=collective, without=lost)
+    impact_of = partial(cabling_impact, job, new, seeds=seeds, max_changes=max_changes, executor=executor)
+    impact = impact_of(routing=routing)
+    others = []
     if impact.changes.height and math.isfinite(impact.after_s):
-        times = times_by_routing(impact, impact_of, seed_list)
-    if times is not None:
-        second = impact_of("spray" if impact.routing == ("adaptive",) * 2 else "adaptive", seed, max_changes)
-    impacts = [impact, second] if second else [impact]
+        modes = [mode for mode in routings_for(job.fabric) if impact.routing != (mode, mode)]
+        others = sorted((impact_of(routing=mode, max_changes=0) for mode in modes), key=lambda other: -other.slowdown)
+    if not any(differs(impact.slowdown, other.slowdown) for other in others):
+        others = []
+    impacts = [impact]
+    if others and others[0].slowdown > max(1, impact.slowdown) * (1 + NOTICEABLE):
+        impacts.append(impact_of(routing=others[0].routing[0]))
     faults = faults.join(old_faults, on=["check", "node", "port"], how="anti", nulls_equal=True, maintain_order="left")
 
     names = old.name if old.name == new.name else f"From {old.name} to {new.name}"
     report = Report("Cabling change", f"{names}, now {fabric_size(new)}. Workload: {spoken(job.description)}.")
     report.add_input(before, "before").add_input(after, "after")
-    record_job(report, job, workload, routing if isinstance(routing, tuple | list) else [routing], transport)
-    _add_job_time(report, impact, name_routing=times is not None)
-    if times is None or lost:
-        _find_cost(report, impact, lost)
-    if times is not None:
-        compare_routings(report, times, impacts, lead=not lost)
+    first, last = (job.routing if one is None else one for one in routing_pair(routing))
+    record_job(report, job, given, [first] if first == last else [first, last], transport)
+    _add_job_time(report, "Job time", impact)
+    _find_cost(report, impact, lost)
+    report.add_section("What it costs")
+    if others:
+        _compare_routings(report, impact, others, impacts[1:])
     _find_changes(report, impacts)
     report.add_headline("New faults", f"{faults.height:,}", f"{old_faults.height:,} before the change")
     if faults.height:
@@ -114,6 +119,7 @@ def report_cabling(
     tiers = _tiers(old, new)
     _find_capacity(report, tiers)
 
+    _add_times(report, [impact, *others])
     _add_body(report, new, impacts)
     figures = ("live links", "capacity", "worst ratio")
     headers = ["tier", *(f"{name} {side}" for name in figures for side in ("before", "after"))]
@@ -121,18 +127,52 @@ def report_cabling(
     report.add_table(tiers, "Tiers", columns=dict(zip(tiers.columns, headers, strict=True)))
     if faults.height:
         add_faults(report, faults, "New faults")
-    report.add_settings(seed=seed, max_changes=max_changes, link_gbps=link_gbps, latency_us=latency_us)
-    return report.add_assumptions(warning for one in impacts for warning in one.warnings)
+    report.add_settings(seed=job.seed, seeds=seeds, max_changes=max_changes, **options)
+    return report.add_assumptions(notice for one in impacts for notice in one.notices)
 
 
-def _add_job_time(report: Report, impact: CablingImpact, *, name_routing: bool) -> None:
+def _routed(impact: CablingImpact) -> str:
+    return ", then ".join(dict.fromkeys(map(routing_words, impact.routing)))
+
+
+def _add_job_time(report: Report, label: str, impact: CablingImpact) -> None:
     if math.isinf(impact.after_s):
-        report.add_headline("Job time", "cannot run", f"{duration(impact.before_s)} before")
+        report.add_headline(label, "cannot run", f"{duration(impact.before_s)} before")
     else:
-        times = f"{duration(impact.before_s)} before, {duration(impact.after_s)} after"
-        if name_routing:
-            times += f", with {routing_words(impact.routing[1])}"
-        report.add_headline("Job time", change(impact.before_s, impact.after_s, fine=True), times)
+        routed = "" if _routed(impact) in label else f"with {_routed(impact)}: "
+        report.add_headline(label, change(1, impact.slowdown, fine=True), routed + impact.times)
+
+
+def _compare_routings(
+    report: Report, own: CablingImpact, others: list[CablingImpact], blaming: list[CablingImpact]
+) -> None:
+    """`blaming` has the worst other routing, with its cables simulated, if that is worse than the job's own."""
+    for other in others:
+        _add_job_time(report, f"With {_routed(other)}", other)
+    costs = [f"{longer(1, other.slowdown, fine=True)} with {_routed(other)}" for other in others]
+    report.add_finding(f"That holds for {_routed(own)}. Since the change, this job would take {listed(costs)}.")
+    for other in blaming:
+        report.add_finding(other.verdict)
+    explain_routings(report, [other.routing[0] for other in others])
+
+
+def _add_times(report: Report, impacts: list[CablingImpact]) -> None:
+    rows = [
+        (
+            ", then ".join(dict.fromkeys(one.routing)),
+            one.before_s,
+            one.after_s,
+            one.slowdown,
+            *one.slowdown_range,
+            one.seeds,
+        )
+        for one in impacts
+    ]
+    columns = {"routing": "routing, the job's first", "before_s": "before", "after_s": "after", "slowdown": "change"}
+    luck = {"least_slowdown": "luckiest seed", "greatest_slowdown": "unluckiest seed", "seeds": "seeds"}
+    table = pl.DataFrame(rows, [*columns, *luck], orient="row")
+    is_hashed = any(one.seeds > 1 for one in impacts)
+    report.add_table(table, "Job time by routing", columns=columns | luck if is_hashed else columns)
 
 
 def _find_cost(report: Report, impact: CablingImpact, lost: list[str]) -> None:
@@ -162,7 +202,7 @@ def _find_changes(report: Report, impacts: list[CablingImpact]) -> None:
     finding = changes_in_words(changes)
     harmless = changes.drop_nulls("alone_s").height - costly.height
     if costly.height and harmless:
-        finding += f" {harmless:,} of them {'costs' if harmless == 1 else 'cost'} this job nothing."
+        finding += f" {harmless:,} of them {'shows' if harmless == 1 else 'show'} no cost to this job."
     report.add_finding(finding)
     if common := common_device(costly):
         report.add_finding(f"{common[1]:,} of the cables that cost time meet at {common[0]}.")
@@ -195,13 +235,21 @@ def _add_body(report: Report, new: Fabric, impacts: list[CablingImpact]) -> None
         moved = (impact.changes["alone_slowdown"] - 1).abs().gt(BARELY_NOTICEABLE).any()
         if not (moved or differs(1, impact.slowdown, fine=True)):
             continue
-        if len(impacts) == 1:
-            report.add_section("What it costs")
         report.add_figure(plot_cabling_impact(impact), "Each cable's bar is its cost if it were the only change.")
         costs = impact.changes.select(
-            "cable", time_with_only_this_s="alone_s", time_with_this_undone_s="repaired_s", recovered_share="recovered"
+            "cable",
+            lost_share="share",
+            time_with_only_this_s="alone_s",
+            time_with_this_undone_s="repaired_s",
+            recovered_share="recovered",
         )
-        headers = ("cable, costliest first", "with only this change", "with only this undone", "loss won back")
+        headers = (
+            "cable, costliest first",
+            "share of the loss",
+            "with only this change",
+            "with only this undone",
+            "loss won back",
+        )
         title = "Job time by cable" + f", with {routing_words(impact.routing[1])}" * nth
         report.add_table(costs, title, rows=10, columns=dict(zip(costs.columns, headers, strict=True)))
     draw_changes(report.add_section("What changed"), new, changes)

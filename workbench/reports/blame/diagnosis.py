@@ -1,7 +1,8 @@
 """The report of why a job got slower."""
 
+import math
 from collections.abc import Callable
-from functools import wraps
+from functools import reduce, wraps
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,10 +20,14 @@ from workbench.reports.page.report import Report
 from workbench.reports.recipe import WORKLOAD_SLOT, Recipe, Slot
 from workbench.reports.routings import COMPARED, EXPLAINED
 from workbench.routing.modes import Routing
-from workbench.studies.blame.diagnose import WORTH_EXPLAINING, Diagnosis, diagnose
+from workbench.simulation.evaluate import SEEDS
+from workbench.simulation.job import Job
+from workbench.studies.blame.attribution import range_in_words
+from workbench.studies.blame.diagnose import diagnose
+from workbench.studies.blame.diagnosis import Diagnosis
 from workbench.studies.read_job import WorkloadChoice
-from workbench.transport import Transport, as_transport
-from workbench.wording import change, counted, longer, percent, routing_words, spoken
+from workbench.transport import Transport
+from workbench.wording import change, counted, percent, routing_words, spoken
 from workbench.workload.types import Workload
 
 _CAUSES_TOLD = 5
@@ -31,7 +36,7 @@ _CAUSES_TOLD = 5
 def report_diagnosis(
     before: Any,
     after: Any,
-    workload: WorkloadChoice | Callable[[list[str]], Workload] = None,
+    workload: WorkloadChoice | Job | Callable[[list[str]], Workload] = None,
     *,
     job: str | int | tuple[str | int, str | int] | None = None,
     hosts: Any = None,
@@ -39,15 +44,18 @@ def report_diagnosis(
     slowdown: float | None = None,
     counter_seconds: float | None = None,
     timezone: str | None = None,
-    routing: Routing = "adaptive",
+    routing: Routing | None = None,
     transport: Transport | str | None = None,
-    seed: int = 0,
+    seed: int | None = None,
+    seeds: int = SEEDS,
+    executor: Any = None,
 ) -> Report:
     """A report of why a job got slower: the causes, their evidence, what to do, and what would tell more.
 
     Args:
         before, after: What was saved while the job ran well, and what is saved now, as for `diagnose`.
-        workload, job, hosts, server, slowdown, counter_seconds, timezone, routing, transport, seed: As for `diagnose`.
+        workload, job, hosts, server, slowdown, counter_seconds, timezone: As for `diagnose`.
+        routing, transport, seed, seeds, executor: As for `diagnose`.
 
     Returns:
         A `Report`, whose first finding gives the slowdown and its main cause.
@@ -65,11 +73,13 @@ def report_diagnosis(
         slowdown=slowdown,
         routing=routing,
         transport=transport,
+        seeds=seeds,
+        executor=executor,
         **options,
     )
     step = spoken(found.description)
     where = f"Job {found.job}" if found.job else "A job"
-    where += f" on {counted(len(found.hosts), 'host')}"
+    where += f" on {counted(len(found.hosts), 'host')}" if found.is_placed else " on unknown hosts"
     where += f", in a fabric of {fabric_size(found.fabric)}" if found.fabric else ""
     report = Report("Why the job got slower", f"{where}. Workload: {step}.")
     _add_findings(report, found)
@@ -86,39 +96,39 @@ def report_diagnosis(
         report.add_input(source, f"{side}: {role}")
     record_given(report, workload, transport)
     explain_routings(report, [found.routing] if found.routing in EXPLAINED else [])
-    report.add_settings(workload=step, hosts=compress_hosts(found.hosts), routing=found.routing, **options)
-    report.add_settings(transport=as_transport(transport).name)
-    return report.add_assumptions(found.warnings)
+    report.add_settings(workload=step, hosts=compress_hosts(found.hosts) if found.is_placed else None, **options)
+    report.add_settings(
+        routing=found.routing, transport=found.transport, seeds=found.seeds if found.seeds > 1 else None
+    )
+    return report.add_assumptions(notice for notice in found.notices if notice not in report.findings)
 
 
 def _add_findings(report: Report, found: Diagnosis) -> None:
-    if found.slowdown is None:
-        report.add_headline("Job time", change(found.before_s, found.after_s), "in the model; nothing was measured")
-    else:
+    luck = range_in_words(found.simulated_range, found.seeds)
+    simulated = change(found.before_s, found.after_s) if math.isfinite(found.after_s) else "cannot run"
+    if found.slowdown is not None:
         report.add_headline("Job time", change(1, found.slowdown), "measured")
+    elif found.is_placed and len(found.hosts) == len(found.earlier_hosts):
+        report.add_headline("Job time", simulated, "; ".join(filter(None, ["in the model, not measured", luck])))
     report.add_headline("Causes", f"{found.causes.height:,}", f"{found.ruled_out.height:,} more ruled out")
-    measured, simulated = (found.slowdown or 1) - 1, found.after_s / found.before_s - 1
-    is_overexplained = found.unexplained == 0 and simulated > (1 + WORTH_EXPLAINING) * measured
-    if is_overexplained:
-        report.add_headline("In the model", change(found.before_s, found.after_s), "with all the causes found")
-    elif found.unexplained is not None:
+    if found.slowdown is not None and found.causes["share"].count():
+        report.add_headline("In the model", simulated, "; ".join(filter(None, ["with the causes found", luck])))
+    # Where the model finds more than was measured, none is left over, but that does not show that all is explained.
+    if found.unexplained:
         report.add_headline("Unexplained", percent(found.unexplained), f"with {routing_words(found.routing)}")
     report.add_finding(found.main_finding, lead=True)
     for cause in found.causes.head(_CAUSES_TOLD).iter_rows(named=True):
         weight = "not simulated" if cause["share"] is None else f"{percent(cause['share'])} of the slowdown"
-        opening = f"{_capital(cause['kind'])}, {'only possible' if cause['doubt'] else weight}: {cause['subject']}."
-        report.add_finding(" ".join(filter(None, [opening, cause["doubt"], cause["action"]])))
-        if "ECMP" in (cause["doubt"] or ""):
-            explain_routings(report, COMPARED)
-    if is_overexplained:
-        report.add_finding(
-            f"In the model these causes make the job take {longer(found.before_s, found.after_s)}, which is more than "
-            "was measured. So the shares only compare the causes with each other, and more may be at fault. "
-            "A workload with the job's real compute would tell."
-        )
-    if found.remainder:
-        # The first cause's doubt is in its own finding.
-        report.add_finding(found.remainder.removeprefix(str(found.causes["doubt"].first())).strip())
+        doubt = cause["doubt"] if cause["confidence"] == "possible" else ""
+        opening = f"{_capital(cause['kind'])}, {'only possible' if doubt else weight}: {cause['subject']}."
+        report.add_finding(" ".join(filter(None, [opening, doubt, cause["action"]])))
+        explain_routings(report, [mode for mode in COMPARED if routing_words(mode) in doubt])
+    # A cause's doubt and its action are in its own finding.
+    told = found.causes.select("doubt", "action").unpivot()["value"].drop_nulls()
+    remainder = reduce(str.removeprefix, told, found.remainder).strip()
+    overshoot = [notice for notice in found.notices if notice.code == "more-than-measured"]
+    for finding in filter(None, [*overshoot, remainder]):
+        report.add_finding(finding)
 
 
 def _add_causes(report: Report, found: Diagnosis) -> None:

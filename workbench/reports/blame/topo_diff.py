@@ -44,7 +44,7 @@ def report_topo_diff(diff: TableLike | PathLike, fabric: Fabric | PathLike | Non
     report.add_section("What changed").add_input(diff, "diff")
     if drawn:
         draw_changes(report, drawn, changes)
-        report.add_input(fabric, "fabric").add_assumptions(drawn.warnings)
+        report.add_input(fabric, "fabric").add_assumptions(drawn.notices)
     add_cables(report, changes, rows=50)
     return report.add_assumptions("No job was timed. For the cost of the change, give the cabling before and after it.")
 

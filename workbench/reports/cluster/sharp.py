@@ -14,35 +14,44 @@ from workbench.plots.studies import plot_comparison
 from workbench.reports.common import explain_routings
 from workbench.reports.page.report import Report
 from workbench.reports.recipe import Recipe, Slot
+from workbench.reports.routings import modes_used, resolved_name
 from workbench.reports.study_keys import Size
+from workbench.routing.modes import Routing
 from workbench.sharp.contention import GENERATIONS, sharp_contention
 from workbench.sharp.jobs import RESERVATIONS, SharpJobs, check_jobs
 from workbench.sharp.links import sharp_tree_links
-from workbench.simulation.simulate import simulate
+from workbench.simulation.evaluate import SEEDS, evaluate
+from workbench.simulation.job import Job, as_job
 from workbench.studies.read_job import as_fabric
 from workbench.tables import TableLike
+from workbench.transport import Transport
 from workbench.units import TIMES, format_bytes, parse_size
-from workbench.wording import counted, duration, listed, percent
+from workbench.wording import counted, duration, listed, percent, routing_words
 from workbench.workload.collectives import all_reduce
+from workbench.workload.compose import compute
 
 _MOST_TREES_TIMED = 12
 
 
 def report_sharp(
     jobs: SharpJobs | PathLike,
-    fabric: Fabric | PathLike | None = None,
+    fabric: Job | Fabric | PathLike | None = None,
     reservations: TableLike | PathLike | None = None,
     *,
     generation: str | None = None,
     size: float | str = "1GiB",
+    routing: Routing | None = None,
+    transport: Transport | str | None = None,
+    seed: int | None = None,
 ) -> Report:
     """A report of SHARP use: the jobs and their trees, which of them contend, and what each gains over a ring.
 
     Args:
         jobs, reservations: UFM's saved answers, or what `read_sharp_jobs` and `read_sharp_reservations` return.
-        fabric: The cabling. With it, the trees are drawn, checked and timed.
+        fabric: The cabling, or a `wb.Job` on it. With it, the trees are drawn, checked and timed.
         generation: As for `sharp_contention`.
         size: The buffer of the all-reduce that is timed.
+        routing, transport, seed: As for `simulate`.
 
     Returns:
         A `Report`, whose first finding says which jobs contend, or that none does.
@@ -88,7 +97,8 @@ def report_sharp(
         columns |= {"limit": "limit", "generation": "limit of"}
         report.add_section("Contention").add_table(worst, "Where streaming trees outnumber the limit", columns=columns)
     if cabling:
-        _add_gain(report, active, cabling, broken, size_bytes)
+        job = as_job(fabric if isinstance(fabric, Job) else cabling, compute(0), routing, transport, seed)
+        _add_gain(report, active, job, broken, size_bytes)
     if reservations is not None:
         _add_reservations(report, active, reservations)
     if report.lead is None:
@@ -139,8 +149,15 @@ def _states_generations(fabric: Fabric | None) -> bool:
 
 
 def _find_contention(report: Report, jobs: SharpJobs, contention: pl.DataFrame, *, known: bool) -> None:
-    report.add_headline("Jobs that contend", f"{contention['job'].n_unique():,}", "for a streaming tree")
     generations = contention.partition_by("generation", as_dict=True)
+    # The first finding names the jobs that the tile counts.
+    if generations and not known:
+        (generation,), first = next(iter(generations.items()))
+        report.add_headline("Jobs that contend", f"{first['job'].n_unique():,}", f"if the switches are {generation}")
+    else:
+        report.add_headline("Jobs that contend", f"{contention['job'].n_unique():,}", "for a streaming tree")
+    if known and len(generations) > 1:
+        report.add_finding(f"On switches of two generations, {_jobs(contention)} contend for streaming trees.")
     for (generation,), found in generations.items():
         limit = "at a time" if generation == "Quantum" else "on each port"
         places = found.group_by(place=pl.coalesce("switch", "guid"), maintain_order=True).agg(pl.max("trees"))
@@ -156,39 +173,43 @@ def _find_contention(report: Report, jobs: SharpJobs, contention: pl.DataFrame, 
         report.add_finding("No two jobs contend for a streaming tree.")
 
 
-def _add_gain(report: Report, jobs: SharpJobs, fabric: Fabric, broken: pl.DataFrame, size_bytes: float) -> None:
+def _add_gain(report: Report, jobs: SharpJobs, job: Job, broken: pl.DataFrame, size_bytes: float) -> None:
     """Time an all-reduce on each whole streaming tree, against a ring on the same HCAs."""
     trees = jobs.trees.filter(pl.col("members") > 1, type="SAT").join(
         broken, on=["job", "tree_id"], how="anti", maintain_order="left"
     )
+    timed = trees.sort("members", descending=True, maintain_order=True).head(_MOST_TREES_TIMED)
     rows = []
-    for job, tree_id in (
-        trees.sort("members", descending=True, maintain_order=True).head(_MOST_TREES_TIMED)["job", "tree_id"].rows()
-    ):
-        tree = jobs.select(job, tree_id)
-        ranks = tree.ranks(fabric)
-        ring = simulate(fabric, all_reduce(ranks, size_bytes), "spray")
-        sharp = simulate(fabric, all_reduce(ranks, size_bytes, "sharp", tree=tree), "spray")
-        rows.append({"job": job, "tree_id": tree_id, "ranks": len(ranks), "ring_s": ring.jct_s, "sharp_s": sharp.jct_s})
+    for name, tree_id in timed["job", "tree_id"].rows():
+        tree = jobs.select(name, tree_id)
+        ranks = tree.ranks(job.fabric)
+        ways = all_reduce(ranks, size_bytes, "ring"), all_reduce(ranks, size_bytes, "sharp", tree=tree)
+        ring, sharp = evaluate([job.replace(workload=way) for way in ways], seeds=SEEDS)
+        least_s, most_s = ring.range_s
+        row = {"job": name, "tree_id": tree_id, "ranks": len(ranks), "ring_s": ring.jct_s, "sharp_s": sharp.jct_s}
+        rows.append(row | {"speedup": ring.jct_s / sharp.jct_s, "least_ring_s": least_s, "most_ring_s": most_s})
         report.add_assumptions([*ring.notices, *sharp.notices])
     if not rows:
         return
-    times = pl.DataFrame(rows).with_columns(speedup=pl.col("ring_s") / pl.col("sharp_s"))
-    largest, speedups = times.row(0, named=True), times["speedup"].round(2).to_numpy()
+    times, largest, routing = pl.DataFrame(rows), rows[0], resolved_name(job.fabric, job.routing)
+    speedups = times["speedup"].round(2).to_numpy()
     span = f"{speedups.min():g} to {speedups.max():g}" if speedups.min() < speedups.max() else f"{speedups[0]:g}"
+    ends = [duration(largest[f"{end}_ring_s"]) for end in ("least", "most")]
+    luck = f" (mean of {SEEDS} hash seeds, which range from {ends[0]} to {ends[1]})" if ends[0] != ends[1] else ""
+    report.add_headline("Gain over a ring", f"{span}{TIMES}", f"in the model, with {routing_words(routing)}")
     report.add_finding(
         f"In the model, an all-reduce of {format_bytes(size_bytes)} is {span}{TIMES} as fast on a streaming tree as on "
-        f"a ring with spraying. On the {largest['ranks']:,} HCAs of job {largest['job']} it takes "
-        f"{duration(largest['sharp_s'])}, against {duration(largest['ring_s'])}."
+        f"a ring with {routing_words(routing)}. On the {largest['ranks']:,} HCAs of job {largest['job']} it takes "
+        f"{duration(largest['sharp_s'])}, against {duration(largest['ring_s'])}{luck}."
     )
-    explain_routings(report, ["spray"])
+    explain_routings(report, modes_used(job.fabric, job.routing))
     bars = times.select(step=pl.format("{}, tree {}", "job", "tree_id"), ring="ring_s", SHARP="sharp_s")
     bars = bars.unpivot(index="step", variable_name="result", value_name="time_s")
     report.add_section("What SHARP gains")
     report.add_figure(plot_comparison(bars, title=f"All-reduce of {format_bytes(size_bytes)}"))
     headers = ("job", "tree", "HCAs", "on a ring", "with SHARP", "speed-up")
-    report.add_table(times, "All-reduce times", columns=dict(zip(times.columns, headers, strict=True)))
-    report.add_settings(size=format_bytes(size_bytes), routing="spray", transport="ideal")
+    report.add_table(times, "All-reduce times", columns=dict(zip(times.columns, headers, strict=False)))
+    report.add_settings(size=format_bytes(size_bytes), routing=routing, transport=job.transport_name)
     report.add_assumptions("Each tree is timed alone on the fabric, so contention is not in these times.")
     if trees.height > times.height:
         report.add_assumptions(f"Only the {times.height} largest of {trees.height:,} streaming trees are timed.")

@@ -1,79 +1,95 @@
-"""Each cause's part of the extra time."""
+"""Each cause's part of a job's extra time. `cabling_impact` and `diagnose` both blame in this way."""
 
 import math
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from workbench.display import progress_bar
-from workbench.errors import WorkbenchError
-from workbench.studies.blame.case import Case
-from workbench.studies.blame.neighbour_causes import OldTraffic
-from workbench.studies.blame.scenario import Cause
-from workbench.wording import listed, longer
+import numpy as np
 
-_BLIND = {"ecmp": "static routes (ECMP)", "spray": "spraying"}
+from workbench.notices import Notice, merged, warning
+from workbench.studies.blame.model import Effect, Model
+from workbench.wording import change, differs
 
 
-def attribute(case: Case, causes: list[Cause], old: OldTraffic, *, progress: bool) -> tuple[float, float]:
-    """Fills in each simulated cause's `loss` and `alone_slowdown`. Returns the job's time before and after.
+@dataclass(frozen=True)
+class Blame:
+    """What one effect costs. Times have an item for each hash seed.
 
-    A new placement costs what it does on the sound fabric, among the traffic that was there already. The other causes
-    are then simulated on the new hosts, each alone and each as the only one undone. The mean of the two is its weight,
-    so that of two bottlenecks that hide each other neither gets nothing. The weights share out what all of them cost
-    together, over the time on those hosts without them.
+    Attributes:
+        alone_s, undone_s: The job's time with only this effect, and with all but this one.
+        lost_s: Its part of the extra time; infinite if it stops the job.
+        is_luck: Whether it deals hashed routes anew, and costs no more than other seeds do.
     """
-    model, workload = case.model, case.after.workload
-    has_moved = case.before.hosts != case.after.hosts
-    before_s = model.run(case.before.workload, filter(None, [old.met])).jct_s
-    if before_s == 0:
-        raise WorkbenchError("The workload takes no time, so it cannot slow down. Give it traffic between endpoints.")
-    # A neighbour's effect holds the old traffic too, so it takes the place of this one.
-    usual = list(filter(None, [old.standing if has_moved else old.met]))
-    placed_s = model.time_s(workload, usual) if has_moved else before_s
 
-    def time_s(present: list[Cause]) -> float:
-        has_neighbour = any(cause.kind == "noisy neighbour" for cause in present)
-        effects = [cause.effect for cause in present if cause.effect]
-        return model.time_s(workload, effects if has_neighbour else [*usual, *effects]) if present else placed_s
-
-    simulated = [cause for cause in causes if cause.effect]
-    with progress_bar(2 * len(simulated), "Causes", "run", show=progress) as bar:
-        shown = []
-        for cause in simulated:
-            alone_s = time_s([cause])
-            cause.alone_slowdown = alone_s / placed_s
-            if math.isinf(alone_s):
-                cause.evidence.append("In the model, the job cannot run at all with this.")
-            elif cause.confidence != "possible":
-                shown.append((cause, alone_s))
-            bar.update()
-        after_s = time_s([cause for cause, _ in shown])
-        if math.isinf(after_s):  # Each leaves a path, and together they leave none.
-            after_s = max(alone_s for _, alone_s in shown)
-        weights = []
-        for cause, alone_s in shown:
-            undone_s = min(after_s, time_s([other for other, _ in shown if other is not cause]))
-            weights.append(max(0.0, alone_s - placed_s + after_s - undone_s))
-            bar.update()
-
-    for (cause, _), weight in zip(shown, weights, strict=True):
-        cause.loss = (after_s - placed_s) / before_s * weight / sum(weights) if weight else 0.0
-    for cause in causes:
-        if cause.kind == "placement":
-            cause.alone_slowdown, cause.loss = placed_s / before_s, placed_s / before_s - 1
-    return before_s, after_s
+    alone_s: np.ndarray
+    undone_s: np.ndarray
+    lost_s: float
+    is_luck: bool
 
 
-def doubt_adaptive_routing(case: Case, causes: list[Cause], least_cost: float) -> None:
-    """Marks the changed cables that are harmless only if traffic is steered around them, which no file shows."""
-    cables = [cause for cause in causes if cause.effect and cause.effect.changes]
-    harmless = [cause for cause in cables if (cause.alone_slowdown or math.inf) < 1 + least_cost]
-    if not harmless or case.model.routings != ("adaptive", "adaptive"):
-        return
-    workload = case.after.workload
-    models = {mode: replace(case.model, routings=(mode, mode)) for mode in _BLIND}
-    sound_s = {mode: model.time_s(workload) for mode, model in models.items()}
-    for cause in harmless:
-        times_s = {mode: model.time_s(workload, filter(None, [cause.effect])) for mode, model in models.items()}
-        if any(times_s[mode] > sound_s[mode] * (1 + least_cost) for mode in models):
-            costs = [f"{longer(sound_s[mode], times_s[mode])} with {words}" for mode, words in _BLIND.items()]
-            cause.doubt = f"Adaptive routing steers around it. If that is off, the job takes {listed(costs)}."
+@dataclass(frozen=True)
+class Attribution:
+    """The job's time under each seed with no effect and with all, and a `Blame` for each effect."""
+
+    sound_s: np.ndarray
+    faulty_s: np.ndarray
+    blames: list[Blame]
+    notices: tuple[Notice, ...]
+
+
+def attribute(
+    model: Model, effects: Sequence[Effect], *, standing: Sequence[Effect] = (), unweighed: Sequence[Effect] = ()
+) -> Attribution:
+    """Each effect is simulated alone, and as the only one undone. Its part is the mean of what it costs in the two.
+
+    So of two bottlenecks that hide each other neither gets nothing. The parts never add up to more than the whole.
+    `standing` effects are in every run, and `unweighed` ones are among all, but get no part.
+    """
+    every = [*standing, *effects, *unweighed]
+    sound, faulty = model.outcomes([standing, every])
+    sound_s = np.array(sound.checked().times_s)
+    alone = [[*standing, effect] for effect in effects]
+    undone = [[other for other in every if other is not effect] for effect in effects]
+    faulty_s, *times_s = model.times_s([every, *alone, *undone])
+    blames = [
+        _blame(sound_s, alone_s, undone_s, faulty_s, model.reroutes(effect))
+        for effect, alone_s, undone_s in zip(effects, times_s, times_s[len(effects) :], strict=False)
+    ]
+    whole_s, parts_s = max(0.0, faulty_s.mean() - sound_s.mean()), sum(blame.lost_s for blame in blames)
+    if whole_s < parts_s:
+        blames = [replace(blame, lost_s=blame.lost_s * whole_s / parts_s) for blame in blames]
+    stopped = [warning("cannot-run", f"After the change: {faulty.error}")] if faulty.error else []
+    return Attribution(sound_s, faulty_s, blames, merged(sound.notices, faulty.notices, stopped))
+
+
+def _blame(
+    sound_s: np.ndarray, alone_s: np.ndarray, undone_s: np.ndarray, faulty_s: np.ndarray, reroutes: bool
+) -> Blame:
+    if np.isinf(alone_s).any() or (np.isinf(faulty_s).any() and np.isfinite(undone_s).all()):
+        return Blame(alone_s, undone_s, math.inf, is_luck=False)
+    costs_s = alone_s - sound_s
+    if np.isfinite(undone_s).all():
+        costs_s = (costs_s + faulty_s - undone_s) / 2
+    by_luck = reroutes and is_luck(costs_s)
+    return Blame(alone_s, undone_s, 0.0 if by_luck else max(0.0, float(costs_s.mean())), by_luck)
+
+
+def is_luck(costs_s: np.ndarray) -> bool:
+    """Whether some seeds gain and some lose, and the mean loss is within two standard errors of none."""
+    if not costs_s.min() < 0 < costs_s.max():
+        return False
+    return bool(costs_s.mean() < 2 * costs_s.std(ddof=1) / math.sqrt(len(costs_s)))
+
+
+def slowdown_range(before_s: np.ndarray, after_s: np.ndarray) -> tuple[float, float]:
+    """The least and the greatest slowdown, seed for seed."""
+    slowdowns = after_s / before_s
+    return float(slowdowns.min()), float(slowdowns.max())
+
+
+def range_in_words(slowdowns: tuple[float, float], seeds: int) -> str:
+    """What stands beside a mean over hash seeds; empty if they all agree."""
+    if not differs(*slowdowns, fine=True):
+        return ""
+    least, most = (change(1, slowdown, fine=True).replace("unchanged", "no change") for slowdown in slowdowns)
+    return f"mean of {seeds} hash seeds, which range from {least} to {most}"

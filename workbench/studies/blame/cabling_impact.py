@@ -1,68 +1,76 @@
 """What a change of cabling costs a job, and which cable is to blame."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from workbench.checks import whole_number
-from workbench.display import progress_bar, summary_html
-from workbench.errors import RoutingError, WorkbenchError
-from workbench.fabric.core import Fabric
-from workbench.fabric.diff import DIFF, diff_fabrics
+from workbench.display import summary_html
+from workbench.errors import WorkbenchError
+from workbench.fabric.core import Fabric, check_fabric
+from workbench.fabric.diff import DIFF, cable_in_words, diff_fabrics
+from workbench.fabric.networks import NETWORKS
 from workbench.fabric.partial_change import PartialChange
-from workbench.routing.modes import RouteTable, Routing, routing_name
-from workbench.simulation.settings import settings_of
-from workbench.simulation.simulate import simulate
+from workbench.files import PathLike
+from workbench.notices import Noted, Notice, assumption, merged, warning
+from workbench.routing.modes import Routing, routing_name
+from workbench.simulation.evaluate import SEEDS, Runner
+from workbench.simulation.job import Job, as_job, routing_of
+from workbench.simulation.numerics import numerics_of
+from workbench.studies.blame.attribution import Attribution, attribute, range_in_words, slowdown_range
+from workbench.studies.blame.model import Effect, Model
+from workbench.studies.blame.moving import job_on
 from workbench.tables import Column, Schema
 from workbench.transport import Transport
-from workbench.units import format_gbps
 from workbench.wording import BARELY_NOTICEABLE, differs, duration, longer, routing_words
 from workbench.workload.background import Background
 from workbench.workload.types import Workload
 
 IMPACT = Schema(
     "cabling_impact.changes",
-    "a changed cable, costliest first, with the columns of the diff after these",
+    "a changed cable, costliest first, with the columns of the diff after these; times are means over the hash seeds",
     Column("cable", pl.String, "the change, in words"),
+    Column("share", pl.Float64, "its group's part of the lost time, from 0 to 1; 1 if it stops the job"),
     Column("alone_slowdown", pl.Float64, "job time with only this change over the time before; inf if it cannot run"),
     Column("recovered", pl.Float64, "the share of the lost time that undoing only this change wins back"),
     Column("alone_s", pl.Float64, "job time with only this change; null if not simulated"),
     Column("repaired_s", pl.Float64, "job time with every change but this one; null if not simulated"),
-    Column("group", pl.Int64, "shared by cables that traded ports, which are made and undone together"),
+    Column("group", pl.Int64, "shared by cables that are made and undone together, such as two that traded ports"),
 )
-COSTLY = (pl.col("alone_slowdown") > 1 + BARELY_NOTICEABLE) | (pl.col("recovered") > BARELY_NOTICEABLE)
+COSTLY = pl.col("share") > BARELY_NOTICEABLE
 """Whether a row of `changes` was shown to cost time."""
 _MOST_CABLES_NAMED = 3
-# Of two equally slow cables neither wins anything back, so the time alone breaks the tie.
-_COST = (pl.col("recovered").round(6).clip(0).fill_null(0), pl.col("alone_slowdown").round(6))
+_COST = pl.col("share").round(6)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CablingImpact:
+class CablingImpact(Noted):
     """What `wb.cabling_impact` returns: a job's time before and after a change, and each changed cable's part in it.
 
     Attributes:
-        before_s, after_s: The job time in seconds on each cabling; inf if the job can no longer run.
+        before_s, after_s: The job time in seconds on each cabling; inf if the job can no longer run. Under a hashed
+            routing each is the mean over the seeds.
+        slowdown_range, seeds: The least and the greatest `slowdown` among the hash seeds, and how many of those ran.
         changes: A row for each changed cable, costliest first.
-        warnings: What the model assumed or left out.
         routing: The names of the routing before and after.
+        notices: Its `assumptions` and `warnings` together.
 
     >>> before = wb.clos(8, 4, latency_us=0)
     >>> after = wb.scale_links(before, 0.5, links=before.links["link"][0])
-    >>> impact = wb.cabling_impact(before, after, wb.all_reduce(8, "1GB"), "adaptive")
+    >>> impact = wb.cabling_impact(before, after, wb.all_reduce(8, "1GB", "ring"), "adaptive")
     >>> round(impact.slowdown, 3), impact.costliest.height
     (2.0, 1)
     """
 
     before_s: float
     after_s: float
+    slowdown_range: tuple[float, float]
+    seeds: int
     changes: pl.DataFrame
-    warnings: tuple[str, ...] = ()
-    routing: tuple[str, str] = ("ecmp", "ecmp")
+    routing: tuple[str, str]
+    notices: tuple[Notice, ...]
 
     @property
     def slowdown(self) -> float:
@@ -77,9 +85,13 @@ class CablingImpact:
 
     def _causes(self) -> list[pl.DataFrame]:
         """The cables that cost time, worst first, with those that tie together."""
-        if self.slowdown <= 1 + BARELY_NOTICEABLE:
-            return []
-        return self.changes.filter(COSTLY).with_columns(cost=pl.struct(*_COST)).partition_by("cost", include_key=False)
+        return self.changes.filter(COSTLY).with_columns(cost=_COST).partition_by("cost", include_key=False)
+
+    @property
+    def times(self) -> str:
+        """The two times in words, with the range of the slowdown if hash seeds differ."""
+        times = f"{duration(self.before_s)} before, {duration(self.after_s)} after"
+        return "; ".join(filter(None, [times, range_in_words(self.slowdown_range, self.seeds)]))
 
     @property
     def verdict(self) -> str:
@@ -94,11 +106,12 @@ class CablingImpact:
         if self.changes.is_empty() and self.slowdown == 1:
             return [f"The cabling is the same, and the job takes {duration(self.before_s)} {routed}."]
         if not differs(self.before_s, self.after_s, fine=True):
-            return [f"The change costs this job no time {routed}: it still takes {duration(self.after_s)}."]
+            luck = range_in_words(self.slowdown_range, self.seeds)
+            still = duration(self.after_s) + f" ({luck})" * bool(luck)
+            return [f"The change costs this job no time {routed}: it still takes {still}."]
         finding = "This job can no longer run"
         if math.isfinite(self.after_s):
-            times = f"{duration(self.before_s)} before, {duration(self.after_s)} after"
-            finding = f"{routed[0].upper()}{routed[1:]}, this job {_slower(self.slowdown)} ({times})"
+            finding = f"{routed[0].upper()}{routed[1:]}, this job {_slower(self.slowdown)} ({self.times})"
         if self.slowdown < 1:
             return [f"{finding}."]
         if not (causes := self._causes()):
@@ -119,20 +132,23 @@ class CablingImpact:
 
     def _repr_html_(self) -> str:
         return summary_html(
-            "Cabling change", self.verdict, self.changes.select(*IMPACT.dtypes).drop("group"), self.warnings
+            "Cabling change", self.verdict, self.changes.select(*IMPACT.dtypes).drop("group"), self.notices
         )
 
 
 def cabling_impact(
-    before: Fabric,
+    before: Fabric | Job,
     after: Fabric,
-    workload: Workload,
-    routing: Routing | tuple[Routing, Routing] = "ecmp",
+    workload: Workload | Job | None = None,
+    routing: Routing | tuple[Routing, Routing] | None = None,
     transport: Transport | str | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     *,
     background: Background | None = None,
     max_changes: int = 50,
+    seeds: int = SEEDS,
+    executor: Any = None,
+    folder: PathLike | None = None,
     device: Any = None,
     precision: str = "float64",
     tolerance: float = 0.0,
@@ -144,108 +160,88 @@ def cabling_impact(
     Each changed cable is simulated alone, and again as the only one undone. Cables that traded ports go together.
 
     Args:
-        before, after: The two cablings.
-        workload: What runs, on endpoints of `before`. A replaced HCA keeps its rank.
+        before, after: The two cablings. The first may be a `wb.Job` on it, which then needs no workload.
+        workload: What runs, on endpoints of `before`, or a `wb.Job`. A replaced HCA keeps its rank.
         routing: As for `simulate`, or a pair for before and after, such as the two states' forwarding tables.
         max_changes: How many changes are simulated one by one, those on the job's busiest links first.
-        transport, seed, background, device, precision, tolerance, kernel: As for `simulate`.
-        progress: Whether a long run shows a progress bar.
+        seeds: Under a hashed routing, how many seeds each time is the mean of, counting from `seed`.
+        executor, folder: As in `sweep`.
+        transport, seed, background, device, precision, tolerance, kernel, progress: As for `simulate`.
 
     Returns:
         A `wb.CablingImpact`. Its `verdict` is the answer in words, with the routing that it holds for.
 
     >>> before = wb.clos(8, 4, latency_us=0)
     >>> after = wb.scale_links(before, 0.8, links=before.links["link"][0])
-    >>> wb.cabling_impact(before, after, wb.all_reduce(8, "1GB"), "adaptive").verdict
+    >>> wb.cabling_impact(before, after, wb.all_reduce(8, "1GB", "ring"), "adaptive").verdict
     'With adaptive routing, this job is 25.0% slower (35 ms before, 43.75 ms after), because of this cable: ...'
     """
     max_changes = whole_number(max_changes, "max_changes", least=0)
-    routings = routing if isinstance(routing, tuple | list) else (routing, routing)
-    if len(routings) != 2:
-        raise WorkbenchError(f"routing takes one value, or a pair for before and after, not {len(routings)}.")
-    names = (_name(routings[0]), _name(routings[1]))
-    settings = settings_of(routings[0], transport, seed, tolerance, background, device, precision, kernel)
-    diff = diff_fabrics(before, after)
-    change = PartialChange(before, after, diff)
-    fixed_routes = any(isinstance(one, RouteTable) for one in routings)
-    first = simulate(before, workload, **settings.keywords, progress=progress)
-    if first.jct_s == 0:
-        raise WorkbenchError("The workload takes no time, so it cannot slow down. Give it traffic between endpoints.")
-    warnings, times_s = [*first.warnings, *after.warnings], {(0, bytes(diff.height)): first.jct_s}
+    first, last = routing_pair(routing)
+    if isinstance(workload, Job):
+        before, workload = job_on(workload, before.fabric if isinstance(before, Job) else before), None
+    job = as_job(before, workload, first, transport, seed, background)
+    check_fabric(after, "after")
+    later_routing = job.routing if last is None else routing_of(after, last)
+    diff = diff_fabrics(job.fabric, after)
+    runner = Runner(numerics_of(tolerance, device, precision, kernel), executor, folder, progress)
+    model = Model(job, PartialChange(job.fabric, after, diff), runner, whole_number(seeds, "seeds"))
 
-    def time_s(made: np.ndarray, side: int) -> float | None:
-        """With the changes that `made` marks, by preference under the routing of that side."""
-        if fixed_routes:
-            rewired = made[change.rewires]
-            if rewired.any() and not rewired.all():
-                return None
-            side = int(rewired.any()) if len(rewired) else side
-        if (key := (side, made.tobytes())) not in times_s:
-            fabric = change.fabric(made, new_addresses=fixed_routes and side == 1)
-            try:
-                run = simulate(fabric, workload, **replace(settings, routing=routings[side]).keywords, progress=False)
-                times_s[key] = run.jct_s
-            except RoutingError as error:
-                times_s[key] = math.inf
-                if made.all():
-                    warnings.append(f"After the change: {error}")
-        return times_s[key]
+    loads = model.loads().links.select("utilization", old_link="link")
+    load = diff.join(loads, on="old_link", how="left", maintain_order="left")["utilization"].fill_null(0).to_numpy()
+    effects = model.cable_effects(later_routing)
+    effects.sort(key=lambda effect: -load[list(effect.changes)].max(initial=-1))
+    found = attribute(model, effects[:max_changes], unweighed=effects[max_changes:])
+    changes = _changes(diff, effects, found)
 
-    after_s = time_s(np.ones(diff.height, bool), 1) or math.inf
-    loads = diff.join(
-        first.links.select("utilization", old_link="link"), on="old_link", how="left", maintain_order="left"
-    )
-    chosen = np.argsort(-loads["utilization"].fill_null(0).to_numpy(), kind="stable")[:max_changes]
-    table = _ranked(_simulated(diff, chosen, change.groups, time_s, progress), first.jct_s, after_s)
-    if len(chosen) < diff.height:
-        warnings.append(f"Simulated {len(chosen)} of {diff.height:,} changes one by one. Raise max_changes for more.")
-    if fixed_routes and len(set(change.groups[change.rewires])) > 1:
-        warnings.append("No tables exist for only some of the rewired cables. Use routing='spray' to tell them apart.")
-    elif not fixed_routes and not {*names} <= {"spray", "adaptive"} and change.rewires.any():
-        warnings.append(
-            "Hashed routes are dealt anew when a cable comes or goes, so part of a cable's cost is luck. "
-            "Try other seeds, or routing='adaptive'."
-        )
-    return CablingImpact(first.jct_s, after_s, table, tuple(dict.fromkeys(warnings)), names)
-
-
-def _name(routing: Routing) -> str:
-    if not isinstance(routing, str | Mapping | RouteTable):
-        raise WorkbenchError(f"Unknown routing {routing!r}. Give a mode such as 'adaptive', or forwarding tables.")
-    return routing.strip().casefold() if isinstance(routing, str) else routing_name(routing)
-
-
-def _simulated(
-    diff: pl.DataFrame,
-    chosen: np.ndarray,
-    groups: np.ndarray,
-    time_s: Callable[[np.ndarray, int], float | None],
-    progress: bool,
-) -> pl.DataFrame:
-    times_s = np.full((2, diff.height), np.nan)
-    with progress_bar(len(chosen), "Changed cables", "cable", show=progress) as bar:
-        for row in chosen:
-            only = groups == groups[row]
-            times_s[:, row] = time_s(only, 0), time_s(~only, 1)
-            bar.update()
-    return diff.with_columns(
-        cable=pl.Series([_in_words(**row) for row in diff.iter_rows(named=True)], dtype=pl.String),
-        group=pl.Series(groups, dtype=pl.Int64),
-        alone_s=pl.Series(times_s[0], nan_to_null=True),
-        repaired_s=pl.Series(times_s[1], nan_to_null=True),
+    notices = []
+    if (simulated := changes["alone_s"].count()) < diff.height:
+        text = f"Simulated {simulated} of {diff.height:,} changes one by one."
+        notices.append(warning("unsimulated-changes", text, "Raise max_changes for more."))
+    if any(effect.routing and len(set(model.change.groups[list(effect.changes)])) > 1 for effect in effects):
+        text = "No forwarding tables exist for only some of the moved cables, so those are blamed together."
+        notices.append(assumption("moved-together", text, "routing='adaptive' tells them apart."))
+    if after.network != job.fabric.network:
+        was, now = (NETWORKS[fabric.network].words for fabric in (job.fabric, after))
+        text = f"The later cabling is {now}, but both are timed as {was}, so that only the cables differ."
+        notices.append(warning("other-network", text, "wb.compare sets two networks side by side."))
+    return CablingImpact(
+        before_s=float(found.sound_s.mean()),
+        after_s=float(found.faulty_s.mean()),
+        slowdown_range=slowdown_range(found.sound_s, found.faulty_s),
+        seeds=max(len(found.sound_s), len(found.faulty_s)),
+        changes=changes,
+        routing=(routing_name(job.routing), routing_name(later_routing)),
+        notices=merged(found.notices, after.notices, notices),
     )
 
 
-def _ranked(changes: pl.DataFrame, before_s: float, after_s: float) -> pl.DataFrame:
-    repaired = pl.col("repaired_s")
-    recovered = pl.lit(None, pl.Float64)
-    if math.isinf(after_s):
-        recovered = pl.when(repaired.is_finite()).then(1.0)
-    elif after_s > before_s * (1 + BARELY_NOTICEABLE):
-        recovered = pl.when(repaired.is_finite()).then((after_s - repaired) / (after_s - before_s))
-    changes = changes.with_columns(alone_slowdown=pl.col("alone_s") / before_s, recovered=recovered)
-    ranked = changes.sort(_COST, descending=True, nulls_last=True, maintain_order=True)
-    return ranked.select(*IMPACT.dtypes, *DIFF.dtypes)
+def routing_pair(routing: Routing | tuple[Routing, Routing] | None) -> tuple[Routing | None, Routing | None]:
+    if not isinstance(routing, tuple | list):
+        return routing, routing
+    if len(routing) != 2:
+        raise WorkbenchError(f"routing takes one value, or a pair for before and after, not {len(routing)}.")
+    return routing[0], routing[1]
+
+
+def _changes(diff: pl.DataFrame, effects: list[Effect], found: Attribution) -> pl.DataFrame:
+    before_s, after_s = found.sound_s.mean(), found.faulty_s.mean()
+    rows: list[dict[str, Any]] = [{"cable": cable_in_words(**row)} for row in diff.iter_rows(named=True)]
+    for group, effect in enumerate(effects):
+        for row in effect.changes:
+            rows[row]["group"] = group
+    for effect, blame in zip(effects, found.blames, strict=False):
+        alone_s, repaired_s = blame.alone_s.mean(), blame.undone_s.mean()
+        figures = {"alone_s": alone_s, "repaired_s": repaired_s, "alone_slowdown": alone_s / before_s}
+        if math.isinf(after_s):
+            figures |= {"share": float(math.isinf(blame.lost_s)), "recovered": float(math.isfinite(repaired_s))}
+        elif after_s > before_s * (1 + BARELY_NOTICEABLE):
+            figures["share"] = min(1.0, blame.lost_s / (after_s - before_s))
+            figures["recovered"] = (after_s - repaired_s) / (after_s - before_s) if repaired_s < math.inf else None
+        for row in effect.changes:
+            rows[row] |= figures
+    changes = IMPACT.from_rows(rows).hstack(diff.select(*DIFF.dtypes))
+    return changes.sort(_COST, pl.col("alone_slowdown").round(6), descending=True, nulls_last=True, maintain_order=True)
 
 
 def _slower(slowdown: float) -> str:
@@ -260,19 +256,5 @@ def _cables_in_words(tied: pl.DataFrame) -> str:
     names = tied["cable"].head(_MOST_CABLES_NAMED).to_list()
     if tied.height > len(names):
         names.append(f"{tied.height - len(names):,} more")
-    how = "cost the same" if tied["group"].n_unique() > 1 else "traded ports"
+    how = "cost the same" if tied["group"].n_unique() > 1 else "changed together"
     return f"{tied.height:,} cables that {how}: {'; '.join(names[:-1])}; and {names[-1]}"
-
-
-def _in_words(change: str, reason: str | None, **cable: Any) -> str:
-    source, old, new = (
-        f"{cable[role]}" + f" port {cable[f'{role}_port']}" * (cable[f"{role}_port"] is not None)
-        for role in ("source", "old_target", "new_target")
-    )
-    if change != "changed":
-        return f"{source} to {old} is gone" if change == "removed" else f"{source} to {new} is new"
-    rates = f"runs at {format_gbps(cable['new_gbps'])}, not {format_gbps(cable['old_gbps'])}"
-    if reason == "rate":
-        return f"{source} to {old} {rates}"
-    what = f"has a new HCA, {new}" if reason == "replaced_hca" else f"leads to {new}, not to {old}"
-    return f"{source} {what}" + f", and {rates}" * (cable["old_gbps"] != cable["new_gbps"])

@@ -22,10 +22,11 @@ from workbench.formats.infiniband.forwarding_dump import read_forwarding
 from workbench.formats.infiniband.sharp import read_sharp_jobs
 from workbench.formats.nccl import NCCL_TESTS, read_nccl_tests
 from workbench.formats.registry import formats_in, identify
-from workbench.notices import WorkbenchWarning
+from workbench.notices import WorkbenchWarning, assumption, warning
 from workbench.routing.forwarding import Forwarding
 from workbench.scheduler.history import SchedulerHistory
 from workbench.sharp.jobs import SharpJobs
+from workbench.simulation.job import Job
 from workbench.tables import as_polars
 
 USED_ROLES = (
@@ -87,8 +88,10 @@ def gather(given: Any, side: str, timezone: str | None, notes: list[str]) -> Evi
             sources,
         )
     notes += [each.message.notice for each in caught if isinstance(each.message, WorkbenchWarning)]
+    notes += [notice for read in (evidence.history, evidence.sharp_jobs) if read for notice in read.notices]
+    notes += evidence.forwarding.warnings if evidence.forwarding else ()
     notes += [
-        f"{side} has several files of {role}: took {Path(found[role][-1]).name}."
+        warning("unused-files", f"{side} has several files of {role}: took {Path(found[role][-1]).name}.")
         for role in (roles.SHARP_JOBS, roles.HOST_TOPOLOGY)
         if len(found[role]) > 1
     ]
@@ -106,6 +109,8 @@ def _sources(given: Any, side: str, notes: list[str]) -> Iterator[tuple[str, Any
         if found.role not in USED_ROLES:
             raise WorkbenchError(f"{given} is {found.name}, which a diagnosis does not use. Leave it out.")
         yield found.role, given
+    elif isinstance(given, Job):
+        yield roles.FABRIC, given.fabric
     elif type(given) in _ROLE_OF_TYPE:
         yield _ROLE_OF_TYPE[type(given)], given
     elif hasattr(given, "columns"):
@@ -130,7 +135,8 @@ def folder_sources(folder: Path, notes: list[str]) -> Iterator[tuple[str, Any]]:
         else:
             skipped.append(path.name)
     if skipped:
-        notes.append(f"Skipped files in {folder.name} that are unreadable or of no use here: {some(skipped, 8)}.")
+        text = f"Skipped files in {folder.name} that are unreadable or of no use here: {some(skipped, 8)}."
+        notes.append(warning("unused-files", text))
 
 
 def _fullest_fabric(paths: tuple[Any, ...], side: str, notes: list[str]) -> Fabric:
@@ -140,10 +146,11 @@ def _fullest_fabric(paths: tuple[Any, ...], side: str, notes: list[str]) -> Fabr
     def worth(fabric: Fabric) -> tuple[int, int, int]:
         links = fabric.links
         rated = links["rate"].count() if "rate" in links.columns else 0
-        return rated, links.height, -len(fabric.warnings)
+        return rated, links.height, -len(fabric.notices)
 
     best = max(fabrics, key=worth)
     if len(fabrics) > 1:
         others = [fabric.name for fabric in fabrics if fabric is not best]
-        notes.append(f"{side} has several views of the cabling: took {best.name}, and not {some(others)}.")
+        text = f"{side} has several views of the cabling: took {best.name}, and not {some(others)}."
+        notes.append(assumption("fullest-cabling", text))
     return best

@@ -1,7 +1,6 @@
 """`wb.link_health`: two readings of the port counters as rates per link."""
 
 import os
-import warnings
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from workbench.fabric.core import Fabric, check_fabric
 from workbench.fabric.guids import accept_with_guids
 from workbench.formats.counters.reader import read_counters
 from workbench.formats.counters.table import PORT_COUNTERS
+from workbench.notices import raise_warnings, warning
 from workbench.simulation.result import Result
 from workbench.studies.blame.port_changes import changes, first_and_last, latest, located
 from workbench.tables import Column, Schema
@@ -82,8 +82,7 @@ def link_health(
     seconds = None if seconds is None else number(seconds, "seconds", positive=True)
     notes: list[str] = []
     health = health_table(fabric, _readings(before), None if after is None else _readings(after), seconds, notes)
-    for note in dict.fromkeys(notes):
-        warnings.warn(note, stacklevel=2)
+    raise_warnings(notes)
     return health if predicted is None else with_prediction(health, predicted)
 
 
@@ -98,16 +97,20 @@ def health_table(
         first, last = first_and_last(values)
         if last.is_empty():
             first, last = None, latest(values)
-            notes.append("There is one reading, so the counts are totals since the counters were last cleared.")
+            text = "There is one reading, so the counts are totals since the counters were last cleared."
+            notes.append(warning("one-reading", text))
     rises = changes(first, last, seconds)
     if first is not None and rises["seconds"].has_nulls():
-        notes.append("The readings have no two times, so rates are null. Give the seconds between them.")
+        text = "The readings have no two times, so rates are null."
+        notes.append(warning("untimed-readings", text, "Give the seconds between them."))
     health = _by_link(fabric, rises)
     for column, words in {"reset": "were cleared between the readings", "saturated": "are saturated"}.items():
         if count := int(health[column].sum()):
-            notes.append(f"Counters of {counted(count, 'link')} {words}: counts are lower bounds, and traffic is null.")
+            text = f"Counters of {counted(count, 'link')} {words}: counts are lower bounds, and traffic is null."
+            notes.append(warning(f"{column}-counters", text))
     if (impossible := health.filter(pl.col("utilization") > 1.05)).height:
-        notes.append(f"{counted(impossible.height, 'link')} would have run past full rate. Check the readings' times.")
+        text = f"{counted(impossible.height, 'link')} would have run past full rate. Check the readings' times."
+        notes.append(warning("impossible-rates", text))
     return health
 
 

@@ -4,74 +4,97 @@ import polars as pl
 
 from workbench.formats.slurm.sacct_text import EXPORT
 from workbench.studies.blame.case import Case
+from workbench.studies.blame.cause import Cause
+from workbench.studies.blame.model import uses_sharp
 from workbench.studies.blame.moving import steps_of
 from workbench.studies.blame.readings import Readings
-from workbench.studies.blame.scenario import uses_sharp
 from workbench.tables import Column, Schema
+from workbench.wording import listed
 
 MISSING = Schema(
     "diagnosis.missing",
-    "a file that was not given; the most telling first",
+    "a file or a fact that was not given; the most telling first",
     Column("file", pl.String, "what it is"),
     Column("would_show", pl.String, "the causes that only it shows"),
-    Column("command", pl.String, "how to get it"),
+    Column("command", pl.String, "the command that gets it, or the argument that gives it"),
 )
 COUNTERS_COMMAND = "(date -Is; ibqueryerrors; ibqueryerrors --counters) > counters-1.txt"
 
 
-def missing_evidence(case: Case, readings: Readings) -> pl.DataFrame:
-    before, after = case.before.evidence, case.after.evidence
-    has_rates = readings.traffic is not None and readings.traffic["utilization"].count() > 0
+def missing_evidence(case: Case, readings: Readings, causes: list[Cause]) -> pl.DataFrame:
+    """Where the job ran comes first, and then what would settle the first cause that is only possible."""
+    before, after, candidates = case.before.evidence, case.after.evidence, case.runs.candidates
     tested = set() if after.nccl_runs is None else set(after.nccl_runs["host_names"].explode(empty_as_null=False))
-    has_sharp = any(map(uses_sharp, steps_of(case.after.workload))) or before.sharp_jobs is not None
-    wanted = [
-        (
+    has_sharp = any(map(uses_sharp, steps_of(case.after.model.job.workload))) or before.sharp_jobs is not None
+    needed = next((cause.needs for cause in causes if cause.confidence == "possible"), None)
+    wanted = {
+        "job": (
+            bool(candidates),
+            f"the job's name in the history, which has {listed(candidates)}",
+            "where it ran, and what ran beside it",
+            f"job={next(iter(candidates), '')!r}",
+        ),
+        "hosts": (
+            not case.is_placed and not candidates,
+            "the job's hosts",
+            "which faults it meets",
+            'hosts="<its host list>"',
+        ),
+        "cabling": (
             after.fabric is None,
             "the cabling now",
-            "a slow, missing or moved cable",
+            "a slow, missing or moved cable, and which jobs share links",
             "ibnetdiscover > ibnetdiscover.txt",
         ),
-        (
-            readings.is_diluted or not has_rates,
+        "counters": (
+            not readings.saw(case.after.run),
             "two timed readings of the port counters while the job runs",
             "other jobs' traffic" if readings.is_rise else "a flapping cable, and other jobs' traffic",
             COUNTERS_COMMAND,
         ),
-        (
+        "nccl-tests": (
             len(tested) < len(case.after.hosts),
             "nccl-tests on pairs of the job's hosts",
             "a slow host",
             "srun -N 2 -w <two hosts> all_reduce_perf -b 1G -e 8G -f 2 >> pairs.log",
         ),
-        (
-            case.before.run is None,
+        "history": (
+            not (case.before.run and case.after.run),
             "the scheduler's history of both runs",
-            "a scattered placement, and new neighbours",
+            "fewer hosts, a scattered placement, and new neighbours",
             EXPORT,
         ),
-        (
+        "earlier cabling": (
             before.fabric is None and after.fabric is not None,
             "the cabling before, or the topoconfig",
             "a missing or moved cable",
             "ibnetdiscover, from a backup",
         ),
-        (
+        "SHARP": (
             has_sharp and after.sharp_jobs is None,
             "UFM's SHARP jobs",
             "a lost or shared streaming tree",
             "GET /ufmRest/app/sharp/resources/jobs",
         ),
-        (
+        "workload": (
+            not case.has_workload,
+            "one step of the job, with its compute",
+            "what each cause costs this job",
+            "workload=<a training file, a trace, or a function of the ranks>",
+        ),
+        "tables": (
             before.forwarding is None or after.forwarding is None,
             "the forwarding tables of both days",
             "routes that collide, where routing is not adaptive",
             "dump_fts > fts.txt",
         ),
-        (
+        "trace": (
             True,
             "a profiler's trace of a step on each day",
             "time lost outside the network: slow GPUs, input, storage, new code",
             "torch.profiler",
         ),
-    ]
-    return pl.DataFrame([row[1:] for row in wanted if row[0]], MISSING.dtypes, orient="row")
+    }
+    keys = [key for key, row in wanted.items() if row[0] or key == needed]
+    keys.sort(key=lambda key: (case.is_placed or key not in ("job", "hosts"), key != needed, key == "job"))
+    return pl.DataFrame([wanted[key][1:] for key in keys], MISSING.dtypes, orient="row")

@@ -1,4 +1,4 @@
-"""A workload on other hosts, or with another algorithm."""
+"""A job on other cabling or other hosts, or with another algorithm."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,9 +6,17 @@ from functools import cache
 
 import polars as pl
 
-from workbench.fabric.core import Fabric
+from workbench.fabric.core import Fabric, check_fabric
 from workbench.fabric.ranks import host_endpoints, rank_endpoints
+from workbench.simulation.job import Job
 from workbench.workload.types import Collective, Flows, Group, Repeat, Workload
+
+
+def job_on(job: Job, cabling: Fabric) -> Job:
+    """The job on this cabling. It keeps its own network, since it is the whole question."""
+    check_fabric(cabling, "before")
+    network = job.fabric.network
+    return job.replace(fabric=cabling if cabling.network == network else cabling.replace(network=network))
 
 
 def steps_of(workload: Workload) -> list[Workload]:

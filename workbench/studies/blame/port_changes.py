@@ -41,13 +41,14 @@ def located(fabric: Fabric, readings: pl.DataFrame, warnings: list[str]) -> pl.D
                 f"{problem}. Give cabling of the same fabric; for perfquery, of the same day. Name a scrape of "
                 "node_exporter after its host."
             )
-        warnings.append(f"{problem}: left out {counted(unknown.height, 'port')}.")
+        warnings.append(warning("unknown-ports", f"{problem}: left out {counted(unknown.height, 'port')}."))
     listed = ports.join(ends, on=["row", "port"]).with_columns(implied=False, doubtful=False)
     if (
         uncabled := ports.drop_nulls("row").join(ends, on=["row", "port"], how="anti").filter(pl.col("link_downs") > 0)
     ).height:
         names = uncabled.select(pl.format("{}[{}]", nodes["node"].gather(uncabled["row"]), "port")).to_series()
-        warnings.append(f"Ports that have gone down have no cable in {fabric.name}: {some(names.unique().sort())}.")
+        text = f"Ports that have gone down have no cable in {fabric.name}: {some(names.unique().sort())}."
+        warnings.append(warning("uncabled-ports", text))
     rest = _unlisted(nodes, ends, readings.filter(pl.col("port").is_null()), listed, warnings)
     index = ["directed_link", "time", "saturated", "implied", "doubtful"]
     both = pl.concat(table.select(*index, pl.col(COUNTER_COLUMNS).cast(pl.Float64)) for table in (listed, rest))
