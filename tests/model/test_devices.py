@@ -61,7 +61,7 @@ import numpy as np, workbench as wb
 model = wb.FlowModel(wb.clos(8, 4, 2, 4, latency_us=0), wb.all_to_all(8, 8e9), "spray", device="cpu", kernel="array")
 print(*model.evaluate(model.capacity_gbps * np.arange(1, 7)[:, None]))
 rows = {"capacity_gbps": np.tile(model.capacity_gbps, (8, 1))}
-with model._traced(rows, is_traced=True).engine.scope():
+with model._traced(rows).engine.scope():
     print(len(model._batched("jct", rows)(rows).devices()))
 """
     *times_s, devices = map(float, run_python(code, XLA_FLAGS="--xla_force_host_platform_device_count=4"))

@@ -1,23 +1,34 @@
 """Which stages send at the same time, as far as the workload's shape tells. Adaptive routes are chosen by that.
 
-Each outermost parallel or graph is a scene with a notional time line, in which every stage takes one beat. A member
-of n beats, with b before it and a after it along the longest chains, has n of b + n + a equal parts of its group's
-time. So steps side by side have all of it, and steps that wait for one another never meet. Stages that have the same
-times form a crowd.
+Each outermost parallel or graph is a scene with a notional time line, in which every stage takes one beat. Members
+begin as soon as their waits allow, and each separate branch is stretched over its group's whole time. So steps side by
+side have all of it, and steps that wait for one another never meet. Stages that have the same times form a crowd.
+
+Heeding traffic that is not there costs a step more than overlooking traffic that is, and beats are only a guess. So
+crowds meet only where that is certain: a stage that has all of a group's time meets everything in that group.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array, eye_array
 
-from workbench.compile.types import GRAPH, NONE, PARALLEL, SERIES, Loads, Parts, TransferGraph
+from workbench.compile.types import GRAPH, NONE, PARALLEL, SERIES, Loads, Parts, TransferGraph, Tree
+from workbench.engine.segments import segment_max
 from workbench.routing.hops import expand as ranges
 from workbench.routing.modes import mix
-from workbench.routing.routes import Entries, as_matrix
+from workbench.routing.routes import Entries, as_matrix, joined
+from workbench.routing.topology import components
 from workbench.workload.types import Graph
 
-# Long time lines are sampled, so that about this many pairs of a stage and an instant are looked at.
-MOST_SAMPLES = 1_000_000
-LEAST_OVERLAP = 0.01
+
+class _Spans(NamedTuple):
+    """Each remote stage of each step. The scenes' time lines lie end to end."""
+
+    stage: np.ndarray
+    node: np.ndarray
+    begin: np.ndarray
+    end: np.ndarray
 
 
 def apart_by_company(graph: TransferGraph, *, by_size: bool) -> TransferGraph:
@@ -62,7 +73,8 @@ def crowds(graph: TransferGraph, first_stage: np.ndarray, is_remote: np.ndarray)
     `is_remote` says which stages leave their hosts; the others take no beat. A crowd has one queue and one priority,
     and is blind to lower priorities, which cannot hold it back.
     """
-    stage, begin, end = _spans(graph, first_stage, is_remote)
+    spans, node_span, scene = _spans(graph, first_stage, is_remote)
+    stage, _, begin, end = spans
     hashed = mix(mix(begin.view(np.uint64)) + end.view(np.uint64))
     once = np.unique(hashed + mix(stage.astype(np.uint64)), return_index=True)[1]
     classes = np.array([(each.queue, each.priority) for each in graph.patterns]).repeat(np.diff(first_stage), axis=0)
@@ -70,18 +82,17 @@ def crowds(graph: TransferGraph, first_stage: np.ndarray, is_remote: np.ndarray)
     np.add.at(colour, stage[once], hashed[once])
     _, first, crowd = np.unique(colour, return_index=True, return_inverse=True)
 
-    once = once[first[crowd[stage[once]]] == stage[once]]
-    met = _overlaps(crowd[stage[once]], begin[once], end[once], len(first)).tocoo()
+    met = _meetings(graph.tree, spans, crowd[stage], len(first), node_span, scene).tocoo()
     priority = classes[first, 1]
-    counts = (met.row != met.col) & (met.data >= LEAST_OVERLAP) & (priority[met.col] >= priority[met.row])
+    counts = (met.row != met.col) & (priority[met.col] >= priority[met.row])
     others = as_matrix(Entries(met.row[counts], met.col[counts], met.data[counts]), len(first), len(first))
     return crowd, others + eye_array(len(first), format="csr")
 
 
 def _spans(
     graph: TransferGraph, first_stage: np.ndarray, is_remote: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each remote stage of each step, and where it begins and ends. The scenes' time lines lie end to end."""
+) -> tuple[_Spans, np.ndarray, np.ndarray]:
+    """Also returns each node's own span, and its scene."""
     tree, parts = graph.tree, graph.parts
     remote, first_remote = np.flatnonzero(is_remote), np.append(0, is_remote.cumsum())[first_stage]
     beats = np.diff(first_remote)
@@ -102,8 +113,9 @@ def _spans(
     # Scenes with the same patterns share their routes, and so one line.
     line = np.full(len(scene), len(graph.patterns))
     np.minimum.at(line, scene[node], pattern)
-    begin, end = line[scene[node]] + _within(span[:, node], np.stack([nth, nth + 1]) / beats[pattern])
-    return remote[first_remote[pattern] + nth], begin, end
+    span += line[scene]
+    begin, end = _within(span[:, node], np.stack([nth, nth + 1]) / beats[pattern])
+    return _Spans(remote[first_remote[pattern] + nth], node, begin, end), span, scene
 
 
 def _within(span: np.ndarray, parts: np.ndarray) -> np.ndarray:
@@ -116,13 +128,14 @@ def _member_spans(parts: Parts, beats: np.ndarray) -> np.ndarray:
     for number in np.flatnonzero(parts.member_count).tolist():
         members = slice(parts.first_member[number], parts.first_member[number] + parts.member_count[number])
         own = beats[parts.members[members]]
-        before = after = np.zeros(len(own))
+        before, branch = np.zeros(len(own)), np.arange(len(own))
         if parts.kind[number] == SERIES:
-            before, after = own.cumsum() - own, own.sum() - own.cumsum()
+            before, branch = own.cumsum() - own, np.zeros_like(branch)
         elif isinstance(part := parts.objects[number], Graph):
-            edges = part.edges[np.argsort(part.turn[part.edges[:, 0]])]
-            before, after = _longest(edges, own), _longest(edges[::-1, ::-1], own)
-        spans[:, members] = np.stack([before, before + own]) / np.maximum(before + own + after, 1)
+            before = _longest(part.edges[np.argsort(part.turn[part.edges[:, 0]])], own)
+            branch = components(part.edges[:, 0], part.edges[:, 1], len(own))
+        whole = segment_max(before + own, branch, len(own))[branch]
+        spans[:, members] = np.stack([before, before + own]) / np.maximum(whole, 1)
         beats[number] = (before + own).max() * parts.times[number]
     return spans
 
@@ -135,13 +148,28 @@ def _longest(edges: np.ndarray, beats: np.ndarray) -> np.ndarray:
     return np.array(before)
 
 
-def _overlaps(crowd: np.ndarray, begin: np.ndarray, end: np.ndarray, count: int) -> csr_array:
-    marks = np.unique([begin, end])
-    first, stop = np.searchsorted(marks, begin), np.searchsorted(marks, end)
-    stride = 1 + int((stop - first).sum()) // MOST_SAMPLES
-    first, stop, length = -(-first // stride), -(-stop // stride), np.diff(marks)[::stride]
-    span, instant = ranges(first, stop - first)
-    sends = as_matrix(Entries(crowd[span], instant, np.ones(len(span))), count, len(length))
-    sends.data[:] = 1
-    total = sends @ length
-    return csr_array((csr_array(sends * length) @ sends.T) * (1 / np.where(total > 0, total, 1)))
+def _meetings(
+    tree: Tree, spans: _Spans, crowd: np.ndarray, count: int, node_span: np.ndarray, scene: np.ndarray
+) -> csr_array:
+    """(crowds, crowds): the part of the second's time in which the first is certain to send."""
+    inside, run, node = [], np.arange(len(crowd)), spans.node
+    while len(run := run[(is_member := scene[node] != node)]):
+        node = tree.parent[node[is_member]]
+        inside.append(Entries(run, node, np.ones(len(run))))
+    run, group, _ = joined(inside)
+    length, group_length = (spans.end - spans.begin)[run], np.diff(node_span, axis=0)[0][group]
+    # A stage that fills several groups, one inside the other, counts for the outermost.
+    fills = length >= group_length
+    outermost = np.full(len(crowd), len(scene))
+    np.minimum.at(outermost, run[fills], group[fills])
+    fills &= group == outermost[run]
+    runs = np.bincount(crowd, minlength=count)[crowd[run]]
+
+    def by_group(values: np.ndarray) -> csr_array:
+        matrix = as_matrix(Entries(crowd[run], group, values), count, len(scene))
+        matrix.eliminate_zeros()
+        return matrix.minimum(1)
+
+    filling = by_group(fills * 1.0) @ by_group(1 / runs).T
+    passing = by_group(length / np.where(group_length > 0, group_length, 1)) @ by_group(fills / runs).T
+    return filling.maximum(passing).minimum(1)

@@ -82,7 +82,7 @@ def lower(program: Program, given: Parameters, skew: Array = 0.0) -> Quantities:
     """The quantities of all phases, laid end to end. Waits have no latency yet: it comes from the lone phases."""
     routed, limits, row = program.routed, program.constrained.limits, program.constrained.instance_row
     wire = Effects(routed, given.transport, given.capacity_gbps, hop_latency_us(routed, given.latency_us), skew)
-    gbps = _available_gbps(program, given.capacity_gbps)
+    gbps = available_gbps(program, given.capacity_gbps)
     shared_route = limits.constraint_route[limits.shared_constraint]
     private_route = limits.row_route[limits.private_row]
     shared_gbps = _reached_gbps(routed, wire, gbps, limits.shared_link, shared_route)
@@ -131,7 +131,7 @@ def check_not_starved(program: Program, capacity_gbps: np.ndarray, quantities: Q
         return
     limits = program.constrained.limits
     links = np.concatenate([limits.shared_link, limits.private_link])
-    starved = links[_available_gbps(program, capacity_gbps)[links] <= 0] % (2 * len(capacity_gbps))
+    starved = links[available_gbps(program, capacity_gbps)[links] <= 0] % (2 * len(capacity_gbps))
     if len(starved):
         source, target = program.routed.ends_crossing(starved[0])
         row = int(starved[0] // 2)
@@ -143,7 +143,7 @@ def check_not_starved(program: Program, capacity_gbps: np.ndarray, quantities: Q
         )
 
 
-def _available_gbps(program: Program, capacity_gbps: Array) -> Array:
+def available_gbps(program: Program, capacity_gbps: Array) -> Array:
     """What the background traffic leaves of each directed link, queue after queue."""
     each = [program.background.available_gbps(capacity_gbps.repeat(2), queue) for queue in program.constrained.queues]
     return namespace(capacity_gbps).concatenate(each)

@@ -174,9 +174,9 @@ class Balance:
 
 def _repeated(xp: Any, step: Any, state: Any, values: np.ndarray) -> Any:
     if xp is not np:
-        from jax.lax import scan
+        import jax
 
-        return scan(lambda state, value: (step(state, value), None), state, values)[0]
+        return jax.lax.scan(jax.checkpoint(lambda state, value: (step(state, value), None)), state, values)[0]
     for value in values:
         state = step(state, value)
     return state

@@ -8,7 +8,7 @@ choices, and a way through one plane is a choice with a host's cable at either e
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, eye_array, vstack
 
 from workbench.limits import check_limit
 from workbench.routing.hops import distinct, expand
@@ -82,18 +82,41 @@ class Choices:
 
     def trunk_shares(self, wanted: np.ndarray, shares: list[np.ndarray]) -> csr_array:
         """(wanted choices, trunks), given each option's share in the first layers."""
+        onward, crossed = self._steps(shares)
+        passing = self._passing(wanted, onward)
+        check_limit("route_entries", np.diff(crossed.indptr)[passing.indices].sum(), "Spreading this traffic")
+        return passing @ crossed
+
+    def shares_bar(self, wanted: np.ndarray, shares: list[np.ndarray], bar: csr_array) -> list[np.ndarray]:
+        """The cotangents of those shares, from that of `trunk_shares`."""
+        on_choices = (self._passing(wanted, self._steps(shares)[0]).T @ bar).tocsr()
+        of_parts = vstack([self.trunk_shares(np.arange(self.count), shares), eye_array(self.links)], format="csr")
+        found, first = [], NOTHING + 1
+        for layer in self.layers[: len(shares)]:
+            own = on_choices[first + layer.owner]
+            found.append(sum((own * of_parts[self._items(part)]).sum(axis=1) for part in layer.parts))
+            first += layer.choices
+        return found
+
+    def _items(self, parts: np.ndarray) -> np.ndarray:
+        """The choices, and then the trunks whatever their crowd."""
+        return np.where(parts >= NOTHING, parts, self.count + ~parts % self.links)
+
+    def _steps(self, shares: list[np.ndarray]) -> tuple[csr_array, csr_array]:
+        """What each choice hands straight to other choices, and to trunks."""
         entries, first = [], NOTHING + 1
         for layer, share in zip(self.layers, shares, strict=False):
             for part in layer.parts:
                 used = (part != NOTHING) & (share > 0)
-                item = np.where(part > 0, part, self.count + ~part % self.links)
-                entries.append(Entries(first + layer.owner[used], item[used], share[used]))
+                entries.append(Entries(first + layer.owner[used], self._items(part[used]), share[used]))
             first += layer.choices
         step = as_matrix(joined(entries), self.count, self.count + self.links)
-        onward, crossed = step[:, : self.count], step[:, self.count :]
-        at = as_matrix(Entries(np.arange(len(wanted)), wanted, np.ones(len(wanted))), len(wanted), self.count)
-        passing = at
+        return step[:, : self.count], step[:, self.count :]
+
+    def _passing(self, wanted: np.ndarray, onward: csr_array) -> csr_array:
+        """(wanted choices, choices): the share of the first's traffic that comes to the second."""
+        passing = at = as_matrix(Entries(np.arange(len(wanted)), wanted, np.ones(len(wanted))), len(wanted), self.count)
         while (at := at @ onward).nnz:
             passing = passing + at
-            check_limit("route_entries", np.diff(crossed.indptr)[passing.indices].sum(), "Spreading this traffic")
-        return passing @ crossed
+            check_limit("route_entries", passing.nnz, "Spreading this traffic")
+        return passing

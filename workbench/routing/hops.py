@@ -9,6 +9,7 @@ from workbench.limits import check_limit
 FAR = 30_000
 _WORD_BITS = 64
 _SPARSEST = 8
+_FILLING = threading.Lock()
 _CANDIDATES_PER_PASS = 4_000_000
 
 
@@ -52,7 +53,6 @@ class HopGraph:
         # The forwarding table, filled as it is asked for: a range of `_choices` per node and column.
         self._first_choice, self._choice_count = np.zeros((2, self._distance.size), np.int32)
         self._choices = self._last_hops(self._row[tail[by_tail]], self._row[targets], columns)
-        self._lock = threading.Lock()
 
     def _last_hops(self, tail: np.ndarray, targets: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Enter the edges that end at a target. That spares a spine a search of all its ports for each leaf."""
@@ -101,7 +101,7 @@ class HopGraph:
     def choices(self, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The first choice and the number of choices that lead one hop closer. No row may be at its target."""
         keys = rows * self._columns + columns
-        with self._lock:
+        with _FILLING:
             unknown = self._choice_count[keys] == 0
             if unknown.any():
                 new = np.sort(keys[unknown])

@@ -1,11 +1,13 @@
 """Routes that use many paths at once: evenly when sprayed, and by the links' loads when adaptive."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from workbench.engine.problem import Array
 from workbench.fabric.core import Fabric
 from workbench.routing.balance import Balance, Conditions
 from workbench.routing.choices import NOTHING, Choices, Layer
@@ -30,12 +32,22 @@ class _Plan(NamedTuple):
     first_choice: np.ndarray  # (bundles,)
 
 
+class SplitLegs(NamedTuple):
+    pair: np.ndarray  # (legs,), as are the next two.
+    bundle: np.ndarray
+    share: np.ndarray
+    cables: np.ndarray  # (2, legs): out of one host and into the other.
+    rivals: np.ndarray  # The legs of the pairs that have several, which are the last layer's options.
+
+
 @dataclass(frozen=True, eq=False)
 class Split:
     """Adaptive shares, with all that they follow from."""
 
     balance: Balance
     shares: list[np.ndarray]
+    legs: SplitLegs
+    first_choice: np.ndarray  # (bundles,)
     is_fixed: np.ndarray | bool = False  # (pairs,): whether it has been given another route since.
 
     @property
@@ -64,7 +76,9 @@ def adaptive_routes(fabric: Fabric, pairs: Pairs) -> Routes:
         balance = crossing.balance(plan, demand)
     shares, leg_share = balance.shares(given), np.ones(len(plan.bundle))
     leg_share[crossing.rival_legs] = shares[-1]
-    return replace(crossing.routes(plan, shares[:-1], leg_share), split=Split(balance, shares))
+    legs = SplitLegs(crossing.legs.pair, plan.bundle, leg_share, crossing.cables, crossing.rival_legs)
+    split = Split(balance, shares, legs, plan.first_choice)
+    return replace(crossing.routes(plan, shares[:-1], leg_share), split=split)
 
 
 def forced_trunks(fabric: Fabric, gbps: np.ndarray, pinned_links: np.ndarray, ends: np.ndarray) -> Trunks | None:
@@ -76,7 +90,7 @@ def forced_trunks(fabric: Fabric, gbps: np.ndarray, pinned_links: np.ndarray, en
     return trunks if trunks.is_tree else None
 
 
-def core_latency_s(fabric: Fabric, latency_us: np.ndarray) -> float:
+def core_latency_s(fabric: Fabric, latency_us: Array) -> Array:
     rows = topology_of(fabric).core.edges[2] // 2
     return latency_us[rows].sum() / max(len(rows), 1) * S_PER_US
 
@@ -98,12 +112,12 @@ class _Crossing:
         self._inside, remote = within_hosts(topology, self._chooser, pairs)
         switches = topology.switches_among(np.append(pairs.source[remote], pairs.target[remote]))
         self._trunks = trunks_of(topology, traits, switches)
-        self._legs = legs = shortest_legs(fabric, exits, self._trunks.core, remote, pairs.source, pairs.target)[2]
+        self.legs = legs = shortest_legs(fabric, exits, self._trunks.core, remote, pairs.source, pairs.target)[2]
         self._leg_count = np.bincount(legs.pair)[legs.pair]
         self.rival_legs = np.flatnonzero(self._leg_count > 1)
 
     def plan(self, crowd: np.ndarray | None = None, crowded: Crowded | None = None) -> _Plan:
-        legs, exits = self._legs, self._topology.exits
+        legs, exits = self.legs, self._topology.exits
         switches, number = distinct(exits.core_node)
         shape = 1 if crowd is None else crowd.max(initial=0) + 1, max(len(switches), 1), max(len(switches), 1)
         of_legs = 0 if crowd is None else crowd[legs.pair]
@@ -116,7 +130,7 @@ class _Crossing:
 
     def balance(self, plan: _Plan, demand: Demand) -> Balance:
         """Its last layer is the choice among NICs or planes, of the pairs that have one."""
-        pair, pinned, rivals = self._legs.pair, self._pairs.pinned, self.rival_legs
+        pair, pinned, rivals = self.legs.pair, self._pairs.pinned, self.rival_legs
         parts, sole = self._leg_parts(plan, demand), self._leg_count == 1
         choosers, owner = distinct(pair[rivals])
         chosen = plan.choices.add(Layer(len(choosers), owner, parts[:, rivals], np.ones(len(rivals))))
@@ -129,7 +143,7 @@ class _Crossing:
 
     def crowded(self, plan: _Plan, balance: Balance, demand: Demand, given: Conditions) -> Crowded:
         """Each pair offers the rate at which the busier of its hosts' cables would just get all its bytes through."""
-        pair, shares = self._legs.pair, balance.first_shares(given.gbps)
+        pair, shares = self.legs.pair, balance.first_shares(given.gbps)
         busy_s = np.append(0, balance.busy_s(given.gbps, given.size_bytes, shares))
         out, into, _ = self._leg_parts(plan, demand)
         out_s, into_s = busy_s[balance.numbered(out)], busy_s[balance.numbered(into)]
@@ -148,17 +162,19 @@ class _Crossing:
         np.maximum.at(trips, plan.bundle, demand.trips[pair])
         return Crowded(crowded, floor[crowded].astype(np.int64), trips[crowded])
 
+    @cached_property
+    def cables(self) -> np.ndarray:
+        gateway = self._topology.exits.link
+        return np.stack([gateway[self.legs.out], np.where(gateway == NO_LINK, NO_LINK, gateway ^ 1)[self.legs.into]])
+
     def _leg_parts(self, plan: _Plan, demand: Demand) -> np.ndarray:
-        legs, gateway = self._legs, self._topology.exits.link
-        last = np.where(gateway == NO_LINK, NO_LINK, gateway ^ 1)[legs.into]
-        cables = (plan.choices.link(demand.crowd[legs.pair], link) for link in (gateway[legs.out], last))
-        return np.stack([*cables, plan.first_choice[plan.bundle]])
+        return np.vstack([plan.choices.link(demand.crowd[self.legs.pair], self.cables), plan.first_choice[plan.bundle]])
 
     def evenly(self, plan: _Plan) -> Routes:
         return self.routes(plan, [layer.normalized(layer.weight) for layer in plan.choices.layers], 1 / self._leg_count)
 
     def routes(self, plan: _Plan, shares: list[np.ndarray], leg_share: np.ndarray) -> Routes:
-        pairs, legs, links = self._pairs, self._legs, plan.choices.links
+        pairs, legs, links = self._pairs, self.legs, plan.choices.links
         at_hosts = to_gateways(self._topology, self._chooser, legs, leg_share, pairs.source, pairs.target)
         direct = joined([*self._inside, *at_hosts, pairs.pinned])
         bundles = plan.choices.trunk_shares(plan.first_choice, shares)

@@ -7,7 +7,7 @@ links join use only those.
 """
 
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 import polars as pl
@@ -79,6 +79,7 @@ class Core:
 class Topology:
     def __init__(self, fabric: Fabric) -> None:
         nodes, links = fabric.nodes, fabric.links
+        self.basis = nodes, _without_rates(links)
         tail, head = directed_ends(fabric)
         in_host = nodes["host"].is_not_null().to_numpy()
         live = np.repeat(links["capacity_gbps"].to_numpy() > 0, 2)
@@ -159,10 +160,20 @@ def _rank_within(groups: np.ndarray) -> np.ndarray:
 
 
 _TOPOLOGIES: WeakKeyDictionary[Fabric, Topology] = WeakKeyDictionary()
+_LATEST: WeakValueDictionary[int, Topology] = WeakValueDictionary()  # By the identity of the table of nodes.
 
 
 def topology_of(fabric: Fabric) -> Topology:
-    """Built once per fabric, which is immutable."""
+    """Built once per fabric, which is immutable. One with other rates shares it, while the same links are up."""
     if fabric not in _TOPOLOGIES:
-        _TOPOLOGIES[fabric] = Topology(fabric)
+        found = _LATEST.get(id(fabric.nodes))
+        if found is None or not found.basis[1].equals(_without_rates(fabric.links)):
+            found = _LATEST[id(fabric.nodes)] = Topology(fabric)
+        _TOPOLOGIES[fabric] = found
     return _TOPOLOGIES[fabric]
+
+
+def _without_rates(links: pl.DataFrame) -> pl.DataFrame:
+    gbps = pl.col("capacity_gbps")
+    is_free = (gbps >= UNLIMITED_GBPS) & (pl.col("latency_us") == 0) & pl.col("internal")
+    return links.select("source", "target", "tier", "internal", is_up=gbps > 0, is_free=is_free)

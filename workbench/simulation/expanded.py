@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from workbench.compile.lower import Program, stated_parameters
 from workbench.compile.program import program_of, transfer_graph
 from workbench.compile.reuse import program_key
@@ -22,6 +24,7 @@ class Expanded:
     job: Job
     graph: TransferGraph
     of_replicas: tuple[Notice, ...] = ()
+    size_bytes: np.ndarray | None = None  # For each transfer, if adaptive routes are not for the stated sizes.
 
     @classmethod
     def of(cls, job: Job) -> "Expanded":
@@ -34,7 +37,7 @@ class Expanded:
 
     def program(self) -> Program:
         job = self.job
-        return program_of(job.fabric, self.graph, job.routing, job.transport, job.seed, job.background)
+        return program_of(job.fabric, self.graph, job.routing, job.transport, job.seed, job.background, self.size_bytes)
 
     def compiled(self, program_for: Callable[["Expanded"], Program] = program) -> tuple["Expanded", Program]:
         """What is solved: this, but with a timeline for each kind of replica that a training step's routes call for."""
@@ -49,7 +52,8 @@ class Expanded:
         """Equal for jobs that one program serves."""
         job = self.job
         seed = job.seed if job.is_hashed else 0
-        return program_key(job.fabric, self.graph, job.routing, job.transport, seed, job.background)
+        key = program_key(job.fabric, self.graph, job.routing, job.transport, seed, job.background)
+        return key if self.size_bytes is None else (self.size_bytes, *key)
 
     @cached_property
     def parameters(self) -> Parameters:

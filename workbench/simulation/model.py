@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,11 +26,12 @@ from workbench.routing.modes import Routing
 from workbench.routing.routers import router_for
 from workbench.simulation.expanded import Expanded
 from workbench.simulation.job import Job, as_job
-from workbench.simulation.numerics import numerics_of
+from workbench.simulation.numerics import Numerics, numerics_of
+from workbench.simulation.rerouted import OnHost, rerouted
 from workbench.simulation.solve import solve
 from workbench.simulation.timeline import Timeline
 from workbench.simulation.timing import ANSWERS, flow_rows
-from workbench.simulation.traced import TracedProgram
+from workbench.simulation.traced import Linearized, TracedProgram
 from workbench.transport import Transport, as_transport
 from workbench.workload.background import Background
 from workbench.workload.types import Workload
@@ -51,6 +52,11 @@ MIXED_EFFICIENCIES = warning(
 _TRACED: Recent[TracedProgram] = Recent(most=8, most_size=2_000_000)
 
 
+class _Compiled(NamedTuple):
+    expanded: Expanded
+    program: Program
+
+
 class FlowModel(Noted):
     """A workload on a fabric as pure functions, to which `jax.jit`, `jax.grad` and `jax.vmap` apply.
 
@@ -58,8 +64,8 @@ class FlowModel(Noted):
     JAX arrays in give a JAX array of their dtype out. Numpy arrays give numpy's float64.
     Bad values raise an error, but under a JAX transformation nothing can: there, the time and its gradient are NaN.
 
-    Algorithms and routes are fixed when the model is built, except that adaptive routing follows numpy capacities.
-    Only calls with numpy arrays use a `tolerance`; gradients rest on exact runs.
+    Algorithms are fixed when the model is built, and so are all routes but adaptive ones, which follow the values
+    given, also in gradients. Only calls with numpy arrays use a `tolerance`; gradients rest on exact runs.
 
     Args:
         fabric, workload, routing, transport, seed, background, device, precision, tolerance, kernel: As in `simulate`.
@@ -97,7 +103,8 @@ class FlowModel(Noted):
         self._gradient = choose(gradient, MOST_SPREAD, "gradient")
         self.job = job = as_job(fabric, workload, routing, transport, seed, background)
         self._numerics = numerics_of(tolerance, device, precision, kernel)
-        expanded, self._program = Expanded.of(job).compiled()
+        self._as_written = Expanded.of(job)
+        expanded, self._program = self._own = _Compiled(*self._as_written.compiled())
         self._stated = stated = expanded.parameters
         check_not_starved(self._program, stated.capacity_gbps, lower(self._program, stated))
         self.fabric = job.fabric
@@ -109,7 +116,8 @@ class FlowModel(Noted):
         mixed = [MIXED_EFFICIENCIES] * self._program.constrained.mixes_transports
         self.notices = merged(expanded.notices, self._numerics.notices, mixed)
         self._traced_programs: dict[tuple, TracedProgram] = {}
-        self._flow_orders: dict[Program, np.ndarray] = {}
+        self._flow_orders: dict[Program, tuple[np.ndarray, np.ndarray]] = {}
+        self._linearizations: Recent[Linearized] = Recent(most=1, most_size=1)
         self._sharded: dict[tuple, Callable] = {}
 
     def __reduce__(self) -> tuple:
@@ -199,7 +207,8 @@ class FlowModel(Noted):
         Args:
             capacity_gbps: As for `jct_s`.
             of: `"jct"` or `"mean_fct"`.
-            reroute: Whether adaptive routes follow these capacities. If not, a loop of calls compiles only once.
+            reroute: Whether adaptive routes follow these capacities, and move in the derivative. If not, they stay
+                as the stated capacities have them, and a loop of calls compiles only once.
 
         Returns:
             The time in seconds, and seconds per Gb/s for each row of `fabric.links`. Links that tie share a derivative.
@@ -249,18 +258,26 @@ class FlowModel(Noted):
         of = choose(of, ("jct", "mean_fct"), "quantity")
         given = self._stated.capacity_gbps if capacity_gbps is None else float_array(capacity_gbps, "capacity_gbps")
         changes = self._checked({"capacity_gbps": given})
-        if reroute and self._adapts_to(changes):
-            job = self.job.replace(fabric=self.fabric.with_capacity(given))
-            model = FlowModel(job, **self._numerics.keywords, gradient=self._gradient)
-            return model._value_and_gradient(None, of, skew)
-        self._check_fed(changes)
-        traced = self._traced(changes, is_traced=False)
-        with traced.engine.scope():
-            how = traced.backward._replace(skew=np.asarray(skew, traced.engine.dtype))
-            value, pull_back = jax.vjp(partial(traced.inside, of), changes, how)
-            bars, how_bar = pull_back(np.ones((), value.dtype))
-            method = "critical-chain" if how_bar.most_spread else "exact"
-            return float(value), np.asarray(bars["capacity_gbps"], np.float64), method
+        value, pull_back = self._linearized(of, changes, skew, reroute=reroute)
+        bars, is_chain = pull_back(np.ones(()))
+        return float(value), np.asarray(bars["capacity_gbps"], np.float64), "critical-chain" if is_chain else "exact"
+
+    def _linearized(self, of: str, changes: dict[str, Any], skew: float = 0.0, *, reroute: bool = True) -> Linearized:
+        def make() -> Linearized:
+            compiled = self._compiled_at(of, changes) if reroute else self._compiled_for(changes)
+            program, moves_routes = compiled.program, reroute and self._adapts
+            _check_fed(compiled, changes)
+            # Only the local kernel knows what the weights are worth.
+            numerics = Numerics(kernel="local") if moves_routes and program.routed.hop_routes.split else self._numerics
+            traced = self._traced(changes, compiled, numerics.engine(program))
+            if of != "flows":
+                return traced.linearized(of, changes, skew, moves_routes=moves_routes)
+            rows = self._flow_instances(changes, program)
+            times_s, pull_back = traced.linearized("instances", changes, skew, moves_routes=moves_routes)
+            return times_s[rows], lambda bar: pull_back(np.bincount(rows, bar, len(times_s)))
+
+        key = of, skew, reroute, list(changes), [np.array(leaf) for leaf in jax.tree.leaves(changes)]
+        return self._linearizations.get(key, make, lambda _: 1)
 
     def evaluate(self, capacity_gbps: Array = None, of: str = "jct", **changes: Any) -> np.ndarray:
         """Many scenarios at once. Where that is quicker, they run as one vmapped program, sharded over the devices.
@@ -288,7 +305,7 @@ class FlowModel(Noted):
         engine = self._numerics.engine(self._program, is_traced=True)
         if not self._suits_a_batch(engine, points):
             return np.array([self._on_host(of, {name: rows[name][at] for name in rows}) for at in range(points)])
-        self._check_fed(rows)
+        _check_fed(self._compiled_for(rows), rows)
         most = max(1, min(-(-points // len(engine.devices)), ENTRIES_PER_CHUNK // self._program.entries))
         chunk = len(engine.devices) << (most - 1).bit_length()
         answers, batched = [], self._batched(of, rows)
@@ -299,14 +316,14 @@ class FlowModel(Noted):
         return np.concatenate(answers, dtype=np.float64)[:points]
 
     def _suits_a_batch(self, engine: Engine, points: int) -> bool:
-        if engine.kernel == "local" or router_for(self.job.routing).adapts:
+        if engine.kernel == "local" or self._adapts:
             return False
         if len(engine.devices) > 1 or engine.devices[0].platform != "cpu":
             return True
         return self._program.largest_problem <= SMALL_TRANSFERS and points >= ROWS_WORTH_A_BATCH
 
     def _batched(self, of: str, rows: dict[str, Any]) -> Callable:
-        traced = self._traced(rows, is_traced=True)
+        traced = self._traced(rows)
         batched = jax.vmap(partial(traced.inside, of))
         if len(traced.engine.devices) == 1:
             return batched
@@ -318,72 +335,108 @@ class FlowModel(Noted):
 
     def _answer(self, of: str, **given: Any) -> Array:
         changes = self._checked({name: values for name, values in given.items() if values is not None})
-        rows = self._flow_instances(changes) if of == "flows" else None
-        of = of if rows is None else "instances"
         if namespace(*jax.tree.leaves(changes)) is np:
-            answer = self._on_host(of, changes)
-        else:
-            self._check_fed(changes)
-            if "transport" in changes and self._program.constrained.mixes_transports:
-                changes["transport"] = _with_fixed_efficiencies(changes["transport"], self.transport)
-            answer = self._traced(changes, is_traced=True)(of, changes)
-        return answer if rows is None else answer[rows]
+            return self._on_host(of, changes)
+        rows = self._flow_instances(changes) if of == "flows" else None
+        if "transport" in changes and self._program.constrained.mixes_transports:
+            changes["transport"] = _with_fixed_efficiencies(changes["transport"], self.transport)
+        if self._may_move_routes(changes):
+            shape = (len(rows),) if rows is not None else self.compute_s.shape if of == "steps" else ()
+            value = partial(self._on_host, of, numerics=self._numerics.exact())
+            return rerouted(OnHost(shape, value, lambda at, bar: self._linearized(of, at)[1](bar)[0]), changes)
+        _check_fed(self._compiled_for(changes), changes)
+        return self._traced(changes)(of, changes) if rows is None else self._traced(changes)("instances", changes)[rows]
 
-    def _on_host(self, of: str, changes: dict[str, Any]) -> Array:
-        program, stated = self._program_for(changes)
-        given = stated._replace(**changes)
-        if self._adapts_to(changes) or ("transport" in changes and program.constrained.mixes_transports):
-            transport = replace(given.transport, queue_pairs=self.transport.queue_pairs)
-            fabric = self.fabric.with_capacity(given.capacity_gbps)
-            program = Expanded(self.job.replace(fabric=fabric, transport=transport), program.graph).program()
-        return ANSWERS[of](program, solve(program, given, self._numerics).timing)
+    def _on_host(self, of: str, changes: dict[str, Any], numerics: Numerics | None = None) -> Array:
+        expanded, program = self._compiled_at(of, changes)
+        timing = solve(program, expanded.parameters._replace(**changes), numerics or self._numerics).timing
+        return timing.fct_s[self._flow_instances(changes, program)] if of == "flows" else ANSWERS[of](program, timing)
 
-    def _adapts_to(self, changes: dict[str, Any]) -> bool:
-        gbps: Array = changes.get("capacity_gbps", self._stated.capacity_gbps)
-        return router_for(self.job.routing).adapts and not np.array_equal(gbps, self._stated.capacity_gbps)
+    @property
+    def _adapts(self) -> bool:
+        return router_for(self.job.routing).adapts
 
-    def _program_for(self, changes: dict[str, Any]) -> tuple[Program, Parameters]:
-        return self._unshared if "size_bytes" in changes else (self._program, self._stated)
+    def _may_move_routes(self, changes: dict[str, Any]) -> bool:
+        """Where the stated capacities leave adaptive routes no choice, only other capacities can give them one."""
+        has_choice = self._program.routed.hop_routes.split is not None
+        moving = {"capacity_gbps", "size_bytes", "latency_us"} if has_choice else {"capacity_gbps"}
+        return self._adapts and not moving.isdisjoint(changes)
+
+    def _compiled_for(self, changes: dict[str, Any]) -> _Compiled:
+        """With the stated routes."""
+        return self._unshared if "size_bytes" in changes else self._own
 
     @cached_property
-    def _unshared(self) -> tuple[Program, Parameters]:
+    def _unshared(self) -> _Compiled:
         """Steps of one size are solved as one, which no longer holds once each has sizes of its own."""
         expanded = Expanded(self.job, with_own_loads(self._program.graph))
-        return expanded.program(), expanded.parameters
+        return _Compiled(expanded, expanded.program())
 
-    def _traced(self, changes: dict[str, Any], *, is_traced: bool) -> TracedProgram:
+    def _compiled_at(self, of: str, changes: dict[str, Any]) -> _Compiled:
+        """With the routes and weights that `simulate` would find for these numpy values."""
+        own = self._compiled_for(changes)
+        stated, job = own.expanded.parameters, self.job
+        new = {name: values for name, values in changes.items() if not np.array_equal(values, getattr(stated, name))}
+        if "transport" in new and own.program.constrained.mixes_transports:
+            job = job.replace(transport=replace(new["transport"], queue_pairs=self.transport.queue_pairs))
+        elif not self._may_move_routes(new):
+            return own
+        fabric = self.fabric.with_capacity(new.get("capacity_gbps", stated.capacity_gbps))
+        if "latency_us" in new:
+            fabric = fabric.replace(links=fabric.links.with_columns(latency_us=new["latency_us"]))
+        job = job.replace(fabric=fabric)
+
+        def program_for(expanded: Expanded) -> Program:
+            return self._programs.get(expanded.key(), expanded.program, lambda made: made.entries)
+
+        if of == "jct" and changes.keys().isdisjoint({"size_bytes", "compute_s"}):
+            # The job's time alone has the same shape whichever replicas keep a timeline of their own.
+            return _Compiled(*Expanded(job, self._as_written.graph).compiled(program_for))
+        expanded = Expanded(job, own.expanded.graph, size_bytes=new.get("size_bytes"))
+        return _Compiled(expanded, program_for(expanded))
+
+    @cached_property
+    def _programs(self) -> Recent[Program]:
+        programs: Recent[Program] = Recent(most=4, most_size=2 * self._program.entries + ENTRIES_PER_CHUNK)
+        programs.get(self._own.expanded.key(), lambda: self._program, lambda made: made.entries)
+        return programs
+
+    def _traced(
+        self, changes: dict[str, Any], compiled: _Compiled | None = None, engine: Engine | None = None
+    ) -> TracedProgram:
         """Models that differ only in their capacities share one, as long as those are among the changes."""
-        program, stated = self._program_for(changes)
-        engine = self._numerics.engine(program, is_traced=is_traced)
+        expanded, program = compiled = compiled or self._compiled_for(changes)
+        stated, engine = expanded.parameters, engine or self._numerics.engine(program, is_traced=True)
         own = program, engine, "capacity_gbps" in changes
-        if own not in self._traced_programs:
-            shape = Expanded(self.job, program.graph).key()
-            key = engine, self._gradient, stated[1:] if "capacity_gbps" in changes else stated[:], shape
-            self._traced_programs[own] = _TRACED.get(
-                key,
-                lambda: TracedProgram(program, stated, engine, MOST_SPREAD[self._gradient]),
-                lambda _: program.entries,
-            )
-        return self._traced_programs[own]
+        if compiled is self._compiled_for(changes) and own in self._traced_programs:
+            return self._traced_programs[own]
+        traced = _TRACED.get(
+            (engine, self._gradient, stated[1:] if "capacity_gbps" in changes else stated[:], expanded.key()),
+            lambda: TracedProgram(program, stated, engine, MOST_SPREAD[self._gradient]),
+            lambda _: program.entries,
+        )
+        if compiled is self._compiled_for(changes):
+            self._traced_programs[own] = traced
+        return traced
 
-    def _flow_instances(self, changes: dict[str, Any]) -> np.ndarray:
-        """The instance behind each row of `result.flows`. Their order takes a run to find."""
-        program, stated = self._program_for(changes)
-        if program not in self._flow_orders:
-            check_limit("table_rows", flow_rows(program).sum(), "The list of flows")
-            timeline = Timeline(program, solve(program, stated, self._numerics).timing)
-            self._flow_orders[program] = timeline.flows(timeline.runs(moving=True))[1]
-        return self._flow_orders[program]
+    def _flow_instances(self, changes: dict[str, Any], program: Program | None = None) -> np.ndarray:
+        """The instance behind each row of `result.flows`, in `program` if that has other routes than the stated."""
+        expanded, own = self._compiled_for(changes)
+        if own not in self._flow_orders:
+            self._flow_orders[own] = self._flows_by_step(own, expanded.parameters)
+        rows, instances = self._flow_orders[own]
+        if program is not None and program is not own:
+            instances = self._flows_by_step(program, expanded.parameters._replace(**changes))[1]
+        return instances[np.argsort(rows)]
 
-    def _check_fed(self, changes: dict[str, Any]) -> None:
-        """Name a starved flow before a compiled run, which cannot. A run from the host checks for itself."""
-        given = changes.get("capacity_gbps")
-        if given is None or isinstance(given, jax.core.Tracer):
-            return
-        for capacity_gbps in np.atleast_2d(np.asarray(given, np.float64)):
-            if self._program.background.has_load or not capacity_gbps[self._stated.capacity_gbps > 0].all():
-                quantities = lower(self._program, self._stated._replace(capacity_gbps=capacity_gbps))
-                check_not_starved(self._program, capacity_gbps, quantities)
+    def _flows_by_step(self, program: Program, given: Parameters) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of `result.flows`, step by step, and their instances. They take a run to find."""
+        check_limit("table_rows", flow_rows(program).sum(), "The list of flows")
+        timeline = Timeline(program, solve(program, given, self._numerics).timing)
+        runs = timeline.runs(moving=True)
+        run, instances, _ = timeline.flows(runs)
+        rows = np.argsort(runs.step[run], kind="stable")
+        return rows, instances[rows]
 
     def _checked(self, changes: dict[str, Any], *, batched: bool = False) -> dict[str, Any]:
         checked: dict[str, Any] = {}
@@ -402,6 +455,16 @@ class FlowModel(Noted):
             if not (np.isfinite(known) & (known >= 0)).all():
                 raise WorkbenchError(f"{name} must hold finite numbers of at least 0.")
         return checked
+
+
+def _check_fed(compiled: _Compiled, changes: dict[str, Any]) -> None:
+    """Name a starved flow before a compiled run, which cannot. A run from the host checks for itself."""
+    given, program, stated = changes.get("capacity_gbps"), compiled.program, compiled.expanded.parameters
+    if given is None or isinstance(given, jax.core.Tracer):
+        return
+    for capacity_gbps in np.atleast_2d(np.asarray(given, np.float64)):
+        if program.background.has_load or not capacity_gbps[stated.capacity_gbps > 0].all():
+            check_not_starved(program, capacity_gbps, lower(program, stated._replace(capacity_gbps=capacity_gbps)))
 
 
 def _with_fixed_efficiencies(given: Transport, stated: Transport) -> Transport:

@@ -1,5 +1,7 @@
 """A program as a pure JAX function of its parameters."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from workbench.compile.lower import Program, instance_delay_s, lower, unhindered
+from workbench.compile.moving import shares_bar, shares_of
 from workbench.compile.types import Parameters
 from workbench.engine.choice import Engine
 from workbench.engine.problem import Array, Backward
@@ -16,6 +19,9 @@ from workbench.simulation.timing import ANSWERS, Timing, with_waits
 from workbench.transport import Transport
 
 jax.tree_util.register_dataclass(Transport)
+
+Linearized = tuple[np.ndarray, Callable[[np.ndarray], tuple[dict[str, Any], bool]]]
+"""An answer, and a function from its cotangent to those of the changes, and whether they follow the critical chain."""
 
 
 class TracedProgram:
@@ -31,15 +37,52 @@ class TracedProgram:
         self._solvers = [solver(pieces, delay_s, engine.dtype) for pieces in program.rounds if pieces]
         self._waits_known_at = 1 if program.rounds[0] else 0
         self._stretch = jax.jit(self._until_next_round, static_argnums=(0, 1))
+        self._through_shares = jax.jit(self._pulled_through_shares)
 
-    def inside(self, of: str, changes: dict[str, Any], how: Backward | None = None) -> Array:
-        """The answer when `changes` replace the stated parameters. Call it within the engine's scope."""
+    def inside(self, of: str, changes: dict[str, Any], how: Backward | None = None, weights: Any = None) -> Array:
+        """The answer when `changes` replace the stated parameters. Call it within the engine's scope.
+
+        `weights` has a stand-in for each round's weights, to get their cotangents from the local kernel.
+        """
         how = how or self.backward
         carried: Any = changes, how.skew
         for position, solver in enumerate(self._solvers):
             timing, inputs = self._stretch(position, None, *carried)
-            carried = timing, solver.solve(inputs, how)
+            carried = timing, solver.solve(inputs, how, *(weights[position : position + 1] if weights else ()))
         return self._stretch(len(self._solvers), of, *carried)
+
+    def linearized(self, of: str, changes: dict[str, Any], skew: float, *, moves_routes: bool) -> Linearized:
+        """The answer at the numpy `changes` that the program was routed for, and its pull-back, all on the host."""
+        program, engine = self._program, self.engine
+        split = program.routed.hop_routes.split if moves_routes else None
+        how, inputs, weights = self.backward._replace(skew=np.asarray(skew, engine.dtype)), changes, None
+        if split:
+            inputs = changes | {"private_weight": program.constrained.limits.private_weight}
+            weights = [
+                np.zeros(sum(each.problem.weights.nnz for each in pieces)) for pieces in program.rounds if pieces
+            ]
+        with engine.scope():
+            value, kernels = jax.vjp(partial(self.inside, of), inputs, how, weights)
+
+        def pull_back(cotangent: np.ndarray) -> tuple[dict[str, Any], bool]:
+            with engine.scope():
+                bars, how_bar, weights_bar = jax.device_get(kernels(np.asarray(cotangent, value.dtype)))
+                if split:
+                    of_weights = np.concatenate([np.zeros(0), *weights_bar]), bars.pop("private_weight")
+                    of_shares = shares_bar(program, split, self._stated._replace(**changes), *of_weights, skew)
+                    if any(each.any() for each in of_shares):
+                        bars = jax.tree.map(np.add, bars, jax.device_get(self._through_shares(changes, of_shares)))
+            return bars, bool(how_bar.most_spread)
+
+        return np.asarray(value, np.float64), pull_back
+
+    def _pulled_through_shares(self, changes: dict[str, Any], of_shares: list[Array]) -> dict[str, Any]:
+        def shares(changes: dict[str, Any]) -> list[Array]:
+            given = jax.tree.map(jnp.asarray, self._stated._replace(**changes))
+            assert self._program.routed.hop_routes.split
+            return shares_of(self._program, self._program.routed.hop_routes.split, given)
+
+        return jax.vjp(shares, changes)[1](of_shares)[0]
 
     def _until_next_round(self, position: int, of: str | None, earlier: Any, solved: Any) -> Any:
         """The first stretch gets the changes and the skew, and the last gives the answer."""
@@ -62,15 +105,17 @@ class TracedProgram:
             return array if isinstance(values, jax.Array) else jax.lax.optimization_barrier(array)
 
         as_arrays = partial(jax.tree.map, as_array)
-        given = self._stated._replace(**as_arrays(changes))
-        quantities = as_arrays(lower(self._program, given, skew))
+        program, changes = self._program, as_arrays(changes)
+        if "private_weight" in changes:
+            limits = program.constrained.limits._replace(private_weight=changes.pop("private_weight"))
+            program = replace(program, constrained=program.constrained._replace(limits=limits))
+        given = self._stated._replace(**changes)
+        quantities = as_arrays(lower(program, given, skew))
         return Timing(quantities, unhindered(quantities), as_arrays(given.compute_s), skew)
 
     def __call__(self, of: str, changes: dict[str, Any]) -> Array:
         """The answer in the caller's dtype, whatever the caller's 64-bit mode."""
-        changes = jax.tree.map(lambda values: jnp.asarray(values) * 1.0, changes)
-        dtype = jnp.result_type(*jax.tree.leaves(changes))  # Settled here, as a weak type would widen in our scope.
-        return _scoped(self, of, jax.tree.map(lambda values: values.astype(dtype), changes))
+        return _scoped(self, of, in_one_dtype(changes))
 
     def in_callers_dtype(self, of: str, changes: dict[str, Any]) -> Array:
         leaves = jax.tree.leaves(changes)
@@ -78,6 +123,13 @@ class TracedProgram:
         sound = jnp.stack([jnp.isfinite(answer).all(), *((leaf >= 0).all() for leaf in leaves)]).all()
         # Bad values must not pass for an answer, nor their gradient for convergence.
         return answer + jnp.where(sound, 0, jnp.nan).astype(answer.dtype) * sum(leaf.sum() for leaf in leaves)
+
+
+def in_one_dtype(changes: dict[str, Any]) -> dict[str, Any]:
+    """It is settled before our scope is entered, where a weak type would widen."""
+    changes = jax.tree.map(lambda values: jnp.asarray(values) * 1.0, changes)
+    dtype = jnp.result_type(*jax.tree.leaves(changes))
+    return jax.tree.map(lambda values: values.astype(dtype), changes)
 
 
 def _solver_for(engine: Engine) -> Any:
@@ -99,7 +151,7 @@ def _scoped(traced: TracedProgram, of: str, changes: dict[str, Any]) -> Array:
 
 def _scoped_forward(traced: TracedProgram, of: str, changes: dict[str, Any]) -> tuple[Array, Any]:
     with traced.engine.scope():
-        return jax.vjp(partial(traced.in_callers_dtype, of), _differentiated_once(changes))
+        return jax.vjp(partial(traced.in_callers_dtype, of), differentiated_once(changes))
 
 
 def _scoped_backward(traced: TracedProgram, of: str, pull_back: Any, cotangent: Array) -> tuple:
@@ -111,11 +163,11 @@ _scoped.defvjp(_scoped_forward, _scoped_backward)
 
 
 @jax.custom_jvp
-def _differentiated_once(changes: dict[str, Any]) -> dict[str, Any]:
+def differentiated_once(changes: Any) -> Any:
     return changes
 
 
-@_differentiated_once.defjvp
+@differentiated_once.defjvp
 def _refuse(changes: tuple, tangents: tuple) -> Any:
     raise WorkbenchError(
         "A FlowModel has no second derivatives, as its slopes jump wherever two events change places. For a "

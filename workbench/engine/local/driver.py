@@ -121,15 +121,26 @@ def _slices(
 
 
 def pull_back(
-    problem: Problem, given: Quantities, times: Times, log: np.ndarray, times_bar: Times, how: Backward = EXACT
+    problem: Problem,
+    given: Quantities,
+    times: Times,
+    log: np.ndarray,
+    times_bar: Times,
+    how: Backward = EXACT,
+    weight_bar: np.ndarray | None = None,
 ) -> tuple[Quantities, bool]:
-    """The cotangents of the quantities, from those of the times; and whether they follow the critical chain."""
+    """The cotangents of the quantities, from those of the times; and whether they follow the critical chain.
+
+    The cotangent of `problem.weights.data` is written to `weight_bar`.
+    """
+    weight_bar = np.zeros(0) if weight_bar is None else weight_bar
     if how.most_spread:
-        exact = _undone(problem, given, times, log, times_bar, how.skew, is_chain=False)
+        exact = _undone(problem, given, times, log, times_bar, how.skew, weight_bar, is_chain=False)
         with np.errstate(over="ignore", invalid="ignore"):
             if not is_jagged(given, exact, times, times_bar, how.most_spread):
                 return exact, False
-    return by_time(given, _undone(problem, given, times, log, times_bar, how.skew, is_chain=True), times), True
+    chain = _undone(problem, given, times, log, times_bar, how.skew, weight_bar, is_chain=True)
+    return by_time(given, chain, times), True
 
 
 def _undone(
@@ -139,13 +150,15 @@ def _undone(
     log: np.ndarray,
     times_bar: Times,
     skew: float,
+    weight_bar: np.ndarray,
     *,
     is_chain: bool,
 ) -> Quantities:
     net = new_network(problem, quantities.capacity, 0.0, is_forward=False)
     net.status["is_chain"] = is_chain
     crowding, given = new_crowding(problem, quantities), new_given(problem, quantities)
-    prices, bars = new_prices(len(net.links), len(net.transfers), skew), np.zeros(len(net.transfers), BARS)
+    weight_bar[:] = 0
+    prices, bars = new_prices(len(net.links), len(net.transfers), skew, weight_bar), np.zeros(len(net.transfers), BARS)
     bars["start"], bars["drained"] = times_bar.start - times_bar.busy, times_bar.busy
     if problem.order is not None:
         bars["barrier_share"] = _barrier_shares(problem.order, times, given.latency, skew)

@@ -58,13 +58,16 @@ class Prices(NamedTuple):
     listed_links: np.ndarray
     listed_transfers: np.ndarray
     stale: Heap  # Links whose price may be wrong, the highest level first.
+    weight_bar: np.ndarray  # For each entry of the routes; empty if it is not wanted.
 
 
-def new_prices(links: int, transfers: int, skew: float) -> Prices:
+def new_prices(links: int, transfers: int, skew: float, weight_bar: np.ndarray) -> Prices:
     table = np.zeros(links, PRICED_LINK)
     table["top"], table["tie_weight"], table["capacity_slope"] = np.inf, tie_weights(np.zeros(links), skew), 1.0
     lists = np.empty(links, np.int32), np.empty(transfers, np.int32)
-    return Prices(table, np.zeros(transfers, PRICED_TRANSFER), np.zeros(2, np.int64), *lists, new_heap(links))
+    return Prices(
+        table, np.zeros(transfers, PRICED_TRANSFER), np.zeros(2, np.int64), *lists, new_heap(links), weight_bar
+    )
 
 
 @inlined
@@ -158,9 +161,17 @@ def _review_transfer(net: Network, given: Given, prices: Prices, number: int) ->
     transfer, priced = net.transfers[number], prices.transfers[number]
     bank_cap(priced, net.status[0].now)
     priced.is_capped = transfer.is_running and transfer.rate >= given.rate_cap[number] * (1 - TIED)
+    rate = transfer.rate if transfer.is_running else 0.0
+    if len(prices.weight_bar) and rate != priced.rate:
+        # More weight takes capacity in proportion to the rate. That integral over time is summed by parts.
+        for at in range(transfer.first, transfer.end):
+            crossed = prices.links[net.entries[at].number]
+            bank_link(crossed, net.status[0].now)
+            prices.weight_bar[at] += (rate - priced.rate) * crossed.capacity_bar
+    priced.rate = rate
     if not transfer.is_running:
         return
-    priced.rate, priced.ties, priced.charge, limits = transfer.rate, 1.0 if priced.is_capped else 0.0, 0.0, 0
+    priced.ties, priced.charge, limits = 1.0 if priced.is_capped else 0.0, 0.0, 0
     for entry in net.entries[transfer.first : transfer.end]:
         link = prices.links[entry.number]
         if _limits(link, transfer):

@@ -1,0 +1,75 @@
+"""The part of a gradient that comes from adaptive routes moving. Names ending in `_bar` are cotangents.
+
+The kernel says what each weight of its problems is worth. Here that goes back through `constrain` and the routes to
+the shares, and `shares_of` leads on to the capacities and sizes.
+"""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from workbench.compile.lower import Program, available_gbps
+from workbench.compile.route import hop_bytes, left_gbps
+from workbench.compile.types import Parameters
+from workbench.engine.problem import Array, tie_margin, tie_weights
+from workbench.engine.segments import segment_min
+from workbench.routing.balance import Conditions
+from workbench.routing.hops import expand as ranges
+from workbench.routing.routes import Entries, as_matrix, joined
+from workbench.routing.spreading import Split, core_latency_s
+from workbench.routing.topology import NO_LINK
+
+
+def shares_of(program: Program, split: Split, given: Parameters) -> list[Array]:
+    """The program's shares again, as a function that JAX can differentiate."""
+    routed = program.routed
+    gbps = left_gbps(program.background, routed.patterns, given.capacity_gbps)
+    sent = hop_bytes(program.graph, routed.hops, given.size_bytes)
+    return split.balance.shares(Conditions(gbps, sent, core_latency_s(routed.fabric, given.latency_us)))
+
+
+def shares_bar(
+    program: Program, split: Split, given: Parameters, weights_bar: np.ndarray, private_bar: np.ndarray, skew: float
+) -> list[np.ndarray]:
+    """From the cotangents of the weights of the kernel's problems, laid end to end, and of `private_weight`."""
+    choices, hops, legs = split.balance.choices, program.routed.hops, split.legs
+    trunks = choices.trunks
+    on_links = _route_bar(program, given, weights_bar, private_bar, skew)
+    on_trunks = on_links @ trunks.spread(np.arange(choices.links)).T
+    on_trunks.sum_duplicates()
+    route, weight = hops.route[legs.pair], (hops.weight * ~np.asarray(split.is_fixed))[legs.pair]
+
+    bundles = choices.trunk_shares(split.first_choice, split.shares[:-1])
+    leg, entry = ranges(bundles.indptr[legs.bundle], np.diff(bundles.indptr)[legs.bundle])
+    worth = weight[leg] * _at(on_trunks, route[leg], bundles.indices[entry])
+    leg_bar = np.bincount(leg, worth * bundles.data[entry], len(route)) + sum(
+        weight * (link != NO_LINK) * _at(on_trunks, route, np.maximum(link, 0)) for link in legs.cables
+    )
+    bundles.data = np.bincount(entry, worth * legs.share[leg], bundles.nnz)
+    return [*choices.shares_bar(split.first_choice, split.shares[:-1], bundles), leg_bar[legs.rivals]]
+
+
+def _route_bar(
+    program: Program, given: Parameters, weights_bar: np.ndarray, private_bar: np.ndarray, skew: float
+) -> csr_array:
+    """(routes, directed links). The links that tie for a constraint share its part, as they do its capacity's."""
+    constrained, links = program.constrained, len(program.routed.link_role)
+    limits, parts, first = constrained.limits, [], 0
+    for problem, constraints, transfers in (piece for pieces in program.rounds for piece in pieces):
+        entries = problem.weights.tocoo()
+        row = entries.row + (constrained.instance_row[transfers.start] - problem.route[0])
+        bar = weights_bar[first : (first := first + entries.nnz)] * constrained.row_pull[row]
+        parts.append(Entries(limits.row_route[row], constraints.start + entries.col, bar))
+    count, constraint = len(limits.constraint_route), limits.shared_constraint
+    on_constraints = as_matrix(joined(parts), program.routed.count, count)
+    on_constraints.eliminate_zeros()
+
+    gbps = available_gbps(program, given.capacity_gbps)[limits.shared_link]
+    is_tied = gbps <= segment_min(gbps, constraint, count, np.inf)[constraint] * (1 + tie_margin(gbps.dtype))
+    ties = is_tied * tie_weights(gbps, skew)
+    shared = Entries(constraint, limits.shared_link % links, ties / np.bincount(constraint, ties)[constraint])
+    private = Entries(limits.row_route[limits.private_row], limits.private_link % links, private_bar)
+    return on_constraints @ as_matrix(shared, count, links) + as_matrix(private, program.routed.count, links)
+
+
+def _at(matrix: csr_array, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    return matrix[rows, columns] if len(rows) else np.zeros(0)
