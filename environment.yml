@@ -7,6 +7,7 @@ dependencies:
   - python>=3.11,<3.13 # conda-forge's newest JAX is built for these.
   - anywidget>=0.9
   - cloudpickle>=3
+  - fastexcel>=0.18
   - httpx>=0.27
   - ipython>=8.12
   - ipywidgets>=8.1
@@ -27,11 +28,14 @@ dependencies:
   - pyarrow>=17
   - pydantic>=2.8
   - pydantic-core>=2.20
+  - pydot>=4
+  - pyparsing>=3.1
   - pyyaml>=6
   - scipy>=1.15
   - tqdm>=4.66
   - traitlets>=5.14
   - typer>=0.16
+  - xlsxwriter>=3.2
   - pip
   - pip:
       - --editable . # Only the workbench itself: all that it needs is above.

@@ -132,11 +132,11 @@ def test_a_folder_of_ibroute_files(tmp_path):
     ("text", "message"),
     [
         ("Dear all,\nhere: are: the\n\tcables", "format is unknown. The formats read here are: .*ONEx.*ibnetdiscover"),
-        ("name,port\nleaf0,1\n", "format is unknown"),
+        ("name,port\nleaf0,1\n", "Its columns are 'name', 'port'"),
         ('{"type": "tree", "partitions": ["east"]}', "top-level keys are 'type', 'partitions'"),
         ("START_NODES\nNodeDesc,NumPorts\nEND_NODES\n", "ibdiagnet2's db_csv, which is not read"),
         ("Port=1 Lid=0x0001 GUID=0x0002c90300200000 Device=1\nlink_down_counter=0x0\n", "ibdiagnet2's pm"),
-        ('graph G {\n  "leaf1":"swp1" -- "spine1":"swp1";\n}\n', "PTM's topology.dot"),
+        ("CA 'mlx5_0'\n\tCA type: MT4123\n", "ibstat, which is not read"),
         (fault("pending-array.txt"), "sacct: read it with wb.read_sacct"),
         (fault("all_reduce.json"), "wb.read_nccl_tests"),
         (fault("completed.json"), "wb.read_yunikorn"),

@@ -247,7 +247,8 @@ class Fabric(Noted):
         """The fabric for NetworkX's graph algorithms.
 
         Returns:
-            A multigraph with an edge per link, keyed by link name. Every other column is an attribute.
+            A multigraph with an edge per link, keyed by link name. Every other column is an attribute. As a graph
+            keeps neither the direction nor the order of its edges, each also has `from_node` and `link_row`.
 
         Example:
             >>> wb.clos(8, 4, spines=2).to_networkx().degree["leaf0"]
@@ -257,8 +258,9 @@ class Fabric(Noted):
 
         graph = nx.MultiGraph(name=self._name, network=self._network)
         graph.add_nodes_from((row.pop("node"), row) for row in self._nodes.iter_rows(named=True))
+        links = self._links.with_columns(from_node="source", link_row=pl.int_range(pl.len()))
         graph.add_edges_from(
-            (row.pop("source"), row.pop("target"), row["link"], row) for row in self._links.iter_rows(named=True)
+            (row.pop("source"), row.pop("target"), row["link"], row) for row in links.iter_rows(named=True)
         )
         return graph
 

@@ -6,6 +6,7 @@ from workbench.fabric.completion import positions
 from workbench.fabric.core import Fabric, check_fabric
 from workbench.fabric.diff import accept_diff, cable_key
 from workbench.fabric.guids import guid_rows
+from workbench.fabric.interfaces import ETHERNET_LINKS, port_key
 from workbench.tables import TableLike
 
 _STATED = ("change", "old_gbps", "new_gbps")
@@ -32,11 +33,15 @@ def overlay_diff(fabric: Fabric, diff: TableLike) -> Fabric:
     check_fabric(fabric)
     changes = accept_diff(diff).with_row_index("row")
     cables = pl.concat(_side(fabric, changes, side) for side in ("old", "new"))
-    cables = cables.with_columns(cable=cable_key("source", "source_port", "target", "target_port"))
-    links = fabric.links.with_columns(cable=cable_key("source", "source_port", "target", "target_port"))
+    ports = [port_key(f"{end}_port", f"{end}_interface") for end in ("source", "target")]
+    key = cable_key("source", ports[0], "target", ports[1]).alias("cable")
+    cables, links = (
+        cables.with_columns(key),
+        fabric.links.with_columns(ETHERNET_LINKS.arrange(fabric.links).select(key)),
+    )
     # Parallel cables without port numbers differ only in their names.
     by_name = cables.join(links, on=["cable", "link"], how="semi")
-    by_port = cables.join(by_name, on=["row", "side"], how="anti").drop_nulls("source_port").drop("link")
+    by_port = cables.join(by_name, on=["row", "side"], how="anti").filter(ports[0].is_not_null()).drop("link")
     found = pl.concat([by_name, by_port.join(links.select("cable", "link"), on="cable").select(cables.columns)])
     missing = cables.join(found, on=["row", "side"], how="anti")
     # Both sides of such a change lie in the same place, so one line shows it.
@@ -48,6 +53,8 @@ def overlay_diff(fabric: Fabric, diff: TableLike) -> Fabric:
     drawn = missing.select(
         "source", "target", "source_port", "target_port", *_STATED, capacity_gbps=pl.col("gbps").fill_null(0.0)
     )
+    named = missing.select("source_interface", "target_interface")
+    drawn = drawn.with_columns(column for column in named if column.count())
     return fabric.replace(
         nodes=pl.concat([fabric.nodes, _missing_nodes(fabric, missing)], how="diagonal"),
         links=pl.concat([links, drawn], how="diagonal", rechunk=True),
@@ -66,12 +73,14 @@ def _side(fabric: Fabric, changes: pl.DataFrame, side: str) -> pl.DataFrame:
     return rows.select(
         "row",
         "source_port",
+        "source_interface",
         "old_gbps",
         "new_gbps",
         side=pl.lit(side),
         source=named("source"),
         target=named(f"{side}_target"),
         target_port=f"{side}_target_port",
+        target_interface=f"{side}_target_interface",
         target_kind="new_target_kind" if side == "new" else pl.lit(None, pl.String),
         link=f"{side}_link",
         gbps=f"{side}_gbps",

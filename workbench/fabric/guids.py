@@ -4,6 +4,7 @@ import polars as pl
 
 from workbench.errors import ValidationError, WorkbenchError, suggest
 from workbench.fabric.core import Fabric, check_fabric
+from workbench.fabric.interfaces import ETHERNET_LINKS
 from workbench.fabric.schemas import TERMINALS
 from workbench.tables import Column, Schema, TableLike, as_polars, row_faults
 
@@ -65,8 +66,11 @@ def _refuse_numbers(guids: pl.Series) -> None:
 
 
 def cable_ends(fabric: Fabric) -> pl.DataFrame:
-    """A row per directed link, in that order: `row` (of nodes), `port` and `port_guid` where it starts, `peer_row`."""
-    links = INFINIBAND_LINKS.arrange(fabric.links).with_row_index("link_row")
+    """A row per directed link, in that order: `row` (of nodes) and its port where it starts, and `peer_row`.
+
+    A port has a number as `port` or a name as `interface`, and may have a `port_guid`.
+    """
+    links = ETHERNET_LINKS.arrange(INFINIBAND_LINKS.arrange(fabric.links)).with_row_index("link_row")
     sides = [
         links.select(
             "link",
@@ -74,6 +78,7 @@ def cable_ends(fabric: Fabric) -> pl.DataFrame:
             directed_link=pl.col("link_row").cast(pl.Int64) * 2 + side,
             row=pl.Series(fabric.link_ends[:, side], dtype=pl.Int64),
             port=f"{end}_port",
+            interface=f"{end}_interface",
             port_guid=f"{end}_port_guid",
             peer_row=pl.Series(fabric.link_ends[:, 1 - side], dtype=pl.Int64),
         )

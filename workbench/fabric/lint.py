@@ -6,9 +6,10 @@ from scipy.sparse import coo_array, csgraph
 
 from workbench.fabric.core import Fabric, check_fabric
 from workbench.fabric.guids import INFINIBAND_LINKS, INFINIBAND_NODES, cable_ends
+from workbench.fabric.interfaces import ETHERNET_LINKS, port_key
 from workbench.fabric.ports import port_use
 from workbench.fabric.rates import rate_gbps
-from workbench.fabric.schemas import TERMINALS
+from workbench.fabric.schemas import MANAGEMENT, TERMINALS
 from workbench.tables import Column, Schema
 
 LINT = Schema(
@@ -25,6 +26,7 @@ LINT = Schema(
     Column("link", pl.String, "the link concerned, if any"),
     Column("problem", pl.String, "what is wrong, in words"),
     Column("lost_share", pl.Float64, "the share of the usual capacity that is missing, where that is known"),
+    Column("interface", pl.String, "the port, where it has a name such as swp1 and no number"),
 )
 _ERRORS = ("port_used_twice", "too_many_cables", "cut_off")
 
@@ -48,8 +50,8 @@ def lint_fabric(fabric: Fabric, switch_ports: int | None = None) -> pl.DataFrame
     'its cables need 32 ports, and it has 24'
     """
     check_fabric(fabric)
-    cables = INFINIBAND_LINKS.arrange(fabric.oriented_links()).filter(
-        ~pl.col("internal") | (pl.col("source") == pl.col("target"))
+    cables = ETHERNET_LINKS.arrange(INFINIBAND_LINKS.arrange(fabric.oriented_links())).filter(
+        ~pl.col("internal") | (pl.col("source") == pl.col("target")), pl.col("tier") != MANAGEMENT
     )
     checks = {
         "port_used_twice": _ports_used_twice(fabric),
@@ -72,7 +74,9 @@ def lint_fabric(fabric: Fabric, switch_ports: int | None = None) -> pl.DataFrame
 
 def _at_cables(cables: pl.DataFrame, problem: pl.Expr, lost_share: pl.Expr | None = None) -> pl.DataFrame:
     found = cables.with_columns(problem=problem, lost_share=lost_share)
-    return found.select("link", "problem", "lost_share", node="source", port="source_port")
+    return found.select(
+        "link", "problem", "lost_share", node="source", port="source_port", interface="source_interface"
+    )
 
 
 def _commonest(values: pl.Expr) -> pl.Expr:
@@ -81,10 +85,11 @@ def _commonest(values: pl.Expr) -> pl.Expr:
 
 
 def _ports_used_twice(fabric: Fabric) -> pl.DataFrame:
-    ends = cable_ends(fabric).drop_nulls("port").with_columns(cables=pl.len().over("row", "port"))
-    ends = ends.filter(pl.col("cables") > 1).sort("row", "port", "link")
+    ends = cable_ends(fabric).with_columns(plain=port_key("port", "interface")).drop_nulls("plain")
+    ends = ends.with_columns(cables=pl.len().over("row", "plain"))
+    ends = ends.filter(pl.col("cables") > 1).sort("row", "port", "plain", "link")
     problem = pl.format("{} cables claim this port", "cables")
-    return ends.select("port", "link", node=fabric.nodes["node"].gather(ends["row"]), problem=problem)
+    return ends.select("port", "interface", "link", node=fabric.nodes["node"].gather(ends["row"]), problem=problem)
 
 
 def _overfull(fabric: Fabric, switch_ports: int | None) -> pl.DataFrame:

@@ -9,6 +9,8 @@ from workbench.fabric.completion import positions
 from workbench.fabric.core import Fabric
 from workbench.fabric.diff import match_nodes
 from workbench.fabric.guids import INFINIBAND_LINKS, INFINIBAND_NODES
+from workbench.fabric.interfaces import port_key
+from workbench.fabric.ports import cable_table
 
 
 class PartialChange:
@@ -55,7 +57,9 @@ def _groups(diff: pl.DataFrame) -> np.ndarray:
     sockets = pl.concat(
         diff.select(
             change=pl.int_range(pl.len()),
-            socket=pl.concat_str(pl.coalesce(f"{role}_guid", role), f"{role}_port", separator=":"),
+            socket=pl.concat_str(
+                pl.coalesce(f"{role}_guid", role), port_key(f"{role}_port", f"{role}_interface"), separator=":"
+            ),
         )
         for role in ("source", "old_target", "new_target")
     ).drop_nulls()
@@ -80,10 +84,9 @@ def _rows_before(before: Fabric, after: Fabric, diff: pl.DataFrame) -> pl.Series
 
 
 def _check_rates_compare(before: Fabric, after: Fabric) -> None:
-    assumed = [
-        INFINIBAND_LINKS.arrange(fabric.links)["rate_assumed"].fill_null(False).all() for fabric in (before, after)
-    ]
-    usual_gbps = [fabric.links["capacity_gbps"].mode().max() for fabric in (before, after)]
+    cables = [cable_table(fabric).filter(pl.col("capacity_gbps") > 0) for fabric in (before, after)]
+    assumed = [INFINIBAND_LINKS.arrange(own)["rate_assumed"].fill_null(False).all() for own in cables]
+    usual_gbps = [own["capacity_gbps"].mode().max() for own in cables]
     if assumed[0] != assumed[1] and usual_gbps[0] != usual_gbps[1]:
         unknown = (before, after)[assumed[1]]
         raise WorkbenchError(

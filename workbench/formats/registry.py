@@ -22,6 +22,13 @@ _MODULES = (
     "infiniband.topoconfig",
     "infiniband.ufm_resources",
     "slurm.topology",
+    "cabling.lldp",
+    "cabling.netbox",
+    "cabling.labs",
+    "cabling.dot",
+    "cabling.graphml",
+    "cabling.graphs",
+    "cabling.cable_list",
     "infiniband.forwarding_dump",
     "infiniband.topo_diff",
     "infiniband.sharp",
@@ -54,15 +61,18 @@ def formats() -> tuple[Format, ...]:
 
 
 def role_of(path: PathLike) -> str:
-    """What a file holds. A folder is a trace, or a scheduler's history if it holds no other measurements."""
+    """What a file holds. A folder is a trace, one fabric's parts, or a scheduler's history if it holds no more."""
     if not is_folder(path):
         return identify(Content.of(path)).role
-    found_roles = set()
+    found_formats = set()
     for file, found in formats_in(path):
         if found and found.role == roles.TRACE and file.parent == as_path(path):
             return roles.TRACE
         if found and not found.advice:
-            found_roles.add(found.role)
+            found_formats.add(found)
+    if len(found_formats) == 1 and getattr(next(iter(found_formats)).read, "comes_in_parts", False):
+        return roles.FABRIC
+    found_roles = {one.role for one in found_formats}
     return roles.FOLDER if found_roles - {roles.HISTORY, roles.TRAINING, roles.CATALOG, roles.STUDY} else roles.HISTORY
 
 

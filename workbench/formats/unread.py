@@ -19,13 +19,6 @@ FORMATS = (
     Format("ibdiagnet2's nodes_info", FABRIC, r"^Node Name=\S|^HWInfo_DeviceID=", None, advice=_CABLING),
     Format("ibdiagnet2's log", FABRIC, r"^-I- (?:Discovering|Fabric Discover|Stages Status)", None, advice=_CABLING),
     Format(
-        "a Graphviz dot file, such as Cumulus PTM's topology.dot",
-        FABRIC,
-        r'^\s*(?:strict\s+)?(?:di)?graph\s+(?:"[^"\n]*"|\w*)\s*\{',
-        None,
-        advice="It has no rates, and does not tell hosts from switches. Build a wb.Fabric from two tables.",
-    ),
-    Format(
         "the output of ibstat",
         FABRIC,
         r"^CA '\w+'\s+CA type:",

@@ -146,7 +146,10 @@ def _links(nodes: pl.DataFrame, cables: pl.DataFrame) -> pl.DataFrame:
 
 
 def _socket(end: str) -> pl.Expr:
-    return pl.coalesce(pl.col(end) + "[" + pl.col(f"{end}_label") + "]", end)
+    """The node and its port, unless the node is a host's port and so has its name."""
+    node, label = pl.col(end), pl.col(f"{end}_label")
+    is_repeat = node.str.ends_with(" " + label) & label.cast(pl.Int64, strict=False).is_null()
+    return pl.when(~is_repeat).then(node + "[" + label + "]").otherwise(node)
 
 
 def _names(links: pl.DataFrame) -> pl.Series:

@@ -1,0 +1,68 @@
+"""Fills in what Ethernet cabling lacks from another view of the fabric, as LLDP's from the plan."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from workbench.errors import WorkbenchError
+from workbench.fabric.core import Fabric
+from workbench.fabric.guids import INFINIBAND_LINKS, cable_ends
+from workbench.fabric.interfaces import plain_port, same_devices
+from workbench.fabric.schemas import MANAGEMENT
+from workbench.formats.cabling.table import DEVICES, ENDS, MAC_ADDRESS, Cabling, typed
+
+
+def with_details(cabling: Cabling, details: Fabric) -> Cabling:
+    """Devices take their spelling, role and rack from `details`, and cables the rate of the port at either end."""
+    known = details.nodes["device"].unique()
+    spelt = same_devices(pl.concat(cabling.cables[end] for end in ENDS).unique(), known)
+    cables = cabling.cables.with_columns(pl.col(ENDS).replace(spelt))
+    if not any(cables[end].is_in(known.implode()).any() for end in ENDS):
+        raise WorkbenchError(
+            f"details ({details.name}) shares no device with this cabling. Give a view of the same fabric."
+        )
+    ports = _ports(details)
+    for end, far in (ENDS, ENDS[::-1]):
+        wanted = cables.select(device=end, plain=plain_port(pl.col(f"{end}_port")))
+        found = wanted.join(ports, on=["device", "plain"], how="left", maintain_order="left")
+        is_unnamed = pl.col(f"{far}_port").str.contains(MAC_ADDRESS) & (pl.col(far) == found["peer"])
+        cables = cables.with_columns(
+            pl.coalesce(pl.when(is_unnamed).then(found["peer_port"]), f"{far}_port").alias(f"{far}_port"),
+            pl.coalesce("gbps", found["gbps"]),
+            pl.coalesce("latency_us", found["latency_us"]),
+            pl.coalesce("protocol", pl.lit(details.network)),
+        )
+    # A cable in ports that the other view leaves free is as long as most.
+    cables = cables.with_columns(pl.col("latency_us").fill_null(pl.lit(ports["latency_us"].mode().min())))
+    devices = pl.concat([_roles(details), cabling.devices.with_columns(pl.col("device").replace(spelt))])
+    return replace(cabling, cables=cables, devices=devices)
+
+
+def _ports(fabric: Fabric) -> pl.DataFrame:
+    """A row per cabled port, with what its cable leads to and carries."""
+    ends, device = cable_ends(fabric), fabric.nodes["device"]
+    links = INFINIBAND_LINKS.arrange(fabric.links)[ends["directed_link"] // 2]
+    label = ends["interface"].fill_null(ends["port"].cast(pl.String))
+    is_known = (links["capacity_gbps"] > 0) & ~links["rate_assumed"].fill_null(False)
+    ports = ends.select(
+        device=device[ends["row"]],
+        plain=plain_port(pl.lit(label)),
+        peer=device[ends["peer_row"]],
+        peer_port=label[ends["directed_link"] ^ 1],
+        gbps=pl.when(is_known).then("capacity_gbps"),
+        latency_us=links["latency_us"],
+    )
+    return ports.unique(["device", "plain"], keep="first")
+
+
+def _roles(fabric: Fabric) -> pl.DataFrame:
+    role = (
+        pl.when(pl.col("host").is_not_null())
+        .then(pl.lit("host"))
+        .when(tier=MANAGEMENT)
+        .then(pl.lit(MANAGEMENT))
+        .when(level=1)
+        .then(pl.lit("leaf"))
+        .otherwise(pl.lit("spine"))
+    )
+    return typed(fabric.nodes.select("device", "rack", role=role), DEVICES)
