@@ -89,6 +89,18 @@ def test_ethernet_is_not_billed_with_infiniband_switches(network, switch):
     assert wb.bill_of_materials(wb.fat_tree(32, network=network))["part"][0] == switch
 
 
+def test_the_bill_of_a_tree_says_that_its_storage_forced_a_tier():
+    fabric = wb.fat_tree(32, 8, gpus_per_host=1, storage=1)
+    for table in (wb.bill_of_materials, wb.cable_list):
+        with pytest.warns(wb.WorkbenchWarning, match="The storage forced a core tier.*To avoid that"):
+            table(fabric)
+
+
+def test_the_bill_shows_its_prices_as_people_write_them():
+    # 24 switches of 32 cages, at 1,399 a module.
+    assert "<td>1,074,432</td>" in wb.bill_of_materials(wb.fat_tree(64))._repr_html_()
+
+
 def test_cores_are_reached_by_longer_optics_and_scale_up_is_not_counted():
     bill = wb.bill_of_materials(wb.fat_tree(288, gpus_per_host=4, hosts_per_domain=18))
     assert counts(bill)["QM9700"] == 130

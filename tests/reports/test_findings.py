@@ -114,36 +114,43 @@ def test_a_config_runs_its_own_workload_unless_another_is_chosen():
 
 
 def test_an_oversubscription_study_finds_the_knee():
-    options = {"routing": "spray", "ratios": ["4:1", 1, "3:2", 2], "seeds": 1}
+    options = {"routing": "spray", "ratios": ["4:1", 1, "3:2", 2], "failures": False}
     report = wb.report_oversubscription(small_clos(oversubscription=2), ALL_TO_ALL, **options)
+    table = report.tables["job-time"]
+    assert table["goodput"].to_list() == pytest.approx([1, 1, 17.5 / 20, 17.5 / 40])
+    # A cable between switches is 50 m of fibre, half a twin module at each end, and a 64th of a spine.
+    uplink = 50 * 0.3 + 1399 + 38_400 / 64
+    assert (table["cost"][0] - table["cost"]).to_list() == pytest.approx([n * uplink for n in (0, 8 / 3, 4, 6)])
+    price, saved = f"{table['cost'][1]:,.0f}", f"{8 / 3 * uplink:,.0f}"
+    assert report.lead == (
+        f"Build 1.5:1 with spraying, for USD {price}: against 1:1 it saves USD {saved}, and costs no goodput."
+    )
     assert values(report) == {
         "Highest ratio with spray": "1.5:1",
-        "Uplink capacity saved": "33%",
-        "Job time": "unchanged",
+        "Price (USD)": price,
+        "Saved (USD)": saved,
+        "Goodput": "100.0%",
+        "A useful GPU-hour (USD)": f"{table['cost_per_work'][1]:.4g}",
+        "Job time": "17.5 ms",
         "As built": "2:1",
     }
-    assert report.findings == [
-        "Build 1.5:1 with spraying: against 1:1 it saves 33% of the leaf-spine capacity, and the job takes the same "
-        "time.",
-        "The next ratio, 2:1, is past the 5% allowed: the job would take 14% longer than at 1:1.",
-        "With adaptive routing, the answer and every time are the same as with spraying.",
-        "As built, at 2:1, the job takes 20 ms with spraying. At 1.5:1 it would take 13% less time.",
+    assert report.findings[-3:] == [
+        f"The next ratio, 2:1, would save USD {4 / 3 * uplink:,.0f}, and would cost 12.5% of goodput.",
+        "With adaptive routing, the answer is also 1.5:1.",
+        "As built, at 2:1, goodput is 87.5%. At 1.5:1 it would be 100.0%.",
     ]
-    marks = {trace.name: trace for trace in report.figures[0].data}
-    assert list(marks["limit: 5% over 1:1"].y) == pytest.approx([17.5 * 1.05] * 2)
-    assert [*marks["build 1.5:1"].x, *marks["build 1.5:1"].y] == pytest.approx([1.5, 17.5])
-    assert list(report.terms) == ["Ratio", "Spraying", "Adaptive routing"]
     lenient = wb.report_oversubscription(small_clos(), ALL_TO_ALL, max_slowdown=1.2, **options)
-    assert lenient.lead.startswith("Build 2:1 with spraying: against 1:1 it saves 50% of the leaf-spine capacity")
-    assert lenient.lead.endswith("the job takes 14% longer.")
-    strict = wb.report_oversubscription(small_clos(), ALL_TO_ALL, "spray", ratios=[1, 4], seeds=1)
-    assert strict.lead.startswith("Build 1:1 with spraying: the next ratio, 4:1, would save 75%")
+    assert (lenient.lead[:23], values(lenient)["Job time"]) == ("Build 2:1 with spraying", "20 ms")
+    strict = wb.report_oversubscription(small_clos(), ALL_TO_ALL, "spray", ratios=[1, 4], failures=False)
+    assert strict.lead.startswith("Build 1:1 with spraying")
+    assert f"the best cheaper design, 4:1, would save USD {6 * uplink:,.0f}, and would cost 56." in strict.lead
 
 
 def test_a_job_under_one_leaf_is_not_taken_as_proof_that_uplinks_can_go():
-    report = wb.report_oversubscription(small_clos(oversubscription=2), ALL_TO_ALL | {"ranks": 4}, ratios=[1, 8])
-    (finding,) = report.findings
-    assert "none of its traffic crosses the leaf-spine links, and it takes 15 ms" in finding
+    job = ALL_TO_ALL | {"ranks": 4}
+    report = wb.report_oversubscription(small_clos(oversubscription=2), job, "spray", ratios=[1, 8], moments=8)
+    assert report.lead.startswith("Build 1:1")
+    assert "copies" in [assumption.code for assumption in report.assumptions]
 
 
 def test_traffic_that_compute_hides_is_not_counted():
@@ -352,7 +359,7 @@ def test_an_export_that_runs_on_after_its_last_submission_has_applications_on_bo
         (lambda: wb.report_oversubscription(small_clos(), ratios=[2, "2:1"]), "two different ratios"),
         (lambda: wb.report_oversubscription(small_clos(), max_slowdown=0.05), "give 1.05"),
         (lambda: wb.report_oversubscription(small_clos(), seeds=10**9), "too large"),
-        (lambda: wb.report_oversubscription(small_clos(), wb.all_reduce(["x", "y"], 1)), "cannot run at 1:1"),
+        (lambda: wb.report_oversubscription(small_clos(), wb.all_reduce(["x", "y"], 1)), "no node or host 'x'"),
         (lambda: wb.report_cabling(BEFORE, small_clos()), "two cablings of the same fabric"),
         (lambda: wb.report_sharp(small_clos()), "must be SHARP jobs"),
         (lambda: wb.report_scheduler(DATA / "scheduler" / "week", split="2020-01-01"), "covers 2025-03-03"),

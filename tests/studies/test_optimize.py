@@ -97,6 +97,19 @@ def test_a_hashed_job_is_sized_for_the_mean_of_its_seeds_on_any_executor():
     assert [warning.code for warning in design.warnings] == ["unlimited-ports"]
 
 
+def test_a_scattered_mixture_of_experts_gains_on_the_best_uniform_taper():
+    def tree(ratio):
+        return wb.fat_tree(32, 16, 400, 4, ratio, "none", hosts_per_leaf=2, gpu="H100")
+
+    model = wb.ModelShape(4, 4096, 2048, sequence=4096, experts=32, experts_per_token=4)
+    step = wb.training_step(model, gpu="H100", data=32, expert=16, pipeline=2, microbatches=4)
+    step = step.placed(wb.place_ranks(tree(1), 64, "random"))
+    budget = wb.fabric_cost(tree(2), PRICES)["cost"].sum()
+    design = wb.optimize(tree(1), step, budget=budget, prices=PRICES, simulations=8)
+    assert design.cost <= budget
+    assert wb.simulate(design.fabric, step).jct_s < 0.99 * wb.simulate(tree(2), step).jct_s
+
+
 def test_spines_that_a_taper_does_not_need_are_left_out_and_example_prices_are_labelled():
     # Eight hosts send 8 of their 15 shares upwards, so 5 of the 8 uplinks keep up with their own links.
     design = wb.optimize(wb.clos(16, 8), wb.all_to_all(16, "1GB"), "spray", max_slowdown=1.001)

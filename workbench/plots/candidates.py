@@ -1,35 +1,30 @@
 """The candidates of `choose_fabric`, which `plot_frontier` draws with this."""
 
+import numpy as np
 import polars as pl
 
-from workbench.plots.style import COLORS, INK, Figure, new_figure, plain, time_unit
+from workbench.plots.style import COLORS, INK, Figure, new_figure, plain
 from workbench.studies.design.choice import FabricChoice
 from workbench.studies.design.designs import FAMILIES
-from workbench.units import TIMES
 from workbench.wording import percent
 
 _SYMBOLS = ("circle", "diamond", "square", "x", "triangle-up", "triangle-down")
 
 
 def plot_candidates(choice: FabricChoice, title: str | None = None) -> Figure:
+    """Goodput against price. Above the dotted line, a design would be the better buy."""
     candidates = choice.candidates
-    fastest_s = choice.jct_s / choice.slowdown
-    limit_s = fastest_s * choice.max_slowdown
-    # Designs that are many times slower would flatten the part where the choice is made, so they stand at the top.
-    top_s = max(min(candidates["jct_s"].to_numpy().max(), limit_s * 1.4), limit_s)
-    unit, per_s = time_unit(top_s)
+    goodputs = candidates["goodput"].to_numpy()
+    # Designs that are many times slower would flatten the part where the choice is made, so they stand at the foot.
+    foot = max(goodputs.min(), 0.75 * choice.goodput)
     scale, word = (1e6, " million") if choice.cost >= 1e6 else (1e3, " thousand") if choice.cost >= 1e4 else (1, "")
     currency = plain(choice.catalog.currency)
     points = candidates.with_columns(
         x=pl.col("cost") / scale,
-        y=pl.col("jct_s").clip(upper_bound=top_s) * per_s,
-        is_above=pl.col("jct_s") > top_s,
+        y=pl.col("goodput").clip(lower_bound=foot),
         label=pl.Series([plain(name) for name in candidates["design"]]),
-        time=pl.col("jct_s") * per_s,
     )
-    figure = new_figure(
-        plain(title or "Price against job time"), f"price ({currency}{word})", f"job time ({unit})", height=480
-    )
+    figure = new_figure(plain(title or "Price against goodput"), f"price ({currency}{word})", "goodput", height=480)
     frontier = points.filter("on_frontier")
     figure.add_scatter(
         x=[*frontier["x"], points["x"][-1]],
@@ -39,10 +34,16 @@ def plot_candidates(choice: FabricChoice, title: str | None = None) -> Figure:
         line={"color": INK, "shape": "hv", "width": 1.5},
         hoverinfo="skip",
     )
+    ends = candidates["cost"].to_numpy()[[0, -1]]
+    if choice.max_slowdown is None:
+        name, limit = "same cost for its work", choice.goodput * (1 + (ends - choice.cost) / choice.total_cost)
+    else:
+        name = f"limit: +{percent(choice.max_slowdown - 1)} time"
+        limit = np.full(2, choice.goodput * choice.slowdown / choice.max_slowdown)
     figure.add_scatter(
-        x=[points["x"][0], points["x"][-1]],
-        y=[limit_s * per_s] * 2,
-        name=f"limit: +{percent(choice.max_slowdown - 1)}",
+        x=ends / scale,
+        y=limit,
+        name=name,
         mode="lines",
         line={"color": INK, "dash": "dot", "width": 1.5},
         hoverinfo="skip",
@@ -55,22 +56,23 @@ def plot_candidates(choice: FabricChoice, title: str | None = None) -> Figure:
                 name=family,
                 mode="markers",
                 marker={"color": color, "size": 9, "symbol": symbol},
-                customdata=designs.select("label", "cost", "time", "slowdown").rows(),
+                customdata=designs.select("label", "cost", "goodput", "cost_per_work").rows(),
                 hovertemplate=(
                     f"%{{customdata[0]}}<br>{currency} %{{customdata[1]:,.0f}}<br>"
-                    f"%{{customdata[2]:.4g}} {unit}, %{{customdata[3]:.3f}}{TIMES} the fastest<extra></extra>"
+                    f"goodput %{{customdata[2]:.1%}}, {currency} %{{customdata[3]:.4g}} a useful GPU-hour"
+                    "<extra></extra>"
                 ),
             )
     figure.add_scatter(
         x=[choice.cost / scale],
-        y=[choice.jct_s * per_s],
+        y=[choice.goodput],
         name="chosen",
         mode="markers",
         marker={"color": COLORS[5], "size": 22, "symbol": "circle-open", "line": {"width": 2.5}},
         hoverinfo="skip",
     )
-    if points["is_above"].any():
-        note = "top row: slower still"
-        figure.add_annotation(text=note, x=0, xref="paper", y=top_s * per_s, yshift=16, showarrow=False)
-    margin_s = 0.1 * (top_s - fastest_s) + 0.002 * top_s
-    return figure.update_yaxes(range=[(fastest_s - margin_s) * per_s, (top_s + margin_s) * per_s])
+    if foot > goodputs.min():
+        note = "bottom row: slower still"
+        figure.add_annotation(text=note, x=1, xref="paper", y=foot, yshift=-16, showarrow=False)
+    margin = 0.1 * (goodputs.max() - foot) + 0.002
+    return figure.update_yaxes(range=[foot - margin, goodputs.max() + margin], tickformat=".1%")

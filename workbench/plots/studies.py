@@ -127,7 +127,7 @@ def plot_comparison(table: TableLike, *, top: int = 12, title: str | None = None
 
 
 def plot_frontier(design: Design | FabricChoice | TableLike, *, title: str | None = None) -> Figure:
-    """Cost against job time for the designs that `wb.optimize` or `wb.choose_fabric` tried, with the choice marked.
+    """Cost against job time for the designs that `wb.optimize` tried, or against goodput for `wb.choose_fabric`.
 
     Args:
         design: What either returns, or the `frontier` of an optimised design.

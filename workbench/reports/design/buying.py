@@ -1,7 +1,8 @@
 """The report on which fabric to buy, for those who approve the purchase."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -11,51 +12,57 @@ import pydantic
 from workbench.errors import WorkbenchError
 from workbench.fabric.edits import Names
 from workbench.fabric.fat_tree import MOST_PORTS, fat_tree
-from workbench.files import is_path
+from workbench.fabric.networks import NETWORKS
+from workbench.fabric.ranks import host_endpoints
+from workbench.files import PathLike, is_path
 from workbench.formats.catalog import CatalogLike
 from workbench.formats.format import CATALOG
 from workbench.formats.validation import Integer, Number
 from workbench.plots.candidates import plot_candidates
 from workbench.plots.fabric import plot_fabric
-from workbench.reports.common import add_tiers, explain_routings
+from workbench.reports.common import add_tiers, explain_routings, record_given
+from workbench.reports.design.verdict import Verdict
+from workbench.reports.design.work import CLUSTER_KEYS, HISTORY_SLOT, many_jobs, work_in_words
 from workbench.reports.page.report import Report
 from workbench.reports.recipe import WORKLOAD_SLOT, Recipe, Slot
 from workbench.reports.routings import COMPARED
 from workbench.reports.study_keys import LISTED, Count, checked
-from workbench.simulation.job import described
-from workbench.studies.design.bill import cable_list
-from workbench.studies.design.choice import FabricChoice, bench_of, choose_fabric
-from workbench.studies.design.designs import FAMILIES
-from workbench.studies.design.mishaps import SCATTERED, SOUND, mishap_times, scattered, time_under
-from workbench.studies.design.mix import Mix
+from workbench.scheduler.history import SchedulerHistory
+from workbench.simulation.job import Job
+from workbench.studies.cluster.failures import FailureRates
+from workbench.studies.cluster.models import Models
+from workbench.studies.design.bill import cables_to_pull
+from workbench.studies.design.choice import FabricChoice, choose_fabric
+from workbench.studies.design.designs import FAMILIES, Blueprint
+from workbench.studies.design.mishaps import SCATTERED, SOUND, mishap_times
+from workbench.studies.design.mix import Work, is_mix, weighted
+from workbench.studies.design.search import ladder
 from workbench.studies.read_job import WorkloadChoice, read_job
-from workbench.transport import Transport
+from workbench.transport import Transport, as_transport
 from workbench.units import format_ratio, parse_ratio
-from workbench.wording import (
-    NOTICEABLE,
-    change,
-    counted,
-    differs,
-    duration,
-    listed,
-    longer,
-    money,
-    percent,
-    routing_words,
-    spoken,
-)
+from workbench.wording import change, counted, differs, duration, listed, longer, percent, routing_words
 from workbench.workload.types import Workload
 
+MISHAP_SEEDS = 3
 RUNNERS_UP = 10
 _PART_KINDS = {"switch": "switches", "cable": "cables", "transceiver": "transceivers", "nic": "NICs"}
 
 
 def report_buying(
-    workload: FabricChoice | Mix | WorkloadChoice = None,
+    workload: FabricChoice | Job | Work | WorkloadChoice = None,
     hosts: int | None = None,
     max_slowdown: float | None = None,
     catalog: CatalogLike = None,
     *,
+    history: SchedulerHistory | PathLike | None = None,
+    stream: Mapping[str, Any] | None = None,
+    gpu_price: float | None = None,
+    kwh_price: float | None = None,
+    years: float | None = None,
+    placement: str | None = None,
+    models: Models | None = None,
+    failures: bool | FailureRates | None = None,
+    gpu: str | None = None,
     gpus_per_host: int | None = None,
     nics_per_host: int | None = None,
     nic_gbps: float | Iterable[float] | None = None,
@@ -67,20 +74,25 @@ def report_buying(
     switches: Names | None = None,
     tapers: Iterable[float | str] | None = None,
     shortlist: int | None = None,
+    moments: int | None = None,
     routing: str | None = None,
     transport: Transport | str | None = None,
     seed: int | None = None,
     seeds: int | None = None,
+    executor: Any = None,
 ) -> Report:
-    """A report for a purchasing committee: which fabric to buy, its parts and power, the runners-up and the risks.
+    """A report for a purchasing committee: which fabric to buy, what would change that, its parts and its risks.
 
     Args:
-        workload: What `choose_fabric` returned. Or what to choose for: a workload, a mix, a training file, a trace,
-            or a dict as for `report_run`.
+        workload: What `choose_fabric` returned. Or what to choose for: anything that it takes, a training file, a
+            trace, or a dict as for `report_run`.
         hosts, max_slowdown, catalog: As for `choose_fabric`. Like all below, they apply only if that is yet to be run.
-        gpus_per_host, nics_per_host, nic_gbps, hosts_per_domain, scale_up_gbps, storage, latency_us: The hosts.
+        history, stream: In place of `workload`: a scheduler history or its path, or arguments of `wb.job_stream`.
+        gpu_price, kwh_price, years: In place of the catalog's.
+        placement, models, failures: How the jobs are placed, what they train, and whether parts fail.
+        gpu, gpus_per_host, nics_per_host, nic_gbps, hosts_per_domain, scale_up_gbps, storage, latency_us: The hosts.
         families, switches, tapers, shortlist: What to search.
-        routing, transport, seed, seeds: How to simulate.
+        moments, routing, transport, seed, seeds, executor: How to simulate.
 
     Returns:
         A `Report`, whose first finding is the recommendation. Its `tables` hold the parts and the cable list.
@@ -93,140 +105,91 @@ def report_buying(
     if isinstance(workload, FabricChoice):
         if options:
             raise WorkbenchError(f"The choice is already made. Give {listed(options)} to choose_fabric instead.")
-        return _report(workload, [], given=[job for job, _ in bench_of(workload).mix])
-    if hosts is None:
+        return _report(workload)
+    if hosts is None and not isinstance(workload, Job):
         raise WorkbenchError(
             "To choose a fabric, give hosts (--hosts): the number of GPU hosts that it must connect. "
             "To run the job on a fabric that you have, give that fabric's file beside it."
         )
-    mix, warnings = _mix(workload, options)
-    choice = choose_fabric(mix, **options)
-    files = workload.get("files") if isinstance(workload, dict) else workload
-    paths = list(filter(is_path, files if isinstance(files, list | tuple) else [files]))
-    report = _report(choice, warnings, given=[job for job, _ in bench_of(choice).mix] if mix is workload else paths)
-    return report.add_input(catalog, "catalog") if is_path(catalog) else report
+    options = {name: value for name, value in options.items() if name not in ("history", "stream")}
+    work = many_jobs(workload, history, stream, hosts or 0, seed or 0)
+    report = _report(choose_fabric(_one_job(workload, options) if work is None else work, **options))
+    record_given(report, None if isinstance(workload, Workload) else workload, transport)
+    for role, path in {"history": history, "catalog": catalog}.items():
+        if is_path(path):
+            report.add_input(path, role)
+    return report
 
 
-def _mix(workload: Any, options: dict[str, Any]) -> tuple[Mix, list[str]]:
+def _one_job(workload: Any, options: dict[str, Any]) -> Job | Workload | None:
     """Files and dicts become a workload on the hosts' GPUs, which have the same names in every design."""
-    first = next(iter(workload), None) if isinstance(workload, dict | list | tuple) else workload
-    if isinstance(first, Workload | tuple | list):
-        return workload, []
+    if isinstance(workload, Job | Workload | None):
+        return workload
     if isinstance(workload, dict) and workload.get("placement") not in (None, "packed"):
         raise WorkbenchError(
-            "Leave placement out: designs are chosen for a packed job, and then tried with a scattered one."
+            "Leave placement out of workload: the scheduler places the jobs. Its rule is a key of its own, "
+            "such as placement: random."
         )
     of_hosts = {name: options[name] for name in ("hosts", "gpus_per_host") if name in options}
     hosts = fat_tree(switch_ports=MOST_PORTS, rails="none", scale_up_gbps=0, **of_hosts)
-    job = read_job(
-        hosts.replace(name=f"a fabric of {counted(options['hosts'], 'host')}"), workload, collective="all_to_all"
-    )
-    return job.workload, job.warnings
+    name = f"a fabric of {counted(options['hosts'], 'host')}"
+    return read_job(hosts.replace(name=name), workload, collective="all_to_all").workload
 
 
-def _report(choice: FabricChoice, warnings: list[str], given: list) -> Report:
-    """`given` has the workloads or their files, as the caller gave them."""
-    bench, fabric = bench_of(choice), choice.fabric
-    settings, gpus = bench.settings[0], len(fabric.endpoints)
-    hosts = fabric.nodes.filter(kind="endpoint")["host"].n_unique()
-    work = listed(spoken(described(job)) for job, _ in bench.mix)
-    report = Report(f"Which fabric to buy for {counted(gpus, 'GPU')}", f"{counted(hosts, 'host')}. Workload: {work}.")
-    routings = list(dict.fromkeys([str(settings.routing), *COMPARED]))
-    mishaps = mishap_times(fabric, bench, routings)
+def _report(choice: FabricChoice) -> Report:
+    trials, fabric = choice._trials, choice.fabric
+    setup, size = trials.setup, counted(len(host_endpoints(fabric)), "host")
+    title = f"Which fabric to buy for {counted(len(fabric.endpoints), 'GPU')}"
+    report = Report(title, f"{size}. Workload: {work_in_words(setup['work'])}.")
+    chosen = next(design for design in choice._designs if design.name == choice.design)
 
-    _find_recommendation(report, choice)
-    _find_runners_up(report, choice)
-    _find_routing(report, choice, mishaps)
-    _find_mishaps(report, choice, mishaps)
-    _add_design(report, choice)
+    verdict = Verdict(report, trials, trials.anchor, _in_words)
+    verdict.add_decision(f"Buy {_in_words(chosen)}")
+    _add_tiles(report, choice, chosen)
+    verdict.add_changes(ladder(chosen, choice._designs))
+    _find_networks(report, choice)
+    _add_design(report, choice, chosen)
     _add_parts(report, choice)
-    _add_runners_up(report, choice)
-    _add_mishaps(report, mishaps, len(bench.settings))
-    _add_cables(report, choice)
+    _add_runners_up(report, choice, verdict.columns)
+    settings = {name: setup.get(name) for name in ("routing", "transport", "seed", "background")}
+    if is_mix(setup["work"]):
+        mix = weighted(setup["work"])
+        jobs = [Job(fabric, workload, **settings) for workload, _ in mix]
+        _add_mishaps(report, jobs, np.array([weight for _, weight in mix]), setup)
+        for job in jobs:
+            report.add_input(job.workload, "workload")
+    _add_cables(report, choice, chosen)
 
-    family = _chosen(choice)["family"]
-    report.add_term(family.capitalize(), FAMILIES[family].meaning)
+    report.add_term(chosen.family.capitalize(), FAMILIES[chosen.family].meaning)
     report.add_term(
         "Ratio", "A switch's cables towards the hosts over its cables upwards. 1:1 is a full fabric, and 2:1 has half."
     )
-    explain_routings(report, [routing for routing in routings if routing != "configured"])
-    for source in given:
-        report.add_input(source, "workload")
-    report.add_settings(
-        catalog=choice.catalog.name,
-        max_slowdown=f"{choice.max_slowdown:g}",
-        routing=settings.routing,
-        transport=settings.transport.name,
-        seed=settings.seed,
-        seeds=len(bench.settings),
-    )
-    return report.add_assumptions([*choice.warnings, *warnings])
-
-
-def _chosen(choice: FabricChoice) -> dict[str, Any]:
-    return choice.candidates.filter("chosen").row(0, named=True)
-
-
-def _fastest(choice: FabricChoice) -> dict[str, Any]:
-    """The cheapest of the candidates that are as fast as any, to a thousandth of a percent."""
-    return choice.candidates.filter(pl.col("slowdown") < 1 + 1e-5).row(0, named=True)
-
-
-def _usual(choice: FabricChoice) -> dict[str, Any] | None:
-    """What would be bought without a study: one switch if it will do, or else a full tree, if possible with rails."""
-    ratio, family = pl.col("oversubscription"), pl.col("family")
-    full = choice.candidates.filter(family.is_in(["rail-optimised", "fat tree"]), ratio <= 1)
-    full = full.sort(pl.col("tiers") > 1, (family != "rail-optimised") | (ratio < 1), maintain_order=True)
-    return full.row(0, named=True) if full.height else None
-
-
-def _money(choice: FabricChoice, amount: float) -> str:
-    return money(amount, choice.catalog.currency)
+    verdict.add_settings()
+    network = NETWORKS[fabric.network]
+    transport = as_transport(settings["transport"] or network.transport)
+    report.add_settings(network=network.words, routing=settings["routing"] or network.routing, transport=transport.name)
+    return report.add_assumptions(choice.notices)
 
 
 def _power(watts: float) -> str:
     return f"{watts / 1e6:.2f} MW" if watts >= 1e6 else f"{watts / 1e3:,.1f} kW"
 
 
-def _in_words(design: dict[str, Any]) -> str:
-    """`rail-only fabric of 27 SN5600 switches at 7:1`."""
-    kind = design["family"] + (" fabric" if FAMILIES[design["family"]].rails not in (None, "none") else "")
-    ratio = "" if design["tiers"] == 1 else f" at {format_ratio(max(design['oversubscription'], 1))}"
-    count, model = design["switches"], design["switch"]
-    return f"{kind} of {count:,} {model} switches{ratio}" if count > 1 else f"fabric of one {model} switch"
+def _in_words(design: Blueprint) -> str:
+    """`a rail-only fabric of 27 SN5600 switches at 7:1`."""
+    kind = design.family + (" fabric" if FAMILIES[design.family].rails not in (None, "none") else "")
+    ratio = "" if design.figures["tiers"] == 1 else f" at {format_ratio(max(design.oversubscription, 1))}"
+    count, model = design.figures["switches"], design.switch
+    return f"a {kind} of {count:,} {model} switches{ratio}" if count > 1 else f"a fabric of one {model} switch"
 
 
-def _find_recommendation(report: Report, choice: FabricChoice) -> None:
-    chosen, usual = _chosen(choice), _usual(choice)
-    allowed = percent(choice.max_slowdown - 1)
-    report.add_finding(
-        f"Buy a {_in_words(chosen)}, for {_money(choice, choice.cost)}: of "
-        f"{counted(choice.candidates.height, 'design')} simulated, it is the cheapest on which the job is within "
-        f"{allowed} of its fastest.",
-        lead=True,
-    )
-    per_gpu = _money(choice, choice.cost / len(choice.fabric.endpoints))
-    price = money(choice.cost, "").strip()
-    report.add_headline(f"Price ({choice.catalog.currency})", price, f"{per_gpu} a GPU, at {choice.catalog.name}")
-    against = f"{change(1, choice.slowdown)} against the fastest" if differs(1, choice.slowdown) else "as fast as any"
-    report.add_headline("Job time", duration(choice.jct_s), against)
-    if chosen["watts"] is not None:
+def _add_tiles(report: Report, choice: FabricChoice, chosen: Blueprint) -> None:
+    watts, rack_units = chosen.figures["watts"], chosen.figures["rack_units"]
+    if watts is not None:
         unknown = _without_watts(choice)
-        report.add_headline("Power", _power(chosen["watts"]), f"without {unknown}" if unknown else "")
-    height = "" if chosen["rack_units"] is None else f", in {counted(math.ceil(chosen['rack_units']), 'rack unit')}"
-    report.add_headline("Switches", f"{chosen['switches']:,}", chosen["switch"] + height)
-    if usual and usual["cost"] > choice.cost:
-        saved = usual["cost"] - choice.cost
-        report.add_finding(
-            f"That is {_money(choice, saved)}, or {percent(saved / usual['cost'])}, less than the usual choice, a full "
-            f"{_in_words(usual)}. Against that, the job takes {longer(usual['jct_s'], choice.jct_s)}."
-        )
-    if choice.workloads.height > 1:
-        name, slowdown = choice.workloads.sort("slowdown", nulls_last=False).select("workload", "slowdown").row(-1)
-        if differs(choice.slowdown, slowdown):
-            report.add_finding(
-                f"That is a mean over the mix. Worst off is {spoken(name)}: it takes {longer(1, slowdown)}."
-            )
+        report.add_headline("Power", _power(watts), f"of the fabric, without {unknown}" if unknown else "of the fabric")
+    height = "" if rack_units is None else f", in {counted(math.ceil(rack_units), 'rack unit')}"
+    report.add_headline("Switches", f"{chosen.figures['switches']:,}", chosen.switch + height)
 
 
 def _without_watts(choice: FabricChoice) -> str:
@@ -234,65 +197,28 @@ def _without_watts(choice: FabricChoice) -> str:
     return listed(_PART_KINDS[kind] for kind in kinds)
 
 
-def _find_runners_up(report: Report, choice: FabricChoice) -> None:
-    fastest = choice.candidates.filter(pl.col("slowdown") <= 1 + NOTICEABLE).row(0, named=True)
-    cheaper = choice.frontier.filter(pl.col("cost") < choice.cost)
-    sentences = []
-    if differs(fastest["jct_s"], choice.jct_s):
-        sentences.append(
-            f"For {_money(choice, fastest['cost'] - choice.cost)} more, the job would take "
-            f"{longer(choice.jct_s, fastest['jct_s'])}, on a {_in_words(fastest)}."
-        )
-    if cheaper.height:
-        best = cheaper.row(-1, named=True)
-        sentences.append(
-            f"The best of the cheaper designs is a {_in_words(best)}. It saves "
-            f"{_money(choice, choice.cost - best['cost'])}, but the job takes {longer(choice.jct_s, best['jct_s'])}."
-        )
-    else:
-        sentences.append("None of the designs considered is cheaper.")
-    report.add_finding(" ".join(sentences))
-
-
-def _find_routing(report: Report, choice: FabricChoice, mishaps: pl.DataFrame) -> None:
-    """Whether the chosen design is still within the limit, beside the fastest one under the same routing."""
-    (own, _), *others = mishaps.filter(case=SOUND).select("routing", "jct_s").rows()
-    fastest, sentences = _fastest(choice), []
-    for routing, time_s in others:
-        if differs(choice.jct_s, time_s):
-            sentence = f"With {routing_words(routing)} the job takes {longer(choice.jct_s, time_s)}"
-            if not fastest["chosen"]:
-                rival_s = time_under(choice.build(fastest["design"]), bench_of(choice), routing)
-                holds = "still within" if time_s <= rival_s * choice.max_slowdown else "no longer within"
-                sentence += (
-                    f", and is {holds} {percent(choice.max_slowdown - 1)} of the {duration(rival_s)} that the fastest "
-                    "design then takes"
-                )
-            sentences.append(f"{sentence}.")
-    if sentences:
-        is_best = all(time_s >= choice.jct_s or not differs(choice.jct_s, time_s) for _, time_s in others)
-        advice = ", so ask for that" if is_best else ""
-        report.add_finding(f"These times are for {routing_words(own)}{advice}. {' '.join(sentences)}")
-    else:
-        report.add_finding("While nothing is wrong, the job takes the same time whichever way the switches route.")
+def _find_networks(report: Report, choice: FabricChoice) -> None:
+    if choice._trials.setup["routing"] is not None:
+        return
+    best = choice.candidates.sort("cost_per_work").unique("network", keep="first", maintain_order=True)
+    own = NETWORKS[choice.fabric.network].words
+    others = [
+        f" The best simulated design with {NETWORKS[network].words} has a goodput of {goodput:.1%}, and its work costs "
+        f"{abs(cost / choice.cost_per_work - 1):.1%} {'more' if cost >= choice.cost_per_work else 'less'}."
+        for network, cost, goodput in best.select("network", "cost_per_work", "goodput").rows()
+        if network != choice.fabric.network
+    ]
+    report.add_finding(f"The design runs as {own}, so order switches and NICs that do.{''.join(others)}")
 
 
 def _effect(slowdown: float) -> str:
     return "cannot run" if slowdown == math.inf else f"takes {longer(1, slowdown)}"
 
 
-def _find_mishaps(report: Report, choice: FabricChoice, mishaps: pl.DataFrame) -> None:
-    bench, usual = bench_of(choice), _usual(choice)
+def _find_mishaps(report: Report, mishaps: pl.DataFrame) -> None:
     own = mishaps.filter(routing=mishaps["routing"][0])
-    slowdown = own.filter(case=SCATTERED)["slowdown"].item()
-    finding = f"If its hosts are scattered over the cluster, the job {_effect(slowdown)}"
-    if slowdown > choice.max_slowdown and differs(1, slowdown):
-        finding += ", so the scheduler must keep them together"
-        if usual and not usual["chosen"]:
-            full_s = bench.time(scattered(choice.build(usual["design"]), bench.settings[0].seed)).time_s
-            effect = f"it {_effect(full_s / usual['jct_s'])}" if differs(usual["jct_s"], full_s) else "it is no slower"
-            finding += f". On the full fabric {effect} when scattered"
-    report.add_finding(f"{finding}.")
+    scattered = _effect(own.filter(case=SCATTERED)["slowdown"].item())
+    report.add_finding(f"If the job runs by itself, but on hosts in random order, it {scattered}.")
     worst = own.filter(pl.col("kind").is_in(["uplink", "edge"])).sort("slowdown", descending=True, maintain_order=True)
     cases = worst.unique("kind", keep="first", maintain_order=True).select("case", "slowdown").rows()
     effects = " ".join(f"If {case}, the job {_effect(slowdown)}." for case, slowdown in reversed(cases))
@@ -307,14 +233,18 @@ def _find_mishaps(report: Report, choice: FabricChoice, mishaps: pl.DataFrame) -
         )
 
 
-def _add_design(report: Report, choice: FabricChoice) -> None:
-    report.add_section("The design").add_figure(
-        plot_fabric(choice.fabric, title=choice.design), FAMILIES[_chosen(choice)["family"]].meaning
-    )
+def _add_design(report: Report, choice: FabricChoice, chosen: Blueprint) -> None:
+    figure = plot_fabric(choice.fabric, title=choice.design)
+    report.add_section("The design").add_figure(figure, FAMILIES[chosen.family].meaning)
     add_tiers(report, choice.fabric)
-    report.add_text("This call builds it again:").add_text(_chosen(choice)["code"], code=True)
+    report.add_text("This call builds it again:").add_text(chosen.code, code=True)
     if choice.workloads.height > 1:
-        columns = {"workload": "workload", "weight": "weight", "jct_s": "job time", "slowdown": "against the fastest"}
+        columns = {
+            "workload": "workload",
+            "weight": "share of GPU time",
+            "jct_s": "job time",
+            "slowdown": "against the fastest",
+        }
         report.add_table(choice.workloads, "Workloads", columns=columns)
 
 
@@ -343,38 +273,36 @@ def _add_parts(report: Report, choice: FabricChoice) -> None:
     report.add_table(bill, "Bill of materials", rows=bill.height, columns=columns)
 
 
-def _add_runners_up(report: Report, choice: FabricChoice) -> None:
+def _add_runners_up(report: Report, choice: FabricChoice, figures: dict[str, str]) -> None:
     report.add_section("Runners-up")
     left_out = choice.ruled_out.height
     caption = "Each mark is a design that was priced and simulated. The line joins those that no cheaper one matches."
     if left_out:
         caption += f" Another {left_out:,} were priced and ruled out."
     report.add_figure(plot_candidates(choice), caption)
-    columns = {
-        "design": "design",
-        "cost": f"price ({choice.catalog.currency})",
-        "jct_s": "job time",
-        "slowdown": "against the fastest",
-        "switches": "switches",
-        "watts": "watts",
-    }
-    limit = choice.max_slowdown * (1 + 1e-9)
-    # A family's entry is its cheapest design within the limit, or else its fastest.
-    by_merit = choice.candidates.sort(pl.col("slowdown").clip(lower_bound=limit), maintain_order=True)
+    columns = {"design": "design", **figures, "switches": "switches"}
+    by_merit = choice.candidates.sort(~pl.col("chosen"), "cost_per_work")
+    if choice.max_slowdown is not None:
+        by_merit = choice.candidates.sort(pl.col("slowdown").clip(lower_bound=choice.max_slowdown * (1 + 1e-9)), "cost")
     best = by_merit.unique("family", keep="first", maintain_order=True)
     report.add_table(best, "The best candidate of each family", columns=columns)
-    report.add_table(choice.candidates, "All candidates, the cheapest first", rows=RUNNERS_UP, columns=columns)
+    report.add_table(by_merit, "All candidates, the best first", rows=RUNNERS_UP, columns=columns)
     if left_out:
         columns = {"design": "design", "cost": columns["cost"], "reason": "why"}
         report.add_table(choice.ruled_out, "Designs ruled out", rows=3, columns=columns)
 
 
-def _add_mishaps(report: Report, mishaps: pl.DataFrame, seeds: int) -> None:
+def _add_mishaps(report: Report, jobs: list[Job], weights: np.ndarray, setup: dict[str, Any]) -> None:
+    routings = list(dict.fromkeys([str(jobs[0].routing), *COMPARED]))
+    seeds = setup["seeds"][:MISHAP_SEEDS]
+    mishaps = mishap_times(jobs, weights, routings, seeds, replace(setup["runner"], progress=True))
+    _find_mishaps(report, mishaps)
+    explain_routings(report, [routing for routing in routings if routing != "configured"])
     report.add_section("Failures and scattered placement").add_text(
-        "Each row is one more simulation of the recommended design. What fails is the busiest cable or switch of its "
+        "Each row is the job by itself on the recommended design. What fails is the busiest cable or switch of its "
         "tier. Traffic goes round a failure at once, over the hosts' own links if need be; a real job often stops when "
         "a NIC loses its link, and restarts from a checkpoint. Scattered hosts are taken in one random order, and ECMP "
-        f"with {counted(seeds, 'hash seed')}, so a small difference there may be luck."
+        f"with {counted(len(seeds), 'hash seed')}, so a small difference there may be luck."
     )
     table = mishaps.filter(routing=mishaps["routing"][0]).select("case", "part")
     columns = {"case": "if", "part": "part"}
@@ -392,8 +320,8 @@ def _add_mishaps(report: Report, mishaps: pl.DataFrame, seeds: int) -> None:
     report.add_table(table.sort(order, descending=True, maintain_order=True), "What can go wrong", columns=columns)
 
 
-def _add_cables(report: Report, choice: FabricChoice) -> None:
-    cables = cable_list(choice.fabric, choice.catalog, switch=_chosen(choice)["switch"])
+def _add_cables(report: Report, choice: FabricChoice, chosen: Blueprint) -> None:
+    cables = cables_to_pull(choice.fabric, choice.catalog, chosen.switch)
     columns = {
         "source": "from",
         "source_port": "port",
@@ -410,10 +338,12 @@ _Rate = Annotated[Number, pydantic.Field(gt=0)]
 RECIPE = Recipe(
     "buying",
     report_buying,
-    (Slot("catalog", (CATALOG,), needed=False), WORKLOAD_SLOT),
-    "a training file or a trace, and optionally a catalog, with the key hosts",
+    (Slot("catalog", (CATALOG,), needed=False), WORKLOAD_SLOT, HISTORY_SLOT),
+    "the key hosts, and optionally a catalog and a scheduler history, a training file or a trace",
     keys={
         **dict.fromkeys(("hosts", "gpus_per_host", "nics_per_host", "hosts_per_domain", "shortlist"), Count),
+        **CLUSTER_KEYS,
+        "gpu": str,
         "nic_gbps": Annotated[list[_Rate], LISTED],
         "scale_up_gbps": Annotated[Number, pydantic.Field(ge=0)],
         "storage": Annotated[Integer, pydantic.Field(ge=0)],

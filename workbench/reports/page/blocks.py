@@ -35,6 +35,7 @@ _UNITS: dict[str, tuple[str, Callable[[float], str]]] = {
     "slowdown": ("slowdown", lambda factor: "cannot run" if factor == math.inf else change(1, factor)),
     "speedup": ("speed-up", lambda factor: f"{factor:.2f}{TIMES}"),
     "_share": ("", percent),
+    "goodput": ("goodput", "{:.1%}".format),
 }
 _SPELT = {
     "gpus": "GPUs",

@@ -212,7 +212,8 @@ class ClusterStudy:
         if isinstance(moments, str):
             choose(moments, ["all"], "number of moments")
             return self._extended(dict.fromkeys(tracks, 0), tracks)
-        least = 1 << (whole_number(LEAST_MOMENTS if moments is None else moments, "moments") - 1).bit_length()
+        least = whole_number(LEAST_MOMENTS if moments is None else moments, "moments")
+        least = least if self._demand.is_fixed else 1 << (least - 1).bit_length()  # Seeds need no even spacing.
         if within is None:
             return self._extended(dict.fromkeys(tracks, least), tracks)
         within, counts = number(within, "within", positive=True), {track: max(least, track.count) for track in tracks}

@@ -128,8 +128,15 @@ def cable_list(
     >>> wb.cable_list(wb.fat_tree(hosts=32)).select("source", "target", "target_port", "cable").row(9)
     ('host1.gpu1', 'leaf1', 2, 'fibre')
     """
-    cables = pick_parts(fabric, as_catalog(catalog), switch, lengths_m).cables
+    cables = cables_to_pull(fabric, as_catalog(catalog), switch, lengths_m)
     raise_warnings(fabric.notices)
+    return cables
+
+
+def cables_to_pull(
+    fabric: Fabric, catalog: Catalog, switch: str | None = None, lengths_m: Mapping[str, float] | None = None
+) -> pl.DataFrame:
+    cables = pick_parts(fabric, catalog, switch, lengths_m).cables
     # Only the first cable of a trunk is known to be in the link's ports.
     ports = pl.when(pl.col("link").is_first_distinct()).then(pl.col("source_port", "target_port"))
     return CABLE_LIST.arrange(cables.with_columns(ports, rate_gbps="gbps", network=pl.lit(fabric.network))).select(

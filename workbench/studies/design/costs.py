@@ -1,4 +1,4 @@
-"""What a fabric and each of its cables cost, at flat `Prices` or by a catalog."""
+"""What a fabric and each of its cables cost, at flat `Prices` or by a catalog, and the cluster around it."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from workbench.fabric.core import Fabric, check_fabric
 from workbench.fabric.edits import Names, in_tiers
 from workbench.fabric.schemas import SCALE_UP, UNLIMITED_GBPS
 from workbench.formats.catalog import Catalog
-from workbench.notices import assumption, warning
+from workbench.notices import Notice, assumption, warning
 from workbench.studies.design.bill import catalog_notices, priced_parts
 from workbench.studies.design.parts import pick_parts
 from workbench.studies.design.price_table import PriceTable
@@ -27,6 +27,8 @@ COST = Schema(
     Column("cost", pl.Float64, "the price of those cables and their ports"),
     Column("prices", pl.String, "the name of the prices used"),
 )
+
+HOURS_PER_YEAR = 365.25 * 24
 
 ByTier = float | Mapping[str, float]
 
@@ -128,6 +130,44 @@ class CostModel:
     def _bill(self, fabric: Fabric) -> float:
         assert isinstance(self.prices, Catalog)
         return float(priced_parts(fabric, self.prices)["price"].sum())
+
+
+@dataclass(frozen=True)
+class Ownership:
+    """What a cluster costs over its years of use. The catalog has the prices."""
+
+    gpus: int
+    catalog: Catalog
+
+    @classmethod
+    def of(cls, gpus: int, catalog: Catalog, **prices: float | None) -> "Ownership":
+        """Prices that are not None take the place of the catalog's."""
+        given = {name: number(n, name, positive=name == "years") for name, n in prices.items() if n is not None}
+        return cls(gpus, catalog.model_copy(update=given))
+
+    @property
+    def gpu_hours(self) -> float:
+        return self.gpus * self.catalog.years * HOURS_PER_YEAR
+
+    def total(self, fabric_cost: float, fabric_watts: float) -> float:
+        catalog = self.catalog
+        kwh = (fabric_watts + self.gpus * catalog.gpu_watts) / 1000 * catalog.years * HOURS_PER_YEAR
+        return fabric_cost + self.gpus * catalog.gpu_price + kwh * catalog.kwh_price
+
+    @property
+    def notices(self) -> list[Notice]:
+        catalog, hint = self.catalog, "Give gpu_price=, kwh_price= and years=, or put them in the catalog."
+        stated = assumption(
+            "ownership",
+            f"A GPU with its share of the host costs {catalog.currency} {catalog.gpu_price:,.0f} and draws "
+            f"{catalog.gpu_watts:,.0f} W. A kWh costs {catalog.kwh_price:g}, and the cluster is busy for "
+            f"{catalog.years:g} years. Parts whose watts the catalog lacks draw nothing.",
+            hint,
+        )
+        if catalog.currency.upper() in ("USD", "$") or {"gpu_price", "kwh_price"} <= catalog.model_fields_set:
+            return [stated]
+        text = f"The catalog is in {catalog.currency}, but the default prices of a GPU and a kWh are in US dollars."
+        return [stated, warning("mixed-currencies", text, hint)]
 
 
 def whole_cables(cables: pl.Expr) -> pl.Expr:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import product
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -13,8 +12,11 @@ from workbench.fabric.core import Fabric
 from workbench.fabric.dragonfly import dragonfly
 from workbench.fabric.fat_tree import RACKS_PER_POD, fat_tree
 from workbench.formats.catalog import Catalog, Switch
-from workbench.studies.design.bill import bill_of_materials
+from workbench.notices import Notice, warning
+from workbench.studies.design.bill import priced_parts
+from workbench.studies.design.trials import Option
 from workbench.units import format_ratio
+from workbench.workload.training.gpus import Gpu
 
 
 class Family(NamedTuple):
@@ -50,6 +52,7 @@ class Need:
     scale_up_gbps: float | None
     storage: int
     latency_us: float
+    gpu: Gpu | str | None
 
     def suits(self, family: str) -> bool:
         """One NIC makes no rails, and only trees are built of racks that share a scale-up switch."""
@@ -64,11 +67,10 @@ class Need:
         return {name: value for name, value in vars(self).items() if value != usual.get(name)}
 
 
-@dataclass(frozen=True)
-class Blueprint:
+@dataclass(frozen=True, eq=False)
+class Blueprint(Option):
     """A design that can be built and bought. It holds no fabric, since a hundred large ones would fill the memory."""
 
-    name: str
     family: str
     switch: str
     nic_gbps: float
@@ -76,16 +78,37 @@ class Blueprint:
     arguments: dict[str, Any]
     figures: dict[str, Any]  # Its columns of `choice.candidates`.
     tier_gbps: dict[str, float]  # The capacity of each tier between switches.
-    shape: tuple  # Designs of one shape have the same hosts under each switch, and differ only in the cables above.
+    leaf_cables: int  # From the hosts to the fullest leaf.
 
     @property
-    def cost(self) -> float:
-        return self.figures["cost"]
+    def network(self) -> str:
+        return self.arguments["network"]
+
+    @property
+    def planes(self) -> int:
+        return FAMILIES[self.family].planes
+
+    @property
+    def kind(self) -> tuple[str, str, float]:
+        return self.family, self.switch, self.nic_gbps
+
+    @property
+    def tapered_by(self) -> set[str]:
+        """Tells more hosts to a leaf from empty ports, and both from a thinner core."""
+        return {"hosts_per_leaf", "core_oversubscription"} & set(self.arguments)
+
+    def outdoes(self, other: "Blueprint") -> bool:
+        """Whether it is of the same kind, and full or else of the same shape with no fewer cables."""
+        if self.kind != other.kind:
+            return False
+        has_shape = self.leaf_cables == other.leaf_cables and self.tier_gbps.keys() == other.tier_gbps.keys()
+        has_more = has_shape and all(gbps >= other.tier_gbps[tier] for tier, gbps in self.tier_gbps.items())
+        return has_more or self.oversubscription <= 1
 
     @property
     def code(self) -> str:
         arguments = (
-            f"{name}={value:g}" if isinstance(value, float) else f"{name}={value!r}"
+            f"{name}={value:g}" if isinstance(value, float) else f"{name}={'wb.' * isinstance(value, Gpu)}{value!r}"
             for name, value in self.arguments.items()
         )
         return f"wb.{self.builder.__name__}({', '.join(arguments)})"
@@ -97,17 +120,21 @@ class Blueprint:
 def blueprints(
     need: Need,
     catalog: Catalog,
-    families: list[str],
-    switches: list[Switch],
-    rates_gbps: list[float],
+    kinds: list[tuple[float, str, Switch]],
     tapers: list[float],
-) -> tuple[list[Blueprint], list[str]]:
-    """The distinct designs, cheapest first; and a sentence for each family and switch that gives none."""
+    bar: Any,
+) -> tuple[list[Blueprint], list[Notice]]:
+    """The distinct designs, cheapest first; and a warning for each family and switch that gives none.
+
+    A kind is a NIC's rate, a family and a switch. `bar` counts them.
+    """
+    has_several_rates = len({gbps for gbps, _, _ in kinds}) > 1
     found: list[Blueprint] = []
-    refusals: list[str] = []
+    refusals: list[Notice] = []
     seen: set[tuple] = set()
-    for nic_gbps, family, switch in product(rates_gbps, families, switches):
-        label = f"{family}, {switch.name}" + (f", {nic_gbps:g}G" if len(rates_gbps) > 1 else "")
+    for nic_gbps, family, switch in kinds:
+        bar.update()
+        label = f"{family}, {switch.name}" + (f", {nic_gbps:g}G" if has_several_rates else "")
         builder: Callable[..., Fabric] = fat_tree if FAMILIES[family].rails else dragonfly
         variants, errors = _variants(need, family, switch, nic_gbps, tapers), []
         for arguments in variants:
@@ -116,17 +143,18 @@ def blueprints(
                 cabling = (switch.name, nic_gbps, fabric.links["source", "target"].hash_rows().sum())
                 if cabling in seen:
                     continue
-                taper, figures, tier_gbps, down = _measured(
-                    fabric, bill_of_materials(fabric, catalog, switch=switch.name)
-                )
+                bill = priced_parts(fabric, catalog, switch.name)
             except WorkbenchError as error:
                 errors.append(error)
                 continue
             seen.add(cabling)
-            name, shape = f"{label}, {taper}", (label, down, tuple(tier_gbps))
-            found.append(Blueprint(name, family, switch.name, nic_gbps, builder, arguments, figures, tier_gbps, shape))
+            taper, figures, tier_gbps, down = _measured(fabric, bill)
+            option = (f"{label}, {taper}", figures["cost"], float(bill["watts"].sum()), figures["oversubscription"])
+            found.append(
+                Blueprint(*option, family, switch.name, nic_gbps, builder, arguments, figures, tier_gbps, down)
+            )
         if errors and len(errors) == len(variants):
-            refusals.append(f"No design is {label}: {errors[0]}")
+            refusals.append(warning("no-such-design", f"No design is {label}: {errors[0]}"))
     by_name: dict[str, Blueprint] = {}
     for design in sorted(found, key=lambda design: round(design.cost, 2)):
         by_name.setdefault(design.name, design)
@@ -148,7 +176,8 @@ def _variants(need: Need, family: str, switch: Switch, nic_gbps: float, tapers: 
         shapes = _dragonflies(need, ports, tapers, has_spines=family == "dragonfly+")
     else:
         shapes = _trees(need, ports, tapers, rails, planes)
-    return [need.arguments | {"switch_ports": ports, "link_gbps": nic_gbps / planes} | shape for shape in shapes]
+    of_switch = {"switch_ports": ports, "link_gbps": nic_gbps / planes, "network": switch.network}
+    return [need.arguments | of_switch | shape for shape in shapes]
 
 
 def _trees(need: Need, ports: int, tapers: list[float], rails: str, planes: int) -> Iterator[dict[str, Any]]:

@@ -1,46 +1,51 @@
 """What failures and scattered placement do to the job time on a fabric that has been chosen."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
-from workbench.errors import RoutingError
+from workbench.display import progress_bar
 from workbench.fabric.core import Fabric
 from workbench.fabric.edits import fail_links, fail_switch, scale_links
 from workbench.fabric.schemas import SCALE_UP
-from workbench.routing.routers import router_for
-from workbench.simulation.simulate import simulate
-from workbench.studies.design.search import Bench
+from workbench.simulation.evaluate import Runner
+from workbench.simulation.job import Job
+from workbench.studies.design.mix import carried_bytes, timed
 
 SOUND, SCATTERED = "nothing is wrong", "the job's hosts are scattered"
 
 
-def mishap_times(fabric: Fabric, bench: Bench, routings: Iterable[str]) -> pl.DataFrame:
+def mishap_times(
+    jobs: list[Job], weights: np.ndarray, routings: Iterable[str], seeds: Sequence[int], runner: Runner
+) -> pl.DataFrame:
     """A row per `case` and `routing`: its `jct_s`, infinite if traffic is cut off, and its `slowdown` over `SOUND`.
 
-    The `kind` of a case is placement, slow, uplink (a cable or switch above the leaves) or edge; `part` is what failed.
+    Each job runs by itself, and both figures are weighted means. The `kind` of a case is placement, slow, uplink (a
+    cable or switch above the leaves) or edge; `part` is what failed.
     """
+    fabric = jobs[0].fabric
+    carried = weights @ timed(jobs, fabric, seeds[:1], runner, carried_bytes).measured
     cases = [
         (SOUND, None, None, fabric),
-        (SCATTERED, "placement", None, scattered(fabric, bench.settings[0].seed)),
-        *_faults(fabric, bench),
+        (SCATTERED, "placement", None, scattered(fabric, seeds[0])),
+        *_faults(fabric, carried),
     ]
-    rows = [
-        {"case": case, "kind": kind, "part": part, "routing": routing, "jct_s": time_under(damaged, bench, routing)}
-        for routing in routings
-        for case, kind, part, damaged in cases
-    ]
-    return pl.DataFrame(rows).with_columns(slowdown=pl.col("jct_s") / pl.first("jct_s").over("routing"))
-
-
-def time_under(fabric: Fabric, bench: Bench, routing: str) -> float:
-    settings = [replace(each, routing=routing) for each in bench.settings[: None if router_for(routing).hashes else 1]]
-    try:
-        return replace(bench, settings=settings).time(fabric).time_s
-    except RoutingError:
-        return np.inf
+    rows = []
+    routings = list(routings)
+    with progress_bar(len(routings) * len(cases), "Failures", "case", show=runner.progress) as bar:
+        for routing in routings:
+            routed = [job.replace(routing=routing) for job in jobs]
+            for case, kind, part, damaged in cases:
+                runs = timed(routed, damaged, seeds, replace(runner, progress=False))
+                times_s = np.full(len(jobs), np.inf) if runs.is_unreachable else runs.times_s
+                if case == SOUND:
+                    sound_s = times_s
+                named = {"case": case, "kind": kind, "part": part, "routing": routing}
+                rows.append(named | {"jct_s": weights @ times_s, "slowdown": weights @ (times_s / sound_s)})
+                bar.update()
+    return pl.DataFrame(rows)
 
 
 def scattered(fabric: Fabric, seed: int) -> Fabric:
@@ -68,12 +73,8 @@ def scattered(fabric: Fabric, seed: int) -> Fabric:
     )
 
 
-def _faults(fabric: Fabric, bench: Bench) -> list[tuple[str, str, str, Fabric]]:
+def _faults(fabric: Fabric, carried: np.ndarray) -> list[tuple[str, str, str, Fabric]]:
     """The busiest cable and the busiest switch of each tier, failed in turn."""
-    carried = np.zeros(fabric.links.height)
-    for workload, weight in bench.mix:
-        links = simulate(fabric, workload, **bench.settings[0].keywords, progress=False).links
-        carried += weight * (links["forward_bytes"] + links["reverse_bytes"]).to_numpy()
     cables = fabric.links.with_columns(carried=carried).filter(~pl.col("internal"))
     cables = cables.with_columns(pl.col("carried").round_sig_figs(9))
     faults = []

@@ -7,13 +7,17 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 
 from workbench.checks import number
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
+from workbench.files import PathLike
 from workbench.notices import Notice, merged
+from workbench.scheduler.history import SchedulerHistory
 from workbench.simulation.evaluate import Runner, evaluate
 from workbench.simulation.job import Job
+from workbench.simulation.result import Result
 from workbench.simulation.runs import Outcome
 from workbench.tables import Column, Schema
 from workbench.workload.compose import check_workload
@@ -30,7 +34,15 @@ MIX = Schema(
 )
 
 Mix = Workload | Mapping[Workload, float] | Iterable[tuple[Workload, float]]
+Work = SchedulerHistory | pl.DataFrame | PathLike | Mix
+"""What a cluster runs: a stream or a history, a table of jobs or its file, or a mix."""
 Weighted = list[tuple[Workload, float]]
+
+
+def is_mix(work: Any) -> bool:
+    """Whether it is one workload or several, and no stream, history, table or file."""
+    first = next(iter(work), None) if isinstance(work, Mapping | list | tuple) else work
+    return isinstance(first[0] if isinstance(first, list | tuple) and first else first, Workload)
 
 
 def weighted(mix: Mix) -> Weighted:
@@ -59,6 +71,15 @@ class Timed:
         return np.array([fmean(run.jct_s for run in runs) for runs in self.outcomes])
 
     @property
+    def measured(self) -> np.ndarray:
+        """(workloads, ...): the mean over the seeds."""
+        return np.array([np.mean([run.checked().measured[0] for run in runs], axis=0) for runs in self.outcomes])
+
+    @property
+    def is_unreachable(self) -> bool:
+        return any(run.is_unreachable for runs in self.outcomes for run in runs)
+
+    @property
     def notices(self) -> tuple[Notice, ...]:
         return merged(*(runs[0].notices for runs in self.outcomes))
 
@@ -73,13 +94,11 @@ def timed(
     return Timed([runs[first : first + len(seeds)] for first in range(0, len(runs), len(seeds))])
 
 
-def mix_table(mix: Weighted, times_s: np.ndarray, given_s: np.ndarray) -> pl.DataFrame:
-    table = pl.DataFrame(
-        {
-            "workload": [job.name or job.describe() for job, _ in mix],
-            "weight": [weight for _, weight in mix],
-            "jct_s": times_s,
-            "given_jct_s": given_s,
-        }
-    )
+def carried_bytes(result: Result) -> np.ndarray:
+    """By each link, in its busier direction."""
+    return result.links.select(pl.max_horizontal("forward_bytes", "reverse_bytes")).to_series().to_numpy()
+
+
+def mix_table(names: Iterable[str], weights: ArrayLike, times_s: ArrayLike, given_s: ArrayLike) -> pl.DataFrame:
+    table = pl.DataFrame({"workload": list(names), "weight": weights, "jct_s": times_s, "given_jct_s": given_s})
     return MIX.arrange(table.with_columns(slowdown=(pl.col("jct_s") / pl.col("given_jct_s")).fill_nan(None)))

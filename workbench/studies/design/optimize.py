@@ -19,11 +19,10 @@ from workbench.simulation.evaluate import SEEDS, Runner
 from workbench.simulation.job import Job, as_job
 from workbench.simulation.model import FlowModel
 from workbench.simulation.numerics import numerics_of
-from workbench.simulation.result import Result
 from workbench.studies.design.costs import EXAMPLE_PRICES, CostModel, Prices, checked_prices
 from workbench.studies.design.design_space import DesignSpace
 from workbench.studies.design.goal import Goal, with_frontier
-from workbench.studies.design.mix import Mix, Timed, Weighted, mix_table, timed, weighted
+from workbench.studies.design.mix import Mix, Timed, Weighted, carried_bytes, mix_table, timed, weighted
 from workbench.studies.design.price_table import PriceTable
 from workbench.studies.design.relaxation import relax
 from workbench.studies.design.rounding import Rounding
@@ -193,7 +192,7 @@ def optimize(
     if goal.budget is not None and goal.budget < least:
         raise WorkbenchError(f"A budget of {budget:,g} is too small: the fewest cables cost {least:,.0f}. Raise it.")
 
-    given = timed(jobs, jobs[0].fabric, hash_seeds, runner, _carried_bytes)
+    given = timed(jobs, jobs[0].fabric, hash_seeds, runner, carried_bytes)
     if not given.times_s.all():
         raise WorkbenchError("The workload takes no time, so there is nothing to size. Give it some traffic.")
     per_s = weights / given.times_s  # What a second of each workload adds to the slowdown.
@@ -225,13 +224,9 @@ def optimize(
     return _design(search, built, mix, given.times_s, timed(jobs, built, hash_seeds, runner), jobs[0].is_hashed)
 
 
-def _carried_bytes(result: Result) -> np.ndarray:
-    return result.links.select(pl.max_horizontal("forward_bytes", "reverse_bytes")).to_series().to_numpy()
-
-
 def _by_load(space: DesignSpace, given: Timed, weights: np.ndarray) -> np.ndarray:
     """Counts in proportion to each group's busiest link, which is the optimum when one phase of traffic decides."""
-    carried = weights @ [np.mean([run.measured[0] for run in runs], axis=0) for runs in given.outcomes]
+    carried = weights @ given.measured
     need = np.zeros(len(space.price))
     np.maximum.at(need, space.group, carried[space.rows] / space.gbps_per_count_of_link)
     return np.maximum(need / (need.max() or 1), 1e-3)
@@ -275,7 +270,7 @@ def _design(
         given_cost=space.costs.given,
         given_jct_s=given_jct_s,
         cables=PriceTable(CABLES.arrange(cables)),
-        workloads=mix_table(mix, chosen.times_s, given_s),
+        workloads=mix_table((job.name or job.describe() for job, _ in mix), weights, chosen.times_s, given_s),
         frontier=PriceTable(_frontier(search).with_columns(jct_s=pl.col("slowdown") * given_jct_s)),
         slowdown=best.slowdown,
         jct_range_s=(float(by_seed_s.min()), float(by_seed_s.max())),

@@ -1,0 +1,126 @@
+"""Buying for a cluster that many jobs share. It has 32 hosts of one GPU, and switches of 16 ports."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import polars as pl
+import pytest
+
+import workbench as wb
+from tests.reports.cases import sacct
+
+HOSTS = 32
+PARTS = """
+version: 2
+switches: [{name: sixteen, ports: {400: 16}, watts: 50, price: 8000}]
+cables: [{name: any cable, gbps: 400, reach_m: 100, watts: 0, price: 1000}]
+nics: [{name: free NIC, gbps: 400, watts: 10, price: 0}]
+"""
+SIZES = {1: 0.1, 6: 0.5, 11: 0.4}
+
+
+def exchange(ranks):
+    return wb.sequence(wb.compute(0.02), wb.all_to_all(ranks, "1GB", "direct"))
+
+
+@pytest.fixture(scope="module")
+def options(tmp_path_factory):
+    catalog = tmp_path_factory.mktemp("parts") / "parts.yaml"
+    catalog.write_text(PARTS)
+    return {"hosts": HOSTS, "catalog": catalog, "gpus_per_host": 1, "families": "fat tree", "tapers": [1, 2, 4, 8]}
+
+
+def for_stream(options, seed=0, **more):
+    stream = wb.job_stream(HOSTS, days=10, sizes=SIZES, seed=seed)
+    return wb.choose_fabric(stream, workload_for=lambda job, ranks: exchange(ranks), seed=seed, **options | more)
+
+
+@pytest.fixture(scope="module")
+def choice(options):
+    return for_stream(options)
+
+
+def test_the_choice_has_the_least_cost_for_its_work_and_all_the_moments(choice):
+    best = choice.candidates.sort("cost_per_work").row(0, named=True)
+    assert (best["design"], best["chosen"], best["moments"]) == (choice.design, True, 16)
+    assert choice.goodput_range[0] < choice.goodput < choice.goodput_range[1]
+    assert choice.candidates["moments"].min() < 16
+    assert (choice.jct_s, choice.warnings) == (None, [])
+
+
+def test_under_another_seed_the_choice_loses_no_more_than_its_saving_pays_for(options, choice):
+    other = for_stream(options, seed=1).candidates
+    own = other.filter(design=choice.design).row(0, named=True)
+    best = other.sort("goodput").row(-1, named=True)
+    assert own["goodput"] >= 0.97 * best["goodput"] or own["cost_per_work"] <= best["cost_per_work"]
+    assert own["cost_per_work"] <= 1.01 * other["cost_per_work"].min()
+    assert other["goodput"].min() < 0.9 * best["goodput"]  # So a bad choice was on offer.
+
+
+def test_the_goodput_is_that_of_a_replay_on_the_chosen_fabric(choice):
+    history = wb.schedule(wb.job_stream(HOSTS, days=10, sizes=SIZES), choice.fabric)
+    month = wb.replay(history, choice.fabric, lambda job, ranks: exchange(ranks), period="all")
+    assert choice.goodput == pytest.approx(month.goodput, abs=0.02)
+
+
+def test_an_executor_changes_nothing(options):
+    few = {"tapers": [1, 4], "moments": 4}
+    with ThreadPoolExecutor(2) as executor:
+        assert for_stream(options, executor=executor, **few).candidates.equals(for_stream(options, **few).candidates)
+
+
+def test_a_job_smaller_than_the_cluster_is_not_alone_in_it(options):
+    job = exchange(10)
+    choice = wb.choose_fabric(job, **options, max_slowdown=1.05, moments=4)
+    cheapest = choice.candidates.row(0, named=True)
+    # Alone and packed it stays under one leaf, where no taper can slow it.
+    assert wb.simulate(choice.build(cheapest["design"]), job).jct_s == pytest.approx(
+        wb.simulate(choice.fabric, job).jct_s
+    )
+    assert cheapest["slowdown"] > 1.05 >= choice.slowdown
+
+
+def test_failures_cost_goodput_unless_they_are_left_out(options):
+    few = {"tapers": [1], "moments": 2}
+    assert for_stream(options, **few).goodput < for_stream(options, failures=False, **few).goodput <= 1 + 1e-9
+
+
+def test_a_headline_its_tile_and_its_table_come_from_one_value(options):
+    choice = for_stream(options, gpu_price=3000, moments=4)
+    report = wb.report_buying(choice)
+    table = report.tables["all-candidates-the-best-first"]
+    own, full = table.row(0, named=True), table.filter(oversubscription=1).row(0, named=True)
+    saved, lost = full["cost"] - own["cost"], 1 - own["goodput"] / full["goodput"]
+    assert (own["cost"], own["goodput"], own["cost_per_work"]) == (choice.cost, choice.goodput, choice.cost_per_work)
+    assert saved > 0
+    assert f"for USD {own['cost']:,.0f}: " in report.lead
+    assert report.lead.endswith(f"saves USD {saved:,.0f}, and costs {lost:.1%} of goodput.")
+    assert [value for value, _ in report.headlines.values()][:4] == [
+        f"{own['cost']:,.0f}",
+        f"{saved:,.0f}",
+        f"{own['goodput']:.1%}",
+        f"{own['cost_per_work']:.4g}",
+    ]
+    assert f">{own['goodput']:.1%}</td>" in report.to_html()
+    assert own["goodput"] in [y for trace in report.figures[0].data for y in trace.y]
+    assert ["GPU price" in report.findings[1], "placement rule" in report.findings[3]] == [True, True]
+    scattered = report.tables["other-jobs-and-placements"].filter(pl.col("case").str.contains("random"))
+    assert scattered["goodput"].item() < own["goodput"]
+
+
+def test_the_oversubscription_report_takes_a_history_from_a_study_file(tmp_path):
+    jobs = sacct(tmp_path / "jobs.sacct", [("a", day, 1) for day in (1, 1, 2)])
+    jobs.write_text(jobs.read_text().replace("n1|cpu=8,gres/gpu=8,node=1", "n[1-2]|cpu=8,gres/gpu=16,node=2"))
+    (tmp_path / "study.yaml").write_text(
+        "study: 1\ninputs: [jobs.sacct]\nfat_tree: {hosts: 4, switch_ports: 16, rails: none}\n"
+        "ratios: [1:1, 8:1]\nmoments: 2\ngpu_price: 30000\n"
+    )
+    report = wb.make_report(tmp_path / "study.yaml")
+    own = report.tables["each-ratio"].filter("chosen").row(0, named=True)
+    assert report.lead.startswith(
+        f"Build {own['oversubscription']:g}:1 with adaptive routing, for USD {own['cost']:,.0f}"
+    )
+    assert report.headlines["Goodput"][0] == f"{own['goodput']:.1%}"
+    assert "3 jobs" in report.subtitle
+    assert "jobs.sacct" in [entry.name for entry in report.inputs]
+    with pytest.raises(wb.WorkbenchError, match="Both history and stream"):
+        wb.make_report(tmp_path / "study.yaml", stream={"days": 1})

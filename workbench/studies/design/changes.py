@@ -1,0 +1,76 @@
+"""At which GPU price, job mix or placement rule another design would be the one to buy."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from workbench.studies.cluster.host_choice import PLACEMENTS
+from workbench.studies.design.mix import is_mix, weighted
+from workbench.studies.design.trials import TIE, Option, Trials
+from workbench.wording import BARELY_NOTICEABLE, spoken
+
+_MODEL_WORDS = {"dense": "a dense model", "moe": "a mixture of experts"}
+
+
+class PriceChange(NamedTuple):
+    gpu_price: float
+    design: Option
+
+
+class Rerun(NamedTuple):
+    """The choice made again with one thing changed."""
+
+    case: str
+    best: Option  # The first choice, unless another beats it by more than a tie.
+    goodput: float  # Of the first choice.
+    table: pl.DataFrame
+
+
+def price_changes(trials: Trials) -> tuple[PriceChange | None, PriceChange | None]:
+    """The nearest lower and higher price of a GPU at which another design costs the same for its work."""
+    chosen, price = trials.leader, trials.ownership.catalog.gpu_price
+    own = trials.score(chosen).goodput
+    lower, higher = [], []
+    for design in trials.found:
+        other = trials.score(design).goodput
+        if abs(other - own) > BARELY_NOTICEABLE * own:
+            # Each total grows by the same amount, until the two are as their goodputs.
+            growth = (trials.total_cost(design) * own - trials.total_cost(chosen) * other) / (other - own)
+            change = PriceChange(price + growth / trials.ownership.gpus, design)
+            (higher if other > own else lower).append(change)
+    below = max((each for each in lower if each.gpu_price > 0), key=lambda each: each.gpu_price, default=None)
+    return below, min(higher, key=lambda each: each.gpu_price, default=None)
+
+
+def placement_reruns(trials: Trials, designs: Sequence[Option], bar: Any) -> list[Rerun]:
+    """For each other rule; none if one job fills the cluster."""
+    rules = [rule for rule in PLACEMENTS if trials.is_sampled and rule != trials.setup["placement"]]
+    return [rerun(trials, designs, bar, rule, placement=rule) for rule in rules]
+
+
+def mix_reruns(trials: Trials, designs: Sequence[Option], bar: Any) -> list[Rerun]:
+    """With all the GPU time given to each kind of job in turn; none if there is only one kind."""
+    extremes = list(_extremes(trials))
+    return [rerun(trials, designs, bar, case, **changes) for case, changes in extremes if len(extremes) > 1]
+
+
+def rerun(trials: Trials, designs: Sequence[Option], bar: Any, case: str, **changes: Any) -> Rerun:
+    chosen = trials.leader
+    again = trials.varied(dict.fromkeys([trials.anchor, chosen, *designs]), bar, **changes)
+    if chosen in again.failed:
+        raise again.failed[chosen]
+    best = again.leader
+    to_beat = again.ranks({best: again.score(best)})[best]
+    holds = again.ranks({chosen: again.score(chosen).times(1 + TIE)})[chosen] <= to_beat
+    return Rerun(case, chosen if holds else best, again.score(chosen).goodput, again.table())
+
+
+def _extremes(trials: Trials) -> Iterator[tuple[str, dict[str, Any]]]:
+    setup = trials.setup
+    if is_mix(setup["work"]):
+        for workload, _ in weighted(setup["work"]):
+            yield spoken(workload.name or workload.describe()), {"work": workload}
+    elif setup.get("workload_for") is None:
+        for model, words in _MODEL_WORDS.items():
+            yield words, {"models": {model: 1}}

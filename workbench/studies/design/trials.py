@@ -1,0 +1,231 @@
+"""Designs that run the same work at the same sampled moments, and the best of them."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import polars as pl
+
+from workbench.errors import WorkbenchError
+from workbench.fabric.core import Fabric
+from workbench.notices import Notice, merged
+from workbench.studies.cluster.goodput import ClusterStudy, Goodput
+from workbench.studies.design.costs import Ownership
+from workbench.studies.design.goal import Goal, with_frontier
+from workbench.studies.design.mix import is_mix, weighted
+from workbench.tables import Column
+
+FIRST_MOMENTS = 2
+MOMENTS = 16
+"""The moments behind a choice, unless its caller says."""
+# A few moments can agree by chance, so a design's loss is taken to vary between them by at least this share of itself.
+LEAST_SCATTER = 0.35
+TIE = 0.001
+"""A gain in cost per unit of work that is too small to look for."""
+
+SCORES = (
+    Column("cost", pl.Float64, "the price of the fabric"),
+    Column("total_cost", pl.Float64, "that, the hosts, and the power of both over the years of use"),
+    Column("goodput", pl.Float64, "the jobs' speed over their speed alone and packed, with no limit between switches"),
+    Column("goodput_low", pl.Float64, "the low end of its range over the sampled moments or hash seeds"),
+    Column("goodput_high", pl.Float64, "the high end"),
+    Column("cost_per_work", pl.Float64, "total_cost for each GPU-hour at full speed"),
+    Column("moments", pl.Int64, "the moments that were simulated; null if one job fills the cluster"),
+    Column("jct_s", pl.Float64, "the job time; for a mix, the weighted mean; null for a stream or a history"),
+    Column("slowdown", pl.Float64, "the fastest candidate's speed over this one's, failures aside"),
+    Column("on_frontier", pl.Boolean, "whether it is faster than every candidate that costs no more"),
+    Column("chosen", pl.Boolean, "whether it is the one to buy"),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Option:
+    """A fabric that could be bought. `known_watts` leaves out the parts that the catalog has no figure for."""
+
+    name: str
+    cost: float
+    known_watts: float
+    oversubscription: float
+
+    def build(self) -> Fabric:
+        raise NotImplementedError
+
+
+class Score(NamedTuple):
+    goodput: float
+    speed: float  # The goodput with no failures.
+
+    def times(self, factor: float) -> "Score":
+        return Score(self.goodput * factor, self.speed * factor)
+
+
+class Trials:
+    """Each design runs at a few moments, and only those that could be the best at more.
+
+    The first design that runs is the anchor, and gets all the moments. Any other is scored by how it compares with
+    the anchor at its own moments, which takes out what a moment owes to the jobs that happen to run in it.
+    """
+
+    def __init__(self, setup: dict[str, Any], goal: Goal, ownership: Ownership, most_moments: int, bar: Any) -> None:
+        """`setup` has the arguments of `ClusterStudy`, and `bar` counts the runs."""
+        self.setup = setup
+        self.goal = goal
+        self.ownership = ownership
+        self.study = ClusterStudy(**setup)
+        self.is_sampled = self.study.history(setup["reference"]) is not None
+        # A job that fills the cluster has no moments but its hash seeds and draws of what is down.
+        self._first_moments = FIRST_MOMENTS if self.is_sampled else len(setup["seeds"])
+        self.most_moments = self._first_moments << ((most_moments - 1) // self._first_moments).bit_length()
+        self.found: dict[Option, Goodput] = {}
+        self.failed: dict[Option, BaseException] = {}
+        self.fabrics: dict[Option, Fabric] = {}
+        self.bar = bar
+        self._moments: dict[Option, int] = {}
+        self._anchor: dict[int, Goodput] = {}  # By the count of moments.
+
+    def varied(self, options: Iterable[Option], bar: Any, **changes: Any) -> Self:
+        """The same question among some of the designs, with another placement rule, job mix or routing."""
+        other = type(self)(self.setup | changes, self.goal, self.ownership, self.most_moments, bar)
+        other.fabrics = self.fabrics
+        return other.run_all(options)
+
+    def run_all(self, options: Iterable[Option]) -> Self:
+        for option in options:
+            self.run(option)
+        while option := self.in_doubt():
+            self.run(option)
+        return self
+
+    def run(self, option: Option) -> None:
+        """For the first time, or else at twice as many moments."""
+        if option not in self.fabrics:
+            self.fabrics[option] = option.build()
+        is_anchor = not self.found
+        self._measure(option, max(self._first_moments, 2 * self._moments.get(option, 0)))
+        while is_anchor and option in self.found:
+            moments = self._moments[option]
+            self._anchor[moments] = self.found[option]
+            if moments == self.most_moments:
+                break
+            self._measure(option, 2 * moments)
+
+    def _measure(self, option: Option, moments: int) -> None:
+        (found,) = self.study.goodputs([self.fabrics[option]], moments=moments)
+        self.bar.update()
+        if found.failure is None:
+            if not self.found and is_mix(self.setup["work"]) and not found.kinds["jct_s"].count():
+                raise WorkbenchError("The workload takes no time, so any fabric will do. Give it some traffic.")
+            self.found[option] = found
+            self._moments[option] = moments
+        else:
+            self.found.pop(option, None)
+            self.failed[option] = found.failure
+
+    def score(self, option: Option) -> Score:
+        own, then, at_last = map(
+            _score, (self.found[option], self._anchor[self._moments[option]], self._anchor[self.most_moments])
+        )
+        return Score(*(mine * (last / same) for mine, same, last in zip(own, then, at_last, strict=True)))
+
+    def best_case(self, option: Option) -> Score:
+        """Its score if the moments that it has not run yet are kind to it, by two standard errors."""
+        moments = self._moments[option]
+        if moments == self.most_moments:
+            return self.score(option)
+        ratios = self.found[option].samples / self._anchor[moments].samples
+        scatter = max(np.std(ratios, ddof=len(ratios) > 1), LEAST_SCATTER * abs(1 - ratios.mean()))
+        return self.score(option).times(1 + 2 * scatter / math.sqrt(moments) / ratios.mean())
+
+    @property
+    def top_speed(self) -> float:
+        return max(self.score(option).speed for option in self.found)
+
+    def ranks(self, scores: dict[Option, Score]) -> dict[Option, tuple]:
+        """Where each would stand with that score. The least is best."""
+        if self.goal.max_slowdown is None:
+            return {each: self.goal.rank(self.total_cost(each), 1 / score.goodput) for each, score in scores.items()}
+        top_speed = self.top_speed
+        return {each: self.goal.rank(each.cost, top_speed / score.speed) for each, score in scores.items()}
+
+    def total_cost(self, option: Option) -> float:
+        return self.ownership.total(option.cost, option.known_watts)
+
+    @property
+    def anchor(self) -> Option:
+        return next(iter(self.found))
+
+    @property
+    def leader(self) -> Option:
+        ranks = self.ranks({option: self.score(option) for option in self.found})
+        return min(ranks, key=ranks.__getitem__)
+
+    def rivals(self, best_cases: dict[Option, Score]) -> list[Option]:
+        """Those that would beat the leader with these scores, by more than a tie. The most promising is first."""
+        leader = self.leader
+        score = self.score(leader)
+        to_beat = self.ranks({leader: score.times(1 + TIE)})[leader]
+        ranks = self.ranks(best_cases)
+        # A faster design moves the limit of a slowdown, and so can put the leader out.
+        ousting = score.speed * (self.goal.max_slowdown or math.inf) * (1 + 1e-9)
+        return sorted(
+            (each for each in ranks if ranks[each] < to_beat or best_cases[each].speed > ousting), key=ranks.__getitem__
+        )
+
+    def in_doubt(self) -> Option | None:
+        """The design whose next moments matter most, or None once the choice is settled."""
+        unsettled = [option for option in self.found if self._moments[option] < self.most_moments]
+        if not unsettled:
+            return None
+        if (leader := self.leader) in unsettled:
+            return leader
+        return next(iter(self.rivals({option: self.best_case(option) for option in unsettled})), None)
+
+    @property
+    def notices(self) -> tuple[Notice, ...]:
+        return merged(self.ownership.notices, self.found[self.leader].notices)
+
+    def table(self) -> pl.DataFrame:
+        """A row for each design that ran, the cheapest first: its `design`, `oversubscription` and `SCORES`."""
+        leader, top_speed, rows = self.leader, self.top_speed, []
+        for option, found in self.found.items():
+            goodput, speed = self.score(option)
+            low, high = (end * goodput / found.mean for end in found.range)
+            total = self.total_cost(option)
+            rows.append(
+                {
+                    "design": option.name,
+                    "oversubscription": option.oversubscription,
+                    "cost": option.cost,
+                    "total_cost": total,
+                    "goodput": goodput,
+                    "goodput_low": low,
+                    "goodput_high": high,
+                    "cost_per_work": total / (self.ownership.gpu_hours * goodput),
+                    "moments": self._moments[option] if self.is_sampled else None,
+                    "jct_s": self._jct_s(found),
+                    "slowdown": top_speed / speed,
+                    "chosen": option is leader,
+                }
+            )
+        schema = {"design": pl.String, "oversubscription": pl.Float64} | {each.name: each.dtype for each in SCORES}
+        return with_frontier(pl.DataFrame(rows, schema))
+
+    @property
+    def shares(self) -> list[float]:
+        """Of the GPU time, for each kind of job: as given, or else as the moments have them."""
+        work = self.setup["work"]
+        return (
+            [share for _, share in weighted(work)] if is_mix(work) else self.found[self.leader].kinds["share"].to_list()
+        )
+
+    def _jct_s(self, found: Goodput) -> float | None:
+        times_s = found.kinds["jct_s"]
+        return (
+            float(times_s.to_numpy() @ self.shares) if is_mix(self.setup["work"]) and not times_s.has_nulls() else None
+        )
+
+
+def _score(found: Goodput) -> Score:
+    return Score(found.mean, found.mean + found.losses["failures"])
