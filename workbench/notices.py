@@ -3,7 +3,9 @@
 import inspect
 import traceback
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import takewhile
 from typing import Self
 
@@ -89,8 +91,25 @@ def with_hint(notice: Notice) -> str:
     return f"{notice} {notice.hint}".strip()
 
 
+_GATHERED: ContextVar[list[Notice] | None] = ContextVar("gathered", default=None)
+
+
+@contextmanager
+def gathering_warnings() -> Iterator[list[Notice]]:
+    """For a report or a widget, which shows them itself. Unlike Python's filters, this leaves other threads alone."""
+    gathered: list[Notice] = []
+    token = _GATHERED.set(gathered)
+    try:
+        yield gathered
+    finally:
+        _GATHERED.reset(token)
+
+
 def raise_warnings(notices: Iterable[str]) -> None:
     """For a function whose answer has no `warnings`. They point at the user's line, however deep this call is."""
+    if (gathered := _GATHERED.get()) is not None:
+        gathered += [notice for notice in merged(notices) if not notice.is_assumption]
+        return
     frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
     ours = takewhile(lambda frame: frame.f_globals.get("__name__", "").startswith("workbench."), frames)
     level = 1 + len(list(ours))

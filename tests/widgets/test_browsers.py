@@ -69,6 +69,21 @@ def test_a_row_of_stranded_gpus_shows_its_node(week):
     assert max(pl.Series(line.y).max() for line in browser.figure.data) == most > 0
 
 
+def test_the_period_on_show_is_replayed_on_a_fabric():
+    fabric = wb.fat_tree(8, hosts_per_leaf=2, oversubscription=2)
+    history = wb.schedule(wb.job_stream(8, days=2), fabric, placement="random")
+    browser = wb.SchedulerBrowser(history, fabric)
+    browser.period.index, browser.question.value = (6, 12), "goodput on the fabric"
+    expected = wb.replay(history, fabric, period=browser.period.value)
+    assert (browser.error, browser.headline["goodput"]) == ("", f"{expected.goodput:.1%}")
+    assert browser.table.equals(expected.jobs)
+    click_row(browser, 0)
+    assert_agrees(browser)
+    browser.compare.value = True
+    assert browser.table["period"].n_unique() == 2
+    assert "goodput on the fabric" not in wb.SchedulerBrowser(history).question.options
+
+
 def test_filters_narrow_the_history(week):
     browser, user = wb.SchedulerBrowser(week), week.applications["user"][0]
     browser.user.value = user

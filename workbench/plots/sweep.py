@@ -48,6 +48,8 @@ def plot_sweep(
     own = [name for name in varied if name not in ("routing", "transport")]
     x = (own or varied or parameters)[0] if x is None else choose(x, parameters, "parameter")
     others = [name for name in varied if name != x]
+    if chosen := [name for name in others if name in own]:  # A routing that only follows from these names no line.
+        others = chosen if points.n_unique(chosen) == points.n_unique(others) else others
     numeric = points[x].dtype.is_numeric() and not points[x].has_nulls()
     values = points[x].unique(maintain_order=True)
     points = points.with_columns(_place=pl.col(x) if numeric else pl.Series([values.index_of(v) for v in points[x]]))
@@ -82,9 +84,9 @@ def plot_sweep(
         limit = [number(limit_s, "limit_s") * per_s] * 2
         figure.add_scatter(x=ends, y=limit, mode="lines", line=dashed, name="limit", hoverinfo="y+name")
     if choice is not None:
-        chosen, chosen_s = choice
+        value, chosen_s = choice
         star = {"color": COLORS[2], "size": 18, "symbol": "star"}
-        at = chosen if numeric else values.index_of(chosen)
+        at = value if numeric else values.index_of(value)
         figure.add_scatter(
             x=[at], y=[number(chosen_s, "The time in choice") * per_s], mode="markers", marker=star, name="choice"
         )

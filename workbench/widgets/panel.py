@@ -13,6 +13,7 @@ from IPython.display import display
 
 from workbench.display import Stopped, notices_html, stopping_on
 from workbench.errors import WorkbenchError
+from workbench.notices import gathering_warnings, merged
 from workbench.plots.style import Figure
 from workbench.widgets.answers.headline import Headline
 from workbench.widgets.parts import Canvas, Click, Status, Table
@@ -139,9 +140,9 @@ class Panel(ui.VBox):
     def _refresh(self, outdated: threading.Event) -> None:
         shown = False
         try:
-            with stopping_on(outdated):
+            with stopping_on(outdated), gathering_warnings() as raised:
                 if description := self._describe():
-                    self._show(description)
+                    self._show(description, raised)
                     shown = True
         except Stopped:
             if not outdated.is_set():
@@ -154,7 +155,7 @@ class Panel(ui.VBox):
                 reveal(self._show_code, shown)
                 reveal(self._listing, shown and self._show_code.value)
 
-    def _show(self, description: Description) -> None:
+    def _show(self, description: Description, raised: Sequence[str]) -> None:
         value = self._memo.value
         headline, table = description.headline.named("headline"), description.table
         figures = [figure if figure.name else figure.named("figure") for figure in description.figures]
@@ -176,7 +177,7 @@ class Panel(ui.VBox):
             canvas.show(value(figures[number]) if number < len(figures) else None)
         self._table.show(self.table, description.caption, description.columns, description.marked, self._sorted_by)
         name = re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", type(self).__name__)
-        self._explain(code_of(f"{name}_view", headline, displayed), description.notices)
+        self._explain(code_of(f"{name}_view", headline, displayed), merged(description.notices, raised))
         self._memo.keep_view([headline, *displayed, *self._inputs()])
 
     def _inputs(self) -> list[Term]:

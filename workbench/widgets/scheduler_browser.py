@@ -7,23 +7,29 @@ import ipywidgets as ui
 import polars as pl
 
 from workbench.errors import WorkbenchError
+from workbench.fabric.core import Fabric
 from workbench.files import PathLike
 from workbench.formats.histories import read_history
+from workbench.plots.cluster import plot_placement
 from workbench.plots.scheduler_parts import queue_columns, with_label
 from workbench.scheduler.history import SchedulerHistory, check_history
 from workbench.widgets.answers import scheduler as answers
-from workbench.widgets.answers.scheduler import COMPARISON, QUESTIONS, STRANDED
+from workbench.widgets.answers.scheduler import COMPARISON, GOODPUT, QUESTIONS, STRANDED, WITH_GOODPUT
 from workbench.widgets.controls import Choice
-from workbench.widgets.inputs import given_or_read
+from workbench.widgets.inputs import fabric_and_job, given_or_read
 from workbench.widgets.panel import Description, Panel, reveal, row, split
 from workbench.widgets.parts import Click
 from workbench.widgets.terms import Term, call
 
 MOST_STOPS = 200
 STEPS = [timedelta(minutes=minutes) for minutes in (1, 10, 60, 360, 1440, 10080, 43200, 525600)]
+_REPLAYED = (
+    *("period", "application", "queue", "user", "model", "ranks", "racks"),
+    *("slowdown", "placement_slowdown", "slowdown_vs_alone", "goodput"),
+)
 _UNFILTERED = {
     ("queue",): "Polls of queues name no user, so this view is of all users.",
-    (): "Polls of nodes name no queue or user, so this view is of the whole cluster.",
+    (): "This view is of the whole cluster: it has no meaning for one queue or user.",
 }
 
 
@@ -34,6 +40,7 @@ class SchedulerBrowser(Panel):
 
     Args:
         history: A history, or the path of a recording, of a YuniKorn file or of Slurm's accounting.
+        fabric: The cluster that it scheduled, or its path. The period on show can then be replayed, as by `wb.replay`.
 
     Attributes:
         history: The part of the history that the filters leave.
@@ -46,11 +53,12 @@ class SchedulerBrowser(Panel):
     ['root.research']
     """
 
-    def __init__(self, history: SchedulerHistory | PathLike) -> None:
+    def __init__(self, history: SchedulerHistory | PathLike, fabric: Fabric | PathLike | None = None) -> None:
         super().__init__(canvases=2)
         self._whole = given_or_read(self._memo, "history", history, read_history)
         self.history = whole = self._memo.value(self._whole)
         check_history(whole)
+        self._fabric = None if fabric is None else fabric_and_job(self._memo, fabric)[0]
         self._answers: list[Term] = []
         self._unsplit: tuple[tuple[int, int], tuple[int, int]] | None = None
         self._unpick()
@@ -59,7 +67,8 @@ class SchedulerBrowser(Panel):
             cells = pl.concat(table[column] for table in (whole.applications, whole.queues) if column in table)
             return [("all", None), *((name, name) for name in cells.drop_nulls().unique().sort())]
 
-        self.question, self.by = Choice("Show", QUESTIONS), Choice("by", ["queue", "user"])
+        self.question = Choice("Show", QUESTIONS if fabric is None else WITH_GOODPUT)
+        self.by = Choice("by", ["queue", "user"])
         self.question.index = next((n for n, question in enumerate(QUESTIONS.values()) if question.suits(whole)), 0)
         self.queue, self.user = Choice("Queue", names("queue")), Choice("User", names("user"))
         stops = _stops(whole.start, whole.end)
@@ -98,7 +107,7 @@ class SchedulerBrowser(Panel):
         self._unpick()
         if self.compare.value:
             self._split_period()
-            if QUESTIONS[self.question.value].keys is None:
+            if WITH_GOODPUT[self.question.value].keys is None:
                 self.question.value = COMPARISON
             return
         if self.question.value == COMPARISON:
@@ -119,7 +128,7 @@ class SchedulerBrowser(Panel):
 
     def _keys(self) -> list[str]:
         """The columns by which the figures label a mark."""
-        keys, table = QUESTIONS[self.question.value].keys or [self.by.value], self._all_rows()
+        keys, table = WITH_GOODPUT[self.question.value].keys or [self.by.value], self._all_rows()
         return queue_columns(table) if keys == ["queue"] and "is_leaf" in table else keys
 
     def _all_rows(self) -> pl.DataFrame:
@@ -138,7 +147,7 @@ class SchedulerBrowser(Panel):
 
     def _describe(self) -> Description:
         name = self.question.value
-        question = QUESTIONS[name]
+        question = WITH_GOODPUT[name]
         if not question.suits(self._memo.value(self._whole)):
             raise WorkbenchError(
                 f"This history has no record of {question.needs[0]}, so it cannot show {name}. Slurm's accounting "
@@ -152,6 +161,8 @@ class SchedulerBrowser(Panel):
             for start, end in (slider.value for slider in sliders)
         ]
         self.history = self._memo.value(parts[0])
+        if name == GOODPUT:
+            return self._replayed([slider.value for slider in sliders], periods)
         by = self.by.value if question.keys is None else None
         inputs = [parts] if name == COMPARISON else [[part] for part in parts]
         self._answers = [call(question.ask, *histories, by=by).named("answer") for histories in inputs]
@@ -167,12 +178,29 @@ class SchedulerBrowser(Panel):
         figures = self._figures(periods)
         return Description(headline, figures, table, caption, marked=self._row, notices=self.history.notices)
 
+    def _replayed(self, spans: list[tuple], periods: list[str]) -> Description:
+        question = WITH_GOODPUT[GOODPUT]
+        replays = [call(question.ask, self._whole, self._fabric, period=span).named("replayed") for span in spans]
+        self._answers = [each.get("jobs").named("jobs") for each in replays]
+        figures = [call(question.plot, each) for each in replays]
+        table = call(answers.by_period, self._answers, periods)
+        if len(replays) == 1:
+            worst = replays[0].get("time")
+            figures, table = [*figures, call(plot_placement, self._whole, self._fabric, worst)], self._answers[0]
+        columns = [name for name in _REPLAYED if name in self._memo.value(table).columns]
+        notices = [notice for each in replays for notice in self._memo.value(each).notices]
+        headline = call(answers.replay_headline, replays)
+        return Description(headline, figures, table, "Jobs, the most slowed first", columns, self._row, notices)
+
+    def _inputs(self) -> list[Term]:
+        return [term for term in (self._whole, self._fabric) if term is not None]
+
     def _picked_words(self) -> str:
         return ", ".join(cell or "(unknown)" for cell in self._picked.values())
 
     def _figures(self, periods: list[str]) -> list[Term]:
         """A chosen mark's bars stand out; a figure without such bars shows that mark alone."""
-        question, tables, bars, only = QUESTIONS[self.question.value], self._answers, None, ""
+        question, tables, bars, only = WITH_GOODPUT[self.question.value], self._answers, None, ""
         if self._picked and question.has_bars:
             keys = list(self._picked)
             bars = with_label(pl.DataFrame([self._picked], dict.fromkeys(keys, pl.String)), keys)["label"][0]
@@ -196,7 +224,7 @@ class SchedulerBrowser(Panel):
         ]
 
     def _show_controls(self, described: bool) -> None:
-        question = QUESTIONS[self.question.value]
+        question = WITH_GOODPUT[self.question.value]
         reveal(self.other_period, self.compare.value and self._all_time[1] > 1)
         reveal(self.by, question.keys is None)
         for name in ("queue", "user"):
@@ -205,7 +233,7 @@ class SchedulerBrowser(Panel):
             reveal(control, not control.disabled)
         self._unfiltered.value = f'<span class="wb-note">{_UNFILTERED.get(question.filters, "")}</span>'
         reveal(self._unfiltered, question.filters in _UNFILTERED)
-        reveal(self._unselect, self._picked)
+        reveal(self._unselect, self._picked and self.question.value != GOODPUT)
 
 
 def _stops(start: datetime | None, end: datetime | None) -> list[tuple[str, str | None]]:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from typing import Any
-from warnings import catch_warnings
 
 import polars as pl
 
@@ -11,7 +10,7 @@ from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
 from workbench.files import PathLike
 from workbench.formats.format import FABRIC
-from workbench.notices import WorkbenchWarning
+from workbench.notices import gathering_warnings
 from workbench.plots.fabric import plot_fabric
 from workbench.plots.results import plot_flow_times, plot_links
 from workbench.reports.common import (
@@ -110,7 +109,7 @@ def report_run(
     matters = bool(upgrades.doubled_s) and free_s <= jct_s * (1 - _SMALL_SHARE)
     if matters:
         if exposed is None:
-            with catch_warnings(action="ignore", category=WorkbenchWarning):  # The report shows the result's own.
+            with gathering_warnings():  # The report shows the result's own.
                 limits = bottlenecks(job)
         others_s = {mode: reruns.times_s(routing=mode).mean() for mode in COMPARED if mode != name}
         repair = _repair(faults, reruns)

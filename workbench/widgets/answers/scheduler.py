@@ -9,12 +9,14 @@ import polars as pl
 from workbench.display import format_cell
 from workbench.plots import scheduler_applications as application_plots
 from workbench.plots import scheduler_capacity as capacity_plots
+from workbench.plots.replay import plot_replay
 from workbench.plots.scheduler_comparison import plot_history_comparison
 from workbench.plots.style import Figure, plain
 from workbench.scheduler import applications, capacity
 from workbench.scheduler.comparison import compare_histories
 from workbench.scheduler.history import SchedulerHistory
 from workbench.scheduler.pending import pending_reasons
+from workbench.studies.cluster.replay import Replay, replay
 from workbench.widgets.answers.headline import Headline
 
 
@@ -29,7 +31,7 @@ class Question(NamedTuple):
         has_bars: Whether a chosen mark's bars stand out; if not, it is drawn alone.
     """
 
-    ask: Callable[..., pl.DataFrame]
+    ask: Callable[..., Any]
     plot: Callable[..., Figure]
     facts: Mapping[str, pl.Expr]
     keys: list[str] | None = None
@@ -132,6 +134,21 @@ QUESTIONS = {
         has_bars=False,
     ),
 }
+# Offered only with a fabric. Every job is a neighbour of the others, so none can be filtered out.
+GOODPUT = "goodput on the fabric"
+WITH_GOODPUT = {**QUESTIONS, GOODPUT: Question(replay, plot_replay, {}, ["application"], (), ("allocations",))}
+
+
+def replay_headline(replays: Sequence[Replay]) -> Headline:
+    """The goodput of one period, or of one against another."""
+    facts = {
+        "goodput": [f"{each.goodput:.1%}" for each in replays],
+        "its range": ["{:.1%} to {:.1%}".format(*each.goodput_range) for each in replays],
+        **{
+            f"lost to {cause}": [f"{max(each.losses[cause], 0):.1%}" for each in replays] for cause in replays[0].losses
+        },
+    }
+    return Headline({label: " against ".join(values) for label, values in facts.items()})
 
 
 def scheduler_headline(question: str, tables: Sequence[pl.DataFrame]) -> Headline:
