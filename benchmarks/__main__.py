@@ -8,6 +8,7 @@ from benchmarks.figures import print_figures
 
 AREAS = (
     "buying",
+    "cluster",
     "diagnosis",
     "engine",
     "infiniband",

@@ -87,6 +87,7 @@ from .reports.blame.cabling import report_cabling as report_cabling
 from .reports.blame.diagnosis import report_diagnosis as report_diagnosis
 from .reports.blame.topo_diff import report_topo_diff as report_topo_diff
 from .reports.choice import make_report as make_report
+from .reports.cluster.replay import report_replay as report_replay
 from .reports.cluster.scheduler import report_scheduler as report_scheduler
 from .reports.cluster.sharp import report_sharp as report_sharp
 from .reports.design.buying import report_buying as report_buying

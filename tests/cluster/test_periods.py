@@ -91,7 +91,7 @@ def test_a_cable_that_is_down_slows_the_jobs_that_go_round_it():
     rates = wb.FailureRates(0, cable_per_year=1e-6, switch_per_year=0, repair_s=YEAR_S * 1e6 / 9)
     history = history_of(("a", [0, 2], 0, 4))
     found = wb.replay(history, fabric, one_second, period="all", failures=rates, moments=128, routing="spray")
-    assert set(found.moments["goodput"].truediv(0.9).round(3)) == {0, 0.5, 1}
+    assert set((found.moments["goodput"] / 0.9).round(3)) == {0, 0.5, 1}
     # A host whose own cable is down stands idle, which takes another tenth.
     assert found.goodput_range[0] < 0.9**2 * 0.9 < found.goodput_range[1]
 
@@ -126,6 +126,14 @@ def test_the_usual_models_run_on_any_fabric(build):
     assert 0.3 < found.goodput < 1
     assert found.goodput + sum(found.losses.values()) == pytest.approx(1)
     assert not found.warnings
+
+
+def test_bare_cabling_gets_the_gpus_that_its_nics_suggest():
+    cabling = wb.read_fabric(ROOT / "data/operations/after/ibnetdiscover.txt")
+    history = wb.read_sacct(ROOT / "data/operations/after/sacct.txt")
+    bare, filled = (wb.replay(history, fabric) for fabric in (cabling, wb.fill_hosts(cabling, "dgx-a100")))
+    assert bare.jobs["together_s"].to_list() == filled.jobs["together_s"].to_list()
+    assert "guessed-server" in [each.code for each in bare.assumptions]
 
 
 def test_models_take_their_shares_of_the_gpu_time():

@@ -102,7 +102,7 @@ def test_each_job_takes_the_first_second_with_room(jobs):
 
 def test_a_queue_deeper_than_the_backfill_window():
     history = wb.schedule({"submit_s": [0] * 3000, "gpus": 1, "duration_s": 10}, SMALL)
-    assert history.applications["wait_s"].to_list() == [10 * (job // 48) for job in range(3000)]
+    assert history.applications["wait_s"].to_list() == pytest.approx([10 * (job // 48) for job in range(3000)])
 
 
 def test_a_stream_has_its_load_and_sizes_and_follows_its_seed():
@@ -170,7 +170,7 @@ ONE = {"submit_s": [0], "gpus": [1], "duration_s": [1]}
         (lambda: wb.schedule(ONE, SMALL, block_hosts=4), "placement='block'"),
         (lambda: wb.schedule(ONE, SMALL, "block", block_hosts=[2, 6]), "power of two"),
         (lambda: wb.schedule(SMALL, ONE), "second argument"),
-        (lambda: wb.schedule(ONE | {"gpus": [99]}, SMALL), "No job .* larger than the cluster"),
+        (lambda: wb.schedule(ONE | {"gpus": [99]}, SMALL), "No job .*larger than the cluster"),
         (lambda: wb.schedule(ONE | {"duration_s": [-1]}, SMALL), "at least 0"),
         (lambda: wb.schedule({"gpus": [1]}, SMALL), "needs a column submit_s"),
     ],
@@ -216,7 +216,8 @@ def scheduled():
 def test_every_scheduler_table_and_plot_takes_a_scheduled_history(scheduled, name):
     table = getattr(wb, name)(scheduled[1])
     assert table.height
-    assert getattr(wb, f"plot_{name}")(table).data
+    # Jobs of whole hosts strand no GPU.
+    assert bool(getattr(wb, f"plot_{name}")(table).data) == (name != "stranded_gpus")
 
 
 def test_scheduled_histories_compare(scheduled):

@@ -45,7 +45,9 @@ def test_random_jobs_agree_with_a_long_unrolled_run(seed):
 
     counts = np.ceil(150 / found["alone_s"].to_numpy()).astype(int)
     runs = [wb.sequence(*parts * count) for parts, count in zip(steps.values(), counts, strict=True)]
-    ends = np.split(wb.simulate(fabric, wb.parallel(*runs)).steps.sort("step")["finish_s"].to_numpy()[1::2], counts.cumsum()[:-1])
+    ends = np.split(
+        wb.simulate(fabric, wb.parallel(*runs)).steps.sort("step")["finish_s"].to_numpy()[1::2], counts.cumsum()[:-1]
+    )
     within = [each[(each > 15) & (each < 150)] for each in ends]
     assert found["together_s"].to_list() == pytest.approx([np.diff(each).mean() for each in within], rel=0.03)
     assert found["slowdown"].max() > 1.05

@@ -31,6 +31,10 @@ def report(
     seed: Annotated[int | None, Option(help="The seed of the ECMP hash.")] = None,
     ratios: Annotated[str | None, Option(help="Study these oversubscription ratios, as in 1,2,4.")] = None,
     split: Annotated[str | None, Option(help="The time (UTC) that divides one scheduler history in two.")] = None,
+    period: Annotated[str | None, Option(help="For a replay, the times (UTC) as START,END; all by default.")] = None,
+    schedule: Annotated[
+        str | None, Option(help="Place a history's jobs anew: tree, block, consecutive or random.")
+    ] = None,
     slowdown: Annotated[float | None, Option(help="For a diagnosis, the measured slowdown: 1.3 for 30%.")] = None,
     job: Annotated[str | None, Option(help="For a diagnosis, the job's name or ID in the history.")] = None,
     hosts: Annotated[str | None, Option(help="A diagnosed job's host list, or a count to buy a fabric for.")] = None,
@@ -41,8 +45,9 @@ def report(
 
     A training file or a trace beside the fabrics is what runs on them.
     One fabric gives a run, or with --ratios an oversubscription study. Two fabrics or a topology diff give a cabling
-    change. SHARP jobs give SHARP use. Scheduler histories give a comparison. Two folders of what was saved before and
-    after a job got slower give a diagnosis. A study file has more options than these.
+    change. SHARP jobs give SHARP use. Scheduler histories give a comparison, and one with a fabric a replay.
+    Two folders of what was saved before and after a job got slower give a diagnosis.
+    A study file has more options than these.
     """
     from workbench.engine.cache import enable_compilation_cache
 
@@ -67,6 +72,8 @@ def report(
         network=network,
         ratios=None if ratios is None else ratios.split(","),
         split=split,
+        period=[each.strip() or None for each in period.split(",")] if period and "," in period else period,
+        placement=schedule,
         slowdown=slowdown,
         job=job,
         hosts=hosts,

@@ -8,9 +8,10 @@ from datetime import UTC, datetime
 import polars as pl
 
 from workbench.errors import Fault, ValidationError, WorkbenchError, some
-from workbench.files import PathLike, as_text, is_path, read_bytes
-from workbench.formats.format import is_folder
+from workbench.files import PathLike, as_path, is_path, read_text
+from workbench.formats.format import JOB_TABLE, Format
 from workbench.formats.histories import read_history
+from workbench.formats.registry import role_of
 from workbench.scheduler.history import SchedulerHistory
 from workbench.tables import UTC_TIME, Column, Schema, TableLike, as_polars, row_faults
 
@@ -40,18 +41,26 @@ _OTHER_NAMES = {
 }
 _LEAST_UNIX_S = 1e9
 _MOST_S = 4e9
-_HEADER_LINES = 50
+_SUBMIT, _DURATION = r"(?:submit|submission|timestamp)(?:[ _(]+(?:s|time))?", r"duration(?:[ _(]+s)?|run_s"
+_NEXT_CELL = r'[) "]*[,;\t|](?:[^\n]*[,;\t|])?[ "]*'
+# A line with cells for both, in either order; or with submit_s, so that a message can say what else it lacks.
+_HEADER = (
+    rf'(?:^|[,;\t|])[ "]*(?:{_SUBMIT}{_NEXT_CELL}(?:{_DURATION})|(?:{_DURATION}){_NEXT_CELL}{_SUBMIT}|submit_s)'
+    r'[) "]*(?:[,;\t|]|\r?$)'
+)
+FORMATS = (Format("a table of jobs (submit_s, gpus, duration_s)", JOB_TABLE, _HEADER),)
 _TIME_FORMATS = ("%Y-%m-%d %H:%M:%S%.f%#z", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M", "%Y-%m-%d")
 
 
-def as_submissions(jobs: SchedulerHistory | TableLike | PathLike) -> SchedulerHistory:
-    """A history as it is, or one that has only applications, with their `run_s`."""
+def as_submissions(jobs: SchedulerHistory | TableLike | PathLike, timezone: str | None = None) -> SchedulerHistory:
+    """A history as it is, or one that has only applications, with their `run_s`. `timezone` is that of sacct."""
     if isinstance(jobs, SchedulerHistory):
         return jobs
     if not is_path(jobs):
-        return _history(as_polars(jobs, "The jobs, unless they are a history or a path,"), "table of jobs")
-    table = None if is_folder(jobs) else _read_table(jobs)
-    return read_history(jobs) if table is None else _history(table, re.split(r"[\\/]", str(jobs))[-1])
+        return _history(as_polars(jobs, "The jobs, unless they are a history or a path,"), "the table")
+    if role_of(jobs) != JOB_TABLE:
+        return read_history(jobs, timezone=timezone)
+    return _history(_read_table(jobs), as_path(jobs).name)
 
 
 def after_origin(seconds: pl.Expr) -> pl.Expr:
@@ -63,20 +72,10 @@ def _plain_name(name: str) -> str:
     return re.sub(r"[\W_]+", "_", name.lower()).strip("_")
 
 
-def _read_table(path: PathLike) -> pl.DataFrame | None:
-    """None if no line near the top is a header with a duration."""
-    lines = as_text(read_bytes(path), path).split("\n")
-    durations = {"duration_s", *_OTHER_NAMES["duration_s"]}
-    for first, line in enumerate(lines[:_HEADER_LINES]):
-        separator = max(",;\t|", key=line.count)
-        if line.count(separator) >= 2 and durations & set(map(_plain_name, line[:10_000].split(separator))):
-            return _cells(path, lines, first, separator)
-    if not lines[0].lstrip().startswith(("{", "[")) and re.search(r"(?i)\bsubmit_(s|time)\b", lines[0]):
-        raise WorkbenchError(f"{path} has no column duration_s. Give a header with submit_s, gpus and duration_s.")
-    return None
-
-
-def _cells(path: PathLike, lines: list[str], first: int, separator: str) -> pl.DataFrame:
+def _read_table(path: PathLike) -> pl.DataFrame:
+    lines = read_text(path).split("\n")
+    first = pl.Series(lines).str.contains(f"(?i){_HEADER}").arg_max() or 0
+    separator = max(",;\t|", key=lines[first].count)
     try:
         header, *rows = csv.reader(io.StringIO("\n".join(lines[first:])), delimiter=separator, skipinitialspace=True)
     except csv.Error as error:

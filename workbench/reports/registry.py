@@ -7,6 +7,7 @@ from workbench.reports.recipe import Recipe
 # Of several that fit the same inputs and options, the first is made.
 _MODULES = (
     "limits.run",
+    "cluster.replay",
     "design.oversubscription",
     "blame.cabling",
     "blame.topo_diff",

@@ -15,6 +15,7 @@ from workbench.fabric.edits import as_names
 from workbench.fabric.lint import lint_fabric
 from workbench.fabric.partial_change import PartialChange
 from workbench.fabric.ranks import host_endpoints, hosts_named
+from workbench.fabric.server_guess import guess_server
 from workbench.fabric.servers import NO_INNER_LINKS
 from workbench.formats.cabling.assembly import DEFAULT_LINK_GBPS
 from workbench.formats.hosts import fill_hosts
@@ -210,11 +211,7 @@ def _filled(fabric: Fabric, server: Any, notes: list[str]) -> Fabric:
     """Without GPUs behind its NICs a host's traffic to itself crosses the fabric, and every time is far off."""
     if server is not None:
         return fill_hosts(fabric, server)
-    if NO_INNER_LINKS not in fabric.notices:
-        return fabric
-    nics = pl.Series([len(endpoints) for endpoints in host_endpoints(fabric).values()])
-    gbps = fabric.oriented_links().filter(lower_level=0)["capacity_gbps"].mode().max()
-    server = {8: "dgx-a100" if gbps <= 200 else "dgx-h100", 4: "gb200"}.get(nics.filter(nics > 1).mode().max())  # type: ignore[operator, arg-type]
+    server = guess_server(fabric)
     if server is None:
         return fabric
     text = f"By their NICs, the hosts were taken for {server}."

@@ -8,6 +8,7 @@ import polars as pl
 from workbench.errors import WorkbenchError, choose
 from workbench.fabric.core import Fabric, check_fabric
 from workbench.notices import Notice, raise_warnings
+from workbench.scheduler.history import SchedulerHistory
 from workbench.simulation.evaluate import Runner
 from workbench.studies.cluster.failures import FailureRates
 from workbench.studies.cluster.goodput import ClusterStudy
@@ -30,7 +31,7 @@ GOODPUTS = Schema(
     Column("placement_loss", pl.Float64, "what the jobs would lose each alone"),
     Column("neighbours_loss", pl.Float64, "what they lose to one another"),
     Column("failures_loss", pl.Float64, "what they lose to restarts, checkpoints and parts that are down"),
-    Column("mean_wait_s", pl.Float64, "how long a job waits to start, which goodput leaves out"),
+    Column("mean_wait_s", pl.Float64, "how long jobs wait to start, weighted by GPU time; goodput leaves it out"),
     Column("moments", pl.Int64, "how many were simulated"),
 )
 
@@ -92,7 +93,13 @@ def compare_goodput(
             row |= {"goodput_low": found.range[0], "goodput_high": found.range[1], "moments": len(found.visits)}
             row |= {f"{cause}_loss": loss for cause, loss in found.losses.items()}
             row["oversubscription"] = fabric.summary()["oversubscription"].product()
-            rows.append(row | {"mean_wait_s": history and history.applications["wait_s"].mean()})
+            rows.append(row | {"mean_wait_s": history and mean_wait_s(history)})
             notices += found.notices
     raise_warnings(notices)
     return GOODPUTS.from_rows(rows)
+
+
+def mean_wait_s(history: SchedulerHistory) -> float:
+    """By GPU time. In a plain mean, the many small jobs that slip into gaps would hide the waits of the large."""
+    gpu_s = pl.col("gpus") * pl.col("run_s")
+    return history.applications.drop_nulls("wait_s").select(gpu_s.dot("wait_s") / gpu_s.sum()).fill_nan(0).item()

@@ -1,6 +1,5 @@
 """What a cluster is asked to run, in any form, as a history and what its jobs send."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -17,7 +16,7 @@ from workbench.studies.cluster.models import Models
 from workbench.studies.cluster.relocation import is_pinned
 from workbench.studies.cluster.senders import ModelMix, OwnWorkloads, Senders, WorkloadFor, WorkloadMix
 from workbench.studies.cluster.stream import JobClass, stream_of
-from workbench.studies.design.mix import weighted
+from workbench.studies.design.mix import is_mix, weighted
 from workbench.workload.training.gpus import Gpu
 from workbench.workload.types import Workload
 
@@ -35,7 +34,7 @@ class Demand(NamedTuple):
 def demand_of(
     work: Any, fabric: Fabric, models: Models | None, workload_for: WorkloadFor | None, gpu: Gpu | str | None, seed: int
 ) -> Demand:
-    if _is_mix(work):
+    if is_mix(work):
         if models is not None or workload_for is not None:
             raise WorkbenchError(
                 "models and workload_for say what a history's jobs send. Leave them out for workloads."
@@ -46,11 +45,6 @@ def demand_of(
     if models is not None:
         raise WorkbenchError("Give models or workload_for, not both.")
     return Demand(as_submissions(work), OwnWorkloads(workload_for, fabric))
-
-
-def _is_mix(work: Any) -> bool:
-    first = next(iter(work), None) if isinstance(work, Mapping | list | tuple) else work
-    return isinstance(first[0] if isinstance(first, list | tuple) and first else first, Workload)
 
 
 def _mix_demand(workloads: list[Workload], shares: list[float], fabric: Fabric, seed: int) -> Demand:

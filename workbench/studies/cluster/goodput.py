@@ -21,13 +21,14 @@ from workbench.studies.cluster.demand import FILLER, demand_of
 from workbench.studies.cluster.failures import FailureRates, Faults, failure_notice, failure_rates
 from workbench.studies.cluster.host_choice import PLACEMENTS
 from workbench.studies.cluster.host_tree import host_tree
-from workbench.studies.cluster.models import Models
+from workbench.studies.cluster.models import Models, with_gpus
 from workbench.studies.cluster.moments import Measured, lone_job, measured, moment_job, without_limits
 from workbench.studies.cluster.occupancy import ALWAYS, Occupancy, Span, Tenant, occupancy_of
 from workbench.studies.cluster.sampling import CONFIDENCE, Stretches, margin_of, places_of
 from workbench.studies.cluster.schedule import placed
 from workbench.studies.cluster.senders import OwnWorkloads, Step, WorkloadFor
 from workbench.studies.cluster.steady import ratio
+from workbench.studies.design.mix import is_mix
 from workbench.transport import Transport
 from workbench.workload.background import Background
 from workbench.workload.compose import compute
@@ -174,6 +175,8 @@ class ClusterStudy:
         self._seeds = range(seed, seed + seeds) if isinstance(seeds, int) else seeds
         self._placement = None if placement is None else choose(placement, PLACEMENTS, "placement")
         self._rates, self._span, self._hosts, self._once = failure_rates(failures), span, hosts, once
+        self._trains = workload_for is None and not is_mix(work)
+        reference = self._as_run(reference)
         self._demand = demand_of(work, reference, models, workload_for, gpu, self._seed)
         self._defaults: dict[str, Any] = {"routing": routing, "transport": transport, "background": background}
         self._reference = Job(without_limits(reference), compute(0), "spray", transport)
@@ -187,7 +190,7 @@ class ClusterStudy:
 
     def history(self, fabric: Fabric) -> SchedulerHistory | None:
         """The jobs on that fabric's hosts; None if they run alone and where they are."""
-        return None if self._demand.is_fixed else self._setting(fabric).history
+        return None if self._demand.is_fixed else self._setting(self._as_run(fabric)).history
 
     @property
     def left_out(self) -> list[str]:
@@ -208,7 +211,7 @@ class ClusterStudy:
         With `within`, they are doubled until each margin is that small. `changes` are a routing or a transport.
         """
         settings = self._defaults | {name: value for name, value in changes.items() if value is not None}
-        tracks = [self._track(Job(fabric, compute(0), **settings)) for fabric in fabrics]
+        tracks = [self._track(Job(self._as_run(fabric), compute(0), **settings)) for fabric in fabrics]
         if isinstance(moments, str):
             choose(moments, ["all"], "number of moments")
             return self._extended(dict.fromkeys(tracks, 0), tracks)
@@ -229,6 +232,9 @@ class ClusterStudy:
         shapes = list(dict.fromkeys(shapes))
         jobs = [partial(lone_job, settings, self._packed[shape]) for shape in shapes]
         return {shape: run.jct_s for shape, run in zip(shapes, evaluate(jobs, self._runner, label=label), strict=True)}
+
+    def _as_run(self, fabric: Fabric) -> Fabric:
+        return with_gpus(fabric) if self._trains else fabric
 
     def _setting(self, fabric: Fabric) -> Setting:
         tree, (history, senders, is_fixed) = host_tree(fabric), self._demand

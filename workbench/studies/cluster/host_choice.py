@@ -1,4 +1,4 @@
-"""Which of the free hosts a job gets when it starts. docs/shared-cluster.md states the rules."""
+"""Which of the free hosts a job gets when it starts. docs/cluster.md states the rules."""
 
 from typing import NamedTuple
 

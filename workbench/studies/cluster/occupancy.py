@@ -178,6 +178,6 @@ def _host_numbers(nodes: list[str], tree: HostTree, given: Mapping[str, str]) ->
     if not named:
         raise WorkbenchError(
             f"None of the nodes {some(nodes)} is a host of the fabric, which has {some(numbers)}. Pass "
-            "hosts={node: host}, or place the jobs on this fabric with wb.schedule."
+            "hosts={node: host}, or place the jobs on this fabric with wb.schedule (for a report, --schedule tree)."
         )
     return {node: numbers[host] for node, host in named.items()}

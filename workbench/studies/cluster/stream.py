@@ -1,4 +1,4 @@
-"""`wb.job_stream`: synthetic submissions. docs/shared-cluster.md says where the figures come from."""
+"""`wb.job_stream`: synthetic submissions. docs/cluster.md says where the figures come from."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

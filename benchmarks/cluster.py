@@ -1,0 +1,77 @@
+"""Time to schedule and to replay a month, and what a taper costs a cluster that about 40 jobs share."""
+
+import sys
+from collections.abc import Iterator
+
+import workbench as wb
+from benchmarks.figures import Figure, print_figures
+from benchmarks.timing import in_new_process, timed
+
+JOBS = 100_000
+MANY_JOBS = {2: 0.04, 4: 0.08, 8: 0.16, 16: 0.25, 32: 0.27, 64: 0.2}
+# A replay of a few jobs first, so that the kernels are loaded.
+_MONTH = """
+small = wb.fat_tree(8)
+wb.replay(wb.job_stream(8, days=1), small, period="all", moments=1, progress=False)
+fabric = wb.fat_tree({hosts}, 128, hosts_per_leaf=32, oversubscription={ratio}, network={network!r})
+history = wb.schedule(wb.job_stream({hosts}), fabric, progress=False)
+"""
+_REPLAY = """
+low, high = wb.replay(history, fabric, period="all", progress=False).goodput_range
+assert high - low <= 0.02
+"""
+
+
+def cluster(ratio: float = 1, network: str = "infiniband") -> wb.Fabric:
+    return wb.fat_tree(512, 128, hosts_per_leaf=32, oversubscription=ratio, network=network)
+
+
+def scheduling() -> Iterator[Figure]:
+    fabric, per_day = cluster(), wb.job_stream(512, days=100, sizes="research").applications.height / 100
+    stream = wb.job_stream(512, days=1.01 * JOBS / per_day, sizes="research")
+    wb.schedule(wb.job_stream(8, days=1), fabric)
+    for rule in ("tree", "block", "consecutive", "random"):
+        seconds, history = timed(lambda rule=rule: wb.schedule(stream, fabric, rule, progress=False))
+        what = f"Schedule {history.applications.height:,} jobs on 512 hosts, {rule} rule"
+        yield what, f"{seconds:.1f} s", "10 s", seconds <= 10
+
+
+def month(hosts: int, most_s: float) -> Iterator[Figure]:
+    for network, ratio in (("infiniband", 8), ("roce", 4)):
+        cost = in_new_process(_MONTH.format(hosts=hosts, ratio=ratio, network=network), _REPLAY)
+        what = f"Replay a month on {8 * hosts:,} GPUs to ±1%, {network} at {ratio}:1"
+        measured = f"{cost.code_s:.0f} s, {cost.peak_bytes / 1e9:.1f} GB"
+        yield what, measured, f"{most_s:g} s, 4 GB", cost.code_s <= most_s and cost.peak_bytes <= 4e9
+
+
+def tapers() -> Iterator[Figure]:
+    stream = wb.job_stream(512, sizes=MANY_JOBS)
+    for network, rule, ratios in (
+        ("adaptive-ethernet", "tree", (1, 2, 4, 8)),
+        ("adaptive-ethernet", "consecutive", (4, 8)),
+        ("adaptive-ethernet", "random", (4, 8)),
+        ("roce", "tree", (1, 2, 4, 8)),
+    ):
+        fabrics = [cluster(ratio, network) for ratio in ratios]
+        table = wb.compare_goodput(stream, fabrics, rule, failures=False, moments=8, progress=False)
+        for ratio, row in zip(ratios, table.iter_rows(named=True), strict=True):
+            measured = "{goodput:.3f} ({goodput_low:.3f} to {goodput_high:.3f})".format(**row)
+            measured += f"; each alone {1 - row['placement_loss']:.3f}"
+            yield f"Goodput at {ratio}:1, {network}, {rule} rule", measured, "", True
+
+
+PARTS = {
+    "scheduling": scheduling,
+    "month": lambda: month(512, 30),
+    "large": lambda: month(4096, 300),
+    "tapers": tapers,
+}
+
+
+def measure(parts: list[str] | None = None) -> Iterator[Figure]:
+    for name in parts or PARTS:
+        yield from PARTS[name]()
+
+
+if __name__ == "__main__":
+    print_figures(measure(sys.argv[1:]))
