@@ -101,7 +101,6 @@ from .routing.forwarding import ForwardingLoopError as ForwardingLoopError
 from .routing.paths import paths as paths
 from .scheduler.applications import application_timeline as application_timeline
 from .scheduler.applications import gpu_hours as gpu_hours
-from .scheduler.applications import wait_times as wait_times
 from .scheduler.capacity import node_use as node_use
 from .scheduler.capacity import queue_tree as queue_tree
 from .scheduler.capacity import queue_use as queue_use
@@ -110,6 +109,7 @@ from .scheduler.comparison import compare_histories as compare_histories
 from .scheduler.comparison import compare_queue_configs as compare_queue_configs
 from .scheduler.history import SchedulerHistory as SchedulerHistory
 from .scheduler.pending import pending_reasons as pending_reasons
+from .scheduler.waits import wait_times as wait_times
 from .sharp.contention import sharp_contention as sharp_contention
 from .sharp.jobs import SharpJobs as SharpJobs
 from .sharp.links import overlay_sharp as overlay_sharp

@@ -170,7 +170,7 @@ def test_a_training_job_that_does_not_fit_is_told_so_first():
 def test_a_cabling_change_blames_the_slow_cable():
     before = small_clos()
     report = wb.report_cabling(before, wb.scale_links(before, 0.25, links=host_link(before, "host5")), ALL_TO_ALL)
-    assert report.headlines["Job time"] == (f"4.0{TIMES}", "17.5 ms before, 70 ms after")
+    assert report.headlines["Job time"] == (f"4.0{TIMES}", "with ECMP: 17.5 ms before, 70 ms after")
     assert "host5 runs at 100 Gb/s, not 400 Gb/s" in report.findings[0]
     assert "1 cable differs: 1 at another rate. New faults since the change: 1 slow cable." in said(report)
 
@@ -179,22 +179,19 @@ def test_a_slow_uplink_is_priced_under_each_routing():
     """Sprayed, it carries 1 GB at 400 Gb/s in 20 ms. Adaptive routing moves 2 GB at 1,200 Gb/s, within the 17.5 ms."""
     before = small_clos()
     report = wb.report_cabling(before, wb.scale_links(before, 0.5, links="leaf0--spine0"), ALL_TO_ALL)
-    assert report.lead.startswith("Repair this cable first:")
-    assert "14.3% longer with spraying" in report.lead
-    assert "the same time with adaptive routing" in report.lead
-    assert "with ECMP" in report.lead
+    assert report.lead.startswith("With ECMP, this job is")
+    assert "mean of 8 hash seeds" in report.lead
+    assert "14.3% longer with spraying and the same time with adaptive routing" in said(report)
     assert all("Found in" in report.terms[term] for term in ("Adaptive routing", "Spraying", "ECMP"))
 
 
 def test_a_cable_is_blamed_under_adaptive_routing_too():
     """At 4:1 a leaf's 2 GB take 40 ms. Half of one uplink doubles that if sprayed, and else adds a third."""
     before = small_clos(oversubscription=4)
-    report = wb.report_cabling(before, wb.scale_links(before, 0.5, links="leaf0--spine0"), ALL_TO_ALL)
-    assert "With adaptive routing, this job is 33.3% slower (40 ms before, 53.33 ms after), because of" in said(report)
-    assert report.tables["job-time-by-cable"]["time_with_only_this_s"][0] == pytest.approx(0.08)
-    assert report.tables["job-time-by-cable-with-adaptive-routing"]["time_with_only_this_s"][0] == pytest.approx(
-        0.16 / 3
-    )
+    report = wb.report_cabling(before, wb.scale_links(before, 0.5, links="leaf0--spine0"), ALL_TO_ALL, "adaptive")
+    assert "With adaptive routing, this job is 33.3% slower (40 ms before, 53.33 ms after), because of" in report.lead
+    assert report.tables["job-time-by-cable"]["time_with_only_this_s"][0] == pytest.approx(0.16 / 3)
+    assert report.tables["job-time-by-cable-with-spraying"]["time_with_only_this_s"][0] == pytest.approx(0.08)
 
 
 def test_a_run_is_told_to_repair_a_slow_cable_before_it_adds_capacity():
@@ -227,8 +224,7 @@ def test_a_repair_has_one_figure_in_the_headline_and_the_finding():
 
 def test_a_tie_is_not_ranked_and_a_switch_whose_cables_cost_nothing_is_not_named():
     report = wb.report_cabling(BEFORE, AFTER, ALL_TO_ALL, "spray")
-    assert all(words in report.lead for words in ("these two cables", "leaf2 port 23", "leaf3 port 28"))
-    assert "2 cables that cost the same" in report.findings[1]
+    assert all(words in report.lead for words in ("2 cables that cost the same", "leaf2 port 23", "leaf3 port 28"))
     assert "leaf1" not in said(report)
 
 
@@ -251,7 +247,8 @@ def test_selene_gets_a_close_up_of_the_switch_with_the_slow_cable():
     before = wb.read_fabric(sample("infiniband/ibnetdiscover/selene-compute.txt.gz"))
     cable = before.oriented_links().filter(lower_level=0).row(700, named=True)
     after = wb.scale_links(before, 0.01, links=cable["link"])
-    report = wb.report_cabling(before, after, wb.all_reduce([cable["source"], before.endpoints[0]], "1GB"))
+    pair = wb.all_reduce([cable["source"], before.endpoints[0]], "1GB", "ring")
+    report = wb.report_cabling(before, after, pair, transport="ideal")
     assert report.headlines["Job time"][0] == f"100.0{TIMES}"
     assert report.figures[-1].layout.title.text == f"Close up: {cable['upper_device']}"
 
@@ -282,7 +279,8 @@ def test_sharp_use_names_rivals_idle_reservations_and_the_gain(tmp_path):
     twins = {f"{name}:1": job | {"reservation_key": name, "job_id": 1} for name in "ab"}
     (tmp_path / "jobs.json").write_text(json.dumps(twins))
     reservations = {"app_id": ["a", "idle", "idle"], "guid": ["0x1", "0x2", "0x3"]}
-    report = wb.report_sharp(tmp_path / "jobs.json", BEFORE, reservations, generation="Quantum", size="1GB")
+    options = {"generation": "Quantum", "size": "1GB", "transport": "ideal"}
+    report = wb.report_sharp(tmp_path / "jobs.json", BEFORE, reservations, **options)
     assert (values(report)["Jobs"], values(report)["Jobs that contend"]) == ("2", "2")
     assert report.lead.startswith("Jobs a:1 and b:1 cannot stream at the same time")
     assert wb.report_sharp(tmp_path / "jobs.json").lead.startswith("If the switches are Quantum, jobs a:1 and b:1")

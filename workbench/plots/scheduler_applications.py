@@ -14,6 +14,7 @@ from workbench.plots.scheduler_parts import (
     category_axis,
     duration_unit,
     group_columns,
+    lower_bound_marks,
     rows_height,
     shared_range,
     shared_span,
@@ -21,9 +22,10 @@ from workbench.plots.scheduler_parts import (
     with_label,
 )
 from workbench.plots.style import COLORS, GRID, Figure, new_figure, plain
-from workbench.scheduler.applications import GPU_HOURS, TIMELINE, WAIT_TIMES
+from workbench.scheduler.applications import GPU_HOURS, TIMELINE
 from workbench.scheduler.pending import PENDING_REASONS
 from workbench.scheduler.schemas import GAPS, TABLES
+from workbench.scheduler.waits import WAIT_TIMES
 from workbench.tables import TableLike
 
 _PHASE_COLORS = {"waiting": COLORS[1], "running": COLORS[0], "unknown": COLORS[6]}
@@ -56,7 +58,7 @@ def plot_wait_times(table: TableLike, *, beside: TableLike = None, title: str | 
     shown = waits.filter("own").sort("p95_wait_s", descending=True, nulls_last=True)
     title = plain(title or "Wait and run time") + shown_of(len(labels), len(groups), "longest waits:")
     figure = new_figure(title, height=rows_height(len(labels), 36))
-    if not shown["started"].sum():
+    if not shown["p95_wait_s"].count():
         return blank(figure, "No application with a known start was submitted in this period.")
     figure.set_subplots(cols=2, shared_yaxes=True, horizontal_spacing=0.05)
     for column, kind in enumerate(("wait", "run"), 1):
@@ -68,6 +70,7 @@ def plot_wait_times(table: TableLike, *, beside: TableLike = None, title: str | 
                 y=shown["label"],
                 customdata=shown["applications"],
                 hovertemplate=f"%{{y}}: %{{x:.3g}} {unit}<br>%{{customdata}} applications",
+                **(lower_bound_marks(shown[f"{statistic}_is_lower_bound"]) if kind == "wait" else {}),
                 orientation="h",
                 name=name,
                 legendgroup=name,

@@ -8,6 +8,7 @@ from workbench.plots.scheduler_parts import (
     accept,
     blank,
     duration_unit,
+    lower_bound_marks,
     queue_columns,
     rows_height,
     shown_of,
@@ -67,6 +68,7 @@ def plot_history_comparison(
             axis += f"<br>({unit})"
         for side, label, color in zip(("before", "after"), labels, COLORS, strict=False):
             style = {"name": plain(label), "legendgroup": side, "showlegend": number == 0, "marker_color": color}
+            style |= lower_bound_marks(rows[f"{side}_is_lower_bound"])
             figure.add_bar(x=rows[side] / scale, y=rows["label"], orientation="h", **panel, **style)
         figure.update_xaxes(
             title=axis, rangemode="tozero", nticks=3, tickangle=0, minexponent=2, exponentformat="SI", **panel

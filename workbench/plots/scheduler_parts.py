@@ -1,7 +1,9 @@
 """What the scheduler figures share."""
 
+import re
 from collections.abc import Sequence
 from datetime import datetime
+from typing import Any
 
 import polars as pl
 
@@ -11,13 +13,14 @@ from workbench.tables import Schema, TableLike, as_polars
 
 ROWS_DRAWN = 30
 LEGEND_ABOVE = {"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "bottom", "traceorder": "normal"}
+_OPTIONAL = r"held$|oldest_waiting_s|.*_is_lower_bound"
 _RESOURCE_UNITS = {"gpus": ("GPUs", 1.0), "vcores": ("cores", 1.0), "memory_bytes": ("memory (GB)", 1e9)}
 
 
 def accept(table: TableLike, schema: Schema) -> pl.DataFrame:
     """The table that a figure draws, which may have been filtered or been through pandas."""
     frame = as_polars(table, f"The table to plot, from {schema.name},")
-    if missing := [name for name in schema.dtypes if name not in frame.columns]:
+    if missing := [name for name in schema.dtypes if name not in frame.columns and not re.match(_OPTIONAL, name)]:
         raise WorkbenchError(f"The table lacks the columns {some(missing)}. Plot the table from {schema.name}.")
     return schema.accept(frame)
 
@@ -101,3 +104,10 @@ def blank(figure: Figure, message: str) -> Figure:
     figure.update_layout(height=160, xaxis_visible=False, yaxis_visible=False)
     figure.add_annotation(text=message, showarrow=False, x=0, y=0.5, xref="paper", yref="paper", xanchor="left")
     return figure
+
+
+def lower_bound_marks(is_lower_bound: pl.Series) -> dict[str, Any]:
+    """Options that write on each bar whose true length is not known yet."""
+    if not is_lower_bound.any():
+        return {}
+    return {"text": ["at least" if bound else "" for bound in is_lower_bound], "textangle": 0, "constraintext": "none"}

@@ -15,18 +15,6 @@ By = str | Sequence[str]
 GROUPINGS = ("queue", "user", "partition", "application")
 _SECONDS = {"m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
-WAIT_TIMES = Schema(
-    "wb.wait_times()",
-    "a group of applications, after the `by` columns",
-    Column("applications", pl.Int64, "applications submitted in the period"),
-    Column("started", pl.Int64, "of those, the ones whose wait is known"),
-    Column("waiting", pl.Int64, "and the ones that still waited when last seen, which the figures leave out"),
-    *(
-        Column(f"{figure}_{kind}_s", pl.Float64, f"the {words} {kind} time")
-        for kind in ("wait", "run")
-        for figure, words in {"mean": "mean", "median": "median", "p95": "95th percentile", "max": "longest"}.items()
-    ),
-)
 GPU_HOURS = Schema(
     "wb.gpu_hours()",
     "a group of applications in one interval, after the `by` columns",
@@ -48,46 +36,6 @@ TIMELINE = Schema(
     Column("state", pl.String, "the application's last known state"),
     Column("gpus", pl.Float64, "the most GPUs that it held"),
 )
-
-
-def wait_times(history: SchedulerHistory, by: By = "queue") -> pl.DataFrame:
-    """How long the applications submitted in a history's period waited, and how long they ran.
-
-    Args:
-        history: From `read_yunikorn` or `read_sacct`.
-        by: `"queue"`, `"user"`, or a list of both.
-
-    Returns:
-        A row per group, with its counts and the mean, median, 95th percentile and maximum, in seconds.
-
-    Example:
-        >>> waits = wb.wait_times(wb.read_yunikorn("data/scheduler/week"))
-        >>> waits.sort("p95_wait_s")["queue"].last()
-        'root.research'
-    """
-    check_history(history)
-    keys, submitted = groupings(by), pl.col("submit_time")
-    figures = [
-        figure.name.prefix(f"{name}_")
-        for times in (pl.col("wait_s"), pl.col("run_s"))
-        for name, figure in {
-            "mean": times.mean(),
-            "median": times.median(),
-            "p95": times.quantile(0.95, "linear"),
-            "max": times.max(),
-        }.items()
-    ]
-    table = (
-        history.applications.filter((submitted >= time_literal(history.start)).fill_null(True))
-        .group_by(keys)
-        .agg(
-            *figures,
-            applications=pl.len(),
-            started=pl.col("wait_s").count(),
-            waiting=pl.col("state").is_in(WAITING_STATES).sum(),
-        )
-    )
-    return WAIT_TIMES.arrange(table).select(*keys, *WAIT_TIMES.dtypes).sort(keys)
 
 
 def gpu_hours(history: SchedulerHistory, by: By = "queue", every: str | None = None) -> pl.DataFrame:

@@ -3,15 +3,18 @@
 import polars as pl
 
 from workbench.errors import WorkbenchError
-from workbench.scheduler.applications import By, gpu_hours, groupings, wait_times
+from workbench.scheduler.applications import By, gpu_hours, groupings
 from workbench.scheduler.capacity import last_poll
 from workbench.scheduler.history import SchedulerHistory, check_history
 from workbench.scheduler.schemas import PARTITION, QUEUE
+from workbench.scheduler.waits import wait_times
+from workbench.scheduler.window import recorded_window
 from workbench.tables import Column, Schema
 
-_TOTALS = ("applications", "gpu_hours", "vcore_hours", "mean_gpus")
+_TOTALS = ("applications", "waiting", "gpu_hours", "vcore_hours", "mean_gpus")
 _QUOTAS = pl.col("^(guaranteed|max)_.*$")
 FIGURES = (*_TOTALS, "median_wait_s", "p95_wait_s", "median_run_s")
+_BOUNDS = {"median_wait_s": "median_is_lower_bound", "p95_wait_s": "p95_is_lower_bound"}
 
 HISTORY_COMPARISON = Schema(
     "wb.compare_histories()",
@@ -21,6 +24,8 @@ HISTORY_COMPARISON = Schema(
     Column("after", pl.Float64, "in the second"),
     Column("difference", pl.Float64, "after minus before"),
     Column("ratio", pl.Float64, "after over before; null if before is 0"),
+    Column("before_is_lower_bound", pl.Boolean, "whether it is a wait that is only known to be at least before"),
+    Column("after_is_lower_bound", pl.Boolean, "the same for after"),
 )
 CONFIG_COMPARISON = Schema(
     "wb.compare_queue_configs()",
@@ -44,28 +49,24 @@ def compare_histories(before: SchedulerHistory, after: SchedulerHistory, by: By 
         by: `"queue"`, `"user"`, `"partition"`, or a list of them.
 
     Returns:
-        A row per group and figure, with its value before and after.
+        A row per group and figure, with its value before and after. Waits are as in `wait_times`.
 
     >>> week = wb.read_yunikorn("data/scheduler/week")
-    >>> wb.compare_histories(week.filter(end="2025-03-06"), week.filter(start="2025-03-06")).columns
+    >>> wb.compare_histories(week.filter(end="2025-03-06"), week.filter(start="2025-03-06")).columns[:6]
     ['queue', 'figure', 'before', 'after', 'difference', 'ratio']
     """
     keys = groupings(by)
-    sides = [_figures(history, keys).with_columns(side=side) for side, history in enumerate((before, after))]
-    value, figure = pl.col("value"), pl.col("figure")
+    old, new = _figures(before, keys, "before"), _figures(after, keys, "after")
+    zero = pl.when(pl.col("figure").is_in(_TOTALS)).then(0.0)
     return (
-        pl.concat(sides)
-        .unpivot(FIGURES, index=[*keys, "side"], variable_name="figure")
-        .group_by(*keys, "figure")
-        .agg(before=value.filter(pl.col("side") == 0).first(), after=value.filter(pl.col("side") == 1).first())
-        .with_columns(
-            pl.coalesce(side, pl.when(figure.is_in(_TOTALS)).then(0.0)).alias(side) for side in ("before", "after")
-        )
+        old.join(new, on=[*keys, "figure"], how="full", coalesce=True, nulls_equal=True)
+        .with_columns(pl.col("before", "after").fill_null(zero), pl.col("^.*_is_lower_bound$").fill_null(False))
         .with_columns(
             difference=pl.col("after") - pl.col("before"),
             ratio=pl.when(pl.col("before") > 0).then(pl.col("after") / pl.col("before")),
         )
-        .sort(*keys, figure.cast(pl.Enum(FIGURES)))
+        .select(*keys, *HISTORY_COMPARISON.dtypes)
+        .sort(*keys, pl.col("figure").cast(pl.Enum(FIGURES)))
     )
 
 
@@ -149,13 +150,24 @@ def _differences(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _figures(history: SchedulerHistory, keys: list[str]) -> pl.DataFrame:
-    table = wait_times(history, keys).join(
-        gpu_hours(history, keys), on=keys, how="full", coalesce=True, nulls_equal=True
+def _figures(history: SchedulerHistory, keys: list[str], side: str) -> pl.DataFrame:
+    table, used = wait_times(history, keys), gpu_hours(history, keys)
+    window = recorded_window(history)
+    hours = (window.end - window.start).total_seconds() / 3600 if window.start and window.end else 0
+    means = (used if window is history else gpu_hours(window, keys)).select(
+        *keys, mean_gpus=pl.col("gpu_hours") / (hours or 1)
     )
-    hours = (history.end - history.start).total_seconds() / 3600 if history.start and history.end else 0
-    table = table.with_columns(mean_gpus=pl.col("gpu_hours") / (hours or 1))
-    return table.select(*keys, pl.col(FIGURES).cast(pl.Float64))
+    for other in (used, means):
+        table = table.join(other, on=keys, how="full", coalesce=True, nulls_equal=True)
+    return pl.concat(
+        table.select(
+            *keys,
+            pl.lit(figure).alias("figure"),
+            pl.col(figure).cast(pl.Float64).alias(side),
+            (pl.col(_BOUNDS[figure]) if figure in _BOUNDS else pl.lit(False)).alias(f"{side}_is_lower_bound"),
+        )
+        for figure in FIGURES
+    )
 
 
 def _settings(history: SchedulerHistory, queues: pl.DataFrame, configured: bool) -> pl.DataFrame:

@@ -83,12 +83,16 @@ def _with_times(rows: pl.DataFrame, zone: str) -> pl.DataFrame:
         .otherwise(finish),
     )
     reached, is_over = start + elapsed, ~state.is_in(_UNFINISHED).fill_null(False)
-    return rows.with_columns(
+    rows = rows.with_columns(
         # Elapsed leaves out the time for which a job was suspended.
         end_time=pl.when(is_over).then(pl.coalesce(reached, finish)),
         finish_time=pl.when(is_over).then(pl.coalesce(finish, reached)),
         last_seen=pl.when(~is_over).then(reached),
-    ).drop("elapsed", "elapsed_s", "late_start_time", "late_end_time")
+    )
+    # A pending job was still so at the last moment that the export knows of.
+    latest = pl.max_horizontal(pl.col("submit_time", "start_time", "end_time", "finish_time", "last_seen").max())
+    rows = rows.with_columns(last_seen=pl.when(state == "Pending").then(latest).otherwise("last_seen"))
+    return rows.drop("elapsed", "elapsed_s", "late_start_time", "late_end_time")
 
 
 def _with_resources(rows: pl.DataFrame) -> pl.DataFrame:

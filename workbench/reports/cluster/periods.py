@@ -7,6 +7,7 @@ import polars as pl
 
 from workbench.errors import WorkbenchError
 from workbench.scheduler.history import Moment, SchedulerHistory, as_time
+from workbench.scheduler.window import recorded_window
 from workbench.wording import moment_text
 
 Sides = tuple[SchedulerHistory, SchedulerHistory]
@@ -24,10 +25,14 @@ class Division:
 
 def divide(history: SchedulerHistory, split: Moment | None, changes: pl.DataFrame) -> Division:
     """At `split`; else where most queue settings changed; else in the middle."""
+    window = recorded_window(history)
+    if split is None or (window.start and window.end and window.start < as_time(split) < window.end):
+        history = window
     start, end = history.start, history.end
     if not start or not end or end - start < timedelta(seconds=2):
         raise WorkbenchError(f"{history.name} covers no period to divide. Give a second history to compare it with.")
     submitted = history.applications["submit_time"].drop_nulls().sort()
+    submitted = submitted.filter(submitted >= start)
     middle = (start + (end - start) / 2).replace(microsecond=0)
 
     def is_fair(moment: datetime) -> bool:
@@ -46,11 +51,7 @@ def divide(history: SchedulerHistory, split: Moment | None, changes: pl.DataFram
     elif is_fair(middle) or submitted[0] == submitted[len(submitted) // 2]:
         moment, why = middle, "in the middle"
     else:
-        # An export of long jobs runs on for days after its last submission, which would leave a side empty.
-        moment, why = submitted[0] + (submitted[-1] - submitted[0]) / 2, "in the middle of the submissions"
-        if not is_fair(moment):
-            moment = submitted[len(submitted) // 2]
-        history = history.filter(submitted[0], submitted[-1] + timedelta(seconds=1))
+        moment, why = submitted[len(submitted) // 2], "in the middle of the submissions"
     return Division((history.filter(end=moment), history.filter(start=moment)), moment, why)
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from datetime import timedelta
-from typing import Annotated, Any
+from typing import Annotated
 
 import polars as pl
 
@@ -17,6 +17,7 @@ from workbench.plots.scheduler_parts import ROWS_DRAWN, with_label
 from workbench.plots.style import INK
 from workbench.reports.cluster.periods import Sides, divide, period_text
 from workbench.reports.cluster.queue_settings import add_settings_table, change_in_words, worst_first
+from workbench.reports.cluster.waits import Compared, add_wait_headline, find_waits, judged_waits
 from workbench.reports.page.report import Report
 from workbench.reports.recipe import Recipe, Slot
 from workbench.reports.study_keys import checked
@@ -24,15 +25,12 @@ from workbench.scheduler.capacity import queue_use, stranded_gpus
 from workbench.scheduler.comparison import CONFIG_COMPARISON, compare_histories, compare_queue_configs
 from workbench.scheduler.history import Moment, SchedulerHistory, as_time, seconds_between
 from workbench.scheduler.pending import pending_reasons
+from workbench.scheduler.window import recorded_window
 from workbench.tables import UTC_TIME
-from workbench.wording import NOTICEABLE, change, counted, differs, duration, listed, moment_text, percent
+from workbench.wording import NOTICEABLE, change, counted, differs, moment_text, percent
 
 _SIDES = ("before", "after")
 _CHANGES_IN_WORDS = 3
-# A smaller change in a wait is the noise of who happened to submit what.
-_WAIT_NOISE_S, _WAIT_NOISE_SHARE = 60.0, 0.1
-# With fewer, the 95th percentile is little more than the longest wait.
-_ENOUGH_APPLICATIONS = 20
 
 
 def report_scheduler(
@@ -70,7 +68,7 @@ def report_scheduler(
         report.subtitle = f"Before: {period_text(sides[0])}. After: {period_text(sides[1])}. Divided {division.why}."
         report.add_settings(split=f"{division.moment:%Y-%m-%d %H:%M:%S} UTC")
     else:
-        sides = (wholes[0], wholes[1])
+        sides = (recorded_window(wholes[0]), recorded_window(wholes[1]))
         changes = compare_queue_configs(*sides) if all(map(_has_queues, sides)) else within.drop("time").clear()
         labels = [", ".join(filter(None, [history.name, period_text(history)])) for history in sides]
         report = Report("Scheduler comparison", f"Before: {labels[0]}. After: {labels[1]}.")
@@ -80,14 +78,12 @@ def report_scheduler(
     if not has_applications and not all(map(_has_queues, sides)):
         raise WorkbenchError("There is nothing to compare. Give two histories with applications, or two queue configs.")
     comparison = compare_histories(*sides, by)
-    counts = comparison.filter(figure="applications").select(by, count_before="before", count_after="after")
-    waits = comparison.filter(figure="p95_wait_s").drop_nulls("difference")
-    waits = waits.join(counts, on=by, how="left", nulls_equal=True, maintain_order="left")
-    grown = _moved(waits, 1)
+    waits = judged_waits(comparison, by)
+    grown = waits.filter(trend="grew")
     slowed = grown["queue"].drop_nulls().to_list() if by == "queue" else []
     changes = worst_first(changes, slowed)
     if has_applications:
-        _find_waits(report, waits, by, _cause(changes, slowed, sides[1]))
+        find_waits(report, waits, by, _cause(changes, slowed, sides[1]), sides[1])
         _add_comparison(report, comparison, by)
         _add_reasons(report, sides)
     _add_config_changes(report, changes, sides, worst_first(within, slowed) if after is not None else None)
@@ -130,12 +126,12 @@ def _cause(changes: pl.DataFrame, slowed: list[str], after: SchedulerHistory) ->
 
 def _find_load(report: Report, sides: Sides) -> None:
     totals = _totals(sides)
-    for label, figure in {"95th-percentile wait": "p95_wait_s", "Median wait": "median_wait_s"}.items():
-        if None not in totals[figure]:
-            old, new = totals[figure]
-            moved = f" ({change(old, new)})" if abs(new - old) > _WAIT_NOISE_S else ""
-            report.add_headline(label, duration(new), f"{duration(old)} before{moved}, over all applications")
-    old, new = totals["applications"]
+    add_wait_headline(report, "95th-percentile wait", totals["p95_wait_s"])
+    add_wait_headline(report, "Median wait", totals["median_wait_s"])
+    old, new = _both(totals["waiting"])
+    if old or new:
+        report.add_headline("Still waiting", f"{new:,.0f}", f"of the later period's; {old:,.0f} of the earlier's")
+    old, new = _both(totals["applications"])
     load = f"{counted(int(old), 'application')} came in before and {new:,.0f} after."
     days = [
         (history.end - history.start) / timedelta(days=1) if history.start and history.end else 0 for history in sides
@@ -146,8 +142,8 @@ def _find_load(report: Report, sides: Sides) -> None:
         load = f"{load[:-1]}, which is {old:,.1f} and {new:,.1f} a day."
     else:
         report.add_headline("Applications", f"{new:,.0f}", f"{old:,.0f} before")
-    if max(totals["mean_gpus"]) >= 0.05:
-        old, new = totals["mean_gpus"]
+    old, new = _both(totals["mean_gpus"])
+    if max(old, new) >= 0.05:
         report.add_headline("GPUs in use, mean", f"{new:,.1f}", f"{old:,.1f} before ({change(old, new)})")
         if differs(old, new):
             load += f" The mean number of GPUs in use went from {old:,.1f} to {new:,.1f}."
@@ -157,21 +153,34 @@ def _find_load(report: Report, sides: Sides) -> None:
 def _add_comparison(report: Report, comparison: pl.DataFrame, by: str) -> None:
     caption = "Applications and hours are totals, so they also grow with the length of a period."
     wide = comparison.pivot("figure", index=by, values=list(_SIDES))
-    shown = {"applications": "", "mean_gpus": "", "median_wait": "_s", "p95_wait": "_s"}
-    columns = {f"{name}_{side}{unit}": f"{side}_{name}{unit}" for name, unit in shown.items() for side in _SIDES}
+    units = {"applications": "", "waiting": "", "mean_gpus": "", "median_wait": "_s", "p95_wait": "_s"}
+    columns = {f"{name}_{side}{unit}": f"{side}_{name}{unit}" for name, unit in units.items() for side in _SIDES}
     figure = plot_history_comparison(comparison).update_layout(title=f"Each {by}, before and after")
     growth = pl.col("p95_wait_after_s") - pl.col("p95_wait_before_s")
-    table = wide.select(by, **columns).sort(growth, descending=True, nulls_last=True, maintain_order=True)
+    table = wide.select(by, **columns).join(_lower_bounds(comparison, by), on=by, how="left", nulls_equal=True)
+    table = table.sort(growth, by, descending=[True, False], nulls_last=True)
     if table.height <= ROWS_DRAWN:
         figure.update_yaxes(categoryorder="array", categoryarray=with_label(table, [by])["label"].to_list())
     report.add_section("Load and waits").add_figure(figure, caption)
-    names = ("applications", "mean GPUs", "median wait", "95th-percentile wait")
-    headers = [f"{by}, worst first", *(f"{name} {side}" for name in names for side in _SIDES)]
-    report.add_table(table, f"By {by}", columns=dict(zip(table.columns, headers, strict=True)))
-    report.add_assumptions("Waits are those of applications submitted in a period that were seen to start.")
+    names = ("applications", "still waiting", "mean GPUs", "median wait", "95th-percentile wait")
+    headers = [f"{by}, worst first", *(f"{name} {side}" for name in names for side in _SIDES), "only lower bounds"]
+    shown = dict(zip(table.columns, headers, strict=True))
+    if not table["waiting_before"].sum() + table["waiting_after"].sum():
+        del shown["waiting_before"], shown["waiting_after"]
+    report.add_table(table, f"By {by}", columns=shown)
+    report.add_assumptions("Waits are those of the applications submitted in a period, started or not.")
 
 
-def _totals(sides: Sides) -> dict[str, tuple[Any, Any]]:
+def _lower_bounds(comparison: pl.DataFrame, by: str) -> pl.DataFrame:
+    """For each group that has any, the waits that are only known to be at least as long as given."""
+    name = pl.col("figure").replace({"median_wait_s": "median", "p95_wait_s": "95th percentile"})
+    bounds = pl.concat(
+        comparison.filter(f"{side}_is_lower_bound").select(by, lower_bounds=name + f" {side}") for side in _SIDES
+    )
+    return bounds.group_by(by).agg(pl.col("lower_bounds").str.join(", "))
+
+
+def _totals(sides: Sides) -> dict[str, Compared]:
     """Each figure of the whole cluster, before and after."""
     as_one = pl.lit("all").alias("queue")
     merged = [
@@ -182,47 +191,11 @@ def _totals(sides: Sides) -> dict[str, tuple[Any, Any]]:
         )
         for history in sides
     ]
-    return {
-        figure: (old, new)
-        for figure, old, new in compare_histories(merged[0], merged[1]).select("figure", *_SIDES).rows()
-    }
+    return {row["figure"]: row for row in compare_histories(merged[0], merged[1]).iter_rows(named=True)}
 
 
-def _moved(waits: pl.DataFrame, sign: int) -> pl.DataFrame:
-    """The groups whose waits grew, or for a sign of -1 fell, by more than noise; the most first."""
-    shift = pl.col("difference") * sign
-    moved = waits.filter(shift > pl.max_horizontal(pl.col("before") * _WAIT_NOISE_SHARE, _WAIT_NOISE_S))
-    return moved.sort(shift, descending=True, maintain_order=True)
-
-
-def _find_waits(report: Report, waits: pl.DataFrame, by: str, cause: str) -> None:
-    if waits.is_empty():
-        report.add_finding(f"Waits cannot be compared: no {by} has applications that were seen to start on both sides.")
-    elif _moved(waits, 1).is_empty() and _moved(waits, -1).is_empty():
-        report.add_finding(f"Waits held steady: no {by}'s 95th percentile moved by both a minute and a tenth.")
-    for sign, verb in ((1, "grew"), (-1, "fell")):
-        if (found := _moved(waits, sign)).is_empty():
-            continue
-        names = found[by].fill_null("(unknown)")
-        old, new, shift = found.select(*_SIDES, "difference").row(0)
-        alone_in_front = found.filter(difference=shift).height == 1
-        most = " most" if found.height > 1 and alone_in_front else ""
-        earlier, later = map(int, found.select("count_before", "count_after").row(0))
-        few = f" That rests on only {counted(earlier, 'application')} before and {later:,} after."
-        report.add_finding(
-            f"Waits {verb}{most} for {by} {names[0]}{cause if sign > 0 else ''}: the 95th percentile went from "
-            f"{duration(old)} to {duration(new)} ({change(old, new)})."
-            + few
-            * (min(earlier, later) < _ENOUGH_APPLICATIONS)
-        )
-        if found.height > 1:
-            others = [
-                f"{name} ({duration(old)} to {duration(new)})"
-                for name, (old, new) in zip(names[1:], found[1:].select(_SIDES).rows(), strict=True)
-            ]
-            report.add_finding(f"Waits also {verb} for {listed(others)}.")
-    if waits.height:
-        report.add_term("95th-percentile wait", "One application in twenty waited longer than this before it started.")
+def _both(figure: Compared) -> tuple[float, float]:
+    return figure["before"], figure["after"]
 
 
 def _add_reasons(report: Report, sides: Sides) -> None:

@@ -16,6 +16,7 @@ from workbench.scheduler import applications, capacity
 from workbench.scheduler.comparison import compare_histories
 from workbench.scheduler.history import SchedulerHistory
 from workbench.scheduler.pending import pending_reasons
+from workbench.scheduler.waits import wait_times
 from workbench.studies.cluster.replay import Replay, replay
 from workbench.widgets.answers.headline import Headline
 
@@ -61,7 +62,7 @@ _IN_LEAVES = pl.col("is_leaf") | ~pl.col("is_leaf").any()
 COMPARISON, STRANDED = "two periods: load and waits", "stranded GPUs"
 QUESTIONS = {
     "wait and run times": Question(
-        applications.wait_times,
+        wait_times,
         application_plots.plot_wait_times,
         {
             "applications submitted": pl.sum("applications"),
