@@ -179,6 +179,7 @@ from .workload.compose import flows as flows
 from .workload.compose import parallel as parallel
 from .workload.compose import repeat as repeat
 from .workload.compose import sequence as sequence
+from .workload.experts import expert_exchange as expert_exchange
 from .workload.graph import graph as graph
 from .workload.training.gpus import Gpu as Gpu
 from .workload.training.gpus import gpu_preset as gpu_preset

@@ -16,6 +16,8 @@ _SPOKEN = {
     "all_gather": "all-gather",
     "all_to_all": "all-to-all",
     "all_to_all_v": "uneven all-to-all",
+    "expert_exchange": "expert exchange",
+    "kv_transfer": "KV transfer",
     "reduce_scatter": "reduce-scatter",
     "send_recv": "send and receive",
     "halving_doubling": "halving and doubling",

@@ -148,7 +148,7 @@ def test_experts_are_reduced_among_the_ranks_that_hold_them():
         ({}, 8),
         ({"nodes_per_token": 8}, 8 * (1 - comb(224, 8) / comb(256, 8))),
         ({"nodes_per_token": 4}, 4),
-        ({"nodes_per_token": 4, "dispatch_bytes": 1}, 3),
+        ({"nodes_per_token": 4, "dispatch_bytes": 1}, 3 + 1 / 32 + 80 / SHAPE["hidden"]),
     ],
 )
 def test_a_token_goes_to_each_of_its_nodes_once(options, copies):
@@ -162,7 +162,7 @@ def test_a_token_goes_to_each_of_its_nodes_once(options, copies):
 def test_inside_one_node_a_token_goes_to_each_of_its_gpus_once():
     # Of the six pairs of four experts, two lie on one of the two GPUs, and four on both.
     step = wb.training_step(EXPERTS, data=2, expert=2, nodes_per_token=1)
-    assert moved(step)["expert"] == pytest.approx(2 * 4 * 4 * ACTIVATIONS * (2 + 4 * 2) / 6 / 2)
+    assert moved(step, hosts(1))["expert"] == pytest.approx(2 * 4 * 4 * ACTIVATIONS * (2 + 4 * 2) / 6 / 2)
 
 
 def test_the_busiest_gpu_gets_its_share_of_the_tokens():

@@ -46,6 +46,9 @@ class Stage:
         fills: Whether each step holds a chunk while the pipeline fills, as in a tree.
         merges: Whether GPUs merge the streams of several hosts.
         nic_share: The share of its NICs' rate that the algorithm can reach.
+        scale_up_share: The same of its scale-up links' rate.
+        kernel_us: Time that a library other than NCCL adds to each call.
+        unhidden_share: Of its time on NICs or on scale-up links, whichever is less, what is added to the other.
         nvls: 0 unless scale-up switches reduce; else a factor on the transport's `nvls_efficiency`.
         sharp: Whether the network's switches reduce.
     """
@@ -72,6 +75,9 @@ class Stage:
     fills: PerItem = False
     merges: PerItem = False
     nic_share: PerItem = 1.0
+    scale_up_share: PerItem = 1.0
+    kernel_us: PerItem = 0.0
+    unhidden_share: PerItem = 0.0
     nvls: PerItem = 0.0
     sharp: PerItem = False
 

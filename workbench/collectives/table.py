@@ -1,11 +1,12 @@
 """Which function runs each algorithm of each collective."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from workbench.collectives import binary_tree, butterfly, direct, hierarchical, pat, pxn, ring, sharp, tree
+from workbench.collectives import binary_tree, butterfly, direct, experts, hierarchical, pat, pxn, ring, sharp, tree
 from workbench.collectives.call import Call
 from workbench.collectives.hosts import machines_of
 from workbench.collectives.stage import IDLE, Expansion, Stage
@@ -39,6 +40,9 @@ ALGORITHMS = {
     ("broadcast", "direct"): Algorithm(direct.broadcast),
     ("scatter", "direct"): Algorithm(direct.scatter),
     ("gather", "direct"): Algorithm(direct.gather),
+    ("expert_exchange", "low-latency"): Algorithm(experts.low_latency),
+    ("expert_exchange", "normal"): Algorithm(experts.normal),
+    ("kv_transfer", "direct"): Algorithm(direct.broadcast),
 }
 
 
@@ -51,9 +55,26 @@ def expand_call(call: Call, algorithm: str) -> Expansion:
     if call.count == 1:
         return Expansion([IDLE], algorithm, call.count)
     if not ALGORITHMS[kind, algorithm].knows_hosts:
-        return Expansion(ALGORITHMS[kind, algorithm].stages(call), algorithm, call.count)
+        stages = [_with_overheads(call, stage) for stage in ALGORITHMS[kind, algorithm].stages(call)]
+        return Expansion(stages, algorithm, call.count)
     runs = without_needless_levels(algorithm, call)
     return Expansion(ALGORITHMS[kind, runs].stages(call), runs, call.count, tuple(_assumed(call, algorithm, runs)))
+
+
+def _with_overheads(call: Call, stage: Stage) -> Stage:
+    costs = call.step.overheads
+    if costs is None or not call.transport.startup_us:
+        return stage
+    island = machines_of(call.fabric).island
+    transfer = np.arange(len(stage.source)) if stage.transfer is None else stage.transfer
+    leaves_host = np.bincount(transfer, island[stage.source] != island[stage.target]) > 0
+    return replace(
+        stage,
+        kernel_us=np.where(leaves_host, costs.across_us, costs.inside_us),
+        nic_share=costs.nic_share,
+        scale_up_share=costs.scale_up_share,
+        unhidden_share=costs.unhidden_share,
+    )
 
 
 def without_needless_levels(algorithm: str, call: Call) -> str:

@@ -36,7 +36,7 @@ def apart_by_company(graph: TransferGraph, *, by_size: bool) -> TransferGraph:
 
     `by_size` also keeps apart steps that differ only in their sizes.
     """
-    (pattern, scale, load), parts, tree = graph.loads, graph.parts, graph.tree
+    (pattern, scale, load, calls), parts, tree = graph.loads, graph.parts, graph.tree
     kind = np.zeros(len(parts.objects), np.int64)
     kind[tree.part[tree.step_node]] = (load if by_size else pattern[load]) * (pattern[load] > 0)
     held, mark = [frozenset([each] if each else []) for each in kind.tolist()], kind.copy()
@@ -57,7 +57,8 @@ def apart_by_company(graph: TransferGraph, *, by_size: bool) -> TransferGraph:
     of_step = np.where(is_copy, len(graph.patterns) + is_copy.cumsum() - 1, origin)[cast]
     _, first, new_load = np.unique(of_step * len(pattern) + load, return_index=True, return_inverse=True)
     patterns = [*graph.patterns, *(graph.patterns[number] for number in origin[is_copy])]
-    return graph._replace(patterns=patterns, loads=Loads(of_step[first], scale[load[first]], new_load))
+    loads = Loads(of_step[first], scale[load[first]], new_load, calls[load[first]])
+    return graph._replace(patterns=patterns, loads=loads)
 
 
 def origins(graph: TransferGraph) -> np.ndarray:

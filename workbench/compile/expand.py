@@ -34,18 +34,18 @@ NO_TRAFFIC = Pattern(Expansion([IDLE]), None, 0)
 def expand(fabric: Fabric, workload: Workload, transport: Transport) -> TransferGraph:
     parts = parts_of(workload)
     patterns = _Patterns(fabric, parts, transport)
-    loads: dict[tuple[int, float], int] = {(0, 0.0): 0}
+    loads: dict[tuple[int, float, int], int] = {(0, 0.0, 1): 0}
     part_load = np.array([loads.setdefault(patterns.load_of(part), len(loads)) for part in parts.objects])
-    pattern, scale = (np.array(column) for column in zip(*loads, strict=True))
+    pattern, scale, calls = (np.array(column) for column in zip(*loads, strict=True))
     tree = tree_of(parts)
     of_step = part_load[tree.part[tree.step_node]]
-    return TransferGraph(parts, tree, patterns.found, pattern[part_load], Loads(pattern, scale, of_step))
+    return TransferGraph(parts, tree, patterns.found, pattern[part_load], Loads(pattern, scale, of_step, calls))
 
 
 def with_own_loads(graph: TransferGraph) -> TransferGraph:
     """The graph with a load for each step, so that each step's sizes can change by themselves."""
-    pattern, scale, of_step = graph.loads
-    return graph._replace(loads=Loads(pattern[of_step], scale[of_step], np.arange(len(of_step))))
+    pattern, scale, of_step, calls = graph.loads
+    return graph._replace(loads=Loads(pattern[of_step], scale[of_step], np.arange(len(of_step)), calls[of_step]))
 
 
 def parts_of(workload: Workload) -> Parts:
@@ -117,14 +117,14 @@ class _Patterns:
         self._tuners: dict[tuple, Tuner] = {}
         self._hops = 0
 
-    def load_of(self, part: Workload) -> tuple[int, float]:
-        """A part's pattern, and the factor on that pattern's sizes."""
+    def load_of(self, part: Workload) -> tuple[int, float, int]:
+        """A part's pattern, the factor on that pattern's sizes, and the calls that share them."""
         if isinstance(part, Collective):
-            return self._collective(part), part.size_bytes if part.sizes is None else 1.0
+            return self._collective(part), part.size_bytes if part.sizes is None else 1.0, part.calls
         if isinstance(part, Flows) and not part.table.is_empty():
             key = (id(part.table), part.transport, part.queue, part.priority)
-            return self._numbers.get(key) or self._add(key, self._flows(part.table), part), 1.0
-        return 0, 0.0
+            return self._numbers.get(key) or self._add(key, self._flows(part.table), part), 1.0, 1
+        return 0, 0.0, 1
 
     def _collective(self, step: Collective) -> int:
         if id(step.ranks) not in self._rank_keys:
@@ -132,7 +132,7 @@ class _Patterns:
             self._rank_keys[id(step.ranks)] = repr(step.ranks.to_list()) if is_text else _as_bytes(step.ranks)
         ranks = self._rank_keys[id(step.ranks)], step.groups, step.root, step.lockstep
         key: tuple = (*ranks, step.kind, step.algorithm, id(step.tree), id(step.sizes), step.transport, step.queue)
-        key = (*key, step.priority)
+        key = (*key, step.priority, step.spread, step.overheads)
         if key not in self._calls:
             self._calls[key] = call_of(step, self._fabric, step.transport or self._transport)
         call = self._calls[key]
@@ -141,7 +141,7 @@ class _Patterns:
         if key not in self._tuners:
             self._tuners[key] = Tuner(call)
         tuner = self._tuners[key]
-        choice = tuner.quickest(step.size_bytes)
+        choice = tuner.quickest(step.size_bytes / step.calls)
         return self._numbers.get((key, choice)) or self._add((key, choice), tuner.expansion(choice), step)
 
     def _flows(self, table: pl.DataFrame) -> Expansion:

@@ -36,7 +36,8 @@ def transfers_of(graph: TransferGraph, routed: Routed) -> Transfers:
     first_route = routed.first_route[routed.first_stage]
     counts = np.diff(first_route)[graph.loads.pattern]
     check_limit("flows", counts.sum(), "The workload")
-    return Transfers(np.append(0, counts.cumsum()), ranges(first_route[graph.loads.pattern], counts)[1])
+    load, route = ranges(first_route[graph.loads.pattern], counts)
+    return Transfers(np.append(0, counts.cumsum()), route, graph.loads.calls[load])
 
 
 def fold(graph: TransferGraph, routed: Routed, transfers: Transfers) -> Folded:

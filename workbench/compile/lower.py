@@ -97,14 +97,14 @@ def lower(program: Program, given: Parameters, skew: Array = 0.0) -> Quantities:
     own_gbps = segment_min(private_gbps / limits.private_weight, limits.private_row, rows, UNLIMITED_GBPS, skew)
     cap_gbps = namespace(own_gbps, wire.rate_cap_gbps).minimum(own_gbps, wire.rate_cap_gbps[limits.row_route])
 
-    route = program.transfers.route
+    route, calls = program.transfers.route, program.transfers.calls
     size = wire.wire_bytes(given.size_bytes, route) * (routed.hop_count[route] > 0) / BYTES_PER_S_PER_GBPS
     return Quantities(
         capacity=segment_min(shared_gbps, limits.shared_constraint, len(limits.constraint_route), UNLIMITED_GBPS, skew),
         size=_of_instances(program, size) / program.instance_pull,
         rate_cap=cap_gbps[row] / program.instance_pull,
         delay=instance_delay_s(program),
-        latency=_of_instances(program, wire.latency_s(given.size_bytes, route)),
+        latency=_of_instances(program, wire.latency_s(given.size_bytes / calls, route) * calls),
         offer_cap=None if offer_gbps is None else offer_gbps[limits.row_route][row] / program.instance_pull,
         loss=None if loss is None else loss[limits.row_route][row],
     )

@@ -42,7 +42,7 @@ def program_key(
         transport,
         (gbps > 0, gbps >= UNLIMITED_GBPS, latency_us > 0),
         split,
-        (graph.parts[1:], graph.part_pattern, graph.loads.pattern, graph.loads.of_step),
+        (graph.parts[1:], graph.part_pattern, graph.loads.pattern, graph.loads.of_step, graph.loads.calls),
         [(len(pattern.expansion.stages), *pattern[1:]) for pattern in graph.patterns],
         [part.edges for part in graph.parts.objects if isinstance(part, Graph)],
         [[values for name, values in _fields(stage).items() if name != "size_bytes"] for stage in stages],

@@ -65,6 +65,7 @@ class Loads(NamedTuple):
     pattern: np.ndarray  # (loads,), as is the next.
     scale: np.ndarray
     of_step: np.ndarray  # (steps,)
+    calls: np.ndarray  # (loads,): as in `Collective`.
 
 
 class TransferGraph(NamedTuple):
@@ -88,7 +89,8 @@ class Transfers(NamedTuple):
     """The transfers of every load, which have a route of its pattern each."""
 
     first: np.ndarray  # (loads + 1,)
-    route: np.ndarray  # (transfers,)
+    route: np.ndarray  # (transfers,), as is the next.
+    calls: np.ndarray
 
 
 class Tasks(NamedTuple):

@@ -1,6 +1,9 @@
 """What each model of GPU has for scale-up links, beside the rate that its preset gives."""
 
-NVLS_SHARES = {"H100": 1.0, "H800": 1.0, "H200": 1.0, "B200": 0.74 / 0.85, "GB200": 0.74 / 0.85}
+_HOPPERS = ("H100", "H800", "H200")
+_BLACKWELLS = ("B200", "GB200", "B300", "GB300")
+
+NVLS_SHARES = dict.fromkeys(_HOPPERS, 1.0) | dict.fromkeys(_BLACKWELLS, 0.74 / 0.85)
 """The GPUs whose NVSwitch can reduce, and how well beside Hopper's. The two efficiencies are NCCL's."""
 
 MESHED = frozenset({"MI300X"})
@@ -9,8 +12,8 @@ MESHED = frozenset({"MI300X"})
 _AMPERE, _HOPPER, _BLACKWELL = (23.6, 17.8), (41.4, 36.0), (42.8, 24.0)
 TREE_CHANNEL_GBYTES_PER_S = {
     **dict.fromkeys(("A100-40GB", "A100-80GB"), _AMPERE),
-    **dict.fromkeys(("H100", "H800", "H200"), _HOPPER),
-    **dict.fromkeys(("B200", "GB200"), _BLACKWELL),
+    **dict.fromkeys(_HOPPERS, _HOPPER),
+    **dict.fromkeys(_BLACKWELLS, _BLACKWELL),
 }
 """The most that NCCL's tuner expects of one channel of a tree: on two hosts, and on more."""
 

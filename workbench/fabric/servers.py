@@ -54,6 +54,8 @@ SERVERS = {
         Server("dgx-h200", gpus=8, nics=8, scale_up_gbps=3600.0, gpu_model="H200"),
         Server("dgx-b200", gpus=8, nics=8, scale_up_gbps=7200.0, gpu_model="B200"),
         Server("gb200", gpus=4, nics=4, scale_up_gbps=7200.0, hosts_per_domain=18, gpu_model="GB200"),
+        Server("dgx-b300", gpus=8, nics=8, scale_up_gbps=7200.0, gpu_model="B300"),
+        Server("gb300", gpus=4, nics=4, scale_up_gbps=7200.0, hosts_per_domain=18, gpu_model="GB300"),
     )
 }
 

@@ -35,7 +35,8 @@ def fill_hosts(
 
     Args:
         fabric: Cabling, as from `wb.read_fabric`.
-        server: `"dgx-a100"`, `"dgx-h100"`, `"dgx-h200"`, `"dgx-b200"`, `"gb200"` (one tray), or the path of NCCL's
+        server: `"dgx-a100"`, `"dgx-h100"`, `"dgx-h200"`, `"dgx-b200"`, `"dgx-b300"`, `"gb200"` or `"gb300"` (one
+            tray), or the path of NCCL's
             topology XML.
         hosts: Names or a Slurm host list, to fill only those. Fill again for hosts of another kind.
         nics: The GPUs' own NICs, such as `["mlx5_0", "mlx5_3", ...]`, where hosts have more in this fabric.

@@ -111,6 +111,8 @@ class Effects:
             caps.append(xp.where(nvls, kept * self._scale_up_gbps, UNLIMITED_GBPS))
         if (is_held := trait("nic_share") < 1).any():
             caps.append(xp.where(is_held, trait("nic_share") * self._nic_gbps, UNLIMITED_GBPS))
+        if (is_held := trait("scale_up_share") < 1).any():
+            caps.append(xp.where(is_held, trait("scale_up_share") * self._scale_up_gbps, UNLIMITED_GBPS))
         return reduce(xp.minimum, caps)
 
     def _window_gbps(self, payload_bytes: Array) -> Array:
@@ -141,6 +143,10 @@ class Effects:
             total_us = total_us + levels * self.setting("chunk_us", route) * xp.sqrt(fullness)
         if self.is_on("initial_window_bytes"):
             total_us = total_us + self._slow_start_us(payload_bytes, route)
+        if routed.trait("unhidden_share").any():
+            quicker_gbps = xp.maximum(self._nic_gbps, self._scale_up_gbps * routed.trait("scale_up_share"))[route]
+            leg_us = self.wire_bytes(payload_bytes, route) / (quicker_gbps * _BYTES_PER_US_PER_GBPS)
+            total_us = total_us + routed.trait("unhidden_share")[route] * leg_us
         return total_us * S_PER_US
 
     def _sending_us(self, payload_bytes: Array, route: np.ndarray) -> Array:
@@ -216,7 +222,7 @@ class Effects:
     def _fixed_us(self) -> Array:
         """The latency that nothing hides, whatever the size."""
         routed = self._routed
-        total_us = self.setting("startup_us") * (routed.hop_count > 0)
+        total_us = (self.setting("startup_us") + routed.trait("kernel_us")) * (routed.hop_count > 0)
         if routed.trait("switch_steps").any():
             total_us = total_us + routed.trait("switch_steps") * self._slowest_hop_us
         if routed.trait("scale_up_steps").any():

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -201,12 +201,33 @@ class Flows(Traffic):
         return f"{counted(self.table.height, 'flow')}, {format_bytes(float(self.table['bytes'].sum()))} in all"
 
 
+class Overheads(NamedTuple):
+    """What a library other than NCCL costs beyond its transport. A transport with no start-up time has none of it."""
+
+    inside_us: float  # For a call that stays in one host.
+    across_us: float
+    nic_share: float = 1.0  # Of the rate that the transport reaches, as is the next.
+    scale_up_share: float = 1.0
+    unhidden_share: float = 0.0  # Of the quicker of the two legs of a relay, the part that the slower does not hide.
+
+
+class TokenSpread(NamedTuple):
+    """Where the tokens of an expert exchange come from and go. `wb.expert_exchange` explains the first three."""
+
+    experts_per_token: int
+    experts: int | None
+    nodes_per_token: int | None
+    senders: range | None = None  # The places in a group that have tokens, if not all.
+    returns: bool = False  # Whether the copies come back to them, as in a combine.
+
+
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Collective(Traffic):
     """`ranks` holds endpoint names, or positions in `fabric.endpoints`. They form `groups` equal groups, one after
     another, which each run the collective at the same time. `root` is a position in a group. `sizes` holds the
     bytes between each two ranks of an `all_to_all_v`, whose `size_bytes` is the most that one rank has to send.
     With `lockstep`, messages of one size that would be separate flows are one transfer, at the pace of the slowest.
+    With `calls`, that many equal calls in a row share `size_bytes`: they are one transfer, with the latency of all.
     """
 
     kind: str
@@ -218,6 +239,9 @@ class Collective(Traffic):
     groups: int = 1
     sizes: np.ndarray | None = None
     lockstep: bool = False
+    calls: int = 1
+    spread: TokenSpread | None = None
+    overheads: Overheads | None = None
     is_placed: bool = True  # False if the ranks were given as a count.
 
     @property

@@ -110,8 +110,8 @@ def _experts(job: TrainingSettings) -> Iterator[Notice]:
         yield assumption(
             "token-copies",
             f"A token goes once to each node of {job.hardware.gpus_per_domain} GPUs that holds any of its experts, or "
-            f"in a group of one node to each such GPU: {copies_per_token(job):.3g} copies on average. Those that a "
-            "node hands on are left out.",
+            f"in a group of one node to each such GPU: {copies_per_token(job):.3g} copies on average. Nodes hand "
+            "them on as DeepEP's normal kernel does.",
         )
     if job.tensor > 1 and not job.sequence_parallel:
         yield warning(

@@ -56,18 +56,26 @@ GPUS = {
         Gpu("H200", 989, 1979, 150.8, 4800, 3600),
         Gpu("B200", 2250, 4500, 192.3, 8000, 7200),
         Gpu("GB200", 2500, 5000, 198.7, 8000, 7200, gpus_per_domain=72),
+        Gpu("B300", 2250, 4500, 288.0, 7750, 7200),
+        Gpu("GB300", 2500, 5000, 298.0, 8000, 7200, gpus_per_domain=72),
         Gpu("MI300X", 1307.4, 2614.9, 206.1, 5300, 3584),
     )
 }
-_ALIASES = {"A100": "A100-80GB", "H100-80GB": "H100", "H800-80GB": "H800", "GB200-NVL72": "GB200"}
+_ALIASES = {
+    "A100": "A100-80GB",
+    "H100-80GB": "H100",
+    "H800-80GB": "H800",
+    "GB200-NVL72": "GB200",
+    "GB300-NVL72": "GB300",
+}
 
 
 def gpu_preset(preset: Gpu | str, **changes: Any) -> Gpu:
     """A named GPU, or any `Gpu`, with some fields changed.
 
     Args:
-        preset: `"A100-40GB"`, `"A100-80GB"` (or `"A100"`), `"H100"`, `"H800"`, `"H200"`, `"B200"`, `"GB200"` or
-            `"MI300X"`. NVIDIA's are the SXM parts.
+        preset: `"A100-40GB"`, `"A100-80GB"` (or `"A100"`), `"H100"`, `"H800"`, `"H200"`, `"B200"`, `"GB200"`,
+            `"B300"`, `"GB300"` or `"MI300X"`. NVIDIA's are the SXM parts.
         changes: New values for fields of `wb.Gpu`.
 
     Returns:

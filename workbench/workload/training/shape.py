@@ -1,6 +1,7 @@
 """The shape of a transformer, and the weights and operations that follow from it."""
 
 from dataclasses import dataclass, field, fields
+from typing import Any
 
 from workbench.checks import flag, number, whole_number
 from workbench.errors import WorkbenchError
@@ -153,16 +154,55 @@ class ModelShape(Noted):
     @property
     def score_flops_per_token(self) -> float:
         """In one layer's causal attention, forward: a token sees half of the sequence on average, or its window."""
-        window = min(self.attention_window or self.sequence, self.sequence)
-        windowed_share = (self.windowed_layers or self.layers) / self.layers
-        unseen = windowed_share * (self.sequence - window) ** 2
-        return (self.sequence - unseen / self.sequence) * (self.query_width + self.attended_width)
+        return self._score_flops_per_token(self.sequence)
 
     @property
     def forward_flops_per_token(self) -> float:
         """Two for each weight that a token is multiplied by, and the causal attention scores."""
-        weights = self._layer_parameters(self.experts_per_token) + self.vocabulary * self.hidden
-        return 2 * weights + self.layers * self.score_flops_per_token
+        return self._forward_flops_per_token(self.sequence)
+
+    def kv_bytes_per_token(self, value_bytes: float = 2) -> float:
+        """What one more token adds to the KV cache, over all layers. Those with a sliding window do not grow.
+
+        Args:
+            value_bytes: The size of one value: 2 for BF16, 1 for FP8.
+
+        Returns:
+            The bytes of one whole copy, however tensor ranks divide or repeat it.
+
+        >>> wb.ModelShape(80, 8192, 28672, sequence=8192, key_value_share=8 / 64).kv_bytes_per_token()
+        327680.0
+        """
+        growing_layers = self.layers - self._limited_layers
+        return growing_layers * self._cached_width * number(value_bytes, "value_bytes", positive=True)
+
+    def _cached_values(self, tokens: Any) -> Any:
+        """Of a sequence of this length, or of each in an array. A windowed layer keeps only its window."""
+        return (self.layers * tokens - self._limited_layers * self._past_window(tokens)) * self._cached_width
+
+    @property
+    def _cached_width(self) -> float:
+        return float(self.key_value_rank + self.rope_width if self.key_value_rank else self.key_value_width)
+
+    @property
+    def _limited_layers(self) -> int:
+        return (self.windowed_layers or self.layers) if self.attention_window else 0
+
+    def _past_window(self, sequence: Any) -> Any:
+        excess = sequence - (self.attention_window or 0)
+        return excess * (excess > 0)
+
+    def _score_flops_per_token(self, sequence: Any) -> Any:
+        unseen = self._limited_layers / self.layers * self._past_window(sequence) ** 2
+        return (sequence - unseen / sequence) * (self.query_width + self.attended_width)
+
+    def _forward_flops_per_token(self, sequence: Any) -> Any:
+        return 2 * self._multiplied_parameters + self.layers * self._score_flops_per_token(sequence)
+
+    @property
+    def _multiplied_parameters(self) -> float:
+        """The active ones, less the input embedding, which is only looked up."""
+        return self._layer_parameters(self.experts_per_token) + self.vocabulary * self.hidden
 
     def _layer_parameters(self, routed_experts: int) -> float:
         dense = self.mlp_matrices * self.hidden * (self.dense_mlp_hidden or self.mlp_hidden)

@@ -1,16 +1,17 @@
 """The collectives of a job. Each is built once, so that all its uses share their routes."""
 
-import math
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
 
+from workbench.workload.experts import KERNELS, copies_to_hosts, copy_bytes
 from workbench.workload.training.job import TrainingSettings
 from workbench.workload.training.ranks import RankGrid
 from workbench.workload.training.work import Costs
-from workbench.workload.types import Collective, Parallel, Workload
+from workbench.workload.types import Collective, Parallel, TokenSpread, Workload
 
 Steps = list[Workload]
 """Steps that run one after another. Groups of a single rank have none."""
@@ -54,13 +55,20 @@ class JobTraffic:
             return []
         groups = self._grid.groups((stage,), "expert", routed=True)
         value_bytes = job.dispatch_bytes if outward else job.combine_bytes
-        size_bytes = job.tokens / job.tensor * job.model.hidden * value_bytes * self._copies
+        if job.nodes_per_token is None:
+            once_bytes = job.tokens / job.tensor * job.model.hidden * value_bytes
+            evenly = partial(self._among, groups, "all_to_all", name="expert")
+        else:
+            once_bytes = job.tokens / job.tensor * copy_bytes(job.model.hidden, value_bytes, "normal")
+            deep_ep: dict[str, Any] = {"algorithm": "normal", "spread": _spread(job), "overheads": KERNELS["normal"]}
+            evenly = partial(self._among, groups, "expert_exchange", name="expert", **deep_ep)
+        size_bytes = once_bytes * job.model.experts_per_token
         if job.expert_imbalance == 1:
-            return self._among(groups, "all_to_all", size_bytes, "expert")
+            return evenly(size_bytes)
         # The first rank of each group is the busy one: an even exchange at the others' load, and its surplus.
         others_load = (job.expert - job.expert_imbalance) / (job.expert - 1)
-        surplus_bytes = size_bytes * (job.expert_imbalance - others_load)
-        even = self._among(groups, "all_to_all", size_bytes * others_load, "expert")
+        surplus_bytes = once_bytes * self._copies * (job.expert_imbalance - others_load)
+        even = evenly(size_bytes * others_load)
         surplus = self._among(groups, "gather" if outward else "scatter", surplus_bytes, "expert", "direct")
         return [Parallel(members=(*even, *surplus))]
 
@@ -109,7 +117,9 @@ class JobTraffic:
                 parts.append((weights, groups.reshape(len(groups), -1, job.shard_count(routed=is_routed))))
         return parts
 
-    def _among(self, groups: np.ndarray, kind: str, size_bytes: float, name: str, algorithm: str = "auto") -> Steps:
+    def _among(
+        self, groups: np.ndarray, kind: str, size_bytes: float, name: str, algorithm: str = "auto", **others: Any
+    ) -> Steps:
         if groups.shape[1] == 1:
             return []
         listed = groups.tobytes()
@@ -127,6 +137,7 @@ class JobTraffic:
                 algorithm=algorithm,
                 name=name,
                 lockstep=True,  # A stage waits for all its messages anyway, and one transfer costs far fewer events.
+                **others,
             )
             self._built[key] = [step]
         return self._built[key]
@@ -137,18 +148,13 @@ def copies_per_token(job: TrainingSettings) -> float:
 
     It then goes once to each node that holds any of them, or within a single node once to each such GPU.
     """
-    model = job.model
     if job.nodes_per_token is None or job.expert == 1:
-        return model.experts_per_token
+        return job.model.experts_per_token
     first_group = RankGrid(job).groups((0,), "expert", routed=True)[0]
     _, gpus_in_node = np.unique(first_group // job.hardware.gpus_per_domain, return_counts=True)
-    per_gpu = model.experts // job.expert
-    if len(gpus_in_node) == 1:
-        return job.expert * chance_of_any(per_gpu, model.experts, model.experts_per_token)
-    nodes = sum(chance_of_any(per_gpu * gpus, model.experts, model.experts_per_token) for gpus in gpus_in_node.tolist())
-    return min(nodes, job.nodes_per_token)
+    to_node, to_gpu = copies_to_hosts(_spread(job), gpus_in_node, np.zeros_like(gpus_in_node))
+    return float(to_node.sum() if len(gpus_in_node) > 1 else job.expert * to_gpu[0])
 
 
-def chance_of_any(held: int, experts: int, experts_per_token: int) -> float:
-    """That a token, whose experts are drawn evenly, has one among the `held` ones."""
-    return 1 - math.comb(experts - held, experts_per_token) / math.comb(experts, experts_per_token)
+def _spread(job: TrainingSettings) -> TokenSpread:
+    return TokenSpread(job.model.experts_per_token, job.model.experts, job.nodes_per_token)
