@@ -1,7 +1,7 @@
 """The part of a gradient that comes from adaptive routes moving. Names ending in `_bar` are cotangents.
 
 The kernel says what each weight of its problems is worth. Here that goes back through `constrain` and the routes to
-the shares, and `shares_of` leads on to the capacities and sizes.
+the shares, and on to the conditions that they were chosen for.
 """
 
 import numpy as np
@@ -10,27 +10,28 @@ from scipy.sparse import csr_array
 from workbench.compile.lower import Program, available_gbps
 from workbench.compile.route import hop_bytes, left_gbps
 from workbench.compile.types import Parameters
-from workbench.engine.problem import Array, tie_margin, tie_weights
+from workbench.engine.problem import tie_margin, tie_weights
 from workbench.engine.segments import segment_min
 from workbench.routing.balance import Conditions
 from workbench.routing.hops import expand as ranges
+from workbench.routing.reverse import conditions_bar
 from workbench.routing.routes import Entries, as_matrix, joined
 from workbench.routing.spreading import Split, core_latency_s
 from workbench.routing.topology import NO_LINK
 
 
-def shares_of(program: Program, split: Split, given: Parameters) -> list[Array]:
-    """The program's shares again, as a function that JAX can differentiate."""
+def conditions_of(program: Program, given: Parameters) -> Conditions:
+    """What the program's shares follow from, as a function that JAX can differentiate."""
     routed = program.routed
     gbps = left_gbps(program.background, routed.patterns, given.capacity_gbps)
     sent = hop_bytes(program.graph, routed.hops, given.size_bytes)
-    return split.balance.shares(Conditions(gbps, sent, core_latency_s(routed.fabric, given.latency_us)))
+    return Conditions(gbps, sent, core_latency_s(routed.fabric, given.latency_us))
 
 
-def shares_bar(
+def moving_bar(
     program: Program, split: Split, given: Parameters, weights_bar: np.ndarray, private_bar: np.ndarray, skew: float
-) -> list[np.ndarray]:
-    """From the cotangents of the weights of the kernel's problems, laid end to end, and of `private_weight`."""
+) -> Conditions:
+    """Their cotangents, from those of the kernel's problems' weights, laid end to end, and of `private_weight`."""
     choices, hops, legs = split.balance.choices, program.routed.hops, split.legs
     trunks = choices.trunks
     on_links = _route_bar(program, given, weights_bar, private_bar, skew)
@@ -45,7 +46,8 @@ def shares_bar(
         weight * (link != NO_LINK) * _at(on_trunks, route, np.maximum(link, 0)) for link in legs.cables
     )
     bundles.data = np.bincount(entry, worth * legs.share[leg], bundles.nnz)
-    return [*choices.shares_bar(split.first_choice, split.shares[:-1], bundles), leg_bar[legs.rivals]]
+    shares_bar = [*choices.shares_bar(split.first_choice, split.shares[:-1], bundles), leg_bar[legs.rivals]]
+    return conditions_bar(split.balance, conditions_of(program, given), shares_bar)
 
 
 def _route_bar(

@@ -29,6 +29,11 @@ class Layer(NamedTuple):
     floor: np.ndarray | None = None
     toll: np.ndarray | None = None
 
+    @property
+    def costed(self) -> np.ndarray:
+        """The parts that set each option's cost."""
+        return self.parts if self.floor is None else np.vstack([self.parts, self.floor])
+
     def normalized(self, values: np.ndarray) -> np.ndarray:
         return values / np.bincount(self.owner, values, self.choices)[self.owner]
 

@@ -144,7 +144,7 @@ class _Crossing:
     def crowded(self, plan: _Plan, balance: Balance, demand: Demand, given: Conditions) -> Crowded:
         """Each pair offers the rate at which the busier of its hosts' cables would just get all its bytes through."""
         pair, shares = self.legs.pair, balance.first_shares(given.gbps)
-        busy_s = np.append(0, balance.busy_s(given.gbps, given.size_bytes, shares))
+        busy_s = np.append(0, balance.busy_s(given, shares))
         out, into, _ = self._leg_parts(plan, demand)
         out_s, into_s = busy_s[balance.numbered(out)], busy_s[balance.numbered(into)]
         cable, cable_s = np.where(out_s >= into_s, out, into), np.maximum(out_s, into_s)
@@ -152,7 +152,7 @@ class _Crossing:
         np.maximum.at(paced_s, pair, cable_s)
         # Pinned paths, and senders without a cable of their own, are taken to offer as much as can be.
         bytes_per_s = given.size_bytes / np.where(paced_s > 0, paced_s, 1e-20)
-        has_room = balance.busy_s(given.gbps, bytes_per_s, shares) <= OVERLOAD
+        has_room = balance.busy_s(given._replace(size_bytes=bytes_per_s), shares) <= OVERLOAD
         crowded = np.flatnonzero(balance.narrowest(has_room * 1.0)[balance.numbered(plan.first_choice)] < 1 - 1e-9)
 
         least_s, floor, trips = np.full((3, len(plan.first_choice)), [[np.inf], [NOTHING], [0]])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from workbench.compile.lower import Program, instance_delay_s, lower, unhindered
-from workbench.compile.moving import shares_bar, shares_of
+from workbench.compile.moving import conditions_of, moving_bar
 from workbench.compile.types import Parameters
 from workbench.engine.choice import Engine
 from workbench.engine.problem import Array, Backward
@@ -19,6 +19,9 @@ from workbench.simulation.timing import ANSWERS, Timing, with_waits
 from workbench.transport import Transport
 
 jax.tree_util.register_dataclass(Transport)
+
+# Up to this size, optimised code takes longer to compile than it saves in hundreds of gradients.
+MOST_UNOPTIMIZED_ENTRIES = 200_000
 
 Linearized = tuple[np.ndarray, Callable[[np.ndarray], tuple[dict[str, Any], bool]]]
 """An answer, and a function from its cotangent to those of the changes, and whether they follow the critical chain."""
@@ -37,19 +40,21 @@ class TracedProgram:
         self._solvers = [solver(pieces, delay_s, engine.dtype) for pieces in program.rounds if pieces]
         self._waits_known_at = 1 if program.rounds[0] else 0
         self._stretch = jax.jit(self._until_next_round, static_argnums=(0, 1))
-        self._through_shares = jax.jit(self._pulled_through_shares)
+        options = _quick_to_compile() if program.entries <= MOST_UNOPTIMIZED_ENTRIES else None
+        self._from_host = _compiled_both_ways(self._until_next_round, options)
+        self._through_conditions = jax.jit(self._pulled_through_conditions, compiler_options=options)
 
-    def inside(self, of: str, changes: dict[str, Any], how: Backward | None = None, weights: Any = None) -> Array:
-        """The answer when `changes` replace the stated parameters. Call it within the engine's scope.
+    def inside(self, of: str, changes: dict[str, Any]) -> Array:
+        """The answer when `changes` replace the stated parameters. Call it within the engine's scope."""
+        return self._answer(self._stretch, of, changes, self.backward, None)
 
-        `weights` has a stand-in for each round's weights, to get their cotangents from the local kernel.
-        """
-        how = how or self.backward
+    def _answer(self, stretch: Callable, of: str, changes: dict[str, Any], how: Backward, weights: Any) -> Array:
+        """`weights` may have a stand-in for each round's weights, to get their cotangents from the local kernel."""
         carried: Any = changes, how.skew
         for position, solver in enumerate(self._solvers):
-            timing, inputs = self._stretch(position, None, *carried)
+            timing, inputs = stretch(position, None, *carried)
             carried = timing, solver.solve(inputs, how, *(weights[position : position + 1] if weights else ()))
-        return self._stretch(len(self._solvers), of, *carried)
+        return stretch(len(self._solvers), of, *carried)
 
     def linearized(self, of: str, changes: dict[str, Any], skew: float, *, moves_routes: bool) -> Linearized:
         """The answer at the numpy `changes` that the program was routed for, and its pull-back, all on the host."""
@@ -62,27 +67,24 @@ class TracedProgram:
                 np.zeros(sum(each.problem.weights.nnz for each in pieces)) for pieces in program.rounds if pieces
             ]
         with engine.scope():
-            value, kernels = jax.vjp(partial(self.inside, of), inputs, how, weights)
+            value, kernels = jax.vjp(partial(self._answer, self._from_host, of), inputs, how, weights)
 
         def pull_back(cotangent: np.ndarray) -> tuple[dict[str, Any], bool]:
             with engine.scope():
                 bars, how_bar, weights_bar = jax.device_get(kernels(np.asarray(cotangent, value.dtype)))
                 if split:
                     of_weights = np.concatenate([np.zeros(0), *weights_bar]), bars.pop("private_weight")
-                    of_shares = shares_bar(program, split, self._stated._replace(**changes), *of_weights, skew)
-                    if any(each.any() for each in of_shares):
-                        bars = jax.tree.map(np.add, bars, jax.device_get(self._through_shares(changes, of_shares)))
+                    moving = moving_bar(program, split, self._stated._replace(**changes), *of_weights, skew)
+                    bars = jax.tree.map(np.add, bars, jax.device_get(self._through_conditions(changes, moving)))
             return bars, bool(how_bar.most_spread)
 
         return np.asarray(value, np.float64), pull_back
 
-    def _pulled_through_shares(self, changes: dict[str, Any], of_shares: list[Array]) -> dict[str, Any]:
-        def shares(changes: dict[str, Any]) -> list[Array]:
-            given = jax.tree.map(jnp.asarray, self._stated._replace(**changes))
-            assert self._program.routed.hop_routes.split
-            return shares_of(self._program, self._program.routed.hop_routes.split, given)
+    def _pulled_through_conditions(self, changes: dict[str, Any], bar: Any) -> dict[str, Any]:
+        def conditions(changes: dict[str, Any]) -> Any:
+            return conditions_of(self._program, jax.tree.map(jnp.asarray, self._stated._replace(**changes)))
 
-        return jax.vjp(shares, changes)[1](of_shares)[0]
+        return jax.vjp(conditions, changes)[1](bar)[0]
 
     def _until_next_round(self, position: int, of: str | None, earlier: Any, solved: Any) -> Any:
         """The first stretch gets the changes and the skew, and the last gives the answer."""
@@ -123,6 +125,30 @@ class TracedProgram:
         sound = jnp.stack([jnp.isfinite(answer).all(), *((leaf >= 0).all() for leaf in leaves)]).all()
         # Bad values must not pass for an answer, nor their gradient for convergence.
         return answer + jnp.where(sound, 0, jnp.nan).astype(answer.dtype) * sum(leaf.sum() for leaf in leaves)
+
+
+@cache
+def _quick_to_compile() -> dict[str, Any]:
+    """Options that compile five times as fast. XLA does not promise to keep them."""
+    options = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+    try:
+        jax.jit(abs).lower(1).compile(options)
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return options
+
+
+def _compiled_both_ways(stretch: Callable, options: dict[str, Any] | None) -> Callable:
+    """For `jax.vjp` from the host. Only an outermost `jit` takes options, so each direction has its own."""
+    forward = jax.jit(
+        lambda position, of, *carried: jax.vjp(partial(stretch, position, of), *carried),
+        static_argnums=(0, 1),
+        compiler_options=options,
+    )
+    backward = jax.jit(lambda pull_back, bar: pull_back(bar), compiler_options=options)
+    both = jax.custom_vjp(stretch, nondiff_argnums=(0, 1))
+    both.defvjp(forward, lambda position, of, pull_back, bar: backward(pull_back, bar))
+    return both
 
 
 def in_one_dtype(changes: dict[str, Any]) -> dict[str, Any]:
