@@ -10,6 +10,7 @@ from scipy.sparse import coo_array, csgraph, eye_array, hstack, kron
 
 import workbench as wb
 from benchmarks.cases import CASES
+from workbench.engine.local.driver import compile_kernel
 
 FABRICS = {
     "two tiers": lambda: wb.clos(32, 8, 4, 2, latency_us=0),
@@ -111,37 +112,66 @@ SPEED_CASES = {name: partial(_peer, case) for name, case in CASES.items()} | {
         wb.fat_tree(8192, gpus_per_host=1),
         wb.arrivals(8192, count=20_000, per_s=1e6, size="10MB"),
     ),
+}
+
+
+def _uneven_all_to_all(hosts=256):
+    fabric, random = wb.clos(hosts, 16, oversubscription=4), np.random.default_rng(0)
+    pairs = np.transpose(np.nonzero(~np.eye(hosts, dtype=bool))).tolist()
+    return fabric, flows(fabric, [(*pair, round(random.lognormal(16, 0.5))) for pair in pairs])
+
+
+def _damaged_tree():
+    fabric = wb.fat_tree(128, 32)
+    slow = fabric.links.filter(tier="leaf-spine")["link"].sample(10, seed=0).to_list()
+    return wb.scale_links(fabric, 0.5, links=slow), wb.all_to_all(1024, "1GB", "direct")
+
+
+ADAPTIVE_CASES = {
+    "uneven all-to-all of 256 at 4:1": _uneven_all_to_all,
+    "all-to-all on 1,024 GPUs with 10 slow cables": _damaged_tree,
     "all-to-all on a dragonfly of 1,056": lambda: (wb.dragonfly(33, 8, 4, 4), wb.all_to_all(1056, "1GB", "direct")),
 }
 
 
-def cost(case, routing, transport, repeats=3):
-    """The least CPU seconds, and the peak of the arrays' bytes. Each run has a new fabric, with no known paths."""
-    times_s = []
-    for _ in range(repeats + 1):
-        fabric, workload = case()
-        if len(times_s) == repeats:
-            tracemalloc.start()
+def cost(case, routing, transport):
+    """The least CPU seconds of up to five runs, and the peak of the arrays' bytes. No run's fabric has known paths."""
+
+    def run_s(fabric, workload):
         started_s = time.process_time()
         wb.simulate(fabric, workload, routing, transport, progress=False)
-        times_s.append(time.process_time() - started_s)
+        return time.process_time() - started_s
+
+    inputs, times_s = case(), []
+    tracemalloc.start()
+    run_s(*inputs)
     peak_bytes = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return min(times_s[:repeats]), peak_bytes
+    while len(times_s) < 5 and sum(times_s) < 0.5:
+        times_s.append(run_s(*case()))
+    return min(times_s), peak_bytes
 
 
-def speed(name, repeats=3):
+def speed(name):
+    """Both presets have one connection for each flow here, as the ideal transport has."""
+    ideal_s, ideal_bytes = cost(SPEED_CASES[name], "ecmp", "ideal")
     for network, routing in (("infiniband", "adaptive"), ("roce", "ecmp")):
-        ideal = wb.transport_preset("ideal", queue_pairs=wb.transport_preset(network).queue_pairs)
-        ideal_s, ideal_bytes = cost(SPEED_CASES[name], "ecmp", ideal, repeats)
-        time_s, peak_bytes = cost(SPEED_CASES[name], routing, network, repeats)
+        time_s, peak_bytes = cost(SPEED_CASES[name], routing, network)
         slower, larger = time_s / ideal_s, peak_bytes / ideal_bytes
-        measured = f"{time_s:.3f} s, {peak_bytes / 1e6:,.0f} MB: {slower:.1f}x and {larger:.1f}x the ideal network's"
+        measured = f"{time_s:.3f} s, {peak_bytes / 1e6:,.0f} MB: {slower:.2f}x and {larger:.2f}x the ideal network's"
         yield f"{name}, {network}", measured, "2x, 2x", max(slower, larger) <= 2
+
+
+def costs():
+    compile_kernel()
+    for name in SPEED_CASES:
+        yield from speed(name)
+    for name, case in ADAPTIVE_CASES.items():
+        time_s, peak_bytes = cost(case, "adaptive", "infiniband")
+        yield f"{name}, infiniband", f"{time_s:.2f} s, {peak_bytes / 1e6:,.0f} MB", "", True
 
 
 def measure():
     for name in FABRICS:
         yield from nearness(name)
-    for name in SPEED_CASES:
-        yield from speed(name)
+    yield from costs()
