@@ -145,10 +145,9 @@ def replay_headline(replays: Sequence[Replay]) -> Headline:
     facts = {
         "goodput": [f"{each.goodput:.1%}" for each in replays],
         "its range": ["{:.1%} to {:.1%}".format(*each.goodput_range) for each in replays],
-        **{
-            f"lost to {cause}": [f"{max(each.losses[cause], 0):.1%}" for each in replays] for cause in replays[0].losses
-        },
     }
+    for cause in replays[0].losses:
+        facts[f"lost to {cause}"] = [f"{max(each.losses[cause], 0):.1%}" for each in replays]
     return Headline({label: " against ".join(values) for label, values in facts.items()})
 
 
