@@ -1,6 +1,7 @@
 """Whether gradients say what real changes of capacity do, on training steps whose transfers compete."""
 
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -10,6 +11,8 @@ from benchmarks.figures import print_figures
 
 STEP = 0.1
 HOSTS = 32
+NETWORKS, PLACEMENTS = ("ideal", "roce", "infiniband", "adaptive-ethernet"), ("packed", "random")
+DEEPSEEK = Path(__file__).parents[1] / "data/training/deepseek-v3.yaml"
 DENSE = wb.ModelShape(16, 8192, 28672, 4096, 32_000)
 EXPERTS = wb.ModelShape(8, 7168, 2048, 4096, 32_000, experts=256, experts_per_token=8)
 STEPS = {
@@ -21,16 +24,20 @@ STEPS = {
 
 
 def cases(seed=0):
-    for network, placement, kind in product(
-        ("ideal", "roce", "infiniband", "adaptive-ethernet"), ("packed", "random"), STEPS
-    ):
-        fabric = wb.fat_tree(HOSTS, 16, oversubscription=3, network=network)
+    """Each kind of step, placement and network. The taper, the NICs' rate and the microbatches are drawn."""
+    random = np.random.default_rng(seed)
+    for network, placement, kind in product(NETWORKS, PLACEMENTS, STEPS):
+        taper, gbps, times = (int(random.choice(values)) for values in ((1, 3, 7), (200, 400), (1, 2)))
+        fabric = wb.fat_tree(HOSTS, 16, link_gbps=gbps, oversubscription=taper, network=network)
         ranks = wb.place_ranks(fabric, 8 * HOSTS, placement, seed=seed)
         shape, degrees = STEPS[kind]
-        yield (
-            f"{kind}, {placement}, {network}",
-            wb.Job(fabric, wb.training_step(shape, ranks=ranks, **degrees), seed=seed),
-        )
+        step = wb.training_step(shape, ranks=ranks, **degrees | {"microbatches": times * degrees["microbatches"]})
+        yield f"{kind}, {placement}, {network}, {taper}:1", wb.Job(fabric, step, seed=seed)
+    for network, placement in product(NETWORKS[1:3], PLACEMENTS):
+        fabric = wb.fat_tree(256, 64, gpu="H800", oversubscription=3, network=network)
+        ranks = wb.place_ranks(fabric, 2048, placement, seed=seed)
+        step = wb.read_training_step(DEEPSEEK, ranks=ranks, microbatches=32)
+        yield f"DeepSeek-V3, {placement}, {network}, 3:1", wb.Job(fabric, step, seed=seed)
 
 
 def elasticities(job, gradient="auto"):
@@ -55,6 +62,8 @@ def measure():
         "90%",
         near.mean() >= 0.9,
     )
+    for case, tier, gradient, real in table.filter(~is_near).rows():
+        yield f"outside that: {case}, {tier}", f"{gradient:.2f} for {real:.2f}", "", False
     largest = table["gradient"].abs().max()
     yield "the largest elasticity from a gradient", f"{largest:.2f}", "2", largest <= 2
 

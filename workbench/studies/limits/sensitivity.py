@@ -93,10 +93,10 @@ def sensitivity(
         tiers = tiers.join(tier_elasticities(model, of), on="tier", how="left", maintain_order="left")
         tiers = tiers.fill_null(0).with_columns(pl.col("tied").fill_null(False), method=pl.lit("steps"))
         return BY_TIER.arrange(tiers.sort("elasticity", maintain_order=True))
-    time_s, slopes = model.value_and_gradient(of=of)
+    time_s, slopes, method = model._value_and_gradient(None, of, skew=0.0)
     links = links.with_columns(
         elasticity=slopes * model.capacity_gbps / (time_s or 1) + 0.0,
         tied=model.tied(of=of, gradient=slopes),
-        method=pl.lit(model.gradient_method(of=of)),
+        method=pl.lit(method),
     )
     return BY_LINK.arrange(links)
