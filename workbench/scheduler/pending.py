@@ -22,6 +22,7 @@ PENDING_REASONS = Schema(
     Column("wait_s", pl.Float64, "the application's whole wait, or its wait so far"),
 )
 
+HELD = r"^(Dependency|JobHeld|BeginTime)"
 # The first pattern that a message matches names its reason. Slurm's reasons are single words.
 _REASONS = {
     "application limit": r"CANNOTRUN_QUEUE|max\w* ?(running )?app|(Max|Grp)Jobs",
@@ -31,7 +32,7 @@ _REASONS = {
     "no room on nodes": r"insufficient|does not fit|too many pods|^Resources$",
     "preemption": r"preempt",
     "behind others": r"^Priority$",
-    "held or dependent": r"^(Dependency|JobHeld|BeginTime)",
+    "held or dependent": HELD,
 }
 
 

@@ -4,6 +4,7 @@ import polars as pl
 
 from workbench.scheduler.applications import By, groupings, known_end
 from workbench.scheduler.history import SchedulerHistory, check_history, seconds_between, time_literal
+from workbench.scheduler.pending import HELD
 from workbench.scheduler.schemas import WAITING_STATES
 from workbench.tables import Column, Schema
 
@@ -76,7 +77,8 @@ def _with_waits_so_far(history: SchedulerHistory) -> pl.DataFrame:
     was_queued = (state.is_in(WAITING_STATES) & pl.col("wait_s").is_null()) | ((state == "Cancelled") & has_no_start)
     so_far_s = seconds_between(pl.max_horizontal("submit_time", eligible), known_end(history))
     # Slurm gives a job that is held, or behind a dependency, no time of eligibility.
-    is_held = (eligible.is_null() & (eligible.count() > 0)) | (so_far_s < 0)
+    said_held = history.requests.filter(pl.col("message").str.contains(HELD))["application"].implode()
+    is_held = (eligible.is_null() & ((eligible.count() > 0) | pl.col("application").is_in(said_held))) | (so_far_s < 0)
     return history.applications.with_columns(
         so_far_s=pl.when(was_queued & ~is_held).then(so_far_s),
         never_ran=(was_queued | (state == "Rejected")).fill_null(False),

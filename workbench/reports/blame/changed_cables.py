@@ -3,6 +3,7 @@
 import polars as pl
 
 from workbench.fabric.core import Fabric
+from workbench.fabric.interfaces import port_label
 from workbench.plots.cabling import plot_diff
 from workbench.reports.page.report import Report
 from workbench.wording import counted
@@ -53,8 +54,8 @@ def draw_changes(report: Report, fabric: Fabric, changes: pl.DataFrame) -> None:
 
 def add_cables(report: Report, changes: pl.DataFrame, rows: int) -> None:
     def end(role: str) -> pl.Expr:
-        name = pl.coalesce(role, f"{role}_guid")
-        return pl.coalesce(pl.format("{} port {}", name, f"{role}_port"), name)
+        name, port = pl.coalesce(role, f"{role}_guid"), port_label(role)
+        return pl.when(~name.str.ends_with(" " + port)).then(name + " port " + port).otherwise(name)
 
     table = changes.select(
         _KIND.str.replace("_hca", " HCA").alias("change"),

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.errors import WorkbenchError
+from workbench.formats.fabrics import read_views, views_among
 from workbench.formats.format import FABRIC, FORWARDING
 from workbench.formats.registry import role_of
 from workbench.reports.blame.diagnosis import KEYS, report_diagnosis
@@ -30,6 +31,10 @@ def _sides(files: list[Any]) -> tuple[list[Any], list[Any]]:
     if len(by_folder) == 2 and is_paired:
         before, after = by_folder.values()
         return before, after
+    # LLDP has a file for each switch, and all of those are one view.
+    paths = [file for file in by_role[FABRIC] if isinstance(file, Path)]
+    if any(len(view) > 1 for view in views_among(paths)):
+        by_role[FABRIC] = [*(file for file in by_role[FABRIC] if not isinstance(file, Path)), *read_views(paths)]
     if len(by_role[FABRIC]) > 2:
         raise WorkbenchError(
             f"No report is made from {len(by_role[FABRIC])} inputs of kind 'fabric'. Give two, the earlier first."

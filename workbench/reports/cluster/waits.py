@@ -104,9 +104,7 @@ def _backlog(later: SchedulerHistory, waits: pl.DataFrame, by: str) -> tuple[str
         text += f" Holds and dependencies account for {held:,}."
     if (queued := everything.drop_nulls("oldest_waiting_s")).height:
         oldest = queued.sort("oldest_waiting_s").row(-1, named=True)
-        text += (
-            f" The oldest in the queue, of {by} {_name(oldest, by)}, had waited {duration(oldest['oldest_waiting_s'])}."
-        )
+        text += f" The longest wait so far is {duration(oldest['oldest_waiting_s'])}, for {by} {_name(oldest, by)}."
     starved = queued.filter("median_is_lower_bound", pl.col("median_wait_s") > _NOISE_S)
     return text, not starved.join(waits, on=by, how="anti", nulls_equal=True).is_empty()
 

@@ -4,7 +4,8 @@ from typing import Any
 
 import polars as pl
 
-from workbench.fabric.diff import cable_in_words
+from workbench.fabric.diff import cable_in_words, end_in_words
+from workbench.fabric.interfaces import port_label
 from workbench.routing.forwarding import ENTRIES, Forwarding
 from workbench.studies.blame.case import Case
 from workbench.studies.blame.cause import Cause
@@ -57,9 +58,9 @@ def _kind(change: dict[str, Any]) -> str:
 
 def _cable_cause(case: Case, diff: pl.DataFrame, effect: Effect) -> Cause:
     changes = diff[list(effect.changes)].sort("load", descending=True, maintain_order=True)
-    rows = changes.rows(named=True)
+    rows = changes.with_columns(port=port_label("source")).rows(named=True)
     first, kind = rows[0], _kind(rows[0])
-    subject = f"{first['source']}{_port(first['source_port'])} to {first['old_target'] or first['new_target']}"
+    subject = f"{end_in_words(first['source'], first['port'])} to {first['old_target'] or first['new_target']}"
     if len(rows) > 1:
         subject += f", and {counted(len(rows) - 1, 'more cable')}"
     evidence = [f"In the cabling, {cable_in_words(**row)}." for row in rows[:3]]
@@ -68,10 +69,6 @@ def _cable_cause(case: Case, diff: pl.DataFrame, effect: Effect) -> Cause:
     if case.before.evidence.fabric is None:
         cause.at_most("likely", "With no cabling from before, nothing shows that this is new.", "earlier cabling")
     return cause
-
-
-def _port(number: int | None) -> str:
-    return "" if number is None else f" port {number}"
 
 
 def _devices(case: Case, changes: pl.DataFrame) -> list[str]:
@@ -114,7 +111,7 @@ def unhealthy_cables(case: Case, readings: Readings, known: list[Cause]) -> list
     causes = []
     for row in found.sort("is_recent", "flaps", "errors", descending=True, nulls_last=True).iter_rows(named=True):
         kind = "flapping cable" if row["status"] == "flapping" else "cable errors"
-        subject = f"{row['target']}{_port(row['target_port'])} to {row['source']}"
+        subject = f"{end_in_words(row['target'], row['target_port'])} to {row['source']}"
         action = "Replace the cable or its transceivers; until then, disable the port or drain the host."
         devices = [row["lower_device"], row["upper_device"]]
         cause = Cause(kind, subject, [_counted(row)], action, None, [row["link"]], devices)

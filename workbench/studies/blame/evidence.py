@@ -1,6 +1,5 @@
 """Whatever an operator saved at one time, sorted by what it is."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -15,14 +14,14 @@ from workbench.files import is_path
 from workbench.formats import format as roles
 from workbench.formats.counters.reader import read_counters
 from workbench.formats.counters.table import PORT_COUNTERS
-from workbench.formats.fabrics import read_fabric
+from workbench.formats.fabrics import read_views
 from workbench.formats.format import Content, is_folder
 from workbench.formats.histories import read_history
 from workbench.formats.infiniband.forwarding_dump import read_forwarding
 from workbench.formats.infiniband.sharp import read_sharp_jobs
 from workbench.formats.nccl import NCCL_TESTS, read_nccl_tests
 from workbench.formats.registry import formats_in, identify
-from workbench.notices import WorkbenchWarning, assumption, warning
+from workbench.notices import assumption, gathering_warnings, warning
 from workbench.routing.forwarding import Forwarding
 from workbench.scheduler.history import SchedulerHistory
 from workbench.sharp.jobs import SharpJobs
@@ -75,8 +74,7 @@ def gather(given: Any, side: str, timezone: str | None, notes: list[str]) -> Evi
         tables = [source for source in found[role] if not is_path(source)] + ([read(*paths)] if paths else [])
         return pl.concat(tables, how="diagonal_relaxed") if tables else None
 
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
+    with gathering_warnings() as caught:
         evidence = Evidence(
             one(roles.FABRIC, lambda *paths: _fullest_fabric(paths, side, notes)),
             one(roles.FORWARDING, read_forwarding),
@@ -87,7 +85,7 @@ def gather(given: Any, side: str, timezone: str | None, notes: list[str]) -> Evi
             one(roles.HOST_TOPOLOGY, lambda *paths: paths[-1]),
             sources,
         )
-    notes += [each.message.notice for each in caught if isinstance(each.message, WorkbenchWarning)]
+    notes += caught
     notes += [notice for read in (evidence.history, evidence.sharp_jobs) if read for notice in read.notices]
     notes += evidence.forwarding.warnings if evidence.forwarding else ()
     notes += [
@@ -141,7 +139,7 @@ def folder_sources(folder: Path, notes: list[str]) -> Iterator[tuple[str, Any]]:
 
 def _fullest_fabric(paths: tuple[Any, ...], side: str, notes: list[str]) -> Fabric:
     """Operators save several views of one fabric. The best has the most cables of known rate, and node GUIDs."""
-    fabrics = [read_fabric(path) for path in paths]
+    fabrics = read_views(paths)
 
     def worth(fabric: Fabric) -> tuple[int, int, int]:
         links = fabric.links

@@ -19,6 +19,15 @@ MISSING = Schema(
     Column("command", pl.String, "the command that gets it, or the argument that gives it"),
 )
 COUNTERS_COMMAND = "(date -Is; ibqueryerrors; ibqueryerrors --counters) > counters-1.txt"
+_ON_ETHERNET = {
+    "cabling": ("the cabling now", "a slow, missing or moved cable", "lldpctl -f json, on each switch"),
+    "earlier cabling": ("the cabling before, or the wiring plan", "a missing or moved cable", "the plan's cable list"),
+    "counters": (
+        "a run with no other job under its leaves",
+        "what other jobs' traffic costs it",
+        "sbatch --exclusive=topo, or a reservation",
+    ),
+}
 
 
 def missing_evidence(case: Case, readings: Readings, causes: list[Cause]) -> pl.DataFrame:
@@ -95,6 +104,10 @@ def missing_evidence(case: Case, readings: Readings, causes: list[Cause]) -> pl.
             "torch.profiler",
         ),
     }
+    if case.cabling.network in ("roce", "adaptive-ethernet") and not case.cabling.nodes["guid"].count():
+        # No counters or forwarding tables of Ethernet switches are read.
+        wanted |= {key: (wanted[key][0], *row) for key, row in _ON_ETHERNET.items()}
+        del wanted["tables"], wanted["SHARP"]
     keys = [key for key, row in wanted.items() if row[0] or key == needed]
     keys.sort(key=lambda key: (case.is_placed or key not in ("job", "hosts"), key != needed, key == "job"))
     return pl.DataFrame([wanted[key][1:] for key in keys], MISSING.dtypes, orient="row")

@@ -11,6 +11,7 @@ import polars as pl
 
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
+from workbench.fabric.interfaces import ETHERNET_LINKS, port_key
 from workbench.fabric.partial_change import PartialChange
 from workbench.routing.modes import RouteTable, Routing
 from workbench.simulation.evaluate import Runner, evaluate
@@ -43,9 +44,9 @@ class Effect:
 
 
 def sockets(fabric: Fabric) -> pl.Series:
-    """For each link, the port at its upper end; or its name, where ports have no numbers."""
-    socket = pl.coalesce(pl.format("{}[{}]", "target", "target_port"), "link")
-    return fabric.links.select(socket=socket).to_series()
+    """For each link, the port at its upper end; or its name, where ports are not known."""
+    socket = pl.coalesce(pl.format("{}[{}]", "target", port_key("target_port", "target_interface")), "link")
+    return ETHERNET_LINKS.arrange(fabric.links).select(socket=socket).to_series()
 
 
 @dataclass(frozen=True)

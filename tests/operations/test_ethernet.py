@@ -1,0 +1,55 @@
+"""Blame on cabling whose ports have names. A ring runs at the rate of its slowest link."""
+
+import pytest
+
+import workbench as wb
+
+HOSTS = [f"gpu{number}" for number in range(4)]
+SLOW = "leaf0 port swp2 to gpu1 eth1"
+
+
+def plan(path, slow_gbps=400, uplink="swp31"):
+    rows = [f"{host},eth1,leaf{n // 2},swp{1 + n % 2},{slow_gbps if n == 1 else 400}G" for n, host in enumerate(HOSTS)]
+    rows += [f"leaf0,{uplink},spine0,swp1,800G", "leaf1,swp31,spine0,swp2,800G"]
+    path.parent.mkdir(exist_ok=True)
+    path.write_text("\n".join(["A Device,A Port,Z Device,Z Port,Speed", *rows]))
+    return path
+
+
+def ring(ranks):
+    return wb.all_reduce(ranks, "1GB", "ring")
+
+
+def test_a_slow_cable_is_named_by_its_ports_in_every_answer(tmp_path):
+    paths = plan(tmp_path / "before.csv"), plan(tmp_path / "after.csv", 100, uplink="swp32")
+    options = {"transport": "ideal", "seeds": 2}
+    impact = wb.cabling_impact(*map(wb.read_fabric, paths), ring(4), **options)
+    found = wb.diagnose(*paths, ring, hosts="gpu[0-3]", **options)
+    report = wb.report_cabling(*paths, ring(4), **options)
+    assert [impact.slowdown, found.after_s / found.before_s] == pytest.approx([4, 4], rel=1e-3)
+    assert (impact.routing, found.routing) == (("ecmp", "ecmp"), "ecmp")
+    assert found.causes.select("subject", "confidence").rows() == [(SLOW, "strong")]
+    assert SLOW in impact.verdict
+    assert SLOW in report.lead
+    assert report.tables["changed-cables"].select("at", "peer_before").row(0) == ("leaf0 port swp2", "gpu1 eth1")
+    assert not found.missing["command"].str.contains("ibquery|ibnet|dump_fts").any()
+
+
+def test_lldp_views_of_all_switches_are_one_cabling(tmp_path):
+    """leaf1 no longer sees gpu3."""
+    views = {
+        "leaf0": ["swp1 gpu0 eth1", "swp2 gpu1 eth1", "swp31 spine0 swp1"],
+        "leaf1": ["swp1 gpu2 eth1", "swp31 spine0 swp2"],
+    }
+    (tmp_path / "after").mkdir()
+    for switch, rows in views.items():
+        header = ["LocalPort RemoteDevice RemotePortID Capability RemotePortDescr", " ".join(["-" * 12] * 5)]
+        cells = [[*row.split(), "BR" if "spine" in row else "O", "x"] for row in rows]
+        lines = [" ".join(cell.ljust(12) for cell in row) for row in [*map(str.split, header), *cells]]
+        (tmp_path / "after" / f"{switch}.txt").write_text("\n".join(lines) + "\n")
+    before = plan(tmp_path / "before" / "plan.csv")
+    after = tmp_path / "after"
+    plan(after / "plan.csv")
+    found = wb.diagnose(before, after, ring, hosts="gpu[0-3]", seeds=1)
+    assert found.causes.select("kind", "subject").row(0) == ("missing cable", "leaf1 port swp2 to gpu3 eth1")
+    assert "cannot run" in found.verdict
