@@ -122,6 +122,15 @@ def test_the_diagnosis_notebook_finds_the_slow_hca_in_real_output(tmp_path):
 
 
 @pytest.mark.slow
+def test_the_diagnosis_notebook_asks_which_job_it_is_when_nothing_is_from_before(tmp_path):
+    notebook = read(numbered("09"), BEFORE="None")
+    run(notebook, tmp_path)
+    printed = "".join(output.get("text", "") for cell in code_cells(notebook) for output in cell.outputs)
+    assert "Pass: job='pretrain'" in printed
+    assert "Confidence: strong" not in printed
+
+
+@pytest.mark.slow
 def test_the_calibration_notebook_runs_on_a_real_log(tmp_path):
     run(read(numbered("05"), LOGS=f"[{quoted(sample('nccl/h100-1n-five-collectives.log'))}]"), tmp_path)
 

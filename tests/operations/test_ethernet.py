@@ -46,7 +46,9 @@ def test_lldp_views_of_all_switches_are_one_cabling(tmp_path):
         header = ["LocalPort RemoteDevice RemotePortID Capability RemotePortDescr", " ".join(["-" * 12] * 5)]
         cells = [[*row.split(), "BR" if "spine" in row else "O", "x"] for row in rows]
         lines = [" ".join(cell.ljust(12) for cell in row) for row in [*map(str.split, header), *cells]]
-        (tmp_path / "after" / f"{switch}.txt").write_text("\n".join(lines) + "\n")
+        (tmp_path / "after" / f"{switch}.txt").write_text(
+            "\n".join([*lines, "-" * 50, f"Total entries displayed:  {len(rows)}"])
+        )
     before = plan(tmp_path / "before" / "plan.csv")
     after = tmp_path / "after"
     plan(after / "plan.csv")

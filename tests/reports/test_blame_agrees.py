@@ -66,10 +66,8 @@ def test_a_scheduler_comparison():
         assert note.startswith(row[f"{label.lower()} before"])
     value, note = report.headlines["95th-percentile wait"]
     assert f"from {note.partition(' before')[0]} to {value}" in report.lead
-    assert (
-        f"{row['applications before']} applications came in before and {row['applications after']}"
-        in report.findings[-1]
-    )
+    load = f"{row['applications before']} applications came in before and {row['applications after']} after"
+    assert any(finding.startswith(load) for finding in report.findings)
 
 
 def test_sharp_use():

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.errors import WorkbenchError
-from workbench.formats.fabrics import read_views, views_among
+from workbench.formats.fabrics import read_fabric, views_among
 from workbench.formats.format import FABRIC, FORWARDING
 from workbench.formats.registry import role_of
 from workbench.reports.blame.diagnosis import KEYS, report_diagnosis
@@ -32,9 +32,10 @@ def _sides(files: list[Any]) -> tuple[list[Any], list[Any]]:
         before, after = by_folder.values()
         return before, after
     # LLDP has a file for each switch, and all of those are one view.
-    paths = [file for file in by_role[FABRIC] if isinstance(file, Path)]
-    if any(len(view) > 1 for view in views_among(paths)):
-        by_role[FABRIC] = [*(file for file in by_role[FABRIC] if not isinstance(file, Path)), *read_views(paths)]
+    for first, *rest in views_among([file for file in by_role[FABRIC] if isinstance(file, Path)]):
+        if rest:
+            view = read_fabric([first, *rest])
+            by_role[FABRIC] = [view if file == first else file for file in by_role[FABRIC] if file not in rest]
     if len(by_role[FABRIC]) > 2:
         raise WorkbenchError(
             f"No report is made from {len(by_role[FABRIC])} inputs of kind 'fabric'. Give two, the earlier first."

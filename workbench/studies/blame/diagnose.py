@@ -197,7 +197,12 @@ def _ranked(case: Case, causes: list[Cause], slowdown: float | None) -> tuple[li
         return 1, cause.loss if cause.loss is not None else left if cost is None else math.inf
 
     is_slower = slowdown is not None and slowdown >= 1 + NOISE
-    return sorted(causes, key=weight, reverse=True), whole, left / whole if is_slower else None
+    ranked = sorted(causes, key=weight, reverse=True)
+    # What is left over may be the model's error, so it puts no cause ahead of one that is shown.
+    is_by_remainder = ranked and ranked[0].alone_slowdown is None and ranked[0].kind != "job size"
+    if is_by_remainder and (strong := [cause for cause in ranked if cause.confidence == "strong"]):
+        ranked.sort(key=lambda cause: cause is not strong[0])
+    return ranked, whole, left / whole if is_slower else None
 
 
 def _row(rank: int, cause: Cause, whole: float) -> dict[str, Any]:
