@@ -119,6 +119,7 @@ from .simulation.job import Job as Job
 from .simulation.model import FlowModel as FlowModel
 from .simulation.result import Result as Result
 from .simulation.simulate import simulate as simulate
+from .simulation.trace_events import write_timeline as write_timeline
 from .studies.blame.cabling_impact import CablingImpact as CablingImpact
 from .studies.blame.cabling_impact import cabling_impact as cabling_impact
 from .studies.blame.diagnose import diagnose as diagnose

@@ -71,19 +71,19 @@ def _grouped(fabric: Fabric) -> pl.DataFrame:
         return lower[rising], upper[rising]
 
     if devices["rack"].is_null().all():
-        rack = _shared_uplinks(*uplinks(0), np.arange(devices.height))
+        rack = shared_uplinks(*uplinks(0), np.arange(devices.height))
         devices = devices.with_columns(rack=_numbered("rack", rack))
     if devices["pod"].is_null().all():
         # All the leaves of a rack vote together: on rails, no two of them share a spine.
         rack_head = pl.when(pl.col("rack").is_null()).then("row").otherwise(pl.col("row").min().over("rack"))
         voter = devices.with_row_index("row").select(rack_head).to_series().cast(pl.Int64).to_numpy()
-        devices = devices.with_columns(pod=_numbered("pod", _shared_uplinks(*uplinks(1), voter)))
+        devices = devices.with_columns(pod=_numbered("pod", shared_uplinks(*uplinks(1), voter)))
     reused = pl.col("pod").drop_nulls().n_unique().over("rack") > 1
     rack_name = pl.when(reused).then(pl.format("{}/{}", "pod", "rack")).otherwise("rack")
     return DEVICES.arrange(devices.with_columns(rack=rack_name))
 
 
-def _shared_uplinks(lower: np.ndarray, upper: np.ndarray, voter: np.ndarray) -> np.ndarray:
+def shared_uplinks(lower: np.ndarray, upper: np.ndarray, voter: np.ndarray) -> np.ndarray:
     """A label per device that the ends of the same cables share, or -1. Devices with one `voter` get one label.
 
     Labels go by majority, so that a stray cable or a management host does not merge two groups.

@@ -140,7 +140,7 @@ def parse_rows(sheet: Sheet, layout: Layout) -> Cabling:
     """One sheet, as it stands. Its cables are `PATCHED`."""
     notices: list[Notice] = []
     rows = sheet.below(layout.row, layout.position)
-    absent = [end + part for end in ENDS for part in ("_port", "_slot", "_role", "_part", "_rack")]
+    absent = [end + part for end in ENDS for part in ("_port", "_interface", "_slot", "_role", "_part", "_rack")]
     absent += ["status", "protocol", "tier", "cable_type", "length_unit"]
     rows = rows.with_columns(pl.lit(None, pl.String).alias(name) for name in absent if name not in rows.columns)
     if sheet.row_word != "edge":  # A graph's node may well be called NA.
@@ -187,6 +187,10 @@ def _with_both_ends(rows: pl.DataFrame, sheet: Sheet, notices: list[Notice]) -> 
 def _with_ports(rows: pl.DataFrame, sheet: Sheet, layout: Layout) -> pl.DataFrame:
     """A port takes its slot's name, and each end gets its `part`."""
     for end in ENDS:
+        name = pl.coalesce(f"{end}_port", f"{end}_interface")
+        # A fabric's own tables call a host's port "gpu01 eth1", and wb.write_table guards formulas with an apostrophe.
+        device = pl.coalesce(pl.col(end).str.strip_suffix(" " + pl.col(f"{end}_interface")), end)
+        rows = rows.with_columns(device.str.replace(r"^'([=+@-])", "${1}"), name.alias(f"{end}_port"))
         port, slot = (for_each_value(rows[end + name], _port_text) for name in ("_port", "_slot"))
         if (dates := rows.filter(for_each_value(port, lambda text: text.str.contains(_DATE)))).height:
             raise WorkbenchError(

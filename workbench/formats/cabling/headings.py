@@ -149,6 +149,8 @@ def layout_of(number: int, headings: list[str], columns: Mapping[str, str] | Non
             sideless[end_field].append(at)
         elif end_field == "name":
             names[side] = at
+        elif end_field == "_port" and position.get(side + end_field, at) != at and side + end_field not in (columns or {}):
+            position.setdefault(f"{side}_interface", at)  # As in fabric.links, where a port has a number or a name.
         else:
             position.setdefault(side + end_field, at)
     for side, at in names.items():  # NetBox's side_a_name is the port of side_a_device.

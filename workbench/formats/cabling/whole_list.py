@@ -29,7 +29,7 @@ LINK_TYPES = LINKS.dtypes | INFINIBAND_LINKS.dtypes | ETHERNET_LINKS.dtypes | FI
 _FIRST = ("source", "source_port", "source_interface", "target", "target_port", "target_interface", "capacity_gbps")
 _RESERVED = ("network", "fabric", "line")
 # A spreadsheet runs a cell that starts so as a formula. An apostrophe before it keeps it text.
-_NEEDS_APOSTROPHE = r"^[=+\-@']"
+_NEEDS_APOSTROPHE = "^[=+@'\uff1d\uff0b\uff0d\uff20-]"
 _TRUTHS = {"true": True, "false": False}
 _SHEET_ROWS = 1_048_575
 
@@ -150,7 +150,8 @@ def write_csv(fabric: Fabric, path: Path) -> Path:
     table = _whole_list(fabric)
     table = table.with_columns(pl.col(pl.String).str.replace(_NEEDS_APOSTROPHE, "'${0}"))
     table.columns = pl.Series(table.columns).str.replace(_NEEDS_APOSTROPHE, "'${0}").to_list()
-    return write_text(path, table.write_csv(separator="\t" if ".tsv" in map(str.lower, path.suffixes) else ","))
+    text = table.write_csv(separator="\t" if ".tsv" in map(str.lower, path.suffixes) else ",")
+    return write_text(path, text if text.isascii() else "\ufeff" + text)  # The mark tells Excel that it is UTF-8.
 
 
 def write_workbook(fabric: Fabric, path: Path) -> Path:

@@ -85,6 +85,8 @@ def parse_infra(
     nodes, links, crossbars = meaning.with_crossbars(nodes, links)
     nodes = meaning.with_rack_switches(nodes, links)
 
+    nodes = _with_gpu_models(nodes, links, expansion)
+
     warnings = [*meaning.cabling_warnings(nodes, links), *expansion.warnings[:_EDGE_WARNINGS_SHOWN]]
     if (unshown := len(expansion.warnings) - _EDGE_WARNINGS_SHOWN) > 0:
         warnings.append(warning("short-edge", f"Edges or slices are cut short in {counted(unshown, 'more place')}."))
@@ -103,6 +105,18 @@ def _network(expansion: Expansion, source: str) -> str:
     if len(noted) > 1:
         raise WorkbenchError(f"{source}: the links name the networks {some(sorted(map(str, noted)))}. Keep one.")
     return choose(noted.pop() if noted else "ideal", NETWORKS, f"network in {source}:")
+
+
+def _with_gpu_models(nodes: pl.DataFrame, links: pl.DataFrame, expansion: Expansion) -> pl.DataFrame:
+    """A link's description may name the model of the endpoints that it ends at."""
+    types = {link for _, link, _ in expansion.edges}
+    noted = {link.name: model for link in types if (model := link.noted("gpu_model"))}
+    if not noted:
+        return nodes
+    model = pl.col("link_type").replace_strict(noted, default=None)
+    ends = pl.concat(links.select(row=end, gpu_model=model) for end in ("source", "target")).drop_nulls()
+    models = pl.Series(dtype=pl.String).clear(nodes.height).scatter(ends["row"], ends["gpu_model"])
+    return nodes.with_columns(gpu_model=pl.when(kind="endpoint").then(models))
 
 
 def _keys(tree: Any) -> set[str]:

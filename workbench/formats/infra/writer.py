@@ -1,7 +1,7 @@
 """Writes a fabric as infra.proto 1.x.
 
-It reads back with the same devices, nodes, links, rates, latencies, rank order and network. Names take the
-format's shape (`host3.gpu1` becomes `host.3.gpu.1`), and labels such as pods, racks and GUIDs are left out.
+It reads back with the same devices, nodes, links, rates, latencies, rank order, network and GPU model. Names take
+the format's shape (`host3.gpu1` becomes `host.3.gpu.1`), and labels such as pods, racks and GUIDs are left out.
 Devices that are alike share one template.
 """
 
@@ -9,12 +9,13 @@ from collections import Counter
 from copy import deepcopy
 from itertools import groupby
 from typing import Any
+from urllib.parse import quote
 
 import polars as pl
 
 from workbench.errors import Fault, ValidationError, some
 from workbench.fabric.core import Fabric
-from workbench.fabric.schemas import SCALE_UP, TERMINALS, UNLIMITED_GBPS
+from workbench.fabric.schemas import BUILT_NODES, SCALE_UP, TERMINALS, UNLIMITED_GBPS
 from workbench.formats.infra.meaning import RACK_SCALE_UP_LINK, STORAGE_COMPONENT
 
 _ROUNDING = 1e-12  # A rate this close to a whole number is that number, but for floating-point error.
@@ -30,7 +31,10 @@ def infra_document(fabric: Fabric) -> dict[str, Any]:
     links = (
         fabric.links.select("link", "source", "target", "capacity_gbps", "latency_us", "tier")
         .with_columns(
-            box=nodes["box"][source], other_box=nodes["box"][target], in_host=nodes["host"][source].is_not_null()
+            gpu_model=_gpu_model_of_links(fabric),
+            box=nodes["box"][source],
+            other_box=nodes["box"][target],
+            in_host=nodes["host"][source].is_not_null(),
         )
         .with_columns(inner=pl.col("box") == pl.col("other_box"))
     )
@@ -47,6 +51,14 @@ def infra_document(fabric: Fabric) -> dict[str, Any]:
         "deviceInstances": instances,
         "connections": connections.to_series().to_list(),
     }
+
+
+def _gpu_model_of_links(fabric: Fabric) -> pl.Series:
+    """The model of the endpoints that a link ends at, if they have one and the same."""
+    nodes = BUILT_NODES.arrange(fabric.nodes)
+    models = nodes.select(pl.when(kind="endpoint").then(pl.col("gpu_model").fill_null(""))).to_series()
+    first, second = (models[rows] for rows in fabric.link_ends.T)
+    return pl.select(pl.when((first == second).fill_null(True)).then(first.fill_null(second))).to_series().fill_null("")
 
 
 def _faults(nodes: pl.DataFrame, links: pl.DataFrame) -> list[Fault]:
@@ -102,9 +114,9 @@ def _with_link_types(links: pl.DataFrame, network: str) -> tuple[pl.DataFrame, d
         .otherwise(pl.lit("pcie"))
     )
     links = links.with_columns(family=family, gbps=pl.col("capacity_gbps").round().cast(pl.Int64))
-    types = links.select("family", "gbps", "latency_us").unique(maintain_order=True)
+    types = links.select("family", "gbps", "latency_us", "gpu_model").unique(maintain_order=True)
     entries: dict[str, dict[str, Any]] = {}
-    for family_name, gbps, latency_us in types.rows():
+    for family_name, gbps, latency_us, gpu_model in types.rows():
         between_devices = family_name in ("cable", RACK_SCALE_UP_LINK)
         rated = gbps < UNLIMITED_GBPS or between_devices
         name = _unused(f"{family_name}_{gbps}_gbps" if rated else family_name, entries)
@@ -112,6 +124,8 @@ def _with_link_types(links: pl.DataFrame, network: str) -> tuple[pl.DataFrame, d
         notes = [f"latency_us={latency_us!r}"] if latency_us or between_devices else []
         if network != "ideal":
             notes.append(f"network={network}")
+        if gpu_model:
+            notes.append(f"gpu_model={quote(gpu_model, safe='')}")
         if notes:
             entries[name]["description"] = " ".join(notes)
         if rated:
