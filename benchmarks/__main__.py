@@ -9,6 +9,7 @@ from benchmarks.figures import print_figures
 AREAS = (
     "buying",
     "cluster",
+    "cabling",
     "diagnosis",
     "engine",
     "infiniband",

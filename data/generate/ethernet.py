@@ -26,7 +26,7 @@ def planned() -> dict[End, End]:
         for uplink in range(SPINES * PARALLEL):
             spine, nth = divmod(uplink, PARALLEL)
             cables[f"leaf{leaf:02}", port(HOSTS + uplink)] = (f"spine{spine}", port(leaf * PARALLEL + nth))
-        cables[f"leaf{leaf:02}", "eth0"] = ("oob-switch", f"Ethernet{leaf}")
+        cables[f"leaf{leaf:02}", "eth0"] = ("oob1", f"Ethernet{leaf}")
     return cables
 
 

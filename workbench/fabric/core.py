@@ -13,7 +13,7 @@ from workbench.display import summary_html
 from workbench.errors import WorkbenchError, choose, some, suggest
 from workbench.fabric.completion import complete, island_warnings, positions
 from workbench.fabric.networks import NETWORKS
-from workbench.fabric.schemas import SCALE_UP, SUMMARY, UNLIMITED_GBPS
+from workbench.fabric.schemas import IS_DOWN, SCALE_UP, SUMMARY, UNLIMITED_GBPS
 from workbench.notices import Noted, merged
 from workbench.tables import TableLike
 from workbench.wording import counted
@@ -235,7 +235,7 @@ class Fabric(Noted):
         limited = gbps < UNLIMITED_GBPS
         tiers = links.group_by("tier").agg(
             links=pl.len(),
-            links_down=(gbps == 0).sum(),
+            links_down=IS_DOWN.sum(),
             lower_devices=pl.col("lower_device").n_unique(),
             upper_devices=pl.col("upper_device").n_unique(),
             capacity_gbps=pl.when(limited.any()).then(gbps.filter(limited).sum()),

@@ -5,11 +5,11 @@ import polars as pl
 
 from workbench.checks import whole_number
 from workbench.fabric.core import Fabric
-from workbench.fabric.schemas import BUILT_NODES, SCALE_UP, UNLIMITED_GBPS
+from workbench.fabric.schemas import BUILT_NODES, MANAGEMENT, SCALE_UP, UNLIMITED_GBPS
 
 
 def cable_table(fabric: Fabric) -> pl.DataFrame:
-    """The links between devices, without scale-up links, with their `row` and what is at each end.
+    """The links between devices, but for scale-up and management, with their `row` and what is at each end.
 
     For `source` and `target`, the columns `..._device`, `..._in_host` and `..._row` (of `fabric.nodes`) are added.
     """
@@ -22,7 +22,7 @@ def cable_table(fabric: Fabric) -> pl.DataFrame:
             f"{end}_row": pl.Series(rows),
         }
     links = fabric.links.with_columns(**columns, row=np.arange(fabric.links.height))
-    return links.filter(~pl.col("internal"), pl.col("tier") != SCALE_UP)
+    return links.filter(~pl.col("internal"), ~pl.col("tier").is_in([SCALE_UP, MANAGEMENT]))
 
 
 def host_cable_gbps(cables: pl.DataFrame) -> float | None:

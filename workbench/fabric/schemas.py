@@ -12,6 +12,8 @@ SCALE_UP = "scale-up"
 MANAGEMENT = "management"
 """The tier of a management network. Its cables have no capacity, since no job's traffic may take them."""
 MANAGEMENT_LEVEL = -1
+IS_DOWN = (pl.col("capacity_gbps") == 0) & (pl.col("tier") != MANAGEMENT)
+"""Of a table of links, those that should carry traffic and cannot."""
 UNLIMITED_GBPS = 1e9
 """The capacity of a link that never limits a flow. It is finite so that sums and gradients stay finite."""
 
@@ -63,7 +65,7 @@ SUMMARY = Schema(
     "a tier of links",
     Column("tier", pl.String, "the links' tier"),
     Column("links", pl.Int64, "number of links"),
-    Column("links_down", pl.Int64, "of those, the ones with no capacity"),
+    Column("links_down", pl.Int64, "of those, the ones that are down"),
     Column("lower_devices", pl.Int64, "devices at the lower ends"),
     Column("upper_devices", pl.Int64, "devices at the upper ends"),
     Column("capacity_gbps", pl.Float64, "total capacity in one direction, without unlimited links; null if all are"),

@@ -13,7 +13,7 @@ from workbench.formats.cabling.cable_list import CABLE_LIST, is_inventory, read_
 from workbench.formats.cabling.ethernet import CablingReader
 from workbench.formats.cabling.graphs import read_networkx
 from workbench.formats.cabling.lldp import LLDP
-from workbench.formats.cabling.sheets import is_table
+from workbench.formats.cabling.sheets import WORKBOOK_MARK, is_table
 from workbench.formats.fabric_documents import ONEX
 from workbench.formats.format import FABRIC, Content, Format, files_of, is_folder
 from workbench.formats.registry import find_format, identify
@@ -79,8 +79,9 @@ def _one_view(given: list[PathLike], has_columns: bool) -> tuple[Format, list[Co
     by_format, inventories, skipped = defaultdict[Format, list[Content]](list), [], []
     for path in given:
         for content in map(Content.of, files_of(path)):
-            found = find_format(content, FABRIC)
-            if found is None and (len(given) > 1 or is_folder(path)) and is_inventory(content):
+            is_foreign = is_folder(path) and "\0" in content.lenient_text and not content.count(WORKBOOK_MARK)
+            found = None if is_foreign else find_format(content, FABRIC)
+            if not found and not is_foreign and (len(given) > 1 or is_folder(path)) and is_inventory(content):
                 inventories.append(content)
             elif is_folder(path) and (found is None or found.role != FABRIC or found.advice):
                 skipped.append(content)

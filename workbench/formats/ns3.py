@@ -110,8 +110,6 @@ def _simai_gpu(fabric: Fabric, notices: list[Notice]) -> str:
     known = {model.partition("-")[0].upper() for model in models}
     if len(known) == 1 and known <= set(_SIMAI_GPUS):
         return known.pop()
-    text = (
-        f"SimAI knows only {some(_SIMAI_GPUS)}, and the fabric has {some(models) or 'none'}: wrote H100."
-    )
+    text = f"SimAI knows only {some(_SIMAI_GPUS)}, and the fabric has {some(models) or 'none'}: wrote H100."
     notices.append(warning("simai-gpu", text, "Change the end of the first line if another is closer."))
     return "H100"

@@ -8,7 +8,7 @@ import polars as pl
 from plotly.colors import sample_colorscale
 
 from workbench.display import format_cell
-from workbench.fabric.schemas import UNLIMITED_GBPS
+from workbench.fabric.schemas import IS_DOWN, UNLIMITED_GBPS
 from workbench.plots.fabric_boxes import BOX_HEIGHT, HIGHLIGHT_FILL
 from workbench.plots.fabric_view import View
 from workbench.plots.style import COLORS, SEQUENTIAL, column_title, plain
@@ -39,7 +39,7 @@ def bundle_links(view: View, values: pl.Series | None) -> pl.DataFrame:
     """A row per line to draw. It takes the largest of its links' numbers; each text, and down links, get their own."""
     ends = np.sort(view.box_of_node[view.fabric.link_ends[view.link_rows]], axis=1)
     rates = pl.col("^(capacity|old|new)_gbps$")  # The overlay of a diff has all three.
-    links = view.fabric.links.select("link", rates)[view.link_rows].with_columns(
+    links = view.fabric.links.select("link", "tier", rates)[view.link_rows].with_columns(
         link_row=view.link_rows,
         first=ends[:, 0],
         second=ends[:, 1],
@@ -48,7 +48,7 @@ def bundle_links(view: View, values: pl.Series | None) -> pl.DataFrame:
     value = pl.col("value")
     numeric = links["value"].dtype.is_numeric()
     # A text, such as "removed", says more than that the link is down.
-    links = links.with_columns(down=(pl.col("capacity_gbps") == 0) & (value.is_null() | numeric))
+    links = links.with_columns(down=IS_DOWN & (value.is_null() | numeric))
     return (
         links.group_by("first", "second", "down", *["value"] * (not numeric), maintain_order=True)
         .agg(

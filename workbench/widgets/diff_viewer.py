@@ -29,8 +29,9 @@ from workbench.workload.types import Workload
 
 ALL = "all"
 LISTED = (
-    *("change", "reason", "alone_slowdown", "recovered", "source", "source_port"),
-    *("old_target", "old_target_port", "new_target", "new_target_port", "old_gbps", "new_gbps"),
+    *("change", "reason", "alone_slowdown", "recovered", "source", "source_port", "source_interface"),
+    *("old_target", "old_target_port", "old_target_interface", "new_target", "new_target_port", "new_target_interface"),
+    *("old_gbps", "new_gbps"),
 )
 
 

@@ -35,7 +35,7 @@ from workbench.widgets.panel import Description, reveal, row
 from workbench.widgets.terms import Memo, Term, call
 
 PATH = "path"
-INVITATION = "Open or upload an ONEx, infra.proto or InfraGraph config, or an InfiniBand cabling file."
+INVITATION = "Open or upload an ONEx, infra.proto or InfraGraph config, or a file of Ethernet or InfiniBand cabling."
 
 
 class FabricExplorer(FabricPanel):

@@ -149,7 +149,11 @@ def layout_of(number: int, headings: list[str], columns: Mapping[str, str] | Non
             sideless[end_field].append(at)
         elif end_field == "name":
             names[side] = at
-        elif end_field == "_port" and position.get(side + end_field, at) != at and side + end_field not in (columns or {}):
+        elif (
+            end_field == "_port"
+            and position.get(side + end_field, at) != at
+            and side + end_field not in (columns or {})
+        ):
             position.setdefault(f"{side}_interface", at)  # As in fabric.links, where a port has a number or a name.
         else:
             position.setdefault(side + end_field, at)

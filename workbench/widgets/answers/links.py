@@ -12,7 +12,7 @@ from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
 from workbench.fabric.grouping import DEVICE_OF_NODE, find_nodes, group_devices
 from workbench.fabric.host_lists import expand_hosts
-from workbench.fabric.schemas import SCALE_UP, UNLIMITED_GBPS
+from workbench.fabric.schemas import IS_DOWN, SCALE_UP, UNLIMITED_GBPS
 from workbench.files import PathLike, read_text
 from workbench.plots.fabric import Picture
 from workbench.plots.fabric_links import format_rate
@@ -80,7 +80,7 @@ def list_links(
         inside = fabric.nodes.select(_is_in(device)).to_series().to_numpy()[fabric.link_ends]
         leaving = inside[:, 0] != inside[:, 1]
         rows = np.flatnonzero(leaving if leaving.any() else inside[:, 0])
-    links = fabric.links.select(*LINK_COLUMNS, pl.col("^new_gbps$"))[rows]
+    links = fabric.links.select(*LINK_COLUMNS, pl.col("^(new_gbps|(source|target)_interface)$"))[rows]
     links = links.select(cells for cells in links if cells.count() or cells.name in LINK_COLUMNS[:5])
     if picture.values is None or picture.color is None or picture.color in LINK_COLUMNS:
         return links
@@ -111,7 +111,7 @@ def links_headline(links: pl.DataFrame) -> Headline:
     return Headline(
         {
             "links": links.height,
-            "down": int((gbps == 0).sum()) or None,
+            "down": links.filter(IS_DOWN).height or None,
             "unlimited": len(gbps) - len(limited) or None,
             "their capacity": format_gbps(float(limited.sum())) if len(limited) else None,
         }
