@@ -27,7 +27,7 @@ def test_ns3_has_ranks_first_and_one_live_link_a_pair(tmp_path):
 
 
 def test_simai_has_its_nvswitches_first(tmp_path):
-    fabric = wb.clos(2, 2, 0, gpus_per_host=2, scale_up_gbps=2400)
+    fabric = wb.clos(2, 2, 0, gpus_per_host=2, nics_per_host=2, scale_up_gbps=2400)
     with pytest.warns(wb.WorkbenchWarning) as raised:
         head, switches, *links = written(fabric, tmp_path, "simai")
     assert [one.message.notice.code for one in raised] == ["ns3-rates", "simai-gpu"]
@@ -35,10 +35,11 @@ def test_simai_has_its_nvswitches_first(tmp_path):
     assert [link[:3] for link in links if "2400" in link] == ["0 4", "1 4", "2 5", "3 5"]
 
 
-def test_ns3_refuses_gpus_that_nothing_limits(tmp_path):
-    links = {"source": ["a"], "target": ["b"], "capacity_gbps": [1e9]}
-    with pytest.raises(wb.WorkbenchError, match="no limit join 'a', 'b'"):
-        written(wb.Fabric({"node": ["a", "b"], "kind": ["endpoint"] * 2}, links), tmp_path)
+def test_gpus_that_share_a_nic_stay_apart_in_ns3(tmp_path):
+    fabric = wb.clos(2, 2, 0, gpus_per_host=2, nics_per_host=1, scale_up_gbps=0)
+    with pytest.warns(wb.WorkbenchWarning, match="gave 400 Gb/s to those with no limit"):
+        head, _, *links = written(fabric, tmp_path)
+    assert (head, [link[:3] for link in links]) == ("7 3 6", ["0 4", "1 4", "2 5", "3 5", "4 6", "5 6"])
 
 
 @pytest.fixture(scope="module")

@@ -64,7 +64,7 @@ def test_the_lost_uplinks_cost_what_their_share_says(plan, live):
     job = wb.flows(pairs | {"bytes": [1e9] * 8})
     before, after = (wb.fill_hosts(one.replace(network="adaptive-ethernet"), "dgx-h100") for one in (plan, live))
     assert before.links.filter(tier="scale-up").height == 128
-    impact = wb.cabling_impact(before, after, job)
+    impact = wb.cabling_impact(before, after, job, transport="ideal")
     assert impact.after_s / impact.before_s == pytest.approx(8 / 6, rel=1e-3)
     assert "leaf12 port Ethernet80 to spine1" in impact.verdict
 

@@ -87,13 +87,13 @@ def test_lldp_views_are_joined_whatever_the_domain(tmp_path):
         heard = [
             {"port": p, "neighborDevice": b + ".example" * (b[0] != "g"), "neighborPort": q}
             for a, p, b, q in both
-            if a == switch and (a, p) != ("spine1", "swp3")
+            if a == switch and (a, p) != ("spine1", "swp2")
         ]
         (tmp_path / f"{switch}.lldp.json").write_text(json.dumps({"lldpNeighbors": heard}))
     (tmp_path / "photo.png").write_bytes(b"\x89PNG\0\xff")
     fabric = wb.read_fabric(tmp_path)
     assert (links(fabric), codes(fabric)) == (LINKS, ["one-sided-cable", "skipped-files"])
-    assert wb.lint_fabric(fabric).filter(check="one_sided").select("node", "interface").rows() == [("leaf2", "swp49")]
+    assert wb.lint_fabric(fabric).filter(check="one_sided").select("node", "interface").rows() == [("leaf1", "swp50")]
 
 
 def test_two_views_of_a_fabric_are_not_mixed(tmp_path):

@@ -9,7 +9,7 @@ from workbench.fabric.schemas import SCALE_UP
 
 def scale_up_domains(fabric: Fabric) -> np.ndarray:
     """A number for each node, the same for those that links inside hosts or scale-up links join."""
-    return _joined_by(fabric, _is_inside(fabric))
+    return joined_by(fabric, _is_inside(fabric))
 
 
 def without_network(fabric: Fabric) -> np.ndarray:
@@ -18,7 +18,7 @@ def without_network(fabric: Fabric) -> np.ndarray:
     if is_live.all():
         return np.zeros(fabric.nodes.height, bool)
     is_inside = _is_inside(fabric)
-    with_nics = _joined_by(fabric, is_inside & (fabric.links["tier"] != SCALE_UP).to_numpy())
+    with_nics = joined_by(fabric, is_inside & (fabric.links["tier"] != SCALE_UP).to_numpy())
     cabled, live = (with_nics[fabric.link_ends[~is_inside & counts]] for counts in (True, is_live))
     return np.isin(with_nics, np.setdiff1d(cabled, live)) & (fabric.nodes["kind"] == "endpoint").to_numpy()
 
@@ -28,7 +28,8 @@ def _is_inside(fabric: Fabric) -> np.ndarray:
     return (in_host & fabric.links["internal"].to_numpy()) | (fabric.links["tier"] == SCALE_UP).to_numpy()
 
 
-def _joined_by(fabric: Fabric, links: np.ndarray) -> np.ndarray:
+def joined_by(fabric: Fabric, links: np.ndarray) -> np.ndarray:
+    """A number for each node, the same for those that the marked links join."""
     ends = fabric.link_ends[links]
     graph = coo_array((np.ones(len(ends), bool), tuple(ends.T)), shape=(fabric.nodes.height,) * 2)
     return csgraph.connected_components(graph, directed=False)[1]

@@ -11,11 +11,10 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from scipy.sparse import coo_array, csgraph
 
 from workbench.errors import WorkbenchError, some
 from workbench.fabric.core import Fabric
-from workbench.fabric.domains import scale_up_domains
+from workbench.fabric.domains import joined_by, scale_up_domains
 from workbench.fabric.schemas import BUILT_NODES, SCALE_UP, TERMINALS, UNLIMITED_GBPS
 from workbench.files import write_text
 from workbench.notices import Notice, raise_warnings, warning
@@ -34,8 +33,15 @@ def write_ns3(fabric: Fabric, path: Path, *, for_simai: bool = False) -> Path:
     low, high = np.sort(number[fabric.link_ends], axis=1).T
     gbps = pl.col("capacity_gbps")
     links = fabric.links.with_columns(low=low, high=high).filter(gbps > 0, pl.col("low") != pl.col("high"))
+    notices = []
+    if len(free := links.filter(gbps >= UNLIMITED_GBPS)["link"]):
+        fastest_gbps = links.select(gbps.filter(gbps < UNLIMITED_GBPS).max()).item() or _FASTEST_STOCK_GBPS
+        links = links.with_columns(gbps.clip(upper_bound=fastest_gbps))
+        text = f"ns-3 needs a rate for every link: gave {fastest_gbps:g} Gb/s to those with no limit ({some(free, 3)})."
+        notices.append(warning("ns3-unlimited", text, "Give them a capacity_gbps."))
     links = links.group_by("low", "high").agg(gbps.sum(), pl.max("latency_us")).sort("low", "high")
-    switches, notices = np.flatnonzero(kinds >= _SCALE_UP_SWITCH), _limits(links, kinds)
+    switches = np.flatnonzero(kinds >= _SCALE_UP_SWITCH)
+    notices += _limits(links, kinds)
     if for_simai:
         inner = int((kinds == _SCALE_UP_SWITCH).sum())
         counts = [_gpus_per_server(fabric), inner, len(switches) - inner, links.height, _simai_gpu(fabric, notices)]
@@ -50,7 +56,7 @@ def write_ns3(fabric: Fabric, path: Path, *, for_simai: bool = False) -> Path:
 
 
 def _numbered(fabric: Fabric) -> tuple[np.ndarray, np.ndarray]:
-    """Each node's number, and each number's kind. Nodes that a link with no limit joins are one."""
+    """Each node's number, and each number's kind. Nodes that a link with no limit joins are one, but no two GPUs."""
     nodes, links, ends = fabric.nodes, fabric.links, fabric.link_ends
     gbps = links["capacity_gbps"].to_numpy()
     is_scale_up = (links["tier"] == SCALE_UP).to_numpy()
@@ -59,15 +65,10 @@ def _numbered(fabric: Fabric) -> tuple[np.ndarray, np.ndarray]:
     kind[ends[is_scale_up]] = _SCALE_UP_SWITCH
     kind[(nodes["kind"] == "storage").to_numpy()] = _STORAGE
     kind[(nodes["kind"] == "endpoint").to_numpy()] = _RANK
-    free = ends[gbps >= UNLIMITED_GBPS]
-    graph = coo_array((np.ones(len(free), bool), tuple(free.T)), shape=(nodes.height,) * 2)
-    merged = csgraph.connected_components(graph, directed=False)[1]
-    terminals = nodes.with_columns(merged=merged).filter(pl.col("kind").is_in(TERMINALS))
-    if len(joined := terminals.filter(pl.col("merged").is_duplicated())["node"]):
-        raise WorkbenchError(
-            f"ns-3 needs a rate for every link, and links with no limit join {some(joined, 3)}. Give those a "
-            "capacity_gbps, as with gbps_by_link= in wb.read_fabric."
-        )
+    is_free, is_terminal = gbps >= UNLIMITED_GBPS, kind <= _STORAGE
+    merged = joined_by(fabric, is_free)
+    is_shared = np.bincount(merged, is_terminal)[merged] > 1
+    merged = joined_by(fabric, is_free & ~(is_shared & is_terminal)[ends].any(axis=1))
     order = np.argsort(kind, kind="stable")
     order = order[is_used[order]]
     firsts = order[np.sort(np.unique(merged[order], return_index=True)[1])]

@@ -4,6 +4,7 @@ graph G { "leaf01" [function="leaf"]  "leaf01":"swp51" -- "spine01":"swp1" }
 """
 
 import re
+import warnings
 from collections.abc import Iterator, Mapping
 from itertools import accumulate, product
 from typing import Any
@@ -28,7 +29,9 @@ def _read(content: Content, **options: Any) -> Fabric:
 
 def _parsed(content: Content) -> Mapping[str, Any]:
     import pyparsing
-    from pydot.dot_parser import GraphParser
+
+    with warnings.catch_warnings(action="ignore"):  # pydot builds its parser with names that pyparsing has replaced.
+        from pydot.dot_parser import GraphParser
 
     braces = re.findall(r"[{}]", re.sub(_QUOTED, "", content.text))
     if max(accumulate(1 if brace == "{" else -1 for brace in braces), default=0) > _MOST_NESTING:
