@@ -139,7 +139,12 @@ class World:
             shift = len(hosts) // 2
             pairs = zip(cluster.endpoints(hosts), cluster.endpoints(hosts[shift:] + hosts[:shift]), strict=True)
             streams += [{"source": source, "target": target, "rate_gbps": HDR_GBPS * load} for source, target in pairs]
-        table = pl.DataFrame(streams).filter(pl.col("rate_gbps") > 0)
+        # A stream backs off from its own slow cable, which holds up no other.
+        cable_gbps = dict(fabric.links.filter(tier="host-leaf").select("source", "capacity_gbps").rows())
+        most_gbps = MOST_LOAD * pl.min_horizontal(pl.col("source", "target").replace_strict(cable_gbps))
+        table = (
+            pl.DataFrame(streams).with_columns(pl.col("rate_gbps").clip(0, most_gbps)).filter(pl.col("rate_gbps") > 0)
+        )
         simulate = partial(wb.simulate, fabric, routing=self.routing, seed=self.hash_seed, progress=False)
         one_second = table.select("source", "target", bytes=pl.col("rate_gbps") * 1e9 / 8)
         other_gbps = _gbits(simulate(wb.flows(one_second), transport="ideal"))

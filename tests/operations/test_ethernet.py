@@ -3,6 +3,7 @@
 import pytest
 
 import workbench as wb
+from tests.operations.test_diagnose import history
 
 HOSTS = [f"gpu{number}" for number in range(4)]
 SLOW = "leaf0 port swp2 to gpu1 eth1"
@@ -55,3 +56,16 @@ def test_lldp_views_of_all_switches_are_one_cabling(tmp_path):
     found = wb.diagnose(before, after, ring, hosts="gpu[0-3]", seeds=1)
     assert found.causes.select("kind", "subject").row(0) == ("missing cable", "leaf1 port swp2 to gpu3 eth1")
     assert "cannot run" in found.verdict
+
+
+def test_hosts_that_gained_a_domain_are_the_same_hosts(tmp_path):
+    before, after = plan(tmp_path / "before.csv"), plan(tmp_path / "after.csv")
+    swapped = after.read_text().replace("gpu1", "gpu_").replace("gpu2", "gpu1").replace("gpu_", "gpu2")
+    after.write_text(swapped.replace(",eth1", ".example.net,eth1"))
+    impact = wb.cabling_impact(wb.read_fabric(before), wb.read_fabric(after), ring(4), seeds=1)
+    assert impact.changes["group"].to_list() == [0, 0], "Two cables that traded ports."
+
+    after.write_text(before.read_text().replace(",eth1", ".example.net,eth1"))
+    jobs = history(tmp_path, ("mine", 3, 10, "gpu[0,2]"), ("mine", 5, 13, "gpu[0,2]"), ("loud", 5, 13, "gpu[1,3]"))
+    found = wb.diagnose(before, [after, jobs], ring, seeds=1)
+    assert found.causes.select("subject", "confidence").rows() == [("job 3 (loud)", "possible")]

@@ -33,7 +33,7 @@ class PartialChange:
         self._old_rows = _link_rows(before, diff["old_link"])
         self.rewires = (~diff["reason"].is_in(["rate", "replaced_hca"])).fill_null(True).to_numpy()
         """Whether each change moves a cable, and so needs other routes."""
-        self.groups = _groups(diff)
+        self.groups = _groups(diff.with_columns(pl.col("new_target").replace(after.nodes["node"], names)))
         """A number shared by changes that can only be made together, such as two cables that swapped ports."""
 
     def fabric(self, made: np.ndarray, *, new_addresses: bool = False) -> Fabric:

@@ -10,7 +10,7 @@ import polars as pl
 
 from workbench.errors import RoutingError, WorkbenchError, some
 from workbench.fabric.core import Fabric
-from workbench.fabric.diff import diff_fabrics
+from workbench.fabric.diff import diff_fabrics, match_nodes
 from workbench.fabric.edits import as_names
 from workbench.fabric.lint import lint_fabric
 from workbench.fabric.partial_change import PartialChange
@@ -128,6 +128,7 @@ def open_case(
     asked = workload if isinstance(workload, Job) else None
     known = after.fabric or before.fabric or (asked.fabric if asked else None)
     cabling = known or _one_switch(before, after, notes)
+    cabling = _spelt_as(before.fabric, cabling) if before.fabric else cabling
     earlier = before.fabric or (_repaired(cabling, notes) if after.fabric else cabling)
     earlier = _filled(earlier, server or after.host_topology or before.host_topology, notes)
     notes += [notice for notice in cabling.notices if notice != NO_INNER_LINKS]
@@ -183,6 +184,19 @@ def _one_switch(before: Evidence, after: Evidence, notes: list[str]) -> Fabric:
     nodes = [{"node": host, "kind": "endpoint"} for host in hosts] + [{"node": "one switch", "kind": "switch"}]
     links = pl.DataFrame({"source": hosts}).with_columns(target=pl.lit("one switch"), capacity_gbps=DEFAULT_LINK_GBPS)
     return Fabric(nodes, links, name="the hosts", network="infiniband")
+
+
+def _spelt_as(earlier: Fabric, cabling: Fabric) -> Fabric:
+    """LLDP may add a domain that the plan lacks. With two names, a host of the job would pass for a stranger."""
+    if cabling is earlier or cabling.nodes["guid"].count():
+        return cabling
+    known = earlier.nodes.select(pl.col("node", "device", "host").gather(match_nodes(earlier, cabling)))
+    spellings = pl.concat(pl.DataFrame({"own": cabling.nodes[name], "known": known[name]}) for name in known.columns)
+    names = dict(spellings.filter(pl.col("own") != pl.col("known")).rows())
+    if not names:
+        return cabling
+    nodes = cabling.nodes.with_columns(pl.col(known.columns).replace(names))
+    return cabling.replace(nodes=nodes, links=cabling.links.with_columns(pl.col("source", "target").replace(names)))
 
 
 def _if_it_fits(workload: Workload, fabric: Fabric, notes: list[str]) -> Workload | None:
