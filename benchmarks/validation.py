@@ -131,7 +131,7 @@ def measure() -> list[tuple[str, str, str, bool]]:
         ("eqds preset: worst error against htsim's EQDS", htsim_rows()["eqds_error"].abs().max(), 0.08),
         ("adaptive routing: worst error against htsim's, with trimming", adaptive["adaptive_error"].abs().max(), 0.1),
     ]
-    return [(figure, f"{error:.1%}", f"at most {most:.0%}", bool(error <= most)) for figure, error, most in figures]
+    return [(name, f"{error:.1%}", f"at most {100 * most:g}%", bool(error <= most)) for name, error, most in figures]
 
 
 def show(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -178,6 +178,7 @@ def show_congestion() -> None:
     show("Leonardo", ["Collective", "Nodes", "Quiet runs", "Error", "Range", "Runs among other users", "Error"], rows)
     changes = {
         "None": ({}, {}),
+        "`nic_efficiency=0.93`": ({"nic_efficiency": 0.93},) * 2,
         "`nic_efficiency=1`": ({"nic_efficiency": 1.0},) * 2,
         "`congestion_loss` of 0.1 and 0.05": ({"congestion_loss": 0.1}, {"congestion_loss": 0.05}),
         "`channels=1`": ({"channels": 1},) * 2,
