@@ -31,10 +31,10 @@ def one_of_each_kind(problem: Problem, given: Quantities) -> Kinds:
     whole = Kinds(problem, given, slice(None))
     if len(problem.route) < LEAST_TRANSFERS:
         return whole
-    own = _colours(*given[1:], *(() if problem.order is None else problem.order[:2]))
+    own = colours(*given[1:], *(() if problem.order is None else problem.order[:2]))
     route_colour = np.zeros(problem.weights.shape[0], np.uint64)
     np.add.at(route_colour, problem.route, own)
-    refined = _refined(problem.weights, route_colour, _colours(given.capacity, problem.roles))
+    refined = _refined(problem.weights, route_colour, colours(given.capacity, problem.roles))
     if refined is None:
         return whole
     route_colour, link_colour = refined
@@ -53,9 +53,10 @@ def one_of_each_kind(problem: Problem, given: Quantities) -> Kinds:
     return Kinds(smaller, given.at(links, kept), pl.Series(own).replace_strict(kinds, first).to_numpy())
 
 
-def _colours(*columns: np.ndarray | None) -> np.ndarray:
+def colours(*columns: np.ndarray | pl.Series | None) -> np.ndarray:
     """A hash of each row."""
-    return mix(pl.DataFrame([pl.Series(column) for column in columns if column is not None]).hash_rows().to_numpy())
+    table = pl.DataFrame({str(at): column for at, column in enumerate(columns) if column is not None})
+    return mix(table.hash_rows().to_numpy())
 
 
 def _refined(weights: csr_array, routes: np.ndarray, links: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:

@@ -46,7 +46,8 @@ def of_this_source(define: Callable[[str], Any]) -> Any:
     Numba's cache watches only an entry point's own file, and what it closes over. So it is given a hash of the rest.
     """
     folder = Path(__file__).parent
-    sources = [*sorted(folder.glob("*.py")), folder.parent / "problem.py"]
+    compiled = (path for path in sorted(folder.glob("*.py")) if path.stem not in ("callback", "driver"))
+    sources = [*compiled, folder.parent / "problem.py"]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
     return kept_on_disk(numba.njit(define(digest), nogil=True, **_OPTIONS))
 

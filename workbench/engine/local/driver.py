@@ -28,6 +28,8 @@ from workbench.engine.segments import segment_max
 
 # A slice ends after visiting about this many members of links: a fraction of a second.
 WORK_PER_SLICE = 3_000_000
+# The first is shorter, as the first look for a short cut follows it.
+FIRST_WORK = 500_000
 # Looks for a short cut come ever further apart, and cost about so much work for each entry of the routes.
 LOOKS_APART, WORK_PER_LOOK = 1.2, 30
 # A short cut ends after the work of so many looks, as fewer classes may do by then.
@@ -110,11 +112,11 @@ def _slices(
     net = new_network(problem, quantities.capacity, tolerance, is_forward=True)
     crowding, given = new_crowding(problem, quantities), new_given(problem, quantities)
     line = new_timeline(given, _barriers(problem), logs=logs)
-    goes_on, reported = True, 0
+    goes_on, reported, work = True, 0, FIRST_WORK
     while goes_on:
         with saying_so(advance):
-            goes_on = advance(net, crowding, given, line, WORK_PER_SLICE)
-        finished = int(line.clock["finished"][0])
+            goes_on = advance(net, crowding, given, line, work)
+        finished, work = int(line.clock["finished"][0]), WORK_PER_SLICE
         on_progress(finished - reported)
         reported = finished
         yield net, line

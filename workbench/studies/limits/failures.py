@@ -1,5 +1,6 @@
 """What failed links and switches cost a workload once traffic is rerouted."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
@@ -15,11 +16,13 @@ from workbench.fabric.edits import Names, as_names, fail_links, fail_switch
 from workbench.files import PathLike
 from workbench.limits import check_limit
 from workbench.notices import Notice, raise_warnings
-from workbench.routing.modes import Routing
+from workbench.routing.modes import RouteTable, Routing
+from workbench.simulation.alike import places
 from workbench.simulation.evaluate import SEEDS, Runner, evaluate
 from workbench.simulation.job import Job, as_job
 from workbench.simulation.numerics import numerics_of
 from workbench.simulation.runs import Outcome
+from workbench.simulation.simulate import simulate
 from workbench.tables import Column, Schema
 from workbench.transport import Transport
 from workbench.workload.background import Background
@@ -43,8 +46,11 @@ FAILURES = Schema(
     ),
     Column("error", pl.String, "what could not be routed, or why there is no time"),
     Column("link", pl.String, "the link, if one failed alone; for plot_fabric's link_values"),
+    Column("like", pl.String, "the failure in the same place whose run stands for this one; null if it was simulated"),
 )
 _TIMES = ("jct_s", "min_s", "max_s")
+# Up to this many single failures are each simulated.
+MOST_EACH = 128
 
 
 def failure_impact(
@@ -70,7 +76,8 @@ def failure_impact(
 ) -> pl.DataFrame:
     """Every single link or switch failure ranked by slowdown after rerouting, or random trials of several at once.
 
-    A failure that leaves some traffic without a route is a row with `partitioned` set, and ranks first.
+    A failure that leaves some traffic without a route is a row with `partitioned` set, and ranks first. Among many
+    single failures, those in the same place, such as the uplinks of one leaf, share a run: see the `like` column.
 
     Args:
         seed: The first hash seed, which also draws the trials.
@@ -116,7 +123,8 @@ def failure_impact(
         switches=name.filter(~is_link),
     )
     damaged = [partial(_damaged, job, links, switches) for links, switches in cases["links", "switches"].iter_rows()]
-    outcomes = evaluate(damaged, runner, seeds=seeds, label="Failures")
+    kinds = _kinds(job, parts, runner) if failures is None and len(damaged) > MOST_EACH else np.arange(len(damaged))
+    stand_in, outcomes = _outcomes(job, damaged, kinds, runner, seeds)
     raise_warnings([*intact.notices, *_once_for_all(outcomes, intact)])
     times_s = pl.DataFrame(list(map(_times_s, outcomes)), dict.fromkeys(_TIMES, pl.Float64), orient="row")
     table = cases.drop("case", "links", "switches").with_columns(
@@ -124,15 +132,59 @@ def failure_impact(
         partitioned=pl.Series([outcome.is_unreachable for outcome in outcomes]),
         loses_nic=pl.Series([any(each.code == "lost-nic" for each in outcome.notices) for outcome in outcomes]),
         error=pl.Series([outcome.error for outcome in outcomes], dtype=pl.String),
+        like=pl.when(pl.int_range(pl.len()) != stand_in).then(cases["failed"][stand_in]),
     )
     ranked = table.with_columns(slowdown=pl.col("jct_s") / intact.jct_s)
     # Rounded, so that failures which differ only by rounding keep the fabric's order.
     return FAILURES.arrange(ranked.sort(pl.col("slowdown").round(9), descending=True, maintain_order=True))
 
 
-def _damaged(job: Job, links: list[str], switches: list[str]) -> Job:
+def _damaged(job: Job, links: list[str], switches: list[str], *, without_luck: bool = False) -> Job:
     fabric = fail_switch(job.fabric, switches) if switches else job.fabric
+    job = _without_luck(job) if without_luck else job
     return job.replace(fabric=fail_links(fabric, links) if links else fabric)
+
+
+def _without_luck(job: Job) -> Job:
+    """Hashed runs of two failures in the same place differ by luck alone, which spraying takes out."""
+    return job.replace(routing="spray") if job.is_hashed else job
+
+
+def _kinds(job: Job, parts: pl.DataFrame, runner: Runner) -> np.ndarray:
+    """Equal for parts in the same place. Given routes and background load need not follow the fabric's symmetry."""
+    is_even = job.background is None and not isinstance(job.routing, RouteTable)
+    found = places(simulate(_without_luck(job), **runner.numerics.keywords, progress=False)) if is_even else None
+    if found is None:
+        return np.arange(parts.height)
+    links = job.fabric.links.select(name="link", kind=pl.lit("link"), place=found.links)
+    nodes = job.fabric.nodes.select(name="device", kind=pl.lit("switch"), place=found.nodes)
+    named = pl.concat([links, nodes.group_by("name", "kind").agg(pl.sum("place"))])
+    return parts.join(named, on=["name", "kind"], how="left", maintain_order="left")["place"].to_numpy()
+
+
+def _outcomes(
+    job: Job, damaged: list[partial[Job]], kinds: np.ndarray, runner: Runner, seeds: int
+) -> tuple[np.ndarray, list[Outcome]]:
+    """For each case, the one that is run for it, and its outcome. A kind whose first and last differ is run whole."""
+    _, first, kind = np.unique(kinds, return_index=True, return_inverse=True)
+    last = len(kinds) - 1 - np.unique(kinds[::-1], return_index=True)[1]
+    tried = np.union1d(first[first != last], last[first != last])
+    probes = [partial(damaged[case], without_luck=True) for case in tried]
+    probed = dict(zip(tried, evaluate(probes, runner, label="Kinds of failure"), strict=True))
+    agrees = np.array(
+        [one == other or _agree(probed[one], probed[other]) for one, other in zip(first, last, strict=True)]
+    )
+    stand_in, known = np.where(agrees[kind], first[kind], np.arange(len(kinds))), {} if job.is_hashed else probed
+    left = np.setdiff1d(stand_in, list(known))
+    outcomes = evaluate([damaged[case] for case in left], runner, seeds=seeds, label="Failures")
+    known |= dict(zip(left, outcomes, strict=True))
+    return stand_in, [known[case] for case in stand_in]
+
+
+def _agree(one: Outcome, other: Outcome) -> bool:
+    if one.failure or other.failure:
+        return one.is_unreachable and other.is_unreachable
+    return math.isclose(one.jct_s, other.jct_s, rel_tol=1e-6)
 
 
 def _times_s(outcome: Outcome) -> tuple[float | None, ...]:

@@ -68,6 +68,7 @@ QUESTIONS = {
             "applications submitted": pl.sum("applications"),
             "started": pl.sum("started"),
             "still waiting": pl.sum("waiting"),
+            "longest of those so far (h)": pl.max("oldest_waiting_s").fill_null(0) / 3600,
         },
     ),
     "GPU-hours": Question(
