@@ -13,7 +13,7 @@ LEAVES, HOSTS_PER_LEAF, FLOWS = 104, 8, 2000
 
 
 def measure() -> list[Figure]:
-    return [*_sweeps(), *_optimize()]
+    return [*_sweeps(), *_optimize(), _scattered_experts()]
 
 
 def _sweeps() -> list[Figure]:
@@ -65,6 +65,28 @@ def _optimize() -> list[Figure]:
             design.jct_s < taper_s and design.cost <= budget,
         )
     ]
+
+
+def _scattered_experts() -> Figure:
+    """Every ratio that the budget buys is tried, since more cables need not be faster."""
+
+    def tree(ratio: float) -> wb.Fabric:
+        return wb.fat_tree(64, 16, 400, 4, ratio, "none", hosts_per_leaf=2, gpu="H100")
+
+    model = wb.ModelShape(8, 4096, 2048, sequence=4096, experts=32, experts_per_token=4)
+    step = wb.training_step(model, gpu="H100", data=64, expert=16, pipeline=2, microbatches=4)
+    step = step.placed(wb.place_ranks(tree(1), 128, "random"))
+    prices = wb.Prices(port=1, cable=1)
+    budget = wb.fabric_cost(tree(2), prices)["cost"].sum()
+    taper_s = min(wb.simulate(tree(8 / uplinks), step, progress=False).jct_s for uplinks in (1, 2, 3, 4))
+    took_s, design = timed(lambda: wb.optimize(tree(1), step, budget=budget, prices=prices, progress=False))
+    ratio = wb.simulate(design.fabric, step, progress=False).jct_s / taper_s
+    return (
+        "The same for a mixture of experts on 128 scattered GPUs, under adaptive InfiniBand",
+        f"{ratio:.2f}, found in {took_s:.0f} s",
+        "under 1",
+        ratio < 1 and design.cost <= budget,
+    )
 
 
 if __name__ == "__main__":
