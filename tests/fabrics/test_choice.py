@@ -95,7 +95,7 @@ def test_a_mix_counts_each_jobs_own_slowdown_by_its_share(catalog):
     assert choice.workloads["slowdown"].to_list() == pytest.approx([1, 3])
     findings = " ".join(wb.report_buying(choice).findings)
     assert "Worst off is short" in findings
-    assert "If all jobs were short, choose a fat tree of 10 eight switches at 1:1 instead" in findings
+    assert "If all jobs were short, choose 1:1 (10 switches) instead" in findings
 
 
 def test_each_design_runs_under_its_own_switches_network(catalog):
@@ -205,8 +205,8 @@ def test_scattering_moves_whole_hosts_or_racks_to_one_anothers_ports(options):
 def test_the_report_recommends_and_prices_each_mishap_under_each_routing(catalog):
     report = wb.report_buying(small_choice(catalog, shift(12)))
     assert report.lead == (
-        "Buy a fat tree of 10 eight switches at 1:1, for USD 14,800: the best cheaper design, a fat tree of 8 eight "
-        "switches at 2:1, would save USD 3,200, and would cost 50.0% of goodput."
+        "Buy a fat tree of 10 eight switches at 1:1, for USD 14,800: the best cheaper design, 2:1 (8 switches), "
+        "would save USD 3,200, and would cost 50.0% of goodput."
     )
     assert report.headlines["Power"][0] == "0.7 kW"  # 10 switches and 24 NICs draw 740 W.
     times_s = {
@@ -224,10 +224,10 @@ def test_the_report_names_the_gpu_price_at_which_the_choice_changes(catalog):
     job = wb.sequence(wb.compute(19), shift(12))
     report = wb.report_buying(small_choice(catalog, job, gpu_price=1000, kwh_price=0))
     assert report.lead == (
-        "Buy a fat tree of 5 eight switches at 3:1, for USD 8,200: against a fat tree of 10 eight switches at 1:1 it "
+        "Buy a fat tree of 5 eight switches at 3:1, for USD 8,200: against 1:1 (10 switches) it "
         "saves USD 6,600, and costs 9.1% of goodput."
     )
-    assert "Above USD 2,410, a fat tree of 10 eight switches at 1:1 costs less for its work." in report.findings[1]
+    assert "Above USD 2,410, 1:1 (10 switches) costs less for its work." in report.findings[1]
 
 
 def test_a_study_file_chooses_for_a_training_file_with_a_catalog(catalog, tmp_path):

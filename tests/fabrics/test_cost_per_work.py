@@ -7,6 +7,7 @@ import pytest
 
 import workbench as wb
 from tests.reports.cases import sacct
+from workbench.studies.design.changes import price_changes
 
 HOSTS = 32
 PARTS = """
@@ -43,7 +44,8 @@ def test_the_choice_has_the_least_cost_for_its_work_and_all_the_moments(choice):
     best = choice.candidates.sort("cost_per_work").row(0, named=True)
     assert (best["design"], best["chosen"], best["moments"]) == (choice.design, True, 16)
     assert choice.goodput_range[0] < choice.goodput < choice.goodput_range[1]
-    assert choice.candidates["moments"].min() < 16
+    rough = choice.candidates.filter(pl.col("moments") < 8)
+    assert rough.height == rough["goodput_low"].null_count() > 0
     assert (choice.jct_s, choice.warnings) == (None, [])
 
 
@@ -70,13 +72,13 @@ def test_an_executor_changes_nothing(options):
 
 def test_a_job_smaller_than_the_cluster_is_not_alone_in_it(options):
     job = exchange(10)
-    choice = wb.choose_fabric(job, **options, max_slowdown=1.05, moments=4)
+    choice = wb.choose_fabric(job, **options, max_slowdown=1.01, moments=4)
     cheapest = choice.candidates.row(0, named=True)
     # Alone and packed it stays under one leaf, where no taper can slow it.
     assert wb.simulate(choice.build(cheapest["design"]), job).jct_s == pytest.approx(
         wb.simulate(choice.fabric, job).jct_s
     )
-    assert cheapest["slowdown"] > 1.05 >= choice.slowdown
+    assert cheapest["slowdown"] > 1.01 >= choice.slowdown
 
 
 def test_failures_cost_goodput_unless_they_are_left_out(options):
@@ -102,6 +104,9 @@ def test_a_headline_its_tile_and_its_table_come_from_one_value(options):
     ]
     assert f">{own['goodput']:.1%}</td>" in report.to_html()
     assert own["goodput"] in [y for trace in report.figures[0].data for y in trace.y]
+    below, above = price_changes(choice._trials)
+    named = table.filter(pl.col("design").is_in([change.design.name for change in (below, above) if change]))
+    assert set(named["moments"]) == {4}
     assert ["GPU price" in report.findings[1], "placement rule" in report.findings[3]] == [True, True]
     scattered = report.tables["other-jobs-and-placements"].filter(pl.col("case").str.contains("random"))
     assert scattered["goodput"].item() < own["goodput"]
@@ -124,3 +129,13 @@ def test_the_oversubscription_report_takes_a_history_from_a_study_file(tmp_path)
     assert "jobs.sacct" in [entry.name for entry in report.inputs]
     with pytest.raises(wb.WorkbenchError, match="Both history and stream"):
         wb.make_report(tmp_path / "study.yaml", stream={"days": 1})
+
+
+def test_the_buying_report_takes_a_table_of_jobs_from_a_study_file(tmp_path):
+    (tmp_path / "jobs.csv").write_text("submit_s,gpus,duration_s\n0,16,600\n60,16,600\n")
+    (tmp_path / "study.yaml").write_text(
+        "study: 1\ninputs: [jobs.csv]\nhosts: 4\nswitches: QM9700\nfamilies: fat tree\nmodels: {dense: 1}\nmoments: 2\n"
+    )
+    report = wb.make_report(tmp_path / "study.yaml")
+    assert report.lead.startswith("Buy a fabric of one QM9700 switch")
+    assert "jobs.csv (2 jobs)" in report.subtitle

@@ -147,9 +147,11 @@ def test_an_oversubscription_study_finds_the_knee():
 
 
 def test_a_job_under_one_leaf_is_not_taken_as_proof_that_uplinks_can_go():
-    job = ALL_TO_ALL | {"ranks": 4}
-    report = wb.report_oversubscription(small_clos(oversubscription=2), job, "spray", ratios=[1, 8], moments=8)
+    """The fourth job of three hosts has one under each leaf of four. The block plugin makes it wait instead."""
+    job = ALL_TO_ALL | {"ranks": 3}
+    report = wb.report_oversubscription(wb.clos(12, 4, latency_us=0), job, "spray", ratios=[1, 8], moments=4)
     assert report.lead.startswith("Build 1:1")
+    assert "With Slurm's block plugin, choose 8:1 instead, which saves" in said(report)
     assert "copies" in [assumption.code for assumption in report.assumptions]
 
 
@@ -207,7 +209,7 @@ def test_a_run_is_told_to_repair_a_slow_cable_before_it_adds_capacity():
 def test_a_ratio_that_only_adaptive_routing_allows_is_named():
     """With one uplink at half rate and 1:1, spraying is already past the hosts' 17.5 ms. Adaptive routing is not."""
     fabric = wb.scale_links(small_clos(), 0.5, links="leaf0--spine0")
-    report = wb.report_oversubscription(fabric, ALL_TO_ALL, "spray", ratios=[1, 1.5, 4])
+    report = wb.report_oversubscription(fabric, ALL_TO_ALL, "spray", ratios=[1, 1.5, 4], max_slowdown=1.05)
     assert (values(report)["Highest ratio with spray"], values(report)["Highest ratio with adaptive routing"]) == (
         "1:1",
         "1.5:1",

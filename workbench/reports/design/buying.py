@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -143,10 +144,12 @@ def _report(choice: FabricChoice) -> Report:
     report = Report(title, f"{size}. Workload: {work_in_words(setup['work'])}.")
     chosen = next(design for design in choice._designs if design.name == choice.design)
 
-    verdict = Verdict(report, trials, trials.anchor, _in_words)
+    verdict = Verdict(report, trials, trials.anchor, partial(_beside, chosen))
     verdict.add_decision(f"Buy {_in_words(chosen)}")
     _add_tiles(report, choice, chosen)
-    verdict.add_changes(ladder(chosen, choice._designs))
+    verdict.add_changes(rungs := ladder(chosen, choice._designs))
+    if chosen is rungs[-1] and len(rungs) > 1:
+        report.add_finding("No steeper taper of this design was tried, so one may also do.")
     _find_networks(report, choice)
     _add_design(report, choice, chosen)
     _add_parts(report, choice)
@@ -181,6 +184,13 @@ def _in_words(design: Blueprint) -> str:
     ratio = "" if design.figures["tiers"] == 1 else f" at {format_ratio(max(design.oversubscription, 1))}"
     count, model = design.figures["switches"], design.switch
     return f"a {kind} of {count:,} {model} switches{ratio}" if count > 1 else f"a fabric of one {model} switch"
+
+
+def _beside(chosen: Blueprint, design: Blueprint) -> str:
+    """`4:1 (30 switches)`, where that is all that tells it from the choice."""
+    if design.kind != chosen.kind or design.figures["tiers"] == 1:
+        return _in_words(design)
+    return f"{format_ratio(max(design.oversubscription, 1))} ({design.figures['switches']:,} switches)"
 
 
 def _add_tiles(report: Report, choice: FabricChoice, chosen: Blueprint) -> None:
@@ -241,11 +251,11 @@ def _add_design(report: Report, choice: FabricChoice, chosen: Blueprint) -> None
     if choice.workloads.height > 1:
         columns = {
             "workload": "workload",
-            "weight": "share of GPU time",
+            "gpu_time_share": "share of GPU time",
             "jct_s": "job time",
             "slowdown": "against the fastest",
         }
-        report.add_table(choice.workloads, "Workloads", columns=columns)
+        report.add_table(choice.workloads.rename({"weight": "gpu_time_share"}), "Workloads", columns=columns)
 
 
 def _add_parts(report: Report, choice: FabricChoice) -> None:

@@ -128,10 +128,11 @@ def report_oversubscription(
     }
     moments = whole_number(moments, "moments", least=2)
     with progress_bar(None, "Ratios", "run") as bar:
-        studies = [
-            _all_ran(TaperTrials(setup | {"routing": each}, goal, ownership, moments, bar).run_all(designs))
-            for each in (*asked, *unasked)
-        ]
+        studies = [TaperTrials(setup | {"routing": each}, goal, ownership, moments, bar) for each in (*asked, *unasked)]
+        for trials in studies[: len(asked)]:
+            _check_all_ran(trials.run_in_full(designs))
+        for trials in studies[len(asked) :]:
+            _check_all_ran(trials.run_all(designs).run_in_full([studies[0].leader]))
 
     report = Report(
         f"Oversubscription of {job.fabric.name}", f"{fabric_size(job.fabric)}. Workload: {spoken(job.description)}."
@@ -191,11 +192,10 @@ def _job_and_work(
     return job, job.workload
 
 
-def _all_ran(trials: TaperTrials) -> TaperTrials:
+def _check_all_ran(trials: TaperTrials) -> None:
     """A ratio that is missing would move the answer without a trace."""
     for taper, error in trials.failed.items():
         raise WorkbenchError(f"The job cannot run at {taper.name}. {error}")
-    return trials
 
 
 def _resized_tier(lowest: Fabric, highest: Fabric) -> str:

@@ -8,7 +8,8 @@ import polars as pl
 from workbench.display import format_cell, progress_bar
 from workbench.plots.cluster import plot_goodput, plot_placement
 from workbench.reports.page.report import Report
-from workbench.studies.design.changes import Rerun, mix_reruns, placement_reruns, price_changes
+from workbench.studies.cluster.occupancy import time_of
+from workbench.studies.design.changes import PRICE_SPAN, Rerun, mix_reruns, placement_reruns, price_changes
 from workbench.studies.design.trials import Option, Trials
 from workbench.wording import BARELY_NOTICEABLE, counted, differs, duration, listed, longer, money, percent, spoken
 
@@ -50,6 +51,7 @@ class Verdict:
             "cost_per_work": f"a useful GPU-hour ({self.currency})",
             "jct_s": "job time",
         }
+        shown |= {"moments": "moments run"} if self.trials.is_sampled else {}
         return shown | ({} if self.trials.goal.max_slowdown is None else {"slowdown": "against the fastest"})
 
     def trade(self, design: Option, other: Option, would: bool = False) -> str:
@@ -65,10 +67,9 @@ class Verdict:
     def add_decision(self, advice: str) -> None:
         """`advice` opens the first sentence, as in `Build 4:1`."""
         report, chosen, own = self.report, self.chosen, self.row(self.chosen)
-        runner_up = self._best([each for each in self.trials.found if each.cost < chosen.cost - 0.01])
         if chosen is not self.usual:
             why = f"against {self.words(self.usual)} it {self.trade(chosen, self.usual)}"
-        elif runner_up:
+        elif runner_up := self.trials.best_cheaper:
             why = f"the best cheaper design, {self.words(runner_up)}, {self.trade(runner_up, chosen, would=True)}"
         else:
             why = "none of the designs considered is cheaper"
@@ -104,7 +105,7 @@ class Verdict:
         if mixes:
             self._find_reruns(mixes, lambda case: f"all jobs were {case}", "If {}", "job mix")
         else:
-            self.report.add_finding("The choice is for these jobs only. Other jobs can need a fuller fabric.")
+            self.report.add_finding("The choice is for these jobs only. Other jobs can need another fabric.")
         if placements:
             self._find_reruns(placements, _RULES.__getitem__, "With {}", "placement rule")
         else:
@@ -134,10 +135,6 @@ class Verdict:
             seeds=None if is_sampled else len(trials.setup["seeds"]),
         )
 
-    def _best(self, designs: list[Option]) -> Option | None:
-        ranks = self.trials.ranks({each: self.trials.score(each) for each in designs})
-        return min(ranks, key=ranks.__getitem__, default=None)
-
     def _find_price(self) -> None:
         if (max_slowdown := self.trials.goal.max_slowdown) is not None:
             self.report.add_finding(
@@ -154,23 +151,25 @@ class Verdict:
             if change
         ]
         if not above or not below:
-            which = "other" if not (above or below) else "higher" if below else "lower"
-            sentences.append(f"At no {which} price does another simulated design win.")
+            which = "higher or lower" if not (above or below) else "higher" if below else "lower"
+            sentences.append(f"No other simulated design wins at a price up to {PRICE_SPAN} times {which}.")
         self.report.add_finding(
             f"That is for a GPU price of {price}, with its share of the host. {' '.join(sentences)}"
         )
 
     def _find_reruns(self, reruns: list[Rerun], name: Callable[[str], str], opening: str, noun: str) -> None:
         changed = [run for run in reruns if run.best is not self.chosen]
-        sentences = [
-            f"{opening.format(name(run.case))}, choose {self.words(run.best)} instead, as goodput would be "
-            f"{run.goodput:.1%}, against {run.table.filter(design=run.best.name)['goodput'].item():.1%} there."
-            for run in changed
-        ]
+        sentences = [f"{opening.format(name(run.case))}, {self._instead(run)}." for run in changed]
         if held := [name(run.case) for run in reruns if run.best is self.chosen]:
             sentences.append(f"{opening.format(listed(held).replace(' and ', ' or '))}, the choice is the same.")
         verdict = f"The {noun} can change the choice." if changed else f"No {noun} that was tried changes the choice."
         self.report.add_finding(" ".join([verdict, *sentences]))
+
+    def _instead(self, run: Rerun) -> str:
+        advice, goodput = f"choose {self.words(run.best)} instead", run.table.filter(design=run.best.name)["goodput"][0]
+        if (saved := self.chosen.cost - run.best.cost) > 0:
+            return f"{advice}, which saves {self.money(saved)} and has a goodput of {goodput:.1%}"
+        return f"{advice}, which lifts goodput from {run.goodput:.1%} to {goodput:.1%}"
 
     def _find_losses(self) -> None:
         found = self.trials.found[self.chosen]
@@ -194,12 +193,14 @@ class Verdict:
         if trials.is_sampled:
             caption += (
                 f" Those that could be the best ran at {counted(trials.most_moments, 'moment')}, and the others at "
-                "fewer. The block plugin also makes jobs wait, which goodput does not show."
+                "fewer: a point with no bar is rough. "
+                "The block plugin also makes jobs wait, which goodput does not show."
             )
         self.report.add_section("Goodput").add_figure(plot_goodput(curves), caption)
         fabric = trials.fabrics[self.chosen]
         if (history := trials.study.history(fabric)) is not None:
-            caption = (
-                f"The recommended design at its busiest moment, with {_RULES.get(own_rule, 'the recorded hosts')}."
-            )
-            self.report.add_figure(plot_placement(history, fabric), caption)
+            found, rule = trials.found[self.chosen], _RULES.get(own_rule, "the recorded hosts")
+            speeds = found.rows.group_by("moment").agg(speed=pl.col("together").dot("share") / pl.sum("share"))
+            worst = found.visits[speeds.sort("speed", "moment")["moment"][0]]
+            caption = f"The recommended design with {rule}, at the sampled moment when its jobs are slowest."
+            self.report.add_figure(plot_placement(history, fabric, time_of(worst.time_ns)), caption)

@@ -8,8 +8,8 @@ import pydantic
 
 from workbench.errors import WorkbenchError
 from workbench.files import is_path
-from workbench.formats.format import HISTORY
-from workbench.formats.histories import as_history
+from workbench.formats.format import HISTORY, JOB_TABLE
+from workbench.formats.job_table import as_submissions
 from workbench.formats.registry import role_of
 from workbench.formats.validation import Integer, Number
 from workbench.reports.recipe import Slot
@@ -32,7 +32,7 @@ class _Stream(Section):
     sizes: str | dict[int, _Amount] | None = None
 
 
-HISTORY_SLOT = Slot("history", (HISTORY,), needed=False)
+HISTORY_SLOT = Slot("history", (HISTORY, JOB_TABLE), needed=False)
 CLUSTER_KEYS: dict[str, Any] = {
     "stream": _Stream,
     "placement": Annotated[str, one_of(PLACEMENTS, "placement rule")],
@@ -52,8 +52,8 @@ def many_jobs(workload: Any, history: Any, stream: Mapping[str, Any] | None, hos
         raise WorkbenchError(f"Both {listed(named)} say what the cluster runs. Give one of them.")
     if stream is not None:
         return job_stream(hosts, seed=seed, **{key: value for key, value in stream.items() if value is not None})
-    if history is not None or (is_path(workload) and role_of(workload) == HISTORY):
-        return as_history(workload if history is None else history)
+    if history is not None or (is_path(workload) and role_of(workload) in HISTORY_SLOT.roles):
+        return as_submissions(workload if history is None else history)
     is_several = is_mix(workload) and not isinstance(workload, Workload)
     return workload if is_several or isinstance(workload, SchedulerHistory | pl.DataFrame) else None
 
@@ -62,5 +62,5 @@ def work_in_words(work: Any) -> str:
     if is_mix(work):
         return listed(spoken(described(job)) for job, _ in weighted(work))
     if isinstance(work, SchedulerHistory):
-        return f"{counted(work.applications.height, 'job')} of {work.name}"
+        return f"{work.name} ({counted(work.applications.height, 'job')})"
     return "a table of jobs"

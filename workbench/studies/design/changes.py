@@ -1,6 +1,8 @@
 """At which GPU price, job mix or placement rule another design would be the one to buy."""
 
+import math
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -9,6 +11,9 @@ from workbench.studies.cluster.host_choice import PLACEMENTS
 from workbench.studies.design.mix import is_mix, weighted
 from workbench.studies.design.trials import TIE, Option, Trials
 from workbench.wording import BARELY_NOTICEABLE, spoken
+
+PRICE_SPAN = 10
+"""A GPU price that is this many times higher or lower than the given one is of no interest."""
 
 _MODEL_WORDS = {"dense": "a dense model", "moe": "a mixture of experts"}
 
@@ -38,9 +43,20 @@ def price_changes(trials: Trials) -> tuple[PriceChange | None, PriceChange | Non
             # Each total grows by the same amount, until the two are as their goodputs.
             growth = (trials.total_cost(design) * own - trials.total_cost(chosen) * other) / (other - own)
             change = PriceChange(price + growth / trials.ownership.gpus, design)
-            (higher if other > own else lower).append(change)
-    below = max((each for each in lower if each.gpu_price > 0), key=lambda each: each.gpu_price, default=None)
-    return below, min(higher, key=lambda each: each.gpu_price, default=None)
+            if price / PRICE_SPAN < change.gpu_price < (price * PRICE_SPAN or math.inf):
+                (higher if other > own else lower).append(change)
+    by_price = attrgetter("gpu_price")
+    return max(lower, key=by_price, default=None), min(higher, key=by_price, default=None)
+
+
+def quoted(trials: Trials) -> list[Option]:
+    """The other designs whose goodput a verdict rests on or states. They need all the moments too."""
+    designs = [trials.best_cheaper] if trials.leader is trials.anchor else []
+    if trials.goal.max_slowdown is None:
+        designs += [change.design for change in price_changes(trials) if change]
+    elif trials.top_speed > (1 + TIE) * trials.score(trials.fastest).speed:
+        designs.append(max(trials.found, key=lambda design: trials.score(design).speed))
+    return [design for design in designs if design]
 
 
 def placement_reruns(trials: Trials, designs: Sequence[Option], bar: Any) -> list[Rerun]:

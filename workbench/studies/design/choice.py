@@ -350,9 +350,7 @@ def _choice(designs: list[Blueprint], trials: Trials, notices: tuple[Notice, ...
     scores = scores.join(ran.drop(scores.columns[1:]), on="design", maintain_order="left")
     ruled_out = [row(design) | {"reason": reason(design)} for design in designs if design not in trials.found]
     best = scores.filter("chosen").row(0, named=True)
-    kinds, fastest = (
-        trials.found[each].kinds for each in (chosen, max(trials.found, key=lambda each: trials.score(each).speed))
-    )
+    kinds, fastest = (trials.found[each].kinds for each in (chosen, trials.fastest))
     return FabricChoice(
         **{
             name: best[name]

@@ -4,6 +4,7 @@ No design runs its jobs faster than one with no limit between its switches, nor 
 is left out if even that speed would not beat the best so far.
 """
 
+from workbench.studies.design.changes import quoted
 from workbench.studies.design.designs import Blueprint
 from workbench.studies.design.trials import Score, Trials
 
@@ -68,7 +69,9 @@ def _next_design(
     if in_doubt := trials.in_doubt():
         return next(design for design in designs if design is in_doubt)
     leader = next(design for design in designs if design is trials.leader)
-    return next((design for design in ladder(leader, designs) if design in waiting), None)
+    rough = [design for design in quoted(trials) if not trials.is_settled(design)]
+    rungs = [design for design in ladder(leader, designs) if design in waiting]
+    return next(iter(rungs or [design for design in designs if design in rough]), None)
 
 
 def _bound(design: Blueprint, ran: dict[Blueprint, Score], top_speed: float) -> Score:

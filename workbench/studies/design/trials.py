@@ -18,6 +18,7 @@ from workbench.studies.design.mix import is_mix, weighted
 from workbench.tables import Column
 
 FIRST_MOMENTS = 2
+FEWEST_FOR_A_RANGE = 8
 MOMENTS = 16
 """The moments behind a choice, unless its caller says."""
 # A few moments can agree by chance, so a design's loss is taken to vary between them by at least this share of itself.
@@ -29,7 +30,7 @@ SCORES = (
     Column("cost", pl.Float64, "the price of the fabric"),
     Column("total_cost", pl.Float64, "that, the hosts, and the power of both over the years of use"),
     Column("goodput", pl.Float64, "the jobs' speed over their speed alone and packed, with no limit between switches"),
-    Column("goodput_low", pl.Float64, "the low end of its range over the sampled moments or hash seeds"),
+    Column("goodput_low", pl.Float64, "the low end of its range over moments or hash seeds; null if too few ran"),
     Column("goodput_high", pl.Float64, "the high end"),
     Column("cost_per_work", pl.Float64, "total_cost for each GPU-hour at full speed"),
     Column("moments", pl.Int64, "the moments that were simulated; null if one job fills the cluster"),
@@ -98,6 +99,15 @@ class Trials:
             self.run(option)
         return self
 
+    def run_in_full(self, options: Iterable[Option]) -> Self:
+        for option in options:
+            while option not in self.failed and not self.is_settled(option):
+                self.run(option)
+        return self
+
+    def is_settled(self, option: Option) -> bool:
+        return self._moments.get(option) == self.most_moments
+
     def run(self, option: Option) -> None:
         """For the first time, or else at twice as many moments."""
         if option not in self.fabrics:
@@ -131,9 +141,9 @@ class Trials:
 
     def best_case(self, option: Option) -> Score:
         """Its score if the moments that it has not run yet are kind to it, by two standard errors."""
-        moments = self._moments[option]
-        if moments == self.most_moments:
+        if self.is_settled(option):
             return self.score(option)
+        moments = self._moments[option]
         ratios = self.found[option].samples / self._anchor[moments].samples
         scatter = max(np.std(ratios, ddof=len(ratios) > 1), LEAST_SCATTER * abs(1 - ratios.mean()))
         return self.score(option).times(1 + 2 * scatter / math.sqrt(moments) / ratios.mean())
@@ -158,8 +168,22 @@ class Trials:
 
     @property
     def leader(self) -> Option:
-        ranks = self.ranks({option: self.score(option) for option in self.found})
-        return min(ranks, key=ranks.__getitem__)
+        return self._best_first(self.found)[0]
+
+    @property
+    def best_cheaper(self) -> Option | None:
+        cost = self.leader.cost
+        return next(iter(self._best_first(option for option in self.found if option.cost < cost - 0.01)), None)
+
+    @property
+    def fastest(self) -> Option:
+        """Of those that ran the same jobs as the leader. Ties go to the first that ran."""
+        alike = [option for option in self.found if self.is_settled(option) or not self.is_sampled]
+        return max(alike, key=lambda option: self.score(option).speed)
+
+    def _best_first(self, options: Iterable[Option]) -> list[Option]:
+        ranks = self.ranks({option: self.score(option) for option in options})
+        return sorted(ranks, key=ranks.__getitem__)
 
     def rivals(self, best_cases: dict[Option, Score]) -> list[Option]:
         """Those that would beat the leader with these scores, by more than a tie. The most promising is first."""
@@ -175,7 +199,7 @@ class Trials:
 
     def in_doubt(self) -> Option | None:
         """The design whose next moments matter most, or None once the choice is settled."""
-        unsettled = [option for option in self.found if self._moments[option] < self.most_moments]
+        unsettled = [option for option in self.found if not self.is_settled(option)]
         if not unsettled:
             return None
         if (leader := self.leader) in unsettled:
@@ -191,7 +215,8 @@ class Trials:
         leader, top_speed, rows = self.leader, self.top_speed, []
         for option, found in self.found.items():
             goodput, speed = self.score(option)
-            low, high = (end * goodput / found.mean for end in found.range)
+            has_range = self.is_settled(option) or not self.is_sampled or self._moments[option] >= FEWEST_FOR_A_RANGE
+            low, high = (end * goodput / found.mean if has_range else None for end in found.range)
             total = self.total_cost(option)
             rows.append(
                 {
