@@ -59,7 +59,7 @@ def test_a_diagnosis():
 def test_a_scheduler_comparison():
     research = wb.read_yunikorn(DATA / "scheduler" / "week").filter(queue="root.research")
     report = wb.report_scheduler(research, split="2025-03-06")
-    row = {header: cell for header, (cell,) in shown(report, "by-queue").items()}
+    row = {header: cell for header, (cell,) in (shown(report, "by-queue") | shown(report, "load-by-queue")).items()}
     for label in ("95th-percentile wait", "Median wait"):
         value, note = report.headlines[label]
         assert value.removeprefix("at least ") == row[f"{label.lower()} after"]

@@ -253,7 +253,7 @@ def _add_body(report: Report, new: Fabric, impacts: list[CablingImpact]) -> None
         title = "Job time by cable" + f", with {routing_words(impact.routing[1])}" * nth
         report.add_table(costs, title, rows=10, columns=dict(zip(costs.columns, headers, strict=True)))
     draw_changes(report.add_section("What changed"), new, changes)
-    add_cables(report, changes, rows=20)
+    add_cables(report, impacts[-1].changes, rows=20)
 
 
 def _tiers(old: Fabric, new: Fabric) -> pl.DataFrame:

@@ -130,7 +130,9 @@ def _find_load(report: Report, sides: Sides) -> None:
     add_wait_headline(report, "Median wait", totals["median_wait_s"])
     old, new = _both(totals["waiting"])
     if old or new:
-        report.add_headline("Still waiting", f"{new:,.0f}", f"of the later period's; {old:,.0f} of the earlier's")
+        report.add_headline(
+            "Still waiting", f"{new:,.0f}", f"submitted in the later period, and {old:,.0f} from the earlier"
+        )
     old, new = _both(totals["applications"])
     load = f"{counted(int(old), 'application')} came in before and {new:,.0f} after."
     days = [
@@ -162,13 +164,18 @@ def _add_comparison(report: Report, comparison: pl.DataFrame, by: str) -> None:
     if table.height <= ROWS_DRAWN:
         figure.update_yaxes(categoryorder="array", categoryarray=with_label(table, [by])["label"].to_list())
     report.add_section("Load and waits").add_figure(figure, caption)
-    names = ("applications", "still waiting", "mean GPUs", "median wait", "95th-percentile wait")
-    headers = [f"{by}, worst first", *(f"{name} {side}" for name in names for side in _SIDES), "only lower bounds"]
-    shown = dict(zip(table.columns, headers, strict=True))
-    if not table["waiting_before"].sum() + table["waiting_after"].sum():
-        del shown["waiting_before"], shown["waiting_after"]
-    report.add_table(table, f"By {by}", columns=shown)
+    waits = {"median_wait_{}_s": "median wait", "p95_wait_{}_s": "95th-percentile wait"}
+    if table["waiting_before"].sum() + table["waiting_after"].sum():
+        waits["waiting_{}"] = "still waiting"
+    headers = {by: f"{by}, worst first", **_for_both_sides(waits), "lower_bounds": "only lower bounds"}
+    report.add_table(table, f"By {by}", columns=headers)
+    headers = {by: by, **_for_both_sides({"applications_{}": "applications", "mean_gpus_{}": "mean GPUs"})}
+    report.add_table(table.select(*headers), f"Load by {by}", columns=headers)
     report.add_assumptions("Waits are those of the applications submitted in a period, started or not.")
+
+
+def _for_both_sides(headers: dict[str, str]) -> dict[str, str]:
+    return {column.format(side): f"{header} {side}" for column, header in headers.items() for side in _SIDES}
 
 
 def _lower_bounds(comparison: pl.DataFrame, by: str) -> pl.DataFrame:
