@@ -125,7 +125,7 @@ def _add_findings(report: Report, found: Diagnosis) -> None:
         explain_routings(report, [mode for mode in COMPARED if routing_words(mode) in doubt])
     # A cause's doubt and its action are in its own finding.
     told = found.causes.select("doubt", "action").unpivot()["value"].drop_nulls()
-    remainder = reduce(str.removeprefix, told, found.remainder).strip()
+    remainder = reduce(str.removeprefix, told, str(found.remainder)).strip()
     overshoot = [notice for notice in found.notices if notice.code == "more-than-measured"]
     for finding in filter(None, [*overshoot, remainder]):
         report.add_finding(finding)

@@ -165,7 +165,7 @@ def _add_comparison(report: Report, comparison: pl.DataFrame, by: str) -> None:
         figure.update_yaxes(categoryorder="array", categoryarray=with_label(table, [by])["label"].to_list())
     report.add_section("Load and waits").add_figure(figure, caption)
     waits = {"median_wait_{}_s": "median wait", "p95_wait_{}_s": "95th-percentile wait"}
-    if table["waiting_before"].sum() + table["waiting_after"].sum():
+    if table["waiting_before"].sum() or table["waiting_after"].sum():
         waits["waiting_{}"] = "still waiting"
     headers = {by: f"{by}, worst first", **_for_both_sides(waits), "lower_bounds": "only lower bounds"}
     report.add_table(table, f"By {by}", columns=headers)

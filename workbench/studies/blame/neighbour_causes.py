@@ -131,9 +131,8 @@ def _risen_cause(case: Case, readings: Readings, risen: pl.DataFrame, senders: l
         evidence.append(f"In the scheduler's history, {_jobs(senders)} ran on those switches at the time.")
     switches = risen["lower_device"].unique().sort().to_list()
     subject = _jobs(senders) or f"other traffic through {listed(switches)}"
-    cause = Cause(_KIND, subject, evidence, _ACTION, *_effects(risen, "rise_gbps"))
-    cause.links = risen["link"].to_list()
-    cause.devices = switches
+    (effect,) = _effects(risen, "rise_gbps")
+    cause = Cause(_KIND, subject, evidence, _ACTION, effect, risen["link"].to_list(), switches)
     cause.blind_spot = "Its mean rate costs little in the model, but a mean hides bursts."
     if not readings.saw(case.after.run):
         cause.at_most("possible", "The counters were not read while the job ran, by the history's clock.", "counters")

@@ -56,9 +56,8 @@ def compared_readings(case: Case, seconds: float | None) -> Readings:
 
     earlier, recent = window(case.before.evidence.fabric or case.cabling, before), window(case.cabling, after)
     if recent is None:
-        across = health_table(
-            case.cabling, *((after, None) if before is None else (before, after)), seconds, case.notes
-        )
+        first, last = (after, None) if before is None else (before, after)
+        across = health_table(case.cabling, first, last, seconds, case.notes)
         span = None if before is None else _span(before["time"].max(), after["time"].max())
         return Readings(earlier, across, across.with_columns(is_recent=False), before is not None, span)
     events = recent.with_columns(is_recent=True)
