@@ -46,7 +46,7 @@ def _experts(layers: int, hidden: int, width: int, experts: int) -> ModelShape:
 FAMILIES = {
     "dense": (
         Layout(ModelShape(80, 8192, 28672, 4096, key_value_share=1 / 8), 128, 2048, tensor=8, pipeline=4),
-        Layout(ModelShape(32, 4096, 14336, 4096, key_value_share=1 / 4), 8, 16384, tensor=2),
+        Layout(ModelShape(32, 4096, 14336, 4096, key_value_share=1 / 4), 8, 16384),
         Layout(ModelShape(16, 2048, 8192, 4096, key_value_share=1 / 4), 1, 65536),
     ),
     "moe": (
