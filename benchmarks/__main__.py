@@ -14,6 +14,7 @@ AREAS = (
     "engine",
     "infiniband",
     "infra",
+    "layouts",
     "routing",
     "scheduler",
     "slopes",

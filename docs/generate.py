@@ -27,7 +27,7 @@ TASKS = {
     "Compare designs": r"^studies|^plots.(studies|sweep|sensitivity)",
     "Choose what to buy": r"buying|catalog|prices|optimize|frontier|choose|choice\.(?!make_report)",
     "Match measured collectives": r"calibrat|nccl",
-    "Model a training job": r"training|model_config|trace|exposed|pipeline",
+    "Model a training job": r"training|model_config|trace|exposed|pipeline|layout",
     "Check InfiniBand cabling": r"infiniband|ufm|forwarding|diff|cabling|guids|lint",
     "Inspect SHARP": r"sharp",
     "Find why a job got slower": r"diagnos|counters|fill_hosts",

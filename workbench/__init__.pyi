@@ -140,6 +140,8 @@ from .studies.design.choice import FabricChoice as FabricChoice
 from .studies.design.choice import choose_fabric as choose_fabric
 from .studies.design.costs import Prices as Prices
 from .studies.design.costs import fabric_cost as fabric_cost
+from .studies.design.layout import LayoutChoice as LayoutChoice
+from .studies.design.layout import choose_layout as choose_layout
 from .studies.design.optimize import Design as Design
 from .studies.design.optimize import optimize as optimize
 from .studies.design.sweep import summarize_seeds as summarize_seeds
