@@ -17,6 +17,7 @@ AREAS = (
     "layouts",
     "routing",
     "scheduler",
+    "serving",
     "slopes",
     "studies",
     "training",

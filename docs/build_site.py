@@ -33,6 +33,7 @@ SECTIONS = {
         "docs/buying",
         "docs/studies",
         "docs/training",
+        "docs/serving",
         "docs/layouts",
         "docs/traces",
         "docs/collectives",

@@ -39,6 +39,7 @@ from .formats.infiniband.topoconfig import write_topoconfig as write_topoconfig
 from .formats.model_config import read_model_config as read_model_config
 from .formats.nccl import read_nccl_tests as read_nccl_tests
 from .formats.onex.scenario import read_workload as read_workload
+from .formats.requests import read_requests as read_requests
 from .formats.sacct import read_sacct as read_sacct
 from .formats.traces.reader import read_trace as read_trace
 from .formats.traces.trace import Trace as Trace
@@ -73,6 +74,7 @@ from .plots.scheduler_capacity import plot_stranded_gpus as plot_stranded_gpus
 from .plots.scheduler_comparison import plot_history_comparison as plot_history_comparison
 from .plots.scheduler_comparison import plot_queue_config_comparison as plot_queue_config_comparison
 from .plots.sensitivity import plot_sensitivity as plot_sensitivity
+from .plots.serving import plot_serving as plot_serving
 from .plots.sharp import plot_sharp_trees as plot_sharp_trees
 from .plots.studies import plot_bottlenecks as plot_bottlenecks
 from .plots.studies import plot_comparison as plot_comparison
@@ -158,6 +160,7 @@ from .studies.limits.sensitivity import sensitivity as sensitivity
 from .studies.limits.training_timeline import pipeline_timeline as pipeline_timeline
 from .studies.limits.training_timeline import training_summary as training_summary
 from .studies.read_job import read_job as read_job
+from .studies.serving import serving_summary as serving_summary
 from .transport import Transport as Transport
 from .transport import transport_preset as transport_preset
 from .widgets.diff_viewer import DiffViewer as DiffViewer
@@ -169,6 +172,7 @@ from .widgets.what_if import WhatIf as WhatIf
 from .workload.arrivals import arrivals as arrivals
 from .workload.background import Background as Background
 from .workload.background import background as background
+from .workload.checkpoint import checkpoint as checkpoint
 from .workload.collectives import all_gather as all_gather
 from .workload.collectives import all_reduce as all_reduce
 from .workload.collectives import all_to_all as all_to_all
@@ -184,6 +188,7 @@ from .workload.compose import repeat as repeat
 from .workload.compose import sequence as sequence
 from .workload.experts import expert_exchange as expert_exchange
 from .workload.graph import graph as graph
+from .workload.serving.service import serving as serving
 from .workload.training.gpus import Gpu as Gpu
 from .workload.training.gpus import gpu_preset as gpu_preset
 from .workload.training.shape import ModelShape as ModelShape

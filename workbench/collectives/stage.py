@@ -121,11 +121,12 @@ def table_ends(fabric: Fabric, tables: list[pl.DataFrame]) -> list[np.ndarray]:
 
     All names are looked up at once, since a look-up costs as much for one name as for thousands.
     """
-    ends = [pl.concat([table["source"], table["target"]]) for table in tables]
+    ends = [table[end] for table in tables for end in ("source", "target")]
     named = [each for each in ends if each.dtype == pl.String]
     rows = fabric.node_rows(pl.concat(named)) if named else np.zeros(0, np.int64)
     found = iter(np.split(rows, np.cumsum([len(each) for each in named], dtype=np.int64)))
-    return [(next(found) if each.dtype == pl.String else rank_rows(fabric, each)).reshape(2, -1) for each in ends]
+    of_ends = [next(found) if each.dtype == pl.String else rank_rows(fabric, each) for each in ends]
+    return [np.stack(of_ends[first : first + 2]) for first in range(0, len(ends), 2)]
 
 
 def table_stage(fabric: Fabric, table: pl.DataFrame, ends: np.ndarray, size_bytes: np.ndarray) -> Stage:

@@ -1,8 +1,5 @@
 """Jobs as a plain table or CSV file: when each was submitted, its size, and how long it ran."""
 
-import csv
-import io
-import re
 from datetime import UTC, datetime
 
 import polars as pl
@@ -12,6 +9,7 @@ from workbench.files import PathLike, as_path, is_path, read_text
 from workbench.formats.format import JOB_TABLE, Format
 from workbench.formats.histories import read_history
 from workbench.formats.registry import role_of
+from workbench.formats.text_tables import numbers_or_times, plain_name, text_table
 from workbench.scheduler.history import SchedulerHistory
 from workbench.tables import UTC_TIME, Column, Schema, TableLike, as_polars, row_faults
 
@@ -49,7 +47,6 @@ _HEADER = (
     r'[) "]*(?:[,;\t|]|\r?$)'
 )
 FORMATS = (Format("a table of jobs (submit_s, gpus, duration_s)", JOB_TABLE, _HEADER),)
-_TIME_FORMATS = ("%Y-%m-%d %H:%M:%S%.f%#z", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M", "%Y-%m-%d")
 
 
 def as_submissions(jobs: SchedulerHistory | TableLike | PathLike, timezone: str | None = None) -> SchedulerHistory:
@@ -60,7 +57,7 @@ def as_submissions(jobs: SchedulerHistory | TableLike | PathLike, timezone: str 
         return _history(as_polars(jobs, "The jobs, unless they are a history or a path,"), "the table")
     if role_of(jobs) != JOB_TABLE:
         return read_history(jobs, timezone=timezone)
-    return _history(_read_table(jobs), as_path(jobs).name)
+    return _history(text_table(read_text(jobs), _HEADER, str(jobs)), as_path(jobs).name)
 
 
 def after_origin(seconds: pl.Expr) -> pl.Expr:
@@ -68,32 +65,8 @@ def after_origin(seconds: pl.Expr) -> pl.Expr:
     return (((seconds * 1e6).round().cast(pl.Int64) + int(ORIGIN.timestamp()) * 10**6) * 1000).cast(UTC_TIME)
 
 
-def _plain_name(name: str) -> str:
-    return re.sub(r"[\W_]+", "_", name.lower()).strip("_")
-
-
-def _read_table(path: PathLike) -> pl.DataFrame:
-    lines = read_text(path).split("\n")
-    first = pl.Series(lines).str.contains(f"(?i){_HEADER}").arg_max() or 0
-    separator = max(",;\t|", key=lines[first].count)
-    try:
-        header, *rows = csv.reader(io.StringIO("\n".join(lines[first:])), delimiter=separator, skipinitialspace=True)
-    except csv.Error as error:
-        raise WorkbenchError(f"{path} is not a CSV file: {error}. Check its quotes.") from None
-    kept = [at for at, name in enumerate(header) if name.strip()]
-    cells = []
-    for number, row in enumerate(rows, first + 2):
-        if any(map(str.strip, row)) and row != header:
-            if len(row) <= kept[-1] or any(map(str.strip, row[len(header) :])):
-                raise WorkbenchError(f"{path}, line {number}: {len(row)} cells stand under {len(header)} column names.")
-            cells.append([row[at].strip() or None for at in kept])
-    if len({header[at] for at in kept}) < len(kept):
-        raise WorkbenchError(f"{path}, line {first + 1}: the header names a column twice. Keep one of each.")
-    return pl.DataFrame(cells, {header[at]: pl.String for at in kept}, orient="row")
-
-
 def _history(given: pl.DataFrame, source: str) -> SchedulerHistory:
-    spelt = {_plain_name(name): name for name in reversed(given.columns)}
+    spelt = {plain_name(name): name for name in reversed(given.columns)}
     found = {
         name: next((spelt[each] for each in (name, *_OTHER_NAMES.get(name, ())) if each in spelt), None)
         for name in SUBMISSIONS.dtypes
@@ -132,23 +105,6 @@ def _history(given: pl.DataFrame, source: str) -> SchedulerHistory:
 
 
 def _typed(cells: pl.Series, name: str, source: str) -> pl.Series:
-    """Text as numbers or times, where every cell is one. The schema names any that is not."""
-    if cells.dtype == pl.Duration:
-        return cells.dt.total_microseconds() / 1e6
-    if cells.dtype != pl.String or SUBMISSIONS.dtypes[name] == pl.String:
+    if SUBMISSIONS.dtypes[name] == pl.String:
         return cells
-    text = cells.str.strip_chars()
-    if grouped := text.filter(text.str.contains(r"^[1-9]\d{0,2},\d{3}$")).first():
-        raise WorkbenchError(f"{source}: {name} has {grouped!r}, which may be in thousands. Write plain digits.")
-    numbers = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-    if numbers.count() == text.count():
-        return numbers
-    if name != "submit_time":
-        return text
-    plain = text.str.replace(r"^(\d{4})/(\d\d)/", "${1}-${2}-").str.replace("T", " ").str.replace(r" UTC$", "")
-    read = [plain.str.to_datetime(each, time_unit="ns", time_zone="UTC", strict=False) for each in _TIME_FORMATS]
-    times = pl.select(pl.coalesce(read)).to_series()
-    if (unread := times.is_null() & text.is_not_null()).any():
-        faults = row_faults(text.to_frame(name), unread, name, "{} is not a time", "Write it as 2025-03-04 14:30:00.")
-        raise ValidationError(source, faults)
-    return times
+    return numbers_or_times(cells.rename(name), source, may_be_time=name == "submit_time")

@@ -41,6 +41,7 @@ _MODULES = (
     "sacct",
     "job_table",
     "yunikorn.reader",
+    "requests",
     "workloads",
     "unread",
 )

@@ -15,6 +15,7 @@ from workbench.transport import PRESETS, Transport, as_transport
 from workbench.wording import counted
 from workbench.workload.background import Background
 from workbench.workload.compose import check_workload
+from workbench.workload.serving.service import Serving
 from workbench.workload.training.step import TrainingStep
 from workbench.workload.types import Sequence, Workload
 
@@ -177,4 +178,6 @@ def described(workload: Workload) -> str:
         return ", then ".join(map(described, workload.parts))
     if isinstance(workload, TrainingStep):
         return f"a training step of {workload.describe()}"
+    if isinstance(workload, Serving):
+        return workload.describe()
     return counted(workload.step_count, "step") if workload.parts else workload.describe()

@@ -13,6 +13,9 @@ from workbench.simulation.incast import spreading_incast
 from workbench.simulation.job import Job
 from workbench.transport import PRESETS
 from workbench.wording import counted, listed
+from workbench.workload.checkpoint import Checkpoint
+from workbench.workload.serving.service import Serving
+from workbench.workload.training.gpus import Gpu
 from workbench.workload.training.step import TrainingStep
 from workbench.workload.types import Collective, Flows, Graph, Parallel, Traffic, Workload
 
@@ -24,8 +27,12 @@ def traps(job: Job, graph: TransferGraph) -> Iterator[Notice]:
     yield from _spreading(job, graph)
     for part in graph.parts.objects:
         if isinstance(part, TrainingStep):
-            yield from _other_gpu(job.fabric, part, senders)
-            yield from _split_tensor_groups(job.fabric, part, senders)
+            yield from _other_gpu(job.fabric, part, part.job.gpu, senders)
+            yield from _split_tensor_groups(job.fabric, part, "tensor", part.job.tensor, senders)
+        elif isinstance(part, Serving):
+            yield from _other_gpu(job.fabric, part, part.decode.gpu, senders)
+            for pool in (part.prefill.pool, part.decode.pool):
+                yield from _split_tensor_groups(job.fabric, part, f"{pool.role} tensor", pool.tensor, senders)
         elif isinstance(part, Parallel | Graph):
             yield from _shared_gpus(job.fabric, part, senders)
 
@@ -54,7 +61,7 @@ def _ignored_settings(job: Job, graph: TransferGraph) -> Iterator[Notice]:
     if own and job.transport != PRESETS["ideal"]:
         text = f"A step's own transport takes the place of {job.transport.name!r} in {counted(own, 'step')}."
         yield Notice(text, "own-transport", is_assumption=True)
-    tables = [(step.table, count) for step, count in traffic if isinstance(step, Flows)]
+    tables = [(step.table, count) for step, count in traffic if type(step) is Flows]
     if to_self := sum(count * int((table["source"] == table["target"]).sum()) for table, count in tables):
         text = f"A flow from a node to itself uses no link, which applies to {counted(to_self, 'flow')}."
         yield warning("flow-to-self", text, "Give those flows other targets, or drop them.")
@@ -95,29 +102,29 @@ def _spreading(job: Job, graph: TransferGraph) -> Iterator[Notice]:
         )
 
 
-def _other_gpu(fabric: Fabric, step: TrainingStep, senders: _Senders) -> Iterator[Notice]:
-    if step.job.gpu is None or "gpu_model" not in fabric.nodes.columns:
+def _other_gpu(fabric: Fabric, step: Workload, gpu: Gpu | None, senders: _Senders) -> Iterator[Notice]:
+    if gpu is None or "gpu_model" not in fabric.nodes.columns:
         return
     models = fabric.nodes["gpu_model"][senders.nodes(step)].drop_nulls().unique(maintain_order=True).to_list()
-    if others := [model for model in models if model != step.job.gpu.name]:
-        name = step.job.gpu.name
+    if others := [model for model in models if model != gpu.name]:
+        name = gpu.name
         yield warning(
             "other-gpu",
-            f"The training step computes as the {name} does, but the fabric was built for the {listed(others)}. Its "
+            f"The job computes as the {name} does, but the fabric was built for the {listed(others)}. Its "
             "traffic runs at the fabric's rates.",
             f"Build the fabric with gpu={name!r}.",
         )
 
 
-def _split_tensor_groups(fabric: Fabric, step: TrainingStep, senders: _Senders) -> Iterator[Notice]:
-    if step.job.tensor == 1:
+def _split_tensor_groups(fabric: Fabric, step: Workload, name: str, tensor: int, senders: _Senders) -> Iterator[Notice]:
+    if tensor == 1:
         return
-    source, target = senders.hops([part for part in step._traffic if part.name == "tensor"])
+    source, target = senders.hops([part for part in step._traffic if part.name == name])
     domain = scale_up_domains(fabric)
     if (domain[source] != domain[target]).any():
         yield warning(
             "split-tensor-group",
-            f"Tensor groups of {step.job.tensor} GPUs span scale-up domains, so their traffic crosses the NICs.",
+            f"Tensor groups of {tensor} GPUs span scale-up domains, so their traffic crosses the NICs.",
             "Use hosts with that many GPUs, as wb.fat_tree builds, lower tensor, or place whole hosts.",
         )
 
@@ -127,6 +134,7 @@ def _shared_gpus(fabric: Fabric, group: Parallel | Graph, senders: _Senders) -> 
     members = group.members
     if isinstance(group, Graph):
         members = tuple(members[first] for first in np.setdiff1d(np.arange(len(members)), group.edges[:, 1]))
+    members = tuple(member for member in members if not isinstance(member, Checkpoint))
     unplaced = [member for member in members if _names_no_ranks(member)]
     if not unplaced or len(members) < 2:
         return

@@ -17,11 +17,13 @@ def shifted(workload: Moved, offset: int) -> Moved:
     """The same traffic among the endpoints that lie `offset` positions further on."""
     moved: dict[int, Any] = {}  # Steps that share their ranks or table go on sharing it, and so their routes.
 
+    positions = pl.selectors.by_name(_ENDS) & pl.selectors.integer()
+
     def shift(step: Any) -> Any:
         field = "ranks" if isinstance(step, Collective) else "table"
         ends = getattr(step, field)
         if id(ends) not in moved:
-            moved[id(ends)] = ends + offset if field == "ranks" else ends.with_columns(pl.col(_ENDS) + offset)
+            moved[id(ends)] = ends + offset if field == "ranks" else ends.with_columns(positions + offset)
         return replace(step, **{field: moved[id(ends)]})
 
     return workload._with_traffic(shift) if offset else workload
