@@ -60,7 +60,9 @@ def _neighbours(routed: Routed, origin: np.ndarray) -> tuple[list[int], list[int
     if count > MOST_PATTERNS:
         return has_links.astype(int).tolist(), [1]
     grouped = routed.routes.grouped(np.ones(routed.count), pattern, count)
-    links = grouped.uses @ grouped.spread
+    # One link stands for all that carry the same patterns in the same shares, as a large fabric's spines do.
+    signature = grouped.link_loads(1 + np.random.default_rng(0).random(count))
+    links = grouped.uses @ grouped.spread[:, np.unique(signature, return_index=True)[1]]
     rows = np.packbits((links @ links.T).toarray() > 0, axis=1, bitorder="little")
     bits = [1 << number if has else 0 for number, has in enumerate(has_links)]
     return bits, [int.from_bytes(row.tobytes(), "little") for row in rows]
