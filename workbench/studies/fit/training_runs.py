@@ -37,7 +37,7 @@ BLANKS = {
     "zero_stage": "1, or 0 for FP16 runs",
     "micro_batch": "1",
     "recompute": "none",
-    "sequence_parallel": "true, unless recomputation is full and zero_stage below 2",
+    "sequence_parallel": "true, unless recomputation is full",
     "precision": "bf16",
 }
 
@@ -173,9 +173,7 @@ def _layout(row: dict[str, Any]) -> dict[str, Any]:
         raise WorkbenchError(f"dp * micro_batch is {data * sequences:,}, which does not divide global_batch.")
     precision, recompute = (row["precision"] or "bf16").lower(), (row["recompute"] or "none").lower()
     zero = int(precision != "fp16") if row["zero_stage"] is None else row["zero_stage"]
-    # Megatron-LM's runs recomputed in full before it could split the sequence. PyTorch's own tensor ranks split it.
-    usually_splits = recompute != "full" or zero >= 2
-    splits_sequence = usually_splits if row["sequence_parallel"] is None else row["sequence_parallel"]
+    splits_sequence = recompute != "full" if row["sequence_parallel"] is None else row["sequence_parallel"]
     return {
         "data": data,
         "tensor": tensor,
