@@ -73,6 +73,14 @@ def test_infiniband_and_tcp_come_from_one_fit():
     assert fit.cross_validate()["error"].abs().mean() < 0.12
 
 
+def test_a_fit_allows_for_sends_that_share_nics_with_exchanges():
+    """One of DeepSeek-V3's runs, cut to four stages of its sixteen."""
+    run = family("deepseek-v3")[0].with_columns(gpus=256, dp=64, pp=4, layers=16, global_batch=64 * 16, step_s=3.6)
+    fit = wb.calibrate_training(run)
+    assert fit.parameters["software"].item() == "fully overlapped"
+    assert abs(fit.predict(run)["error"].item()) < 0.02
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "most"), [("selene-2022", 0.04), ("selene-2021", 0.05)])
 def test_runs_that_were_left_out_are_predicted(name, most):

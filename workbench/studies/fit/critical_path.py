@@ -56,7 +56,9 @@ class CriticalPath:
     def __init__(self, run: MeasuredRun, software: str, start: ClusterValues, times_alone: TimesAlone) -> None:
         self._run = run
         self._start = start
-        self._path = LongestPath(run.step(software, start))
+        step = run.step(software, start)
+        self.is_crowded = step.job.schedule == "dualpipe"  # Its sends share the NICs with exchanges all through a step.
+        self._path = LongestPath(step)
         leaves = self._path.leaves
         self._is_compute = np.array([isinstance(leaf, Kernels) for leaf in leaves])
         self._work = Work(*np.array([leaf.work for leaf in leaves if isinstance(leaf, Kernels)]).T[:, :, None])
