@@ -47,6 +47,12 @@ wb.simulate(fabric, small, "spray", "roce", progress=False)
 def half(first):
     return wb.read_training_step(path, data=64, microbatches=32, ranks=range(first, first + 8192))
 """
+_DEEPSEEK = f"""
+path = {str(ROOT / "data/training/deepseek-v3.yaml")!r}
+fabric = wb.fat_tree(256, oversubscription=3, gpu="H800", network="roce")
+ranks = wb.place_ranks(fabric, 2048, "random")
+wb.simulate(fabric, wb.read_training_step(path, data=64, pipeline=2, microbatches=4), progress=False)
+"""
 
 
 @cache
@@ -92,12 +98,10 @@ def unfitted_figures() -> Iterator[Figure]:
         yield f"{name} with no fit", f"{tflops:.0f} TFLOP/s a GPU", f"{published_tflops} within 15%", is_met
 
 
-def borrowed_figures() -> Iterator[Figure]:
-    """DeepSeek's two rows are nearly one run, so each predicts the other. Other clusters' fits are the harder test."""
-    runs = measured().filter(family="deepseek-v3").head(1)
-    for family in ("dgxc-nemotron", "dgxc-gpt3"):
-        error = fit_of(family).predict(runs, progress=False)["error"].item()
-        yield f"deepseek-v3, by the {family} fit", f"{error:+.1%}", "", True
+def borrowed_figure() -> Figure:
+    """DeepSeek's two rows are nearly one run, so each predicts the other. Another cluster's fit is the harder test."""
+    error = fit_of("dgxc-nemotron").predict(measured().filter(family="deepseek-v3")[0], progress=False)["error"].item()
+    return "deepseek-v3, by the dgxc-nemotron fit", f"{error:+.1%}", "", True
 
 
 def single_host_figure() -> Figure:
@@ -135,6 +139,8 @@ def speed_figures() -> Iterator[Figure]:
     _, time_s, peak_bytes = in_new_process(_LLAMA, f"wb.simulate({large}, progress=False)")
     value, is_met = f"{time_s:.1f} s, {peak_bytes / 1e9:.1f} GB", time_s <= 10 and peak_bytes <= 4e9
     yield "Llama 3 405B on 131,072 GPUs, with its fabric and every default", value, "10 s, 4 GB", is_met
+    _, time_s, _ = in_new_process(_DEEPSEEK, "wb.simulate(fabric, wb.read_training_step(path, ranks=ranks))")
+    yield "DeepSeek-V3 on shuffled hosts at 3:1, hashed", f"{time_s:.1f} s", "12 s", time_s <= 12
     one_s, two_s = (cost(jobs, "spray").code_s for jobs in ("half(0)", "wb.parallel(half(0), half(8192))"))
     value = f"{two_s / one_s:.1f}x ({two_s:.1f} s against {one_s:.1f} s)"
     yield "Two 8,192-GPU jobs side by side, against one", value, "3x", two_s <= 3 * one_s
@@ -143,7 +149,7 @@ def speed_figures() -> Iterator[Figure]:
 def accuracy_figures() -> Iterator[Figure]:
     yield from map(family_figure, TARGETS)
     yield llama_figure()
-    yield from borrowed_figures()
+    yield borrowed_figure()
     yield single_host_figure()
     yield from unfitted_figures()
 
