@@ -21,7 +21,7 @@ CONFIGS = sorted(
     for pattern in ("*.onex.yaml", "*.infra.yaml", "*.ibnetdiscover.txt", "topoconfig.conf")
     for path in (ROOT / "data").rglob(pattern)
 )
-# All 24 of its simulations take minutes. Building the site runs them.
+# All 16 of its simulations take minutes. Building the site runs them.
 SHORTENED = {"07-what-the-fabric-costs-training.ipynb": {"RATIOS": "(3,)", "PLACEMENTS": '{"packed": "packed"}'}}
 
 
