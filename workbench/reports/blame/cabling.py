@@ -72,7 +72,7 @@ def report_cabling(
 
     >>> before = wb.clos(8, 4, latency_us=0)
     >>> after = wb.scale_links(before, 0.8, tier="host-leaf")
-    >>> wb.report_cabling(before, after, max_changes=0).headlines["Job time"][0]
+    >>> wb.report_cabling(before, after, routing="adaptive", max_changes=0).headlines["Job time"][0]
     '+25.0%'
     """
     options = {"link_gbps": link_gbps, "latency_us": latency_us}
