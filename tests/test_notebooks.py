@@ -148,6 +148,18 @@ def test_the_sizing_notebook_judges_a_tapered_config_against_one_to_one(tmp_path
 
 
 @pytest.mark.slow
+def test_the_buying_notebook_runs_for_a_few_hosts_with_a_limit(tmp_path):
+    run(read(numbered("08"), HOSTS=4, MAX_SLOWDOWN=1.05), tmp_path)
+    assert "Which fabric to buy for 32 GPUs" in (tmp_path / "notebooks/reports/which-fabric.html").read_text("utf-8")
+
+
+@pytest.mark.slow
+def test_the_shared_cluster_notebook_runs_for_other_hosts_jobs_and_rules(tmp_path):
+    settings = {"HOSTS": 12, "PLACEMENT": '"block"', "MODELS": '{"dense": 1}', "SWITCHES": '["QM9700"]'}
+    assert run(read(numbered("10"), **settings, FAMILIES='["fat tree"]'), tmp_path).startswith("Buy a fat tree of")
+
+
+@pytest.mark.slow
 def test_running_the_proposal_again_replaces_it(tmp_path):
     notebook = read(numbered("06"))
     at = next(nth for nth, cell in enumerate(notebook.cells) if "report.add_finding" in cell.source)
