@@ -98,6 +98,13 @@ def test_a_mix_counts_each_jobs_own_slowdown_by_its_share(catalog):
     assert "If all jobs were short, choose 1:1 (10 switches) instead" in findings
 
 
+def test_goodput_is_against_the_fastest_network_on_offer():
+    options = {"switches": ["SN5600", "Q3400-RA"], "families": "fat tree", "failures": False}
+    candidates = wb.choose_fabric(wb.all_to_all(16, "1GB"), hosts=2, **options).candidates
+    goodputs = dict(candidates.select("network", "goodput").rows())
+    assert goodputs["adaptive-ethernet"] < goodputs["infiniband"] == pytest.approx(1)
+
+
 def test_each_design_runs_under_its_own_switches_network(catalog):
     networks = ("infiniband", "roce", "adaptive-ethernet")
     switches = ", ".join(f"{{name: {name}, network: {name}, ports: {{400: 8}}, price: 1000}}" for name in networks)

@@ -19,6 +19,7 @@ _RULES = {
     "consecutive": "no topology plugin",
     "random": "random hosts",
 }
+_CAUSES = {"placement": "the fabric even when alone", "neighbours": "neighbours", "failures": "failures"}
 
 
 class Verdict:
@@ -173,7 +174,9 @@ class Verdict:
 
     def _find_losses(self) -> None:
         found = self.trials.found[self.chosen]
-        losses = [f"{loss:.1%} to {cause}" for cause, loss in found.losses.items() if loss >= BARELY_NOTICEABLE]
+        losses = [
+            f"{loss:.1%} to {_CAUSES[cause]}" for cause, loss in found.losses.items() if loss >= BARELY_NOTICEABLE
+        ]
         sentences = [f"On this design the jobs lose {listed(losses)}."] * bool(losses)
         name, slowdown = found.kinds.sort("slowdown", nulls_last=False).select("workload", "slowdown").row(-1)
         if found.kinds.height > 1 and differs(1, slowdown):

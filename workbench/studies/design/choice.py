@@ -262,8 +262,8 @@ def choose_fabric(
     ownership = Ownership.of(need.hosts * need.gpus_per_host, as_catalog(catalog), **prices)
     tapers = _listed(tapers)
     designs, refusals = _designs(need, ownership.catalog, families, switches, nic_gbps, tapers, progress)
-    fastest_gbps = max(design.nic_gbps for design in designs)
-    reference = next(design for design in usual_first(designs) if design.nic_gbps == fastest_gbps)
+    # A goodput of 1 is the best on offer, so that a faster NIC or transport cannot hide what a taper costs.
+    reference = max(usual_first(designs), key=lambda design: (design.nic_gbps, design.network == "infiniband"))
     setup = given | {
         "work": job_stream(need.hosts, seed=seed) if workload is None else workload,
         "reference": reference.build(),
