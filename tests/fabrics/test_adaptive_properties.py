@@ -90,6 +90,16 @@ def test_a_lone_step_is_never_over_a_hundredth_slower_than_under_spray(name, is_
         assert run(fabric, flows(fabric, rows)).jct_s <= 1.01 * run(fabric, flows(fabric, rows), "spray").jct_s
 
 
+@every_fabric
+def test_a_lone_collective_on_a_real_transport_is_not_slower_than_under_spray_either(name):
+    for fabric, _, random in cases(name, 4):
+        slow = fabric.replace(links=fabric.links.with_columns(latency_us=1.0))
+        collective = random.choice([wb.all_reduce, wb.all_gather, wb.all_to_all])
+        job = collective(random.permutation(len(fabric.endpoints))[:20].tolist(), 10 ** random.uniform(3, 9))
+        ours, sprayed = (wb.simulate(slow, job, each, "infiniband").jct_s for each in ("adaptive", "spray"))
+        assert ours <= 1.01 * sprayed
+
+
 def test_small_messages_take_no_detour_that_is_not_worth_its_latency():
     fabric = wb.dragonfly(9, 4, 2, 2)
     for size_bytes in np.geomspace(1e2, 1e6, 17):
@@ -162,3 +172,14 @@ def test_a_step_that_runs_in_two_companies_keeps_its_own_columns():
     tagged = wb.flows([{"source": "host0", "target": "host4", "bytes": 1e9, "tag": "mine"}])
     result = run(fabric, wb.sequence(tagged, wb.parallel(tagged, flows(fabric, [(1, 5, 1e9)]))))
     assert result.flows.sort("step")["tag"].to_list() == ["mine", "mine", None]
+
+
+def test_traffic_that_spreads_over_too_many_links_is_refused():
+    fabric = wb.clos(64, 16, 8, 2, latency_us=0)
+    rates = fabric.links["capacity_gbps"].to_numpy() * np.random.default_rng(0).uniform(0.5, 1, fabric.links.height)
+    earlier = wb.set_limits(route_entries=20_000)  # 3,072 pairs cross 16 links of the core each.
+    try:
+        with pytest.raises(wb.LimitError, match="route_entries"):
+            run(fabric.with_capacity(rates), wb.all_to_all(64, "1GB", "direct"))
+    finally:
+        wb.set_limits(**earlier)

@@ -138,6 +138,22 @@ def test_gradients_with_moving_routes_equal_finite_differences(name):
         assert slopes[nth] @ step[nth] == pytest.approx((above - below) / 2, rel=1e-3)
 
 
+def test_gradients_follow_the_detours_that_latency_and_background_load_decide():
+    random, fabric = np.random.default_rng(0), wb.dragonfly(5, 4, 2, 1)
+    fabric = fabric.with_capacity(fabric.links["capacity_gbps"] * random.uniform(0.7, 1, fabric.links.height))
+    load = wb.background([{"source": fabric.endpoints[1], "target": fabric.endpoints[20], "rate_gbps": 100}])
+    job = flows(fabric, [(host, 8 + host, 3e5) for host in range(8)])
+    model = wb.FlowModel(fabric, job, background=load, gradient="exact")
+
+    def mean_s(factors):
+        return model.mean_fct_s(model.capacity_gbps * factors[0], latency_us=model.latency_us * factors[1])
+
+    with jax.enable_x64(True):
+        slopes = np.array(jax.grad(mean_s)(np.ones(2)))
+    steps = [(mean_s(1 + step) - mean_s(1 - step)) / 2e-7 for step in 1e-7 * np.eye(2)]
+    assert slopes == pytest.approx(steps, rel=1e-3)
+
+
 def test_a_model_routes_for_the_sizes_that_it_is_given():
     rows = [(host, 8 + host, 1e9) for host in range(8)] + [(host, 16 + host, 1e3) for host in range(8)]
     model = wb.FlowModel(DRAGONFLY, flows(DRAGONFLY, rows))

@@ -11,11 +11,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array, diags_array
+from scipy.sparse import csr_array, diags_array, get_index_dtype
 
 from workbench.compile.route import Routed
 from workbench.compile.types import NONE, Constrained, Folded, Limits, Transfers
 from workbench.engine.problem import LOSSY, PACING, PLAIN, Problem
+from workbench.limits import check_limit
 from workbench.routing.hops import distinct
 from workbench.routing.modes import mix
 from workbench.routing.routes import Routes
@@ -88,11 +89,13 @@ def _constraints(routed: Routed, rows: np.ndarray, copies: np.ndarray) -> _Const
     is_new[1:] = np.diff(signature[link]) != 0
     group, roles = np.cumsum(is_new) - 1, routed.link_role[links[link[is_new]]]
 
-    weights = routes.uses @ _columns(routes.spread, link[is_new])
-    row = np.repeat(np.arange(len(rows)), np.diff(weights.indptr))
+    spread = _columns(routes.spread, link[is_new])
+    check_limit("route_entries", np.diff(spread.indptr)[routes.uses.indices].sum(), "Spreading this traffic")
+    weights = routes.uses @ spread
+    row = np.repeat(np.arange(len(rows), dtype=np.int32), np.diff(weights.indptr))
     user, weight = np.zeros(len(roles), np.int64), np.zeros(len(roles))
     user[weights.indices], weight[weights.indices] = row, weights.data
-    is_shared = np.bincount(weights.indices, copies[row], len(roles)) > 1
+    is_shared = (np.bincount(weights.indices, minlength=len(roles)) > 1) | (copies[user] > 1)
     # What a transfer offers changes while others share its NIC, and so does what its own links lose by that.
     is_paced = np.zeros(len(rows), bool)
     is_paced[row[(is_shared & (roles == PACING))[weights.indices]]] = True
@@ -120,7 +123,8 @@ def _compact(routes: Routes, rows: np.ndarray) -> tuple[Routes, np.ndarray]:
 
 def _without_empty_columns(matrix: csr_array) -> tuple[np.ndarray, csr_array]:
     columns, indices = distinct(matrix.indices)
-    return columns, csr_array((matrix.data, indices, matrix.indptr), shape=(matrix.shape[0], len(columns)))
+    narrow = (each.astype(get_index_dtype(maxval=matrix.nnz)) for each in (indices, matrix.indptr))
+    return columns, csr_array((matrix.data, *narrow), shape=(matrix.shape[0], len(columns)))
 
 
 def _columns(matrix: csr_array, columns: np.ndarray) -> csr_array:
@@ -128,8 +132,8 @@ def _columns(matrix: csr_array, columns: np.ndarray) -> csr_array:
     place = np.full(matrix.shape[1], NONE, matrix.indices.dtype)
     place[columns] = np.arange(len(columns))
     indices = place[matrix.indices]
-    kept = np.flatnonzero(indices != NONE)
-    indptr = np.append(0, np.cumsum(indices != NONE)).astype(indices.dtype)[matrix.indptr]
+    kept = indices != NONE
+    indptr = np.cumsum(np.append(False, kept), dtype=indices.dtype)[matrix.indptr]
     return csr_array((matrix.data[kept], indices[kept], indptr), shape=(matrix.shape[0], len(columns)))
 
 

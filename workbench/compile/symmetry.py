@@ -42,8 +42,8 @@ def one_of_each_kind(problem: Problem, given: Quantities) -> Kinds:
     _, links = np.unique(link_colour, return_index=True)
 
     # One link of each kind stays, and the one route of a kind that stays puts the load of its whole kind on it.
-    entries = problem.weights[:, links].tocoo()
-    weights = csr_array((entries.data, (route_kind[entries.row], entries.col)), shape=(len(routes), len(links)))
+    members = route_kind.astype(np.int32), np.arange(len(route_kind), dtype=np.int32)
+    weights = (csr_array((np.ones(len(route_kind)), members)) @ problem.weights)[:, links]
     kept = np.flatnonzero((routes[route_kind] == np.arange(len(route_kind)))[problem.route])
     order = problem.order and Order(problem.order.after[kept], problem.order.before[kept], problem.order.barriers)
     smaller = Problem(weights, route_kind[problem.route[kept]], problem.roles[links], order)
@@ -61,9 +61,8 @@ def colours(*columns: np.ndarray | pl.Series | None) -> np.ndarray:
 
 def _refined(weights: csr_array, routes: np.ndarray, links: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     """Colours that no neighbour tells apart any further; None if the routes are of too many kinds."""
-    hashed = csr_array(
-        (mix(weights.data.view(np.uint64)) | np.uint64(1), weights.indices, weights.indptr), weights.shape
-    )
+    hashed = csr_array((mix(weights.data.view(np.uint64)), weights.indices, weights.indptr), weights.shape)
+    hashed.data |= np.uint64(1)
     counts = None
     for _ in range(MOST_ROUNDS):
         earlier, counts = counts, (pl.Series(routes).n_unique(), pl.Series(links).n_unique())

@@ -56,6 +56,8 @@ def node_modes(fabric: Fabric, routing: str | Mapping[str, str]) -> int | np.nda
 def mix(values: np.ndarray) -> np.ndarray:
     """Scramble 64-bit words with SplitMix64's finaliser: plain integer steps, so the same on every machine."""
     values = values + np.uint64(0x9E3779B97F4A7C15)
-    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return values ^ (values >> np.uint64(31))
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        values ^= values >> np.uint64(shift)
+        values *= np.uint64(factor)
+    values ^= values >> np.uint64(31)
+    return values
