@@ -85,7 +85,7 @@ def test_a_taper_takes_cables_away_and_reports_its_ratio():
     assert [ratio(fabric) for fabric in fabrics] == [1, 2, 3, 7]
     inexact = wb.fat_tree(64, oversubscription=3, hosts_per_leaf=32)
     assert ratio(inexact) == pytest.approx(32 / 11)
-    assert "Whole cables give 2.91:1 at the fullest leaf, not 3:1: it has 32 down and 11 up." in inexact.warnings
+    assert "Whole cables give 2.91:1 at the fullest leaf, not 3:1: it has 32 down and 11 up." in inexact.assumptions
     assert inexact.nodes.filter(tier="spine").height == 3
 
 
@@ -100,7 +100,7 @@ def test_rail_only_changes_rail_inside_the_host_and_rail_optimised_at_a_spine():
 
 
 def test_losing_one_of_two_planes_halves_a_gpus_rate():
-    fabric = wb.fat_tree(16, 8, gpus_per_host=1, planes=2, latency_us=0)
+    fabric = wb.fat_tree(16, 8, gpus_per_host=1, planes=2, latency_us=0, network="ideal")
     flow = wb.flows({"source": ["host0"], "target": ["host15"], "bytes": [GBPS]})
     assert wb.simulate(fabric, flow, "spray").jct_s == pytest.approx(0.5)
     one_plane = wb.fail_switch(fabric, fabric.nodes.filter(plane=1)["node"])
@@ -108,7 +108,7 @@ def test_losing_one_of_two_planes_halves_a_gpus_rate():
 
 
 def test_the_trays_of_a_rack_talk_over_their_scale_up_switch():
-    fabric = wb.fat_tree(36, gpus_per_host=4, hosts_per_domain=18, latency_us=0)
+    fabric = wb.fat_tree(36, gpus_per_host=4, hosts_per_domain=18, latency_us=0, network="ideal")
 
     def seconds(target):
         return wb.simulate(fabric, wb.flows({"source": ["host0.gpu0"], "target": [target], "bytes": [GBPS]})).jct_s
@@ -173,9 +173,9 @@ def test_islands_warn_until_they_are_joined():
 
 
 def test_clos_says_when_its_cables_are_not_made():
-    assert wb.clos(64, oversubscription=2).warnings == []
-    (warning,) = wb.clos(64, oversubscription=3).warnings
-    assert "355.556 Gb/s" in warning
+    assert wb.clos(64, oversubscription=2).assumptions == []
+    (assumption,) = wb.clos(64, oversubscription=3).assumptions
+    assert "355.556 Gb/s" in assumption
 
 
 def test_lint_counts_ports():

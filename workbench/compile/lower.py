@@ -78,10 +78,14 @@ def stated_parameters(fabric: Fabric, graph: TransferGraph, transport: Transport
     )
 
 
-def lower(program: Program, given: Parameters, skew: Array = 0.0) -> Quantities:
-    """The quantities of all phases, laid end to end. Waits have no latency yet: it comes from the lone phases."""
+def lower(program: Program, given: Parameters, skew: Array = 0.0, added_us: Array = 0.0) -> Quantities:
+    """The quantities of all phases, laid end to end. Waits have no latency yet: it comes from the lone phases.
+
+    `added_us` is 0. Its cotangent is what each hop's latency is worth.
+    """
     routed, limits, row = program.routed, program.constrained.limits, program.constrained.instance_row
-    wire = Effects(routed, given.transport, given.capacity_gbps, hop_latency_us(routed, given.latency_us), skew)
+    hop_us = hop_latency_us(routed, given.latency_us) + added_us
+    wire = Effects(routed, given.transport, given.capacity_gbps, hop_us, skew)
     gbps = available_gbps(program, given.capacity_gbps)
     shared_route = limits.constraint_route[limits.shared_constraint]
     private_route = limits.row_route[limits.private_row]

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from workbench.compile.lower import Program, instance_delay_s, lower, unhindered
-from workbench.compile.moving import conditions_of, moving_bar
+from workbench.compile.moving import Worth, conditions_of, moving_bar
 from workbench.compile.types import Parameters
 from workbench.engine.choice import Engine
 from workbench.engine.problem import Array, Backward
@@ -62,7 +62,8 @@ class TracedProgram:
         split = program.routed.hop_routes.split if moves_routes else None
         how, inputs, weights = self.backward._replace(skew=np.asarray(skew, engine.dtype)), changes, None
         if split:
-            inputs = changes | {"private_weight": program.constrained.limits.private_weight}
+            added_us = np.zeros(len(program.routed.hops.route))
+            inputs = changes | {"private_weight": program.constrained.limits.private_weight, "added_us": added_us}
             weights = [
                 np.zeros(sum(each.problem.weights.nnz for each in pieces)) for pieces in program.rounds if pieces
             ]
@@ -73,8 +74,9 @@ class TracedProgram:
             with engine.scope():
                 bars, how_bar, weights_bar = jax.device_get(kernels(np.asarray(cotangent, value.dtype)))
                 if split:
-                    of_weights = np.concatenate([np.zeros(0), *weights_bar]), bars.pop("private_weight")
-                    moving = moving_bar(program, split, self._stated._replace(**changes), *of_weights, skew)
+                    shared = np.concatenate([np.zeros(0), *weights_bar])
+                    worth = Worth(shared, bars.pop("private_weight"), bars.pop("added_us"))
+                    moving = moving_bar(program, split, self._stated._replace(**changes), worth, skew)
                     bars = jax.tree.map(np.add, bars, jax.device_get(self._through_conditions(changes, moving)))
             return bars, bool(how_bar.most_spread)
 
@@ -111,8 +113,9 @@ class TracedProgram:
         if "private_weight" in changes:
             limits = program.constrained.limits._replace(private_weight=changes.pop("private_weight"))
             program = replace(program, constrained=program.constrained._replace(limits=limits))
+        added_us = changes.pop("added_us", 0.0)
         given = self._stated._replace(**changes)
-        quantities = as_arrays(lower(program, given, skew))
+        quantities = as_arrays(lower(program, given, skew, added_us))
         return Timing(quantities, unhindered(quantities), as_arrays(given.compute_s), skew)
 
     def __call__(self, of: str, changes: dict[str, Any]) -> Array:
