@@ -28,8 +28,9 @@ from workbench.engine.segments import segment_max
 
 # A slice ends after visiting about this many members of links: a fraction of a second.
 WORK_PER_SLICE = 3_000_000
-# The first is shorter, as the first look for a short cut follows it.
-FIRST_WORK = 500_000
+# The first event gives every transfer a rate, so its cost tells nothing of the next ones. Short slices come after it,
+# as each is followed by a look for a short cut.
+FIRST_WORKS = 1, 300_000, 300_000, 500_000, 1_000_000
 # Looks for a short cut come ever further apart, and cost about so much work for each entry of the routes.
 LOOKS_APART, WORK_PER_LOOK = 1.2, 30
 # A short cut ends after the work of so many looks, as fewer classes may do by then.
@@ -66,7 +67,7 @@ def _with_a_short_cut(
 ) -> _Stint:
     """Transfers that all start at once: to their end, or to the end of the first short cut that pays."""
     next_look, events = 1.0, 0
-    for count, (net, line) in enumerate(_slices(problem, given, tolerance, on_progress, logs=False), 1):
+    for count, (net, line) in enumerate(_slices(problem, given, tolerance, on_progress, logs=False)):
         earlier, events = events, int(line.clock["events"][0])
         if count < next_look or not net.status["running"][0]:
             continue
@@ -112,11 +113,11 @@ def _slices(
     net = new_network(problem, quantities.capacity, tolerance, is_forward=True)
     crowding, given = new_crowding(problem, quantities), new_given(problem, quantities)
     line = new_timeline(given, _barriers(problem), logs=logs)
-    goes_on, reported, work = True, 0, FIRST_WORK
+    goes_on, reported, works = True, 0, iter(FIRST_WORKS)
     while goes_on:
         with saying_so(advance):
-            goes_on = advance(net, crowding, given, line, work)
-        finished, work = int(line.clock["finished"][0]), WORK_PER_SLICE
+            goes_on = advance(net, crowding, given, line, min(next(works, WORK_PER_SLICE), WORK_PER_SLICE))
+        finished = int(line.clock["finished"][0])
         on_progress(finished - reported)
         reported = finished
         yield net, line
