@@ -49,7 +49,7 @@ def tapers() -> Iterator[Figure]:
     for network, rule, ratios in (
         ("adaptive-ethernet", "tree", (1, 2, 4, 8)),
         ("adaptive-ethernet", "consecutive", (4, 8)),
-        ("adaptive-ethernet", "random", (4, 8)),
+        ("adaptive-ethernet", "random", (8,)),
         ("roce", "tree", (1, 2, 4, 8)),
     ):
         fabrics = [cluster(ratio, network) for ratio in ratios]

@@ -217,6 +217,8 @@ class ClusterStudy:
             return self._extended(dict.fromkeys(tracks, 0), tracks)
         least = whole_number(LEAST_MOMENTS if moments is None else moments, "moments")
         least = least if self._demand.is_fixed else 1 << (least - 1).bit_length()  # Seeds need no even spacing.
+        if not (self._once or self._demand.is_fixed):
+            least = max(least, 2)  # One moment would give no range.
         if within is None:
             return self._extended(dict.fromkeys(tracks, least), tracks)
         within, counts = number(within, "within", positive=True), {track: max(least, track.count) for track in tracks}
