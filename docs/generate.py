@@ -28,6 +28,7 @@ TASKS = {
     "Choose what to buy": r"buying|catalog|prices|optimize|frontier|choose|choice\.(?!make_report)",
     "Match measured collectives": r"calibrat|nccl",
     "Model a training job": r"training|model_config|trace|exposed|pipeline|layout",
+    "Serve a model": r"serving|read_requests|expert_exchange|checkpoint",
     "Check InfiniBand cabling": r"infiniband|ufm|forwarding|diff|cabling|guids|lint",
     "Inspect SHARP": r"sharp",
     "Find why a job got slower": r"diagnos|counters|fill_hosts",

@@ -168,3 +168,10 @@ def test_running_the_proposal_again_replaces_it(tmp_path):
     notebook.cells[at + 1 :] = [nbformat.v4.new_code_cell(source) for source in (again, count)]
     (finding,) = run(notebook, tmp_path).splitlines()
     assert "job time by +" in finding
+
+
+@pytest.mark.slow
+def test_the_serving_notebook_runs_on_a_real_trace(tmp_path):
+    settings = {"COUNT": 20, "PER_S": 4, "RATIO": 2, "NETWORK": '"infiniband"'}
+    printed = run(read(numbered("11"), TRACE=quoted(sample("serving/azure-conv.csv")), **settings), tmp_path)
+    assert "2:1, both units" in printed

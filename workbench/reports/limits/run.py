@@ -23,6 +23,7 @@ from workbench.reports.common import (
     record_job,
     worst_fault,
 )
+from workbench.reports.limits.run_serving import add_latencies, serves
 from workbench.reports.limits.run_steps import (
     add_exposed,
     add_steps,
@@ -94,6 +95,16 @@ def report_run(
     options: dict[str, Any] = {"link_gbps": link_gbps, "latency_us": latency_us, "network": network}
     job = read_job(fabric, workload, transport, routing=routing, seed=seed, **options)
     reruns, result = Reruns(job, whole_number(seeds, "seeds")), simulate(job)
+    if serves(job.workload):
+        report = Report(f"Serving on {job.fabric.name}", job_subtitle(job))
+        record_job(report, job, workload, [job.routing], transport)
+        add_latencies(report, result, reruns)
+        if not loaded_links(result).is_empty():
+            _add_load(report, result)
+        add_tiers(report, job.fabric)
+        return report.add_input(fabric, "fabric").add_settings(
+            seed=job.seed, link_gbps=link_gbps, latency_us=latency_us
+        )
     upgrades = try_upgrades(result, reruns)
     jct_s, faults, name = upgrades.jct_s, faults_of(job.fabric), resolved_name(job.fabric, job.routing)
     assumed = routing is None and job.fabric.network != "configured" and job.routing == routing_of(job.fabric, None)

@@ -31,7 +31,7 @@ def overloads(arrival_s: np.ndarray, prefill_s: np.ndarray, **waits_s: np.ndarra
             yield warning(
                 OVERLOADED,
                 f"{who} cannot carry this load: {wait} grows from a median of {format_seconds(early_s)} in the first "
-                f"third of the requests to {format_seconds(late_s)} in the last. Times to first token would go on "
-                "growing with a longer trace.",
+                f"third of the requests to {format_seconds(late_s)} in the last. If that rate lasts, the time to "
+                "first token goes on growing.",
                 f"{remedy}, or lower the rate. To measure throughput, an overload is what you want.",
             )
