@@ -57,7 +57,7 @@ def test_it_equals_brute_force(every_layout, memory_gb):
     assert choice.candidates["memory_gb"][0] == choice.step.memory["total_gb"].max()
     assert choice.candidates["memory_gb"].max() <= memory_gb
     assert choice.candidates.height < len(every_layout) / 3
-    assert "search-stopped" not in codes(choice.assumptions)
+    assert "search-stopped" not in codes(choice.notices)
 
 
 def test_those_memory_sizes_change_the_answer(every_layout):
@@ -78,6 +78,10 @@ def damaged():
         (DENSE, wb.fat_tree(4, gpus_per_host=2, sharp=True), {"overlap": False, "gpu_tflops": 900}),
         (DENSE, wb.clos(8), {"order": ["pp-dp-tp", "dp-tp-pp"], "tensor_overlap": True, "scatter_gather": True}),
         (DENSE, wb.fat_tree(2, gpus_per_host=6, gpu="MI300X"), {}),
+        (DENSE, wb.clos(12, 3, 1, 16, gpus_per_host=1, latency_us=0), {}),
+        (DENSE, wb.clos(8, 2, 1, 8, gpus_per_host=2, leaves_per_pod=2, core_oversubscription=4), {"overlap": False}),
+        (EXPERTS, wb.clos(4, 2, 1, 16, gpus_per_host=2, nics_per_host=2), {"nodes_per_token": 4}),
+        (EXPERTS, wb.clos(8, 2, 1, 16), {}),
         (EXPERTS, damaged(), {"schedule": "dualpipe"}),
         (EXPERTS, wb.fat_tree(2, gpus_per_host=4, rails="only"), {"nodes_per_token": 2, "precision": "fp8"}),
         (EXPERTS, wb.fat_tree(4, gpus_per_host=2, hosts_per_domain=2), {"expert_imbalance": 1.5}),
@@ -86,15 +90,23 @@ def damaged():
 def test_no_bound_is_above_the_truth(model, fabric, settings):
     rows, job = fabric.node_rows(fabric.endpoints), wb.Job(fabric, wb.sequence())
     least = LeastTimes(job, rows)
-    space = Space(model, len(rows), 24, np.bincount(least.domain_of_rank).max(), settings | {"gpu": "H100"})
+    space = Space(model, len(rows), 24, least.domain_gpus, settings | {"gpu": "H100"})
     bounds, layouts = Bounds(space, least), space.layouts()
-    for number in np.random.default_rng(0).choice(len(layouts), 10, replace=False):
+    for number in np.random.default_rng(0).choice(len(layouts), 8, replace=False):
         layout = layouts[number]
         step = wb.training_step(model, **space.common, **layout._asdict())
         time_s = wb.simulate(fabric, step, progress=False).jct_s
         assert 0 < bounds.rough_s(layout) <= time_s * (1 + 1e-9), layout
         assert bounds.close_s(step) <= time_s * (1 + 1e-9), layout
         assert bounds.least_gb(layout) <= step.memory["total_gb"].max() * (1 + 1e-9), layout
+
+
+def test_the_bounds_see_a_taper():
+    """A ring through two leaves takes 2 x 3/4 of the gradients out of each, of which any algorithm needs one copy."""
+    choice = choose(fabric=wb.clos(4, 2, 1, 64), data=4, zero=0, recompute="none", microbatch_sequences=1)
+    one_copy_s = 4 * DENSE.parameters / (2 * 50e9 / 64)
+    assert choice.candidates["bound_s"][0] == pytest.approx(one_copy_s, rel=0.03)
+    assert choice.step_s == pytest.approx(1.5 * one_copy_s, rel=0.03)
 
 
 def test_a_tapered_tier_decides_the_rank_order():
@@ -126,7 +138,7 @@ def test_experts_on_a_damaged_fabric_with_too_few_simulations():
     with ThreadPoolExecutor(2) as executor:
         assert choose(EXPERTS, damaged(), executor=executor, **settings).candidates.equals(choice.candidates)
     assert (choice.step.gpus, choice.step.tokens, choice.candidates.height) == (8, 8 * 2048, 3)
-    assert "search-stopped" in codes(choice.assumptions)
+    assert "search-stopped" in codes(choice.notices)
     assert choice.bound_s == choice.ruled_out.filter(reason="untried")["bound_s"].min() < choice.step_s
     assert choice.ruled_out.filter(reason="memory")["memory_gb"].min() > 3
     assert pl.concat(table.select(Layout._fields) for table in (choice.candidates, choice.ruled_out)).is_unique().all()

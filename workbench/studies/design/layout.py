@@ -37,6 +37,7 @@ from workbench.workload.training.step import TrainingStep, training_step
 SIMULATED_GPUS = 2**13
 LEAST_SIMULATIONS, LEAST_HASHED_SIMULATIONS, MOST_SIMULATIONS = 12, 6, 256
 TIGHT_MEMORY_SHARE = 0.95
+WIDE_GAP = 0.1
 
 _LAYOUT = (
     Column("tensor", pl.Int64, "the tensor degree"),
@@ -62,7 +63,7 @@ LAYOUTS = Schema(
     Column("step_s", pl.Float64, "its step's time; under hashed routing, the mean over the seeds"),
     Column("min_step_s", pl.Float64, "the least over the seeds"),
     Column("max_step_s", pl.Float64, "the most over the seeds"),
-    Column("bound_s", pl.Float64, "a time that no network between these hosts could beat"),
+    Column("bound_s", pl.Float64, "a time that it cannot beat on this fabric"),
     Column("tflops_per_gpu", pl.Float64, "the model's operations a second on each GPU, without recomputation"),
 )
 OTHER_LAYOUTS = Schema(
@@ -176,9 +177,8 @@ def choose_layout(
     simulations = whole_number(simulations, "simulations")
 
     least = LeastTimes(job, rows)
-    domain_gpus = int(np.bincount(least.domain_of_rank).max())
     given = settings | {"gpu": gpu}
-    space = Space(model, len(rows), whole_number(global_batch, "global_batch"), domain_gpus, given)
+    space = Space(model, len(rows), whole_number(global_batch, "global_batch"), least.domain_gpus, given)
     search = Search(space, Bounds(space, least), most_gb)
     placed = _unless_first(job.fabric, rows) if ranks is None or np.isscalar(ranks) else _names(job.fabric, rows)
     runner = Runner(executor=executor, progress=False)
@@ -250,13 +250,12 @@ def _nothing_fits(search: Search, gpu: Gpu, most_gb: float) -> WorkbenchError:
 
 def _of_search(search: Search, bound_s: float, memory_share: float) -> Iterator[Notice]:
     if untried := int(search.is_open.sum()):
-        yield assumption(
-            "search-stopped",
+        gap = 1 - bound_s / search.best_s
+        text = (
             f"The search stopped after {counted(len(search.outcomes), 'simulation')}, with "
-            f"{counted(untried, 'layout')} left that no bound rules out. None can save more than "
-            f"{1 - bound_s / search.best_s:.1%} of the step.",
-            "Raise simulations.",
+            f"{counted(untried, 'layout')} left that no bound rules out. None can save more than {gap:.1%} of the step."
         )
+        yield (warning if gap > WIDE_GAP else assumption)("search-stopped", text, "Raise simulations.")
     if search.refusals:
         text = f"{counted(len(search.refusals), 'layout')} could not be simulated. The first: {search.refusals[0]}"
         yield warning("layouts-refused", text)

@@ -26,6 +26,7 @@ class _PassCosts(NamedTuple):
 
     both_s: np.ndarray  # For each of `UNITS`, its forward and its backward pass.
     paired_s: float  # An expert layer's two passes, where they hide each other's exchanges.
+    load_s: np.ndarray  # As in `Timer.load_s`.
 
 
 class _DataCosts(NamedTuple):
@@ -34,15 +35,15 @@ class _DataCosts(NamedTuple):
     gather_s: np.ndarray
     reduce_s: np.ndarray
     optimizer_s: np.ndarray
+    load_s: np.ndarray
 
 
 class Bounds:
-    """The rough bounds time each kind of unit once, in a job of one stage whose groups lie as close as any could."""
+    """The rough bounds time each kind of unit once, on groups that lie as close together as any stage's could."""
 
     def __init__(self, space: Space, least: LeastTimes) -> None:
         self._space = space
         self._least = least
-        self._packed = np.arange(space.gpus) // np.bincount(least.domain_of_rank).max()
         self._positions = pl.int_range(space.gpus, eager=True)
         # Layouts that differ only in what does not matter to one of these share its answer.
         self._units = cache(self._units_of)
@@ -51,6 +52,7 @@ class Bounds:
         self._peak_gb = cache(self._peak_gb_of)
         self._pass_costs = cache(self._pass_costs_of)
         self._data_costs = cache(self._data_costs_of)
+        self._sends_s = cache(self._sends_s_of)
         self._pipeline_s = cache(self._pipeline_s_of)
         self._data_s = cache(self._data_s_of)
         self._least_gb = cache(self._least_gb_of)
@@ -64,16 +66,15 @@ class Bounds:
         return self._peak_gb(layout._replace(order=DATA_INSIDE))
 
     def rough_s(self, layout: Layout) -> float:
-        """From the busiest stage: its passes, the filling and draining of the pipeline, and its data traffic."""
-        exposed_s, data_s, optimizer_s = self._data_s(_with_one_microbatch(layout), layout.interleave)
-        compute_s = self._pipeline_s(_without_sharding(layout))
-        if layout.zero >= 2 and layout.pipeline == 1:
-            data_s *= layout.microbatches
-        return max(compute_s + exposed_s, data_s) + optimizer_s
+        """From the busiest stage's passes and data traffic, or from all bytes that cross the narrowest cut."""
+        exposed_s, data_s, data_load_s, optimizer_s = self._data_s(_with_one_microbatch(layout), layout.interleave)
+        passes_s, load_s = self._pipeline_s(_without_sharding(layout))
+        times = layout.microbatches if layout.zero >= 2 and layout.pipeline == 1 else 1
+        return max(passes_s + exposed_s, times * data_s, load_s + times * data_load_s) + optimizer_s
 
     def close_s(self, step: TrainingStep) -> float:
         """The longest path through the step itself, which is built on positions."""
-        path, timer = LongestPath(step), self._least.on(self._least.domain_of_rank)
+        path, timer = LongestPath(step), self._least.timer()
         return path.time_s(np.array([[timer.time_s(leaf)] for leaf in path.leaves])).item()
 
     def _peak_gb_of(self, layout: Layout) -> float:
@@ -105,13 +106,30 @@ class Bounds:
             interleave, pipeline, -1
         )
 
-    def _pipeline_s_of(self, layout: Layout) -> float:
+    def _pipeline_s_of(self, layout: Layout) -> tuple[float, float]:
+        """The time of its passes and sends, and their load."""
         units, costs = self._units(layout.pipeline, layout.interleave), self._pass_costs(_one_replica(layout))
+        send_s, send_load_s = layout.microbatch_sequences * self._sends_s(_of_sends(layout))
+        microbatches, sends = layout.microbatches, layout.microbatches * layout.interleave
+        load_s = (microbatches * (units @ costs.load_s).sum() + 2 * sends * send_load_s.sum()) / layout.pipeline
+        sending_s = sends * send_s.max()  # Those from one stage to the next run one after another.
         if layout.schedule == "dualpipe":
-            return _dualpipe_s(units[0], costs, layout.microbatches)
+            return max(_dualpipe_s(units[0], costs, microbatches), sending_s), load_s
         chunk_s = units @ costs.both_s
-        before_s = np.cumsum(chunk_s[0]) - chunk_s[0]
-        return float((before_s + layout.microbatches * chunk_s.sum(axis=0)).max())
+        before_s = np.cumsum(chunk_s[0] + 2 * send_s[:-1]) - chunk_s[0]
+        stage_s = before_s + microbatches * chunk_s.sum(axis=0)
+        if layout.schedule == "1f1b" or not self._space.overlaps:  # A stage then waits for its own sends.
+            stage_s += (sends - layout.interleave) * (send_s[:-1] + send_s[1:])
+        return max(stage_s.max(), sending_s), load_s
+
+    def _sends_s_of(self, layout: Layout) -> np.ndarray:
+        """The time and the load of one sequence into each stage. None enters the first, or leaves the last."""
+        if layout.pipeline == 1:
+            return np.zeros((2, 2))
+        job, timer = self._space.settings(layout), self._least.timer(startup=False)
+        traffic = self._traffic(job, Costs(job))
+        sends = [in_order(traffic.send(stage - 1, stage)) for stage in range(1, layout.pipeline)]
+        return np.array([[0, *map(measure, sends), 0] for measure in (timer.time_s, timer.load_s)])
 
     def _pass_costs_of(self, layout: Layout) -> _PassCosts:
         """A pass's time is convex in its sequences, so the line through its first two values stays below it."""
@@ -120,37 +138,38 @@ class Bounds:
             more = layout.microbatch_sequences - 1
             return _PassCosts(*(first + more * (second - first) for first, second in zip(one, two, strict=True)))
         job = self._space.settings(layout)
-        costs, timer = Costs(job), self._least.on(self._packed)
+        costs, timer = Costs(job), self._least.timer(packed=True)
         passes, held = Passes(job, costs, self._traffic(job, costs), 0), set(job.chunks[0])
-        forward_s, backward_s = (
-            np.array([timer.time_s(passes.alone(kind, (unit,))) if unit in held else 0 for unit in UNITS])
-            for kind in (FORWARD, BACKWARD)
-        )
+        both = [in_order(passes.alone(kind, (unit,)) for kind in (FORWARD, BACKWARD) if unit in held) for unit in UNITS]
         paired_s = timer.time_s(passes.paired((EXPERT_LAYER,), (EXPERT_LAYER,))) if EXPERT_LAYER in held else 0
-        return _PassCosts(forward_s + backward_s, paired_s)
+        return _PassCosts(np.array(list(map(timer.time_s, both))), paired_s, np.array(list(map(timer.load_s, both))))
 
-    def _data_s_of(self, layout: Layout, interleave: int) -> tuple[float, float, float]:
-        """What no pass can hide of the data traffic, all of that on the busiest stage, and the optimiser's time."""
-        costs = self._data_costs(layout._replace(pipeline=1))
-        units = self._units(layout.pipeline, interleave).sum(axis=0)
+    def _data_s_of(self, layout: Layout, interleave: int) -> tuple[float, float, float, float]:
+        """Of the data traffic: what no pass can hide, the busiest stage's, and its load. Then the optimiser's time."""
+        costs, units = self._data_costs(layout), self._units(layout.pipeline, interleave).sum(axis=0)
         both_s = costs.gather_s + costs.reduce_s
         stage_s = units @ both_s
         if layout.zero == 3 and layout.pipeline == 1:  # Layers are gathered again for their backward passes.
             stage_s += units[:, 1:-1] @ costs.gather_s[1:-1]
         exposed_s = both_s[0] if self._space.overlaps else stage_s[0]
-        return float(exposed_s), float(stage_s.max()), float((units @ costs.optimizer_s).mean())
+        return exposed_s, stage_s.max(), (units @ costs.load_s).mean(), (units @ costs.optimizer_s).mean()
 
     def _data_costs_of(self, layout: Layout) -> _DataCosts:
-        job = self._space.settings(layout)
-        # Units share a collective in a bucket, and so its start.
-        costs, timer = Costs(job), self._least.on(self._packed, startup=False)
-        traffic, held = self._traffic(job, costs), set(job.chunks[0])
-        gather_s, reduce_s = (
-            np.array([timer.time_s(in_order(steps(0, (unit,)))) if unit in held else 0.0 for unit in UNITS])
+        """On the first stage's ranks. Units share a collective in a bucket, and so its start."""
+        job, timer = self._space.settings(layout), self._least.timer(packed=True, startup=False)
+        costs = Costs(job)
+        traffic, held = self._traffic(job, costs), {unit for chunk in job.chunks for unit in chunk}
+        gathers, reductions = (
+            [in_order(steps(0, (unit,)) if unit in held else []) for unit in UNITS]
             for steps in (traffic.gather_weights, traffic.reduce_gradients)
         )
         updates = (costs.kernels(costs.optimizer(costs.owned_weights((unit,)))) for unit in UNITS)
-        return _DataCosts(gather_s, reduce_s, np.array([update.seconds for update in updates]))
+        return _DataCosts(
+            gather_s=np.array(list(map(timer.time_s, gathers))),
+            reduce_s=np.array(list(map(timer.time_s, reductions))),
+            optimizer_s=np.array([update.seconds for update in updates]),
+            load_s=np.add(list(map(timer.load_s, gathers)), list(map(timer.load_s, reductions))),
+        )
 
     def _traffic(self, job: TrainingSettings, costs: Costs) -> JobTraffic:
         return JobTraffic(job, costs, self._positions[: job.gpus])
@@ -170,6 +189,10 @@ def _without_sharding(layout: Layout) -> Layout:
 
 def _with_one_microbatch(layout: Layout) -> Layout:
     return Layout(*layout[:5], 1, 1, "1f1b", 1, "none", True, *layout[-3:])
+
+
+def _of_sends(layout: Layout) -> Layout:
+    return Layout(*layout[:5], 1, 1, "1f1b", 1, "none", layout.sequence_parallel, 0, None, layout.order)
 
 
 def _one_replica(layout: Layout) -> Layout:
