@@ -55,6 +55,7 @@ class Bounds:
         self._sends_s = cache(self._sends_s_of)
         self._pipeline_s = cache(self._pipeline_s_of)
         self._data_s = cache(self._data_s_of)
+        self._mirrored_s = cache(self._mirrored_s_of)
         self._least_gb = cache(self._least_gb_of)
 
     def least_gb(self, layout: Layout) -> float:
@@ -69,6 +70,8 @@ class Bounds:
         """From the busiest stage's passes and data traffic, or from all bytes that cross the narrowest cut."""
         exposed_s, data_s, data_load_s, optimizer_s = self._data_s(_with_one_microbatch(layout), layout.interleave)
         passes_s, load_s = self._pipeline_s(_without_sharding(layout))
+        if layout.schedule == "dualpipe":
+            data_s = max(data_s, self._mirrored_s(_with_one_microbatch(layout)))
         times = layout.microbatches if layout.zero >= 2 and layout.pipeline == 1 else 1
         return max(passes_s + exposed_s, times * data_s, load_s + times * data_load_s) + optimizer_s
 
@@ -170,6 +173,14 @@ class Bounds:
             optimizer_s=np.array([update.seconds for update in updates]),
             load_s=np.add(list(map(timer.load_s, gathers)), list(map(timer.load_s, reductions))),
         )
+
+    def _mirrored_s_of(self, layout: Layout) -> float:
+        """Under DualPipe, the data traffic of the two chunks that the first stage shares with the last."""
+        job = self._space.settings(layout._replace(schedule="dualpipe", microbatches=2 * layout.pipeline))
+        traffic, ends = self._traffic(job, Costs(job)), (0, layout.pipeline - 1)
+        kinds = traffic.gather_weights, traffic.reduce_gradients
+        steps = (step for kind in kinds for chunk in ends for step in kind(chunk, job.chunks[chunk]))
+        return self._least.timer(startup=False).time_s(in_order(steps))
 
     def _traffic(self, job: TrainingSettings, costs: Costs) -> JobTraffic:
         return JobTraffic(job, costs, self._positions[: job.gpus])

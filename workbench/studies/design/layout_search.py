@@ -140,7 +140,8 @@ class Search:
 
 def _family_of(layout: Layout) -> tuple:
     """Layouts of a family send between the same ranks, and as often."""
-    return *layout[:5], layout.order, layout.shard_group, layout.zero >= 2 and layout.pipeline == 1
+    shards_every_microbatch = layout.zero >= 2 and layout.pipeline == 1
+    return *layout[:5], layout.order, layout.shard_group, shards_every_microbatch, layout.schedule == "dualpipe"
 
 
 def _job_of(job: Job, model: ModelShape, common: dict[str, Any], layout: Layout) -> Job:
