@@ -32,7 +32,7 @@ def plot_diagnosis(diagnosis: Diagnosis, *, title: str | None = None) -> Figure:
     bars = [(f"{kind}: {subject}", share, COLORS[0]) for kind, subject, share in causes]
     if (rest := diagnosis.causes.slice(CAUSES_SHOWN)).height:
         bars.append((f"{rest.height:,} more", rest["share"].sum() or None, COLORS[0]))
-    if diagnosis.unexplained is not None:
+    if diagnosis.unexplained:
         bars.append(("unexplained", diagnosis.unexplained, COLORS[6]))
     heading = title or ("What the slowdown is made of" if bars else "No cause was found")
     figure = new_figure(plain(heading), "Share of the slowdown", height=150 + 40 * max(1, len(bars)))
