@@ -116,4 +116,5 @@ def test_nothing_runs_under_a_name_that_is_not_its_own():
 
 def test_the_algorithms_that_are_accepted_are_those_that_can_run():
     accepted = {(kind, name) for kind, names in collectives.ALGORITHMS.items() for name in names if name != "auto"}
-    assert accepted == set(ALGORITHMS) - {("all_to_all_v", "direct")}
+    with_own_builders = {"all_to_all_v", "expert_exchange", "kv_transfer"}
+    assert accepted == {(kind, name) for kind, name in ALGORITHMS if kind not in with_own_builders}

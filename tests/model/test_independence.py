@@ -53,10 +53,11 @@ def test_an_idle_late_or_far_off_step_changes_no_other_steps_time(transport, ker
 @both_kernels
 def test_flows_an_hour_apart_pay_no_congestion_loss_for_one_another(kernel):
     fabric, pairs = wb.clos(32, 16, 1, 16), " ".join(f"host{n}>host{n + 16}" for n in range(16))
-    apart = wb.simulate(fabric, flows_of(pairs, start_s=HOUR_S * np.arange(16)), transport="roce", kernel=kernel)
+    lossy = wb.transport_preset("roce", nic_efficiency=1, congestion_loss=0.1)
+    apart = wb.simulate(fabric, flows_of(pairs, start_s=HOUR_S * np.arange(16)), transport=lossy, kernel=kernel)
     # The payload and its headers at 400 Gb/s, then four links of 1 us, the start-up and one step.
     assert apart.flows["fct_s"].to_list() == approx([0.02 * (1 + 82 / 4096) + 12e-6] * 16, rel=1e-9)
-    together = wb.simulate(fabric, flows_of(pairs), transport="roce", kernel=kernel)
+    together = wb.simulate(fabric, flows_of(pairs), transport=lossy, kernel=kernel)
     assert together.jct_s == approx(16 * 0.02 * (1 + 82 / 4096) / (1 - 0.1 * 15 / 16) + 12e-6)
 
 
@@ -99,11 +100,11 @@ def test_auto_uses_sharp_on_cabling_only_when_the_job_enables_it():
         wb.simulate(fabric, job, "spray", wb.transport_preset("infiniband", sharp=is_on)) for is_on in (False, True)
     )
     assert (off.steps["algorithm"][0], on.steps["algorithm"][0]) == ("ring", "sharp")
-    assert any("sharp=True" in warning for warning in off.warnings)
+    assert "sharp-off" in [each.code for each in off.assumptions]
 
 
 def test_auto_orders_rings_host_by_host():
     mixed = [0, 2, 4, 6, 1, 3, 5, 7]
     ordered_s = wb.simulate(NEAR, wb.all_gather(8, "1GB"), "spray").jct_s
     assert wb.simulate(NEAR, wb.all_gather(mixed, "1GB", "auto"), "spray").jct_s == approx(ordered_s)
-    assert wb.simulate(NEAR, wb.all_gather(mixed, "1GB"), "spray").jct_s > 1.5 * ordered_s
+    assert wb.simulate(NEAR, wb.all_gather(mixed, "1GB", "ring"), "spray").jct_s > 1.5 * ordered_s

@@ -43,7 +43,7 @@ def test_a_sprayed_all_to_all_is_bound_by_the_uplinks(ratio):
 
 
 def test_a_ring_takes_as_long_as_its_unrolled_steps_and_competes_as_one_flow():
-    fabric = wb.clos(8, 2, 2, 4)
+    fabric = wb.clos(8, 2, 2, 4, latency_us=0)  # Separate steps would each wait for the longest hop.
     one_step = flows_of(" ".join(f"host{i}>host{(i + 1) % 8}" for i in range(8)), 1e9 / 8)
     ring = wb.all_reduce(8, 1e9)
     assert wb.simulate(fabric, ring, "spray").jct_s == approx(
