@@ -39,7 +39,7 @@ SECTIONS = {
         "docs/collectives",
         "docs/transports",
     ],
-    "Run a cluster": ["docs/diagnosis", "docs/infiniband", "docs/scheduler", "docs/cluster"],
+    "Run a cluster": ["docs/cabling", "docs/diagnosis", "docs/infiniband", "docs/scheduler", "docs/cluster"],
     "Explore and share": ["docs/widgets", "docs/reports", "docs/onex", "docs/infra"],
     "Notebooks": ["notebooks/*"],
     "How far to trust it": [

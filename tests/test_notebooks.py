@@ -99,7 +99,11 @@ def test_notebook_runs_on_every_other_config(name, config, tmp_path):
 @pytest.mark.slow
 def test_the_cabling_notebook_finds_the_slow_hca_in_real_output(tmp_path):
     before, after = (sample(f"infiniband/ibsim/{name}.ibnetdiscover.txt") for name in ("fattree128", "degraded"))
-    printed = run(read(numbered("02"), BEFORE=quoted(before), AFTER=quoted(after), ranks="before.endpoints"), tmp_path)
+    lab = quoted(sample("ethernet/dot/reference_topology.dot"))
+    settings = {"BEFORE": quoted(before), "AFTER": quoted(after), "PLAN": lab, "LLDP": lab, "SERVER": None}
+    notebook = read(numbered("02"), ranks="before.endpoints", **settings)
+    run(notebook, tmp_path)
+    printed = "".join(output.get("text", "") for cell in code_cells(notebook) for output in cell.outputs)
     assert "node127 mlx5_0 port 1 runs at 32 Gb/s" in printed
 
 

@@ -121,6 +121,10 @@ def test_unknown_columns_are_listed_and_the_mapping_shown_works(tmp_path):
         ("Speed", "100000", 100),
         ("Rate (Gb/s)", '"2,5"', 2.5),
         ("Rate (Gb/s)", '"1,600"', 1600),
+        ("Rate (Gb/s)", "1.600", 1600),
+        ("Rate (Gb/s)", '"2,500"', 2.5),
+        ("Rate (Gb/s)", "400.000", 400),
+        ("Rate (Mb/s)", "100.000", 100),
         ("speed_mbps", "800", 0.8),
     ],
 )
@@ -145,6 +149,11 @@ def test_a_management_network_is_no_short_cut_and_no_fault(tmp_path):
     assert wb.cable_list(fabric.replace(network="roce")).height == len(CABLES)
     flow = wb.flows({"source": ["gpu1 eth1"], "target": ["gpu2 eth1"], "bytes": [1e9]})
     assert wb.simulate(fabric, flow).links.filter(pl.col("bytes") > 0).height == 4
+
+
+def test_tiers_that_the_shape_leaves_open_do_not_depend_on_the_order():
+    cables = [{"from": a, "to": b, "speed": "1G"} for a, b in [("sw1", "sw2"), ("sw2", "sw1")]]
+    assert len({tuple(wb.read_fabric([cable]).nodes["node"]) for cable in cables * 4}) == 1
 
 
 def test_guessed_roles_are_said_and_can_be_given():
@@ -183,6 +192,7 @@ def test_a_breakout_and_a_missing_page_of_netbox(tmp_path):
     [
         (CSV.replace("swp50", "2026-01-02"), {}, "line 5: the port '2026-01-02' is a date"),
         (CSV + '\n"gpu3,eth1', {}, "line 7.*quotes"),
+        ("target,source.kind,source.host,target.host,speed\na,switch,b,c,1", {}, "no column 'source'"),
         (HEADER, {}, "no network cables"),
         (CSV, {"devices": {"gpx*": "host"}}, "names no cabled device"),
         (CSV, {"link_gpbs": 1}, "Did you mean 'link_gbps'"),
@@ -191,7 +201,7 @@ def test_a_breakout_and_a_missing_page_of_netbox(tmp_path):
         (TEXTS["netbox"][:-9], {}, "not valid JSON"),
         (TEXTS["containerlab"].replace("gpu2:eth1", "gpu3:eth1"), {}, "line 5: 'gpu3' is no node"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_faults_are_named(text, options, message, tmp_path):
     with pytest.raises(wb.WorkbenchError, match=message):

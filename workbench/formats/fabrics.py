@@ -16,7 +16,7 @@ from workbench.formats.cabling.lldp import LLDP
 from workbench.formats.cabling.sheets import WORKBOOK_MARK, is_table
 from workbench.formats.fabric_documents import ONEX
 from workbench.formats.format import FABRIC, Content, Format, files_of, is_folder
-from workbench.formats.registry import find_format, identify
+from workbench.formats.registry import find_format, identify, is_in_parts
 from workbench.notices import warning
 
 
@@ -77,14 +77,17 @@ def _is_roles(devices: Any) -> bool:
 def _one_view(given: list[PathLike], has_columns: bool) -> tuple[Format, list[Content], list[str]]:
     """The format and the content of the files that make the fabric, and the names of a folder's other files."""
     by_format, inventories, skipped = defaultdict[Format, list[Content]](list), [], []
+    found = None
     for path in given:
         for content in map(Content.of, files_of(path)):
             is_foreign = is_folder(path) and "\0" in content.lenient_text and not content.count(WORKBOOK_MARK)
-            found = None if is_foreign else find_format(content, FABRIC)
+            found = None if is_foreign else find_format(content, FABRIC, found)
             if not found and not is_foreign and (len(given) > 1 or is_folder(path)) and is_inventory(content):
                 inventories.append(content)
             elif is_folder(path) and (found is None or found.role != FABRIC or found.advice):
                 skipped.append(content)
+            elif found and found.role == FABRIC and not found.advice:
+                by_format[found].append(content)
             else:
                 is_list = found is None and (has_columns or CABLE_LIST.resembles(content))
                 by_format[CABLE_LIST if is_list else identify(content, FABRIC)].append(content)
@@ -106,10 +109,10 @@ def _one_view(given: list[PathLike], has_columns: bool) -> tuple[Format, list[Co
 def views_among(paths: Sequence[PathLike]) -> list[list[PathLike]]:
     """Files of fabrics, in groups that each make one: LLDP's views go together, and so do NetBox's pages."""
     groups = defaultdict[Any, list[PathLike]](list)
+    found = None
     for path in paths:
-        found = None if is_folder(path) else find_format(Content.of(path), FABRIC)
-        is_part = found is not None and isinstance(found.read, CablingReader) and found.read.comes_in_parts
-        groups[found if is_part else path].append(path)
+        found = None if is_folder(path) else find_format(Content.of(path), FABRIC, found)
+        groups[found if is_in_parts(found) else path].append(path)
     return list(groups.values())
 
 

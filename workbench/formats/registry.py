@@ -73,7 +73,7 @@ def role_of(path: PathLike) -> str:
             return roles.TRACE
         if found and not found.advice:
             found_formats.add(found)
-    if len(found_formats) == 1 and getattr(next(iter(found_formats)).read, "comes_in_parts", False):
+    if len(found_formats) == 1 and is_in_parts(next(iter(found_formats))):
         return roles.FABRIC
     found_roles = {one.role for one in found_formats}
     return roles.FOLDER if found_roles - {roles.HISTORY, roles.TRAINING, roles.CATALOG, roles.STUDY} else roles.HISTORY
@@ -91,14 +91,16 @@ def formats_in(folder: PathLike, role: str | None = None) -> Iterator[tuple[Path
     """Each recording in and below a folder, then each other file, with its format; None if unknown or damaged."""
     recordings = sorted(marker.parent for marker in as_path(folder).rglob(MARKER))
     yield from ((recording, YUNIKORN) for recording in recordings)
+    found = None
     for file in map(Path, files_of(folder)):
         if not any(recording in file.parents for recording in recordings):
             try:
-                yield file, find_format(Content.of(file), role)
+                found = find_format(Content.of(file), role, found)
             except LimitError:
                 raise
             except WorkbenchError:
-                yield file, None
+                found = None
+            yield file, found
 
 
 def identify(content: Content, role: str | None = None) -> Format:
@@ -118,11 +120,19 @@ def identify(content: Content, role: str | None = None) -> Format:
     return found
 
 
-def find_format(content: Content, role: str | None = None) -> Format | None:
+def is_in_parts(found: Format | None) -> bool:
+    """Whether many files of a format make one fabric, as LLDP's views do."""
+    return found is not None and getattr(found.read, "comes_in_parts", False)
+
+
+def find_format(content: Content, role: str | None = None, last: Format | None = None) -> Format | None:
     """The format with the most marks in the whole text, and by preference one of `role`.
 
-    A text that is plainly meant as JSON or YAML of some format, but is damaged, raises its syntax error.
+    A text that is plainly meant as JSON or YAML of some format, but is damaged, raises its syntax error. `last` is the
+    format of the file before: trying that first saves most of the time on a folder of a thousand parts.
     """
+    if last is not None and is_in_parts(last) and last.matches(content):
+        return last
     if decided := next((one for one in formats() if one.is_decisive and one.matches(content)), None):
         return decided
     marks = {one: one.matches(content) for one in formats() if not one.is_decisive}

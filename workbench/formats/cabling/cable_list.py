@@ -223,15 +223,15 @@ def _rates(rows: pl.DataFrame, sheet: Sheet, layout: Layout, notices: list[Notic
     if field is None:
         return pl.lit(None, pl.Float64)
     heading, unit = layout.headings[layout.position[field]], field.removeprefix("rate").strip("_")
-    bare = for_each_value(rows[field], quantities.bare_rate)
+    if not unit and layout.heading("source") == "startdevice":  # UFM's and sonic-mgmt's lists.
+        unit = "mbps"
+    bare = for_each_value(rows[field], lambda text: quantities.bare_rate(text, unit))
     if not unit and bare.count():
-        is_known = layout.heading("source") == "startdevice"  # UFM's and sonic-mgmt's lists.
-        unit = "mbps" if is_known else quantities.likely_rate_unit(bare.drop_nulls())
+        unit = quantities.likely_rate_unit(bare.drop_nulls())
         text = f"The rates under {heading!r} have no unit: took them for {_UNIT_NAMES[unit]}."
         hint = f"Pass columns={{'rate_gbps': {heading!r}}}, or 'rate_mbps'."
         is_doubtful = unit in ("gbps", "bps") or (unit == "mbps" and ((bare > 0) & (bare < 1000)).any())
-        if not is_known:
-            notices.append((warning if is_doubtful else assumption)("rate-unit", text, hint))
+        notices.append((warning if is_doubtful else assumption)("rate-unit", text, hint))
     gbps = for_each_value(rows[field], quantities.rate_with_unit)
     gbps = gbps.fill_null((bare * quantities.GBPS_OF_UNIT[unit or "gbps"]).round(9))
     if (unread := rows.filter(gbps.is_null(), pl.col(field).is_not_null())).height:

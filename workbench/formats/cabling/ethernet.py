@@ -169,7 +169,8 @@ def _nodes(ends: pl.DataFrame) -> pl.DataFrame:
     in_host = pl.col("is_host") & ~pl.col("only_manages")
     nodes = ends.with_columns(pl.col("management").all().over("key")).unique("key", keep="first")
     nodes = nodes.with_columns(interface=pl.when("is_port").then("port"))
-    return nodes.select(
+    # Where the shape leaves the tiers open, the order decides, so it must not be the file's or a hash's.
+    return nodes.sort(natural_order("device"), "device", "socket").select(
         "key",
         "management",
         "rack",

@@ -66,7 +66,9 @@ def read_graph(graph: Graph, source: str, *, columns: Any = None, **options: Any
     graph = replace(graph, edges=edges)
     if options.get("network") is None and word(graph.attributes.get("network")) in NETWORKS:
         options["network"] = graph.attributes["network"]
-    has_kinds = bool(graph.nodes) and all(word(facts.get("kind")) in KINDS for facts in graph.nodes.values())
+    has_kinds = bool(graph.nodes) and all(
+        str(facts.get("kind")).strip().lower() in KINDS for facts in graph.nodes.values()
+    )
     if has_kinds and columns is None and all(facts.get("capacity_gbps") is not None for _, _, facts in edges):
         return _whole(graph, source, **checked_options(_whole, options))
     cabling = _cabling(graph, source, None if columns is None else checked_columns(columns))

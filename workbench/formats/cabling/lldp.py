@@ -15,12 +15,13 @@ from workbench.fabric.interfaces import other_spellings
 from workbench.formats.cabling.ethernet import CablingReader
 from workbench.formats.cabling.table import CABLES, DEVICES, MAC_ADDRESS, Cabling, as_list, dig, typed, word
 from workbench.formats.format import FABRIC, Content, Format
-from workbench.formats.infiniband.lines import parse_saved_json
+from workbench.formats.infiniband.lines import COLOUR_CODES, parse_saved_json
 from workbench.notices import Notice, assumption, warning
 from workbench.wording import counted
 
-_SONIC_HEADER = r"^[ \t]*LocalPort[ \t]+RemoteDevice"
+_SONIC_HEADER = r"^(?:[ \t]|\x1b\[[0-9;]*m)*LocalPort[ \t]+RemoteDevice"
 _COMMAND_WORDS = r"(?:(?:net[-_. ])?show[-_. ])?lldp(?:ctl|cli)?(?:[-_. ]+(?:neighbou?rs?|table|detail))*"
+_PORT_NAME = re.compile(r"[A-Za-z][\w/.:-]*[0-9]\w*")
 _UNSEEN = assumption(
     "lldp-view",
     "LLDP shows only the live cables of the devices that were asked, and no host that runs no LLDP daemon.",
@@ -108,9 +109,13 @@ def _heard(views: list[_View], notices: list[Notice]) -> dict[str, dict[str, lis
 
 def _peer_ports(neighbours: list[_Neighbour], answers: list[_Neighbour]) -> list[str | None]:
     """The peer's own name for the far port of each cable. `answers` are the peer's view of this device."""
+    if not answers:
+        return [next(iter(one.peer_ports), None) for one in neighbours]
     theirs = {answer.port for answer in answers}
     by_our_port = {name: answer.port for answer in answers for name in answer.peer_ports}
     found = [next((name for name in one.peer_ports if name in theirs), by_our_port.get(one.port)) for one in neighbours]
+    if all(found):
+        return found
     # Cables that both ends know only by MAC address pair off in the order of their ports.
     ours = sorted((one.port, at) for at, one in enumerate(neighbours) if found[at] is None and _is_unnamed(one))
     left = sorted(answer.port for answer in answers if answer.port not in found and _is_unnamed(answer))
@@ -132,14 +137,15 @@ def _neighbour(
     source: str, port: Any, name: Any, chassis: Any, port_id: Any, description: Any, forwards: bool | None
 ) -> _Neighbour:
     """`forwards` is whether it calls itself a bridge or a router, as a Linux host may too."""
-    port, name, chassis, port_id, description = (
-        (word(value) or "").strip('"') for value in (port, name, chassis, port_id, description)
-    )
+    port, name, chassis, port_id, description = [
+        (word(value) or "").strip('"') if value is not None else ""
+        for value in (port, name, chassis, port_id, description)
+    ]
     is_named = bool(name) and not name.lower().startswith("localhost")
     peer = name if is_named else chassis or port_id
     if not port or not peer:
         raise WorkbenchError(f"{source}: a neighbour has no local port, or neither a name nor an id. Save it whole.")
-    is_port_name = re.fullmatch(r"[A-Za-z][\w/.:-]*[0-9]\w*", description) is not None
+    is_port_name = _PORT_NAME.fullmatch(description) is not None
     names = [description, port_id] if is_port_name and (not port_id or _is_opaque(port_id)) else [port_id]
     hint = (
         None
@@ -227,7 +233,7 @@ def _arista(neighbours: Any, source: str) -> Iterator[_Neighbour]:
 
 def _sonic_views(content: Content) -> list[_View]:
     """One table, or several that each follow a prompt with the switch's name."""
-    lines, source = content.text.expandtabs().split("\n"), content.source
+    lines, source = re.sub(COLOUR_CODES, "", content.text).expandtabs().split("\n"), content.source
     starts = [number for number, line in enumerate(lines) if re.match(_SONIC_HEADER, line, re.IGNORECASE)]
     views = []
     for earlier, start in pairwise([-1, *starts]):

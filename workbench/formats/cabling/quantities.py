@@ -28,9 +28,15 @@ def decimal(text: pl.Expr, *, thousands: bool = False) -> pl.Expr:
     return pl.when(~is_ambiguous & number.is_finite()).then(number)
 
 
-def bare_rate(text: pl.Expr) -> pl.Expr:
-    """The number of a rate that has no unit."""
-    return decimal(text.str.extract(_NUMBER + "$").str.strip_chars(), thousands=True)
+def bare_rate(text: pl.Expr, unit: str) -> pl.Expr:
+    """The number of a rate whose `unit` is its column's, or unknown. `1.600` and `2,500` are what a cable can be."""
+    number = text.str.normalize("NFKC").str.extract(_NUMBER + "$").str.strip_chars()
+    is_ambiguous = number.str.contains(r"^[1-9][0-9]{0,2}[.,][0-9]{3}$")
+    thousands = number.str.replace("[.,]", "").cast(pl.Float64, strict=False)
+    is_grouped = thousands.is_in([float(gbps) for gbps in _FASTEST_GBPS]) | (unit not in ("", "gbps", "tbps"))
+    is_grouped |= number.str.contains(",") & (not unit)
+    fraction = number.str.replace(",", ".").cast(pl.Float64, strict=False)
+    return pl.when(~is_ambiguous).then(decimal(number)).when(is_grouped).then(thousands).otherwise(fraction)
 
 
 def rate_with_unit(text: pl.Expr) -> pl.Expr:
@@ -55,6 +61,6 @@ def metres(text: pl.Expr, unit: pl.Expr) -> pl.Expr:
     """From `0.5m` or `10 Feet`, or a number in `unit`."""
     own = text.str.extract(r"([A-Za-z']+)\.?$")
     word = pl.coalesce(own, unit).str.to_lowercase().str.strip_suffix("s").replace(_LENGTH_WORDS)
-    number = decimal(text.str.extract(r"^([0-9.,]+) *[A-Za-z']*\.?$"))
+    number = decimal(text.str.extract(r"^([0-9., ]*[0-9.,]) *[A-Za-z']*\.?$"))
     length_m = number * word.replace_strict(METRES_OF_UNIT, default=None)
     return pl.when(length_m > 0).then(length_m)

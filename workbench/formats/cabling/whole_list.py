@@ -54,6 +54,10 @@ def read_whole_list(
         {name.lower() if name.lower() in declared else name: at for name, at in headings.items() if name != "line"},
     )
     rows = rows.with_columns(pl.exclude("line").str.strip_prefix("'"))
+    if missing := [name for name in (*ENDS, "capacity_gbps") if name not in rows.columns]:
+        raise WorkbenchError(f"{sheet.place} has no column {some(missing)}. Keep the headings that write_fabric wrote.")
+    if rows.is_empty():
+        raise WorkbenchError(f"{sheet.place} has a header and no rows. Check that it is whole.")
     stated = {name: rows.get_column(name, default=pl.Series()).drop_nulls().first() for name in ("network", "fabric")}
     links = rows.drop_nulls("target").drop("network", "fabric", r"^(source|target)\..*$", strict=False)
     links = _with_types(links, LINK_TYPES, sheet)
@@ -82,6 +86,7 @@ def _nodes(rows: pl.DataFrame, sheet: Sheet) -> pl.DataFrame:
     ends = _with_types(
         ends.unique(pl.exclude("line"), keep="first", maintain_order=True), NODE_TYPES | {"row": pl.Int64}, sheet
     )
+    ends = ends.with_columns(pl.col("kind").str.to_lowercase())
     again = ends.filter(pl.col("node").is_duplicated())
     for name in again.drop("line", "node").columns:
         if (torn := again.filter(pl.col(name).drop_nulls().n_unique().over("node") > 1)).height:

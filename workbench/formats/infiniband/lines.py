@@ -14,14 +14,14 @@ from workbench.wording import counted
 FAULTS_KEPT = 100
 TEXT_SHOWN = 90
 
-_COLOUR_CODES = r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\x1b]*\x07"
+COLOUR_CODES = r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\x1b]*\x07"
 _WEB_PUNCTUATION = {"\u2013": "-", "\u201c": '"', "\u201d": '"', "\u2018": "'", "\u2019": "'"}
 
 
 def numbered_lines(text: str, source: str, *, comments: bool = False) -> pl.DataFrame:
     """`line` and `text` for each line that is not blank, without padding or colour codes, and by default comments."""
     check_limit("table_rows", text.count("\n"), f"The number of lines in {source}")
-    cleaned = pl.col("text").str.replace_all(_COLOUR_CODES, "").str.replace_many(_WEB_PUNCTUATION).str.strip_chars()
+    cleaned = pl.col("text").str.replace_all(COLOUR_CODES, "").str.replace_many(_WEB_PUNCTUATION).str.strip_chars()
     return (
         pl.DataFrame({"text": text.split("\n")})
         .select(line=pl.int_range(1, pl.len() + 1), text=cleaned)
