@@ -212,3 +212,22 @@ def test_faults_are_named(text, options, message, tmp_path):
 def test_what_holds_no_cabling_is_refused(source):
     with pytest.raises(wb.WorkbenchError):
         wb.read_fabric(source)
+
+
+@pytest.mark.parametrize(
+    ("text", "link", "network"),
+    [
+        (
+            "A-Rack,A-U,A-Node Name,A-Type,A-Port,Z-Rack,Z-RU,Z-Node Name,Z-Type,Z-Port\n"
+            "r,1,x,Host,rail5,r,9,y,Switch,swp1s0",
+            "x rail5--y[swp1s0]",
+            "roce",
+        ),
+        ("Rack,U,Name,HCA/Port,Rack,U,Name,Port\nr,1,x,1,r,9,leaf,1/3", "x mlx5_0--leaf[1/3]", "infiniband"),
+        ("Protocol,z-port,Z-Node,A-Node,A-Port\nib,3,leaf,x,mlx5_1", "x mlx5_1--leaf[3]", "infiniband"),
+    ],
+    ids=["ethernet", "infiniband", "1.7"],
+)
+def test_nvidias_point_to_point_sheets(text, link, network, tmp_path):
+    fabric = read(tmp_path, text, link_gbps=400)
+    assert (links(fabric), fabric.network, fabric.warnings) == ([(link, "host-leaf")], network, [])

@@ -342,9 +342,9 @@ def _ratio_notes(spec: _Spec, leaves: _Leaves, upper: UpperTiers) -> list[Notice
         notes.append(warning("idle-core-ratio", text, "Give tiers=3 to add one."))
     elif spec.core_ratio != 1:
         down = np.bincount(upper.leaf_spine.upper, upper.leaf_spine.cables)
-        reached = format_ratio((down / np.bincount(upper.spine_core.lower, upper.spine_core.cables)).max())
-        if reached != format_ratio(spec.core_ratio):
-            text = f"Whole cables give {reached} at the fullest spine, not {format_ratio(spec.core_ratio)}."
+        at_spine = format_ratio((down / np.bincount(upper.spine_core.lower, upper.spine_core.cables)).max())
+        if at_spine != format_ratio(spec.core_ratio):
+            text = f"Whole cables give {at_spine} at the fullest spine, not {format_ratio(spec.core_ratio)}."
             notes.append(assumption("whole-cables", text))
     return notes
 

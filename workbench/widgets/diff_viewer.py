@@ -100,7 +100,7 @@ class DiffViewer(FabricPanel):
         traffic = [] if workload is None else [workload_term(memo, workload)]
         impact = call(cabling_impact, job or self._before, later, *traffic, **options)
         self._notes += memo.value(impact).notices
-        self._impact, self._routing = impact.named("impact"), routing_name(memo.value(impact).routing)
+        self._impact, self._routing = impact.named("impact"), routing_name(memo.value(impact).routing[-1])
         self._changes = call(named_changes, self._before, self._impact.get("changes")).named("changes")
 
     def _go_to(self, focus: Focus) -> None:

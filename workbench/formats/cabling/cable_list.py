@@ -241,9 +241,8 @@ def _rates(rows: pl.DataFrame, sheet: Sheet, layout: Layout, notices: list[Notic
 
 
 def _is_down(rows: pl.DataFrame, sheet: Sheet, notices: list[Notice]) -> pl.Series:
-    is_down, is_up = (
-        for_each_value(rows["status"], lambda text, words=words: text.str.contains(words)) for words in (_DOWN, _UP)
-    )  # type: ignore[misc]
+    is_down = for_each_value(rows["status"], lambda text: text.str.contains(_DOWN))
+    is_up = for_each_value(rows["status"], lambda text: text.str.contains(_UP))
     if (others := rows.filter(~is_down & ~is_up)).height:
         words = some(others["status"].unique(maintain_order=True))
         notices.append(
@@ -266,7 +265,7 @@ def _protocols(rows: pl.DataFrame, layout: Layout) -> pl.Expr:
 
 
 def _lengths_and_delays(rows: pl.DataFrame, sheet: Sheet, notices: list[Notice]) -> dict[str, pl.Series]:
-    found = {}
+    found: dict[str, tuple[str, pl.Series]] = {}
     if field := next((field for field in ("length_m", "length_ft", "length") if field in rows.columns), None):
         unit = pl.coalesce("length_unit", pl.lit(field.partition("_")[2] or "m"))
         found["length_m"] = field, rows.select(quantities.metres(pl.col(field), unit)).to_series()

@@ -61,7 +61,8 @@ def read_networkx(graph: Any, **options: Any) -> Fabric:
 def read_graph(graph: Graph, source: str, *, columns: Any = None, **options: Any) -> Fabric:
     check_limit("links", len(graph.edges), source)
     edges = [
-        (*(ends[::-1] if word(facts.get("from_node")) == ends[1] else ends), facts) for *ends, facts in graph.edges
+        (second, first, facts) if word(facts.get("from_node")) == second else (first, second, facts)
+        for first, second, facts in graph.edges
     ]
     graph = replace(graph, edges=edges)
     if options.get("network") is None and word(graph.attributes.get("network")) in NETWORKS:

@@ -94,7 +94,7 @@ def _heard(views: list[_View], notices: list[Notice]) -> dict[str, dict[str, lis
     heard: dict[str, dict[str, list[_Neighbour]]] = {}
     echoes = []
     for view in views:
-        heard[view.device] = by_peer = defaultdict(list)
+        by_peer = heard[view.device] = defaultdict[str, list[_Neighbour]](list)
         named_ports = {one.port for one in view.neighbours if one.is_named}
         for one in dict.fromkeys(view.neighbours):
             if one.is_named or one.port not in named_ports:

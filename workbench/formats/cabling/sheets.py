@@ -155,6 +155,10 @@ def _check_workbook_size(raw: bytes, source: str) -> None:
             if re.search(r"worksheets/[^/]*\.xml$", name):
                 filled = r' r="[A-Z]{1,3}[0-9]{1,9}"[^>/]*><(?:\w+:)?(?:v|is|f)\b'
                 cells = pl.Series([archive.read(name).decode("utf-8", "replace")]).str.extract_all(filled).explode()
-                rows = cells.str.extract(r"([0-9]+)").cast(pl.Int64).max() or 0
-                columns = cells.str.extract(r"([A-Z]+)").str.to_integer(base=36).max() or 0  # Errs on the high side.
-                check_limit("table_rows", rows * columns / 100, f"A hundredth of the cells of {source}")  # type: ignore[operator]
+                rows = cells.str.extract(r"([0-9]+)").cast(pl.Int64).drop_nulls().to_numpy().max(initial=0)
+                columns = cells.str.extract(r"([A-Z]+)").str.to_integer(base=36).drop_nulls()  # Errs on the high side.
+                check_limit(
+                    "table_rows",
+                    rows * columns.to_numpy().max(initial=0) / 100,
+                    f"A hundredth of the cells of {source}",
+                )

@@ -113,8 +113,8 @@ def _with_gpu_models(nodes: pl.DataFrame, links: pl.DataFrame, expansion: Expans
     noted = {link.name: model for link in types if (model := link.noted("gpu_model"))}
     if not noted:
         return nodes
-    model = pl.col("link_type").replace_strict(noted, default=None)
-    ends = pl.concat(links.select(row=end, gpu_model=model) for end in ("source", "target")).drop_nulls()
+    stated = pl.col("link_type").replace_strict(noted, default=None)
+    ends = pl.concat(links.select(row=end, gpu_model=stated) for end in ("source", "target")).drop_nulls()
     models = pl.Series(dtype=pl.String).clear(nodes.height).scatter(ends["row"], ends["gpu_model"])
     return nodes.with_columns(gpu_model=pl.when(kind="endpoint").then(models))
 
