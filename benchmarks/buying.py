@@ -21,10 +21,9 @@ def _month() -> list[Figure]:
     rivals = [*candidates.sort("goodput")["design"][-2:], *candidates.sort("cost_per_work")["design"][:3]]
     names = list(dict.fromkeys([choice.design, *rivals]))
     totals = dict(candidates.select("design", "total_cost").rows())
-    stream, goodputs = wb.job_stream(HOSTS, seed=1), {}
-    for name in names:
-        fabric = choice.build(name)
-        goodputs[name] = wb.replay(wb.schedule(stream, fabric), fabric, period="all", seed=1, progress=False).goodput
+    fabrics = {name: choice.build(name) for name in names}
+    replayed = wb.compare_goodput(wb.job_stream(HOSTS, seed=1), fabrics, "tree", seed=1, progress=False)
+    goodputs = dict(replayed.select("fabric", "goodput").rows())
     best = max(names, key=goodputs.__getitem__)
     lost = 1 - goodputs[choice.design] / goodputs[best]
     saved = 1 - totals[choice.design] / totals[best]

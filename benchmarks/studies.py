@@ -82,7 +82,7 @@ def _scattered_experts() -> Figure:
     took_s, design = timed(lambda: wb.optimize(tree(1), step, budget=budget, prices=prices, progress=False))
     ratio = wb.simulate(design.fabric, step, progress=False).jct_s / taper_s
     return (
-        "The same for a mixture of experts on 128 scattered GPUs, under adaptive InfiniBand",
+        "The same for a mixture of experts scattered over half of 256 GPUs, on InfiniBand",
         f"{ratio:.2f}, found in {took_s:.0f} s",
         "under 1",
         ratio < 1 and design.cost <= budget,

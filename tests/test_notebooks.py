@@ -23,6 +23,7 @@ CONFIGS = sorted(
 )
 # All 16 of its simulations take minutes. Building the site runs them.
 SHORTENED = {"07-what-the-fabric-costs-training.ipynb": {"RATIOS": "(3,)", "PLACEMENTS": '{"packed": "packed"}'}}
+QUICK_SIZING = {"RATIOS": "[2, 4]", "SEEDS": 1, "SIMULATIONS": 4}
 
 
 def numbered(number):
@@ -93,7 +94,8 @@ def test_the_first_notebook_runs():
     ],
 )
 def test_notebook_runs_on_every_other_config(name, config, tmp_path):
-    run(read(name, CONFIG=quoted(f"../{config}")), tmp_path)
+    settings = QUICK_SIZING if name == numbered("04") else {}
+    run(read(name, CONFIG=quoted(f"../{config}"), **settings), tmp_path)
 
 
 @pytest.mark.slow
@@ -145,7 +147,7 @@ def test_the_sizing_notebook_judges_a_tapered_config_against_one_to_one(tmp_path
     config = ROOT / "data" / "small.onex.yaml"
     fabric, workload = wb.read_fabric(config), wb.read_workload(config)
     full_s, built_s = (wb.simulate(wb.set_oversubscription(fabric, ratio), workload, "spray").jct_s for ratio in (1, 2))
-    printed = run(read(numbered("04"), CONFIG=quoted(config), MAX_SLOWDOWN=1.4), tmp_path)
+    printed = run(read(numbered("04"), CONFIG=quoted(config), MAX_SLOWDOWN=1.4, **QUICK_SIZING), tmp_path)
     recommendation = printed.splitlines()[0]
     assert recommendation.startswith("Build 2:1")
     assert recommendation.endswith(f"the job takes {built_s / full_s - 1:.1%} longer than at 1:1.")

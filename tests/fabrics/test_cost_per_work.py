@@ -139,3 +139,17 @@ def test_the_buying_report_takes_a_table_of_jobs_from_a_study_file(tmp_path):
     report = wb.make_report(tmp_path / "study.yaml")
     assert report.lead.startswith("Buy a fabric of one QM9700 switch")
     assert "jobs.csv (2 jobs)" in report.subtitle
+
+
+def test_a_service_is_bought_for_among_copies_and_paced_requests_are_warned_of(options):
+    def choose(arrival_s):
+        requests = {"arrival_s": arrival_s, "prompt_tokens": [4000] * 4, "output_tokens": [2] * 4}
+        shape = wb.ModelShape(8, 2048, 8192, sequence=4096)
+        pool = {"instances": 2, "tensor": 1}
+        service = wb.serving(shape, requests, gpu="H100", prefill=pool, decode=pool)
+        return wb.choose_fabric(service, **options | {"tapers": [1, 8]}, placement="random", moments=2)
+
+    at_once, paced = choose([0.0] * 4), choose([0.0, 10, 20, 30])
+    assert at_once.candidates["slowdown"].max() > 1.01 > paced.candidates["slowdown"].max()
+    assert "copies" in [assumption.code for assumption in at_once.assumptions]
+    assert ["paced-requests" in [each.code for each in found.warnings] for found in (at_once, paced)] == [False, True]

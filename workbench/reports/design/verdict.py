@@ -94,7 +94,8 @@ class Verdict:
         report.add_term(
             "Goodput",
             "The speed of the jobs, weighted by their GPUs, over their speed alone and packed with no limit between "
-            "switches. Placement, neighbours and failures take from it; idle GPUs and waits in the queue do not.",
+            "switches, on the fastest network considered. Placement, neighbours and failures take from it; idle GPUs "
+            "and waits in the queue do not.",
         )
 
     def add_changes(self, ladder: Sequence[Option]) -> None:

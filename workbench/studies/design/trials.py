@@ -10,12 +10,13 @@ import polars as pl
 
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
-from workbench.notices import Notice, merged
+from workbench.notices import Notice, merged, warning
 from workbench.studies.cluster.goodput import ClusterStudy, Goodput
 from workbench.studies.design.costs import Ownership
 from workbench.studies.design.goal import Goal, with_frontier
 from workbench.studies.design.mix import is_mix, weighted
 from workbench.tables import Column
+from workbench.workload.serving.service import Serving
 
 FIRST_MOMENTS = 2
 FEWEST_FOR_A_RANGE = 8
@@ -25,6 +26,12 @@ MOMENTS = 16
 LEAST_SCATTER = 0.35
 TIE = 0.001
 """A gain in cost per unit of work that is too small to look for."""
+
+_PACED = warning(
+    "paced-requests",
+    "The requests arrive over time, so all fabrics that keep up have the same goodput, whatever their latency.",
+    "Check the choice with wb.serving_summary, or give every request an arrival_s of 0 to buy for full load.",
+)
 
 SCORES = (
     Column("cost", pl.Float64, "the price of the fabric"),
@@ -208,7 +215,10 @@ class Trials:
 
     @property
     def notices(self) -> tuple[Notice, ...]:
-        return merged(self.ownership.notices, self.found[self.leader].notices)
+        work = self.setup["work"]
+        services = [job for job, _ in weighted(work) if isinstance(job, Serving)] if is_mix(work) else []
+        paced = [_PACED for service in services if service.requests["arrival_s"].n_unique() > 1]
+        return merged(paced, self.ownership.notices, self.found[self.leader].notices)
 
     def table(self) -> pl.DataFrame:
         """A row for each design that ran, the cheapest first: its `design`, `oversubscription` and `SCORES`."""
