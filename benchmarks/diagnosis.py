@@ -5,7 +5,7 @@ import polars as pl
 
 import workbench as wb
 from benchmarks.figures import Figure, print_figures
-from benchmarks.planted import CASES, HEALTHY, SUBSETS, Trial, trials
+from benchmarks.planted import CASES, HARMLESS, HEALTHY, SUBSETS, Trial, trials
 
 SEEDS = range(1000, 1010)  # The method was developed, and is tested, on seeds below 100.
 LOGS = range(1000, 1200)
@@ -28,6 +28,8 @@ def scores(done: list[Trial]) -> list[Figure]:
         never("An innocent cause is strong", [trial.has_strong_innocent for trial in done]),
         never("A healthy cluster gets a cause", [it.found.causes.height > 0 for it in done if it.case == HEALTHY]),
     ]
+    listed = [trial.found.causes.height > 0 for trial in done if trial.case == HARMLESS]
+    figures.append(("Harmless changes alone get a cause", f"{sum(listed)} of {len(listed)}", "", True))
     cases = dict.fromkeys(trial.case for trial in planted)
     figures += [first(case.capitalize(), [trial for trial in planted if trial.case == case]) for case in cases]
     for subset in SUBSETS:
