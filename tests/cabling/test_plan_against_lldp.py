@@ -69,6 +69,12 @@ def test_the_lost_uplinks_cost_what_their_share_says(plan, live):
     assert "leaf12 port Ethernet80 to spine1" in impact.verdict
 
 
+def test_the_management_network_is_no_part_of_a_taper_or_of_an_infra_file(plan, tmp_path):
+    assert wb.set_oversubscription(plan, 2).summary()["oversubscription"].drop_nulls().to_list() == [2]
+    with pytest.raises(wb.WorkbenchError, match="management network"):
+        wb.write_fabric(plan, tmp_path / "plan.infra.yaml")
+
+
 def test_a_diagnosis_joins_the_views_in_a_folder():
     diagnosis = wb.diagnose(PLAN, LLDP, wb.all_to_all(128, "1GiB"))
     assert "leaf12 port Ethernet80" in diagnosis._repr_html_()

@@ -8,7 +8,7 @@ import polars as pl
 from workbench.checks import number
 from workbench.errors import WorkbenchError, choose, suggest
 from workbench.fabric.core import Fabric, check_fabric
-from workbench.fabric.schemas import UNLIMITED_GBPS
+from workbench.fabric.schemas import MANAGEMENT, UNLIMITED_GBPS
 from workbench.units import parse_ratio, ratio_warnings
 
 Names = str | Iterable[str]
@@ -39,7 +39,8 @@ def set_oversubscription(
     check_fabric(fabric)
     warnings, ratio = ratio_warnings(ratio), parse_ratio(ratio)
     gbps, live = pl.col("capacity_gbps"), pl.col("capacity_gbps") > 0
-    links = fabric.oriented_links().with_columns(rising=pl.col("lower_level") < pl.col("upper_level"))
+    rising = (pl.col("lower_level") < pl.col("upper_level")) & (pl.col("tier") != MANAGEMENT)
+    links = fabric.oriented_links().with_columns(rising=rising)
     links = links.with_columns(chosen=_uplinks(fabric, links, tier))
     # A link that is down counts as one like its neighbours, so that failing and resizing commute.
     built_gbps = gbps.filter(live).mean().fill_null(0.0) * pl.len()

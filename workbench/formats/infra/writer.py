@@ -15,7 +15,7 @@ import polars as pl
 
 from workbench.errors import Fault, ValidationError, some
 from workbench.fabric.core import Fabric
-from workbench.fabric.schemas import BUILT_NODES, SCALE_UP, TERMINALS, UNLIMITED_GBPS
+from workbench.fabric.schemas import BUILT_NODES, MANAGEMENT, SCALE_UP, TERMINALS, UNLIMITED_GBPS
 from workbench.formats.infra.meaning import RACK_SCALE_UP_LINK, STORAGE_COMPONENT
 
 _ROUNDING = 1e-12  # A rate this close to a whole number is that number, but for floating-point error.
@@ -86,6 +86,11 @@ def _faults(nodes: pl.DataFrame, links: pl.DataFrame) -> list[Fault]:
             nodes.filter(pl.col("host").is_null(), ~wired, pl.len().over(box) > 1)["box"],
             "a device whose nodes are not joined would read back with a crossbar",
             "Link its nodes, or make each a device of its own.",
+        ),
+        (
+            links.filter(tier=MANAGEMENT)["link"],
+            "nothing can mark a management network",
+            "Remove the links and nodes of the tier 'management'.",
         ),
         (nodes.filter("sharp")["node"], "nothing can mark a SHARP switch", "Drop the nodes' sharp column."),
         (
