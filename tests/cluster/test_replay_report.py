@@ -34,7 +34,7 @@ def test_a_history_and_cabling_make_this_report_and_its_study_file_makes_it_agai
 def test_a_table_of_jobs_is_known_by_its_content(tmp_path):
     (tmp_path / "jobs.txt").write_text(JOBS)
     report = wb.make_report(tmp_path / "jobs.txt", wb.clos(8), moments=2, period=[None, "2025-01-01 00:30"])
-    assert "3 jobs of jobs.txt, placed by the tree rule" in report.subtitle
+    assert "jobs.txt. It has 3 jobs, placed by the tree rule" in report.subtitle
 
 
 def test_nodes_of_another_cluster_need_a_rule():

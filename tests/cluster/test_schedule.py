@@ -172,6 +172,8 @@ ONE = {"submit_s": [0], "gpus": [1], "duration_s": [1]}
         (lambda: wb.schedule(SMALL, ONE), "second argument"),
         (lambda: wb.schedule(ONE | {"gpus": [99]}, SMALL), "No job .*larger than the cluster"),
         (lambda: wb.schedule(ONE | {"duration_s": [-1]}, SMALL), "at least 0"),
+        (lambda: wb.schedule({"submit_time": [45720.4], "gpus": 1, "duration_s": 1}, SMALL), "count of days"),
+        (lambda: wb.schedule({"submit_s": 0, "gpus": 1, "duration_s": ["97", "2.817"]}, SMALL), "thousands"),
         (lambda: wb.schedule({"gpus": [1]}, SMALL), "needs a column submit_s"),
     ],
 )
@@ -185,6 +187,7 @@ def test_bad_input(call, message):
     [
         "submit_s,gpus,duration_s\n0,48,1.5\n1,2,3\n",
         "Our jobs\r\n\r\nSubmit_S;GPUs;Duration (s)\r\n0;48;1,5\r\n;;\r\n1;2;3\r\n",
+        "Submit;GPUs;Duration\n04.03.2025 10:00:00;48;1,5\n4 Mar 2025 10:00:01;2;3\n",
         "submit_time\tnum_gpus\tduration\n2025-03-04T10:00:00Z\t48\t1.5\n2025-03-04 11:00:01+01:00\t2\t3\n",
     ],
 )

@@ -39,6 +39,7 @@ _OTHER_NAMES = {
 }
 _LEAST_UNIX_S = 1e9
 _MOST_S = 4e9
+_SPREADSHEET_DAYS = (36_526, 73_051)  # The years 2000 to 2100.
 _SUBMIT, _DURATION = r"(?:submit|submission|timestamp)(?:[ _(]+(?:s|time))?", r"duration(?:[ _(]+s)?|run_s"
 _NEXT_CELL = r'[) "]*[,;\t|](?:[^\n]*[,;\t|])?[ "]*'
 # A line with cells for both, in either order; or with submit_s, so that a message can say what else it lacks.
@@ -76,6 +77,11 @@ def _history(given: pl.DataFrame, source: str) -> SchedulerHistory:
             raise WorkbenchError(f"{source} needs a column {' or '.join(names)}. It has {some(given.columns, 12)}.")
     table = pl.DataFrame({name: _typed(given[own], name, source) for name, own in found.items() if own})
     if "submit_time" in table.columns and table["submit_time"].dtype.is_numeric():
+        if table.height and table["submit_time"].is_between(*_SPREADSHEET_DAYS).all():
+            raise WorkbenchError(
+                f"{source}: submit_time has {table['submit_time'][0]}, which may be a spreadsheet's count of days. "
+                "Format the column as dates, or name it submit_s if it holds seconds."
+            )
         table = table.drop("submit_s", strict=False).rename({"submit_time": "submit_s"})
     try:
         table = SUBMISSIONS.accept(table)
@@ -86,7 +92,13 @@ def _history(given: pl.DataFrame, source: str) -> SchedulerHistory:
         fix = "Give a number of at least 0" + (", in seconds." if name.endswith("_s") else ".")
         faults += row_faults(table, ~pl.col(name).is_between(0, _MOST_S), name, "{} is out of range", fix)
     for name, other in (("submit_s", "submit_time"), ("gpus", "hosts")):
-        faults += row_faults(table, pl.col(name).is_null() & pl.col(other).is_null(), name, "is empty", "Fill it in.")
+        faults += row_faults(
+            table,
+            pl.col(name).is_null() & pl.col(other).is_null(),
+            name if found[name] else other,
+            "is empty",
+            "Fill it in.",
+        )
     if faults:
         raise ValidationError(source, faults)
     since_s = pl.col("submit_s") - (pl.min("submit_s") >= _LEAST_UNIX_S) * ORIGIN.timestamp()

@@ -9,7 +9,15 @@ import polars as pl
 from workbench.errors import ValidationError, WorkbenchError
 from workbench.tables import row_faults
 
-_TIME_FORMATS = ("%Y-%m-%d %H:%M:%S%.f%#z", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M", "%Y-%m-%d")
+_TIME_FORMATS = (
+    "%Y-%m-%d %H:%M:%S%.f%#z",
+    "%Y-%m-%d %H:%M:%S%.f",
+    "%Y-%m-%d %H:%M",
+    "%Y-%m-%d",
+    "%d.%m.%Y %H:%M:%S",
+    "%d.%m.%Y %H:%M",
+    "%d %b %Y %H:%M:%S",
+)
 
 
 def plain_name(name: str) -> str:
@@ -49,6 +57,13 @@ def numbers_or_times(cells: pl.Series, source: str, *, may_be_time: bool) -> pl.
     text = cells.str.strip_chars()
     if grouped := text.filter(text.str.contains(r"^[1-9]\d{0,2},\d{3}$")).first():
         raise WorkbenchError(f"{source}: {name} has {grouped!r}, which may be in thousands. Write plain digits.")
+    # Whole numbers below 1,000, and three digits after every point: that is how much of Europe writes thousands.
+    pointed = text.filter(text.str.contains(".", literal=True))
+    if 0 < len(pointed) < text.count() and text.str.contains(r"^(?:0|[1-9]\d{0,2}(?:\.\d{3})*)$").all():
+        raise WorkbenchError(
+            f"{source}: {name} has {pointed[0]!r}, which may be in thousands. Write plain digits, or give every "
+            "number its decimals."
+        )
     numbers = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
     if numbers.count() == text.count():
         return numbers

@@ -38,7 +38,7 @@ def repeated(result: Result, passes: int | None = None) -> Passes:
     offsets = np.random.default_rng(result.seed).random(len(alone_s))
     for number in np.flatnonzero(np.bincount(phase.group) > 1):
         members = np.flatnonzero(phase.group == number)
-        for member in members:
+        for member in members.tolist():
             alone_s[member] = phase.ends_s([member], np.ones(1, int), np.zeros(1))[0][0]
         if passes != 0:
             together_s[members] = _settled_s(phase, members, alone_s[members], offsets[members], passes)

@@ -85,7 +85,7 @@ def report_replay(
     )
     found = replayed(ran)
 
-    jobs = f"{counted(given.applications.height, 'job')} of {given.name}"
+    jobs = f"History: {given.name}. It has {counted(given.applications.height, 'job')}"
     how = "on the nodes that they had" if placement is None else f"placed by the {placement} rule"
     report = Report(f"Goodput of {cluster.name}", f"{fabric_size(cluster)}. {jobs}, {how}.")
     report.add_input(history, "history").add_input(fabric, "fabric").add_assumptions(found.notices)
@@ -102,6 +102,7 @@ def report_replay(
     if found.losses["placement"] + found.losses["neighbours"] >= _NOTICEABLE_LOSS:
         _find_losers(report, found)
         _add_rules(report, given, cluster, replayed, {placement: (ran, found)})
+    report.add_finding("The history does not say what the jobs sent: these figures are for assumed training steps.")
     _add_details(report, found, ran, cluster)
     return report
 
@@ -124,7 +125,6 @@ def _add_goodput(report: Report, found: Replay) -> None:
     report.add_headline("Lost to neighbours", _share(found.losses["neighbours"]), "on shared links")
     if found.losses["failures"]:
         report.add_headline("Lost to failures", _share(found.losses["failures"]), "at assumed rates")
-    report.add_finding("The history does not say what the jobs sent: these figures are for assumed training steps.")
     report.add_term(
         "Goodput",
         "The running jobs' speed, weighted by GPU time. At 100%, each is as fast as alone on compact hosts with no "
@@ -155,7 +155,7 @@ def _add_rules(
     known: dict[str | None, tuple[SchedulerHistory, Replay]],
 ) -> None:
     """Both rules are scheduled here, since a real queue's waits also come from priorities and quotas."""
-    rows = []
+    rows: list[dict[str, Any]] = []
     for rule in ("tree", "block"):
         history = known[rule][0] if rule in known else schedule(given, fabric, rule)
         found = known[rule][1] if rule in known else replayed(history)
@@ -179,8 +179,9 @@ def _add_details(report: Report, found: Replay, history: SchedulerHistory, fabri
     report.add_figure(plot_placement(history, fabric, found.time), f"{when} the lowest goodput of the sampled moments.")
     report.add_section("Jobs and links")
     columns = {"application": "job", "model": "assumed model", "ranks": "GPUs", "racks": "racks", "together_s": "step"}
-    columns |= {"placement_slowdown": "slowdown by placement", "slowdown_vs_alone": "by neighbours"}
-    report.add_table(found.jobs, "Jobs, the most slowed first", rows=10, columns=columns)
+    columns |= {"placement_slowdown": "slowdown by placement", "neighbours_slowdown": "by neighbours"}
+    jobs = found.jobs.rename({"slowdown_vs_alone": "neighbours_slowdown"})  # The page shows such names as changes.
+    report.add_table(jobs, "Jobs, the most slowed first", rows=10, columns=columns)
     if found.links.height:
         links = found.links.with_columns(shown=pl.format("{}%", (100 * pl.col("lost_goodput")).round(3)))
         columns = {"link": "link", "tier": "tier", "shown": "goodput lost"}

@@ -11,6 +11,7 @@ import numba
 import numpy as np
 
 from workbench.engine.local.compiling import kept_on_disk
+from workbench.studies.cluster.host_choice import plain_int
 
 # Slurm's bf_max_job_test: a job is looked at only when fewer than this many wait ahead of it.
 DEPTH = 500
@@ -236,7 +237,7 @@ def plan_jobs(plan: Plan, asked: Asked, first: int, end: int) -> None:
         earliest, gpus = max(asked.submit[job], plan.latest[soonest]), asked.gpus[job]
         while past + 1 < plan.counts[SLOTS] and plan.slot_time[past + 1] <= earliest:
             past += 1
-        _drop_slots(plan, np.int64(0), past)
+        _drop_slots(plan, plain_int(0), past)
         start = _first_room(plan, asked, job, earliest, taken)
         row = _shared_host(plan, asked, job, earliest, start) if gpus else -1
         if row >= 0:

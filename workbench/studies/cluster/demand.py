@@ -39,7 +39,8 @@ def demand_of(
             raise WorkbenchError(
                 "models and workload_for say what a history's jobs send. Leave them out for workloads."
             )
-        return _mix_demand(*map(list, zip(*weighted(work), strict=True)), fabric, seed)
+        mix = weighted(work)
+        return _mix_demand([workload for workload, _ in mix], [share for _, share in mix], fabric, seed)
     if workload_for is None:
         return Demand(as_submissions(work), ModelMix(models, gpu, fabric, seed))
     if models is not None:

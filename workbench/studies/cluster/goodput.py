@@ -274,7 +274,7 @@ class ClusterStudy:
         fabric = settings.fabric
         if (key := (fabric, routing_name(settings.routing), settings.transport)) not in self._tracks:
             setting = self._setting(fabric)
-            faults = self._rates and Faults(fabric, setting.occupancy.tree, self._rates)
+            faults = Faults(fabric, setting.occupancy.tree, self._rates) if self._rates else None
             self._tracks[key] = Track(settings, setting, faults)
         return self._tracks[key]
 
@@ -347,7 +347,8 @@ class ClusterStudy:
                 continue
             visit.found = track.lone[key].measured[0]
             passes, damaged_s = visit.found.passes, visit.found.passes.together_s
-            if run := damaged_runs.get(visit):
+            if visit in damaged_runs:
+                run = damaged_runs[visit]
                 is_cut = run.is_unreachable
                 damaged_s = self._cut_s(hurt[visit], visit) if is_cut else run.checked().measured[0].passes.together_s
             reference_s = [self._reference_s[shape] for shape in visit.shapes]
@@ -360,7 +361,7 @@ class ClusterStudy:
         assert visit.found is not None
         jobs = [partial(lone_job, settings.replace(seed=visit.seed), step) for step in visit.steps.values()]
         alone_s = [np.inf if run.is_unreachable else run.jct_s for run in evaluate(jobs, self._runner)]
-        return alone_s * ratio(visit.found.passes.together_s, visit.found.passes.alone_s)
+        return np.array(alone_s) * ratio(visit.found.passes.together_s, visit.found.passes.alone_s)
 
     def _notices(self, track: Track, places: np.ndarray | None) -> tuple[Notice, ...]:
         history, occupancy = track.setting[:2]

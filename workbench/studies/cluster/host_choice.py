@@ -1,6 +1,6 @@
 """Which of the free hosts a job gets when it starts. docs/cluster.md states the rules."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -9,6 +9,8 @@ from workbench.engine.local.compiling import kept_on_disk
 
 PLACEMENTS = ("tree", "block", "consecutive", "random")
 TREE, BLOCK, CONSECUTIVE, RANDOM = range(len(PLACEMENTS))
+# Numba compiles a function anew for each literal that it is given.
+plain_int: Any = np.int64
 
 
 class Floor(NamedTuple):
@@ -53,7 +55,7 @@ def _take(floor: Floor, host: int, count: int, chosen: np.ndarray, done: int) ->
         while not floor.is_free[host]:
             host += 1
         chosen[at] = host
-        _mark(floor, host, np.int64(-1))
+        _mark(floor, host, plain_int(-1))
     return done + count
 
 
@@ -65,7 +67,7 @@ def _wins(free: int, best_free: int, needed: int) -> bool:
 @numba.njit
 def _by_tree(floor: Floor, chosen: np.ndarray) -> None:
     # A leaf is the nearer to those taken, the more of them have its parent.
-    near, done = np.zeros(len(floor.parent_free), np.int64), np.int64(0)
+    near, done = np.zeros(len(floor.parent_free), np.int64), plain_int(0)
     while done < len(chosen):
         best, needed = -1, len(chosen) - done
         for leaf in range(len(floor.group_free)):
@@ -86,7 +88,7 @@ def _by_tree(floor: Floor, chosen: np.ndarray) -> None:
 
 @numba.njit
 def _by_runs(floor: Floor, chosen: np.ndarray) -> None:
-    done = np.int64(0)
+    done = plain_int(0)
     while done < len(chosen):
         best, best_length, length, needed = 0, 0, 0, len(chosen) - done
         for host in range(len(floor.is_free) + 1):
@@ -107,7 +109,7 @@ def _by_lots(floor: Floor, chosen: np.ndarray, lots: np.ndarray) -> None:
         count += floor.is_free[host]
     for at in range(len(chosen)):
         drawn = int(lots[at] * (count - at))
-        _take(floor, free[drawn], np.int64(1), chosen, at)
+        _take(floor, free[drawn], plain_int(1), chosen, at)
         free[drawn] = free[count - at - 1]
 
 
@@ -121,7 +123,7 @@ def place_claims(floor: Floor, claims: Claims, events: np.ndarray) -> None:
         chosen = claims.hosts[first:end]
         if event < 0:
             for host in chosen:
-                _mark(floor, host, np.int64(1))
+                _mark(floor, host, plain_int(1))
         elif floor.rule == TREE:
             _by_tree(floor, chosen)
         elif floor.rule == CONSECUTIVE:
@@ -129,6 +131,6 @@ def place_claims(floor: Floor, claims: Claims, events: np.ndarray) -> None:
         elif floor.rule == RANDOM:
             _by_lots(floor, chosen, claims.lots[first:end])
         else:
-            done = np.int64(0)
+            done = plain_int(0)
             for entry in range(claims.first_entry[claim], claims.first_entry[claim + 1]):
                 done = _take(floor, floor.first_host[claims.entries[entry, 0]], claims.entries[entry, 1], chosen, done)

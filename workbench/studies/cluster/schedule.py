@@ -96,7 +96,7 @@ def placed(
     rejected = list(_rejections(every))
     if jobs.is_empty():
         raise WorkbenchError(f"No job of {source.name} can run. {' '.join(rejected) or 'It has no applications.'}")
-    check_limit("table_rows", jobs["nodes"].sum(), "The table of allocations")
+    check_limit("table_rows", int(jobs["nodes"].sum()), "The table of allocations")
     group, spans = _groups(tree, hosts, placement, block_hosts)
     floor = host_choice.new_floor(PLACEMENTS.index(placement), group, tree.pod[hosts])
     pool_hosts = floor.group_free.copy() if placement == "block" else np.array([len(hosts)])

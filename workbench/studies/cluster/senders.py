@@ -143,7 +143,7 @@ class OwnWorkloads:
                 "hosts": [occupancy.tree.names[h] for h in tenant.hosts]
             }
             if (workload := self._workload_for(row, self._endpoints[ranks].tolist())) is None:
-                self.left_out[row["application"]] = None
+                self.left_out[str(row["application"])] = None
             else:
                 check_workload(workload)
             self._steps[key] = None if workload is None else Step(workload)
