@@ -48,6 +48,8 @@ def test_every_spelling_gives_the_same_table(text, tmp_path):
         ("arrival_s;prompt_tokens;output_tokens\n0;4.000;2\n", "thousands"),
         ("arrival_s,prompt_tokens,output_tokens\n", "no rows"),
         ('{"timestamp": 0, "input_length": 10, "output_length": 2}\n{"timestamp": 1, "inp', "line 2"),
+        ("TIMESTAMP,ContextTokens,GeneratedTokens\n", "no rows"),
+        ("timestamp,input_length,output_length\n0,1,1\nn/a,1,1\n5,1,1\n", "row 1, arrival_s: 'n/a'"),
         ("submit_s,gpus,duration_s\n0,8,60\n", "table of jobs"),
     ],
 )

@@ -17,8 +17,8 @@ def tapered(ratio=4):
     return wb.clos(8, 4, spines=2, oversubscription=ratio, latency_us=0)
 
 
-def served(first=0, count=4):
-    requests = {"arrival_s": np.zeros(count), "prompt_tokens": 2000, "output_tokens": 5}
+def served(first=0, count=4, gap_s=0.0):
+    requests = {"arrival_s": gap_s * np.arange(count), "prompt_tokens": 2000, "output_tokens": 5}
     prefill, decode = ({"instances": count, "ranks": range(at, at + count)} for at in (first, first + 4))
     return wb.serving(MODEL, requests, gpu=QUICK, prefill=prefill, decode=decode)
 
@@ -45,9 +45,10 @@ def test_two_services_halve_each_others_speed():
 
 
 @pytest.mark.slow
-def test_a_fabric_can_be_chosen_for_it():
-    choice = wb.choose_fabric(served(), hosts=2, progress=False)
+def test_a_fabric_can_be_chosen_for_it_with_a_warning_that_latency_is_not_weighed():
+    choice = wb.choose_fabric(served(gap_s=1e-6), hosts=2, progress=False)
     assert choice.candidates["jct_s"].min() > 2000 * 65_536 / 450e9
+    assert [each.code for each in choice.warnings] == ["serving-job-time"]
 
 
 def test_the_run_report_gives_its_latencies():

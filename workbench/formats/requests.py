@@ -50,12 +50,19 @@ def _json_rows(content: Content) -> pl.DataFrame:
     if content.text.lstrip().startswith("["):
         rows = parse_json(content.text, content.source)
     else:
-        lines = enumerate(content.text.split("\n"), 1)
-        rows = [parse_json(line, f"{content.source}, line {number}") for number, line in lines if line.strip()]
+        lines = enumerate(content.text.split("\n"))
+        rows = [_json_line(line, above, content.source) for above, line in lines if line.strip()]
     if not all(isinstance(row, dict) for row in rows):
         raise WorkbenchError(f"{content.source}: give each request as one JSON object.")
     plain = [{key: value for key, value in row.items() if not isinstance(value, list | dict)} for row in rows]
     return as_polars(plain, content.source)
+
+
+def _json_line(line: str, lines_above: int, source: str) -> object:
+    try:
+        return parse_json(line, source)
+    except WorkbenchError:  # Again in its place, so that the message has the file's line.
+        return parse_json("\n" * lines_above + line, source)
 
 
 def _requests(given: pl.DataFrame, source: str) -> pl.DataFrame:
@@ -75,7 +82,7 @@ def _requests(given: pl.DataFrame, source: str) -> pl.DataFrame:
     arrival = table["arrival_s"]
     if arrival.dtype == pl.Datetime:
         table["arrival_s"] = _since_first(arrival.dt.epoch("ns")) / 1e9
-    elif found["arrival_s"] != "arrival_s" and arrival.dtype.is_numeric():
+    elif found["arrival_s"] != "arrival_s" and arrival.dtype.is_numeric() and arrival.count():
         if (found["arrival_s"], found["prompt_tokens"]) != ("timestamp", "input_length"):
             raise WorkbenchError(
                 f"{source}: the numbers of {cells['arrival_s'].name} have no unit. Give seconds, as arrival_s."

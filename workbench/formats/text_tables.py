@@ -67,7 +67,7 @@ def numbers_or_times(cells: pl.Series, source: str, *, may_be_time: bool) -> pl.
     numbers = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
     if numbers.count() == text.count():
         return numbers
-    if not may_be_time:
+    if not may_be_time or 2 * numbers.count() > text.count():
         return text
     plain = text.str.replace(r"^(\d{4})/(\d\d)/", "${1}-${2}-").str.replace("T", " ").str.replace(r" UTC$", "")
     read = [plain.str.to_datetime(each, time_unit="ns", time_zone="UTC", strict=False) for each in _TIME_FORMATS]

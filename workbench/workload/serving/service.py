@@ -27,6 +27,11 @@ from workbench.workload.training.gpus import Gpu, gpu_preset
 from workbench.workload.training.shape import ModelShape
 from workbench.workload.types import Graph
 
+PACED = assumption(
+    "serving-job-time",
+    "A trace's job time is mostly the time over which its requests arrive, so it hardly depends on the fabric.",
+    "Judge latency by wb.serving_summary. To rank fabrics by job time, give every request an arrival_s of 0.",
+)
 _MOST_STEPS_OF_A_REQUEST = 9
 
 
@@ -117,8 +122,10 @@ def serving(
         raise WorkbenchError(f"The {gpu.name} has no FP8. Use precision='bf16', or another GPU.")
     kv_bytes = number(kv_bytes, "kv_bytes", positive=True)
     limit = None if nodes_per_token is None else whole_number(nodes_per_token, "nodes_per_token")
-    pools, given = zip(checked_pool("prefill", prefill, model), checked_pool("decode", decode, model), strict=True)
-    ranks = placed(list(pools), list(given))
+    checked = [checked_pool("prefill", prefill, model), checked_pool("decode", decode, model)]
+    pools = [pool for pool, _ in checked]
+    given = [ranks for _, ranks in checked]
+    ranks = placed(pools, given)
     first, second = (Roofline(model, gpu, pool, precision, kv_bytes) for pool in pools)
     first.check_memory(table.select(pl.max("prompt_tokens")).item())
     second.check_memory(table.select((pl.col("prompt_tokens") + pl.col("output_tokens")).max()).item())
@@ -129,7 +136,9 @@ def serving(
         keys=tuple(plan.parts),
         edges=np.array(plan.edges, np.int64),
         turn=np.arange(len(plan.parts)),
-        notices=merged(plan.notices, model.notices, _assumptions(first, second)),
+        notices=merged(
+            plan.notices, model.notices, _assumptions(first, second), [PACED] * (table["arrival_s"].n_unique() > 1)
+        ),
         prefill=first,
         decode=second,
         requests=plan.requests,
@@ -151,11 +160,6 @@ def _assumptions(prefill: Roofline, decode: Roofline) -> Iterator[Notice]:
         "serving-scheduler",
         "Each tensor group prefills one whole prompt at a time, with no prefix cache, and sends its cache afterwards. "
         "Decode instances take requests in turn, and batch them as far as their memory allows.",
-    )
-    yield assumption(
-        "serving-job-time",
-        "A trace's job time is mostly the time over which its requests arrive, so it hardly depends on the fabric.",
-        "Judge latency by wb.serving_summary. To rank fabrics by job time, give every request an arrival_s of 0.",
     )
     if prefill.pool.tensor > 1 or decode.pool.tensor > 1:
         text = "Tensor sums run as NCCL's do. A server's own kernel for small sums makes a decode step quicker."
