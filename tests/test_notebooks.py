@@ -22,7 +22,13 @@ CONFIGS = sorted(
     for path in (ROOT / "data").rglob(pattern)
 )
 # All 16 of its simulations take minutes. Building the site runs them.
-SHORTENED = {"07-what-the-fabric-costs-training.ipynb": {"RATIOS": "(3,)", "PLACEMENTS": '{"packed": "packed"}'}}
+SHORTENED = {
+    "07-what-the-fabric-costs-training.ipynb": {
+        "JOBS": '{"Mine": DEEPSEEK}',
+        "RATIOS": "(3,)",
+        "PLACEMENTS": '{"packed": "packed"}',
+    }
+}
 QUICK_SIZING = {"RATIOS": "[2, 4]", "SEEDS": 1, "SIMULATIONS": 4}
 
 

@@ -34,7 +34,8 @@ MOST_STEPS = 200_000
 
 def replicas_apart(job: Job, program: Program) -> tuple[Workload | None, list[Notice]]:
     """The job's workload with the timelines that it needs, or None if it needs no more; and what is left over."""
-    objects, changed, notices = program.graph.parts.objects, {}, []
+    objects, notices = program.graph.parts.objects, []
+    changed: dict[int, Workload] = {}
     steps = [part for part in objects if isinstance(part, TrainingStep) and part.job.data > 1]
     own = [[each for each in step._traffic if isinstance(each, ReplicaTraffic)] for step in steps]
     if not any(len(traffic) > 1 for traffic in own):

@@ -30,8 +30,8 @@ class TimesAlone:
             usual = replace(self._transport, startup_us=0.0)
             model = FlowModel(self._fabric, sequence(*new.values()), transport=usual)
             scale_up_s, nic_s = (
-                model.step_s(transport=replace(usual, **{name: _THROTTLE})) * _THROTTLE
-                for name in ("scale_up_efficiency", "nic_efficiency")
+                model.step_s(transport=slow) * _THROTTLE
+                for slow in (replace(usual, scale_up_efficiency=_THROTTLE), replace(usual, nic_efficiency=_THROTTLE))
             )
             wire_s = np.maximum(scale_up_s / usual.scale_up_efficiency, nic_s / usual.nic_efficiency)
             latency_s = np.maximum(model.step_s() - wire_s, 0)

@@ -35,9 +35,8 @@ PARAMETERS = Schema(
     Column("startup_us", pl.Float64, "the time added to each collective"),
     Column("unstated_nic_gbps", pl.Float64, "what a NIC reaches in the runs that give no rate for it"),
 )
-_PREDICTED = pl.Schema(
-    {"predicted_s": pl.Float64, "error": pl.Float64, "warnings": pl.List(pl.String), "assumptions": pl.List(pl.String)}
-)
+_TEXTS = pl.List(pl.String)
+_PREDICTED = pl.Schema({"predicted_s": pl.Float64(), "error": pl.Float64(), "warnings": _TEXTS, "assumptions": _TEXTS})
 
 
 class TrainingFit(Noted):
