@@ -99,7 +99,7 @@ class Choices:
         found, first = [], NOTHING + 1
         for layer in self.layers[: len(shares)]:
             own = on_choices[first + layer.owner]
-            found.append(sum((own * of_parts[self._items(part)]).sum(axis=1) for part in layer.parts))
+            found.append(np.sum([(own * of_parts[self._items(part)]).sum(axis=1) for part in layer.parts], axis=0))
             first += layer.choices
         return found
 

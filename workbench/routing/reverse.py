@@ -57,7 +57,8 @@ class _Backwards:
         balance, slots = self._balance, self._balance.slots
         passing, costs, steps = balance.round(self.seen, shares, power)
         layers = list(zip(balance.layers, balance.own_parts, shares, strict=True))
-        costs_log, shares_log = np.zeros(len(costs)), []
+        costs_log = np.zeros(len(costs))
+        shares_log: ByLayer = []
         for (layer, own, share), step, step_log in zip(layers[::-1], steps[::-1], steps_log[::-1], strict=True):
             level_log = costs_log[own] + segment_sum(step_log, layer.owner, layer.choices)
             shares_log.insert(0, -level_log[layer.owner] * share * step)

@@ -381,7 +381,7 @@ class FlowModel(Noted):
             job = job.replace(transport=replace(new["transport"], queue_pairs=self.transport.queue_pairs))
         elif not self._may_move_routes(new):
             return own
-        fabric = self.fabric.with_capacity(new.get("capacity_gbps", stated.capacity_gbps))
+        fabric = self.fabric.with_capacity(stated._replace(**new).capacity_gbps)
         if "latency_us" in new:
             fabric = fabric.replace(links=fabric.links.with_columns(latency_us=new["latency_us"]))
         job = job.replace(fabric=fabric)

@@ -37,7 +37,8 @@ def rerouted(function: OnHost, changes: Changes) -> Array:
 
     def flat(call: Callable, size: int, values: np.ndarray, *bar: np.ndarray) -> np.ndarray:
         parts = np.split(values.astype(np.float64), ends[:-1])
-        given = structure.unflatten([part.reshape(shape)[()] for part, shape in zip(parts, shapes, strict=True)])
+        parts = [part.reshape(shape)[()] for part, shape in zip(parts, shapes, strict=True)]
+        given = jax.tree.unflatten(structure, parts)
         try:
             if not (np.isfinite(values) & (values >= 0)).all():
                 raise WorkbenchError("A model's parameters must be finite numbers of at least 0.")

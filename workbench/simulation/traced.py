@@ -133,7 +133,7 @@ class TracedProgram:
 @cache
 def _quick_to_compile() -> dict[str, Any]:
     """Options that compile five times as fast. XLA does not promise to keep them."""
-    options = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+    options: dict[str, Any] = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
     try:
         jax.jit(abs).lower(1).compile(options)
     except jax.errors.JaxRuntimeError:
