@@ -33,7 +33,7 @@ class TrainingStep(Graph):
         memory: What a GPU of each pipeline stage needs at its peak.
         labels: The stage, phase, chunk, microbatch and timeline of each part of the graph.
         is_placed: Whether it was given ranks. If not, `wb.parallel` gives it GPUs of its own.
-        name, assumptions, warnings: As for any workload.
+        name, assumptions, warnings, notices: As for any workload.
         members, keys, edges, turn: The graph, as from `wb.graph`.
 
     >>> step = wb.training_step(wb.ModelShape(8, 1024, 4096, 2048), data=2, pipeline=2)
