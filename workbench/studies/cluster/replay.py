@@ -102,7 +102,7 @@ class Replay(Noted):
         shared_links: The links that several jobs use then.
         result: The simulation of those jobs, started together and run once.
         unmatched_nodes: The scheduler's nodes that are not hosts of the fabric.
-        assumptions, warnings: What was assumed, and what was left out.
+        notices, assumptions, warnings: What was assumed, and what was left out.
 
     >>> history = wb.read_sacct("data/operations/after/sacct.txt")
     >>> fabric = wb.fill_hosts(wb.read_fabric("data/operations/after/ibnetdiscover.txt"), "dgx-a100")

@@ -51,7 +51,7 @@ class SteadyState(Noted):
         goodput: The jobs' speed together over their speed alone, weighted by their ranks.
         goodput_range: The least and the greatest over the hash seeds.
         jobs: Each job's step alone and together.
-        assumptions, warnings: What is true of every such answer, and what is doubtful in this input.
+        notices, assumptions, warnings: What is true of every such answer, and what is doubtful in this input.
 
     >>> wb.steady_state(wb.clos(4), {"a": wb.all_reduce([0, 1], "1GB"), "b": wb.all_reduce([2, 3], "1GB")}).goodput
     1.0
