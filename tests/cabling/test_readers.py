@@ -133,6 +133,14 @@ def test_rates(heading, cell, gbps, tmp_path):
     assert (fabric.links["capacity_gbps"].to_list(), fabric.warnings) == ([gbps], [])
 
 
+def test_lengths_and_those_that_could_be_thousands():
+    fabric = wb.read_fabric(
+        TABLE.with_columns(length=pl.Series(["0,5m", "10 ft", "1 200", "1.200", "1,200"])), link_gbps=1
+    )
+    assert fabric.links["length_m"].to_list() == [0.5, pytest.approx(3.048), 1200, None, None]
+    assert codes(fabric) == ["unread-number"]
+
+
 def test_a_missing_rate_is_the_usual_one_and_is_said():
     fabric = wb.read_fabric(TABLE.with_columns(speed=pl.Series(["100G", "100G", "200G", None, "100G"])))
     assert fabric.links["capacity_gbps"].to_list() == [100, 100, 200, 100, 100]

@@ -271,10 +271,10 @@ def _lengths_and_delays(rows: pl.DataFrame, sheet: Sheet, notices: list[Notice])
         found["length_m"] = field, rows.select(quantities.metres(pl.col(field), unit)).to_series()
     if "latency_us" in rows.columns:
         found["latency_us"] = "latency_us", for_each_value(rows["latency_us"], quantities.decimal)
-    for field, values in found.values():
-        if (unread := rows.filter(values.is_null(), pl.col(field).is_not_null())).height:
-            text = f"{sheet.where(unread)}: left out the {field.partition('_')[0]} {unread[field][0]!r:.40}."
-            notices.append(warning("unread-number", text, "Write a plain number."))
+    for column, values in found.values():
+        if (unread := rows.filter(values.is_null(), pl.col(column).is_not_null())).height:
+            text = f"{sheet.where(unread)}: left out the {column.partition('_')[0]} {unread[column][0]!r:.40}."
+            notices.append(warning("unread-number", text, "Write a plain number, such as 1200 or 1.2."))
     return {name: values for name, (_, values) in found.items()}
 
 

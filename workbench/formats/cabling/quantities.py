@@ -58,9 +58,10 @@ def likely_rate_unit(numbers: pl.Series) -> str:
 
 
 def metres(text: pl.Expr, unit: pl.Expr) -> pl.Expr:
-    """From `0.5m` or `10 Feet`, or a number in `unit`."""
+    """From `0.5m` or `10 Feet`, or a number in `unit`. `1.200` and `1,200` could be either, so are null."""
     own = text.str.extract(r"([A-Za-z']+)\.?$")
     word = pl.coalesce(own, unit).str.to_lowercase().str.strip_suffix("s").replace(_LENGTH_WORDS)
     number = decimal(text.str.extract(r"^([0-9., ]*[0-9.,]) *[A-Za-z']*\.?$"))
     length_m = number * word.replace_strict(METRES_OF_UNIT, default=None)
-    return pl.when(length_m > 0).then(length_m)
+    may_be_thousands = text.str.contains(r"^[1-9][0-9]{0,2}\.[0-9]{2}0(?:[^0-9.,]|$)")
+    return pl.when(length_m > 0, ~may_be_thousands).then(length_m)
