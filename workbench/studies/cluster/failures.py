@@ -89,7 +89,7 @@ class Faults:
     """The parts of one fabric that can fail."""
 
     def __init__(self, fabric: Fabric, tree: HostTree, rates: FailureRates) -> None:
-        self._fabric, self._rates = fabric, rates
+        self._rates = rates
         nodes, links = fabric.nodes.with_columns(DEVICE_OF_NODE), fabric.links
         cables = np.flatnonzero(~links["internal"] & (links["tier"] != SCALE_UP) & (links["capacity_gbps"] > 0))
         device = nodes["device"].rank("dense").to_numpy().astype(np.int64) - 1
@@ -121,8 +121,8 @@ class Faults:
         cut_off = (rates.cable_per_year * cables + rates.switch_per_year * len(switches)) / len(hosts)
         return rates.useful_share(stops) * (1 - self._share_down(cut_off))
 
-    def damaged(self, rng: np.random.Generator) -> Fabric | None:
-        """The fabric at a random moment; None if all that traffic could go round is up."""
+    def links_down(self, rng: np.random.Generator) -> np.ndarray:
+        """At a random moment, of those that traffic can go round."""
         switches, cables = (
             parts[rng.random(len(parts)) < self._share_down(per_year)]
             for parts, per_year in (
@@ -130,10 +130,7 @@ class Faults:
                 (self._spare_cables, self._rates.cable_per_year),
             )
         )
-        down = self._cables[np.union1d(cables, np.flatnonzero(np.isin(self._devices, switches).any(1)))]
-        gbps = self._fabric.links["capacity_gbps"].to_numpy().copy()
-        gbps[down] = 0
-        return self._fabric.with_capacity(gbps) if len(down) else None
+        return self._cables[np.union1d(cables, np.flatnonzero(np.isin(self._devices, switches).any(1)))]
 
     def _share_down(self, per_year: float) -> float:
         return per_year * self._rates.repair_s / (YEAR_S + per_year * self._rates.repair_s)

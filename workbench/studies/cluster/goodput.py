@@ -22,7 +22,15 @@ from workbench.studies.cluster.failures import FailureRates, Faults, failure_not
 from workbench.studies.cluster.host_choice import PLACEMENTS
 from workbench.studies.cluster.host_tree import host_tree
 from workbench.studies.cluster.models import Models, with_gpus
-from workbench.studies.cluster.moments import Measured, lone_job, measured, moment_job, without_limits
+from workbench.studies.cluster.moments import (
+    Measured,
+    damaged,
+    damaged_job,
+    lone_job,
+    measured,
+    moment_job,
+    without_limits,
+)
 from workbench.studies.cluster.occupancy import ALWAYS, Occupancy, Span, Tenant, occupancy_of
 from workbench.studies.cluster.sampling import CONFIDENCE, Stretches, margin_of, places_of
 from workbench.studies.cluster.schedule import placed
@@ -59,7 +67,7 @@ class Visit:
     steps: dict[str, Step]  # Of the tenants that are simulated,
     simulated: list[int]  # which are these,
     shapes: list[Hashable]  # with these shapes.
-    damaged: Fabric | None
+    links_down: np.ndarray
     columns: dict[str, np.ndarray]
     found: Measured | None = None
 
@@ -100,8 +108,8 @@ class Goodput(Noted):
         names = self.visits[0].columns
         columns = {name: np.concatenate([visit.columns[name] for visit in self.visits]) for name in names}
         moment = np.arange(len(self.visits)).repeat([len(visit.tenants) for visit in self.visits])
-        alone, together, damaged = (ratio(columns["reference_s"], columns[name]) for name in _TIMES[1:])
-        speeds = {"alone": alone, "together": together, "goodput": damaged * columns["useful"]}
+        alone, together, detoured = (ratio(columns["reference_s"], columns[name]) for name in _TIMES[1:])
+        speeds = {"alone": alone, "together": together, "goodput": detoured * columns["useful"]}
         share = columns["weight"] / np.bincount(moment, columns["weight"])[moment] * self.weights[moment]
         speeds = {name: speed * (np.nan if self.failure else 1) for name, speed in speeds.items()}
         return pl.DataFrame(columns | speeds | {"moment": moment, "share": share})
@@ -323,9 +331,10 @@ class ClusterStudy:
         columns = {"job": job, "kind": kinds[job], "weight": np.array([tenant.weight for tenant in tenants])}
         columns["useful"] = np.array([faults.useful_share(tenant.hosts) if faults else 1.0 for tenant in tenants])
         columns |= {name: np.zeros(len(tenants)) for name in _TIMES}
-        damaged = faults.damaged(np.random.default_rng([self._seed, 3, draw])) if faults and not self._once else None
+        rng = np.random.default_rng([self._seed, 3, draw])
+        links_down = faults.links_down(rng) if faults and not self._once else np.zeros(0, np.int64)
         seed = self._seeds[draw % len(self._seeds)] if self._seeds else self._seed + draw
-        return Visit(time_ns, seed, tenants, steps, simulated, shapes, damaged, columns)
+        return Visit(time_ns, seed, tenants, steps, simulated, shapes, links_down, columns)
 
     def _run(self, visits: list[tuple[Track, Visit]]) -> None:
         keys = [(track, _repeat_key(track, visit)) for track, visit in visits]
@@ -334,8 +343,12 @@ class ClusterStudy:
             for (track, key), (_, visit) in zip(keys, visits, strict=True)
             if key not in track.lone
         }
-        hurt = {visit: track.settings.replace(fabric=visit.damaged) for track, visit in visits if visit.damaged}
-        jobs = [*sound.values(), *(partial(moment_job, each, visit.steps, visit.seed) for visit, each in hurt.items())]
+        hurt = {
+            visit: partial(damaged_job, track.settings, visit.links_down, visit.steps, visit.seed)
+            for track, visit in visits
+            if len(visit.links_down)
+        }
+        jobs = [*sound.values(), *hurt.values()]
         runs = evaluate(jobs, self._runner, measure=self._measure, label="Replaying moments")
         for (track, key), run in zip(sound, runs, strict=False):
             track.lone[key], track.failure = run, track.failure or run.failure
@@ -350,16 +363,16 @@ class ClusterStudy:
             if visit in damaged_runs:
                 run = damaged_runs[visit]
                 is_cut = run.is_unreachable
-                damaged_s = self._cut_s(hurt[visit], visit) if is_cut else run.checked().measured[0].passes.together_s
+                damaged_s = self._cut_s(track, visit) if is_cut else run.checked().measured[0].passes.together_s
             reference_s = [self._reference_s[shape] for shape in visit.shapes]
             for name, times_s in zip(_TIMES, (reference_s, passes.alone_s, passes.together_s, damaged_s), strict=True):
                 visit.columns[name][visit.simulated] = times_s
-            visit.damaged = None  # With its routing tables, it is large.
 
-    def _cut_s(self, settings: Job, visit: Visit) -> np.ndarray:
+    def _cut_s(self, track: Track, visit: Visit) -> np.ndarray:
         """Jobs that failures have cut in two stand still. The others lose to their neighbours what they did before."""
         assert visit.found is not None
-        jobs = [partial(lone_job, settings.replace(seed=visit.seed), step) for step in visit.steps.values()]
+        settings = damaged(track.settings, visit.links_down).replace(seed=visit.seed)
+        jobs = [partial(lone_job, settings, step) for step in visit.steps.values()]
         alone_s = [np.inf if run.is_unreachable else run.jct_s for run in evaluate(jobs, self._runner)]
         return np.array(alone_s) * ratio(visit.found.passes.together_s, visit.found.passes.alone_s)
 

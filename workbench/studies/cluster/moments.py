@@ -28,6 +28,17 @@ def moment_job(settings: Job, steps: dict[str, Step], seed: int) -> Job:
     return settings.replace(workload=graph({name: step.on(settings.fabric) for name, step in steps.items()}), seed=seed)
 
 
+def damaged(settings: Job, links_down: np.ndarray) -> Job:
+    gbps = settings.fabric.links["capacity_gbps"].to_numpy().copy()
+    gbps[links_down] = 0
+    return settings.replace(fabric=settings.fabric.with_capacity(gbps))
+
+
+def damaged_job(settings: Job, links_down: np.ndarray, steps: dict[str, Step], seed: int) -> Job:
+    """The fabric is made where the job runs, and goes with it: its routing tables are large."""
+    return moment_job(damaged(settings, links_down), steps, seed)
+
+
 def lone_job(settings: Job, step: Step) -> Job:
     return settings.replace(workload=step.on(settings.fabric))
 
