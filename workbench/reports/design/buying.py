@@ -154,7 +154,7 @@ def _report(choice: FabricChoice) -> Report:
     _add_design(report, choice, chosen)
     _add_parts(report, choice)
     _add_runners_up(report, choice, verdict.columns)
-    settings = {name: setup.get(name) for name in ("routing", "transport", "seed", "background")}
+    settings: dict[str, Any] = {name: setup.get(name) for name in ("routing", "transport", "seed", "background")}
     if is_mix(setup["work"]):
         mix = weighted(setup["work"])
         jobs = [Job(fabric, workload, **settings) for workload, _ in mix]

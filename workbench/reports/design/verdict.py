@@ -105,7 +105,7 @@ class Verdict:
             placements = placement_reruns(self.trials, ladder, bar)
         self._find_price()
         if mixes:
-            self._find_reruns(mixes, lambda case: f"all jobs were {case}", "If {}", "job mix")
+            self._find_reruns(mixes, str, "If all jobs were {}", "job mix")
         else:
             self.report.add_finding("The choice is for these jobs only. Other jobs can need another fabric.")
         if placements:

@@ -36,7 +36,8 @@ def price_changes(trials: Trials) -> tuple[PriceChange | None, PriceChange | Non
     """The nearest lower and higher price of a GPU at which another design costs the same for its work."""
     chosen, price = trials.leader, trials.ownership.catalog.gpu_price
     own = trials.score(chosen).goodput
-    lower, higher = [], []
+    lower: list[PriceChange] = []
+    higher: list[PriceChange] = []
     for design in trials.found:
         other = trials.score(design).goodput
         if abs(other - own) > BARELY_NOTICEABLE * own:

@@ -92,13 +92,13 @@ class FabricChoice(Noted):
         ruled_out: The other designs, each with the reason.
         workloads: The time and slowdown of each kind of job on `fabric`.
         catalog: The parts and prices used.
-        assumptions, warnings: What the costs and times assume, and what is doubtful.
+        assumptions, warnings, notices: What the costs and times assume, what is doubtful, and both together.
 
     >>> choice = wb.choose_fabric(wb.all_reduce(64, "1GB"), hosts=8, families="fat tree", switches="QM9700")
     >>> choice.design
     'fat tree, QM9700, no uplinks'
     >>> choice.build(choice.candidates["design"][0])
-    <Fabric 'fat tree': 64 endpoints on 8 hosts, 1 switch, 128 links>
+    <Fabric 'fat tree' (infiniband): 64 endpoints on 8 hosts, 1 switch, 128 links>
     """
 
     design: str
@@ -229,10 +229,10 @@ def choose_fabric(
     Returns:
         The choice, with its `fabric`, its `bill`, all `candidates` and their `frontier`.
 
-    >>> job = wb.sequence(wb.compute(0.5), wb.all_to_all(128, "1GB", "direct"))
+    >>> job = wb.sequence(wb.compute(0.7), wb.all_to_all(128, "1GB", "direct"))
     >>> choice = wb.choose_fabric(job, hosts=16, families=["rail-optimised", "fat tree"], switches="QM9700")
     >>> choice.design
-    'fat tree, QM9700, 2.91:1 (32 down, 11 up)'
+    'fat tree, QM9700, 2:1 (32 down, 16 up)'
     """
     given: dict[str, Any] = {"routing": routing, "transport": transport, "seed": seed}
     if isinstance(workload, Job):

@@ -102,8 +102,8 @@ class Trials:
     def run_all(self, options: Iterable[Option]) -> Self:
         for option in options:
             self.run(option)
-        while option := self.in_doubt():
-            self.run(option)
+        while doubted := self.in_doubt():
+            self.run(doubted)
         return self
 
     def run_in_full(self, options: Iterable[Option]) -> Self:
