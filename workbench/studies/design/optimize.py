@@ -75,7 +75,7 @@ class Design(Noted):
         cables: What to buy for each switch.
         workloads: Each workload's own time and slowdown.
         frontier: Cost against time among the designs tried, for `plot_frontier`.
-        assumptions, warnings: What the costs and times assume, and what is doubtful.
+        assumptions, warnings, notices: What the costs and times assume, what is doubtful, and both together.
 
     >>> wb.optimize(wb.clos(8, 4), wb.all_to_all(8, "1GB"), "spray", max_slowdown=1.5, per="tier")
     <Design: 4 cables for 8,800 at made-up example prices (50% of the given fabric's cost); ...>
