@@ -38,6 +38,7 @@ from workbench.workload.types import Workload
 
 # A batch is cut into chunks of about this many transfers and hops for each device, which bounds its memory.
 ENTRIES_PER_CHUNK = 500_000
+ENTRIES_PER_ACCELERATOR_CHUNK = 32_000_000
 # On one CPU, fewer scenarios than this are solved one by one sooner than a batch is compiled.
 ROWS_WORTH_A_BATCH = 2_000
 # For each kind of gradient, how far the exact one may spread before the critical chain takes its place.
@@ -306,7 +307,8 @@ class FlowModel(Noted):
         if not self._suits_a_batch(engine, points):
             return np.array([self._on_host(of, {name: rows[name][at] for name in rows}) for at in range(points)])
         _check_fed(self._compiled_for(rows), rows)
-        most = max(1, min(-(-points // len(engine.devices)), ENTRIES_PER_CHUNK // self._program.entries))
+        entries = ENTRIES_PER_ACCELERATOR_CHUNK if engine.takes_batches else ENTRIES_PER_CHUNK
+        most = max(1, min(-(-points // len(engine.devices)), entries // self._program.entries))
         chunk = len(engine.devices) << (most - 1).bit_length()
         answers, batched = [], self._batched(of, rows)
         with engine.scope():
