@@ -216,7 +216,9 @@ def test_faults_are_named(text, options, message, tmp_path):
         read(tmp_path, text, **options)
 
 
-@pytest.mark.parametrize("source", [None, 7, [], [1, 2], {}, nx.Graph(), pl.DataFrame()], ids=repr)
+@pytest.mark.parametrize(
+    "source", [None, 7, [], [1, 2], {}, nx.Graph(), pl.DataFrame()], ids=lambda given: type(given).__name__
+)
 def test_what_holds_no_cabling_is_refused(source):
     with pytest.raises(wb.WorkbenchError):
         wb.read_fabric(source)

@@ -35,7 +35,7 @@ def test_damaged_gzip_raises_only_workbench_errors(tmp_path_factory, position, i
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("a\nb\né".encode("cp1252"), "line 3: this is not UTF-8"), (gzip.compress(b"abc")[:-5], "damaged gzip")],
+    [("a\nb\né".encode("cp1252"), "line 3: this is not UTF-8"), (gzip.compress(b"abc", mtime=0)[:-5], "damaged gzip")],
 )
 def test_unreadable_content_names_its_cause(content, message, tmp_path):
     (tmp_path / "file").write_bytes(content)

@@ -31,7 +31,7 @@ VARIANTS = {
     "bom and crlf": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "trailing blanks and empty rows": CLEAN.replace("\n", "  \n\n").encode(),
     "title": f"# Cluster B\n---\n{CLEAN}".encode(),
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "web page": CLEAN.replace(" ", "\u00a0").encode(),
     "letter case": CLEAN.replace("random_spray", "Random_Spray").replace("e: spine", "e: SPINE").encode(),
     "unquoted ratio": CLEAN.replace("'2:1'", "2:1").encode(),

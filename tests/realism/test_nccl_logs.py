@@ -42,7 +42,7 @@ def prefixed(prefix):
     "content",
     [
         *(LOG, UNNAMED, "\ufeff" + LOG.replace("\n", " \r\n\r\n"), LOG.upper(), LOG.replace(" ", "\u00a0")),
-        *(gzip.compress(LOG.encode()), "Friday's test\n$ mpirun -np 4 all_reduce_perf\n" + LOG),
+        *(gzip.compress(LOG.encode(), mtime=0), "Friday's test\n$ mpirun -np 4 all_reduce_perf\n" + LOG),
         *map(prefixed, (" 0: ", "[1,0]<stdout>:", "[default0]:", "2025-03-01T10:00:00.123Z ", "\x1b[0m")),
         LOG.replace("-1  50.00", "-1node1:11:12 [0] NCCL INFO a\nnode2:1:2 [1] NCCL INFO comm 0x1\n  50.00"),
         LOG.replace("0.14      0\n", "0.14      0\nnode1:11:12 [0] NCCL INFO Channel 00 : 0 1 2 3 4 5 6 7 8 9 10 11\n"),

@@ -9,7 +9,7 @@ from workbench.compile.lower import Program
 from workbench.compile.reuse import Recent
 from workbench.display import progress_bar
 from workbench.files import PathLike
-from workbench.limits import set_limits
+from workbench.limits import check_limit, set_limits
 from workbench.notices import warning
 from workbench.simulation.executors import on_executor
 from workbench.simulation.kept import KeptRun, is_stale, keep, read_kept
@@ -55,6 +55,7 @@ def evaluate(
         label: What the progress bar says.
     """
     runner, tasks = runner or Runner(), list(enumerate(jobs))
+    check_limit("table_rows", seeds, "The number of seeds")
     folder = runner.folder if measure is None else None
     kept = None if folder is None else read_kept(folder)
     solver = Solver(runner.numerics, seeds, measure, kept, set_limits(), runner.programs)

@@ -21,7 +21,7 @@ _run_slices = jax.jit(jax.vmap(run_slice, in_axes=(0, 0, 0, None, None, None)))
 
 def run_together(cases: list[tuple[Problem, Quantities]], dtype: Any, tolerance: float) -> list[tuple[Times, int]]:
     """The times and the number of events of each case. Those of one padded shape share a run."""
-    alike = defaultdict(dict[int, Any])
+    alike: dict[tuple, dict[int, Any]] = defaultdict(dict)
     for index, (problem, given) in enumerate(cases):
         problem = row_per_transfer(problem)
         shape = shape_for(problem.weights)

@@ -39,7 +39,7 @@ def add_latencies(report: Report, result: Result, reruns: Reruns) -> None:
         of_seeds = list(outcome.checked().measured)
     every = pl.concat(of_seeds)
     means = every.group_by("percentile", maintain_order=True).agg(pl.exclude("job").mean())
-    said = [*overloads[:1]]
+    said: list[str] = [*overloads[:1]]
     for time, words in _TIMES.items():
         median_s, tail_s = means[f"{time}_s"]
         if median_s is None:

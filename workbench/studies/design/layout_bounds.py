@@ -2,7 +2,7 @@
 
 from functools import cache
 from math import gcd
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -139,7 +139,8 @@ class Bounds:
         if layout.microbatch_sequences > 2:
             one, two = (self._pass_costs(layout._replace(microbatch_sequences=each)) for each in (1, 2))
             more = layout.microbatch_sequences - 1
-            return _PassCosts(*(first + more * (second - first) for first, second in zip(one, two, strict=True)))
+            pairs: list[tuple[Any, Any]] = list(zip(one, two, strict=True))
+            return _PassCosts(*(first + more * (second - first) for first, second in pairs))
         job = self._space.settings(layout)
         costs, timer = Costs(job), self._least.timer(packed=True)
         passes, held = Passes(job, costs, self._traffic(job, costs), 0), set(job.chunks[0])

@@ -39,7 +39,7 @@ FITTED = {
 # Where algorithms or protocols cross, the error has several valleys. One start is a cluster that is slow at all sizes
 # but the largest, as are those without LL128.
 _SLOW = {"step_us": 10.0, "simple_step_us": 100.0, "low_latency_efficiency": 0.05, "chunk_us": 250.0}
-_STARTS = ({}, {"step_us": 6.0}, {"chunk_us": 250.0}, _SLOW)
+_STARTS: tuple[dict[str, float], ...] = ({}, {"step_us": 6.0}, {"chunk_us": 250.0}, _SLOW)
 
 
 def steps_of(runs: pl.DataFrame) -> list[Collective]:

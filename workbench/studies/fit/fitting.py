@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import least_squares
@@ -24,7 +24,7 @@ class Unknown(NamedTuple):
 class BestFit(NamedTuple):
     """`unseen` names the unknowns on which no run's time depends."""
 
-    values: dict[str, float]
+    values: dict[str, Any]
     cost: float
     unseen: tuple[str, ...]
 
