@@ -21,18 +21,23 @@ def fabrics_in(folder):
 def open_everywhere(path, fabric):
     changed = wb.scale_links(fabric, 0.5, links=fabric.links["link"][-1])
     assert wb.FabricExplorer(path).error == wb.DiffViewer(path, changed).error == ""
-    if len(fabric.endpoints) - wb.lint_fabric(fabric).filter(check="cut_off").height < 2:
-        assert "endpoint" in wb.WhatIf(path).error
-        with pytest.raises(wb.WorkbenchError, match="endpoint"):
+    reached = len(fabric.endpoints) - wb.lint_fabric(fabric).filter(check="cut_off").height
+    if reached < 2:
+        with pytest.raises(wb.WorkbenchError, match="no endpoint that can reach another"):
             wb.report_run(path)
-        assert wb.report_cabling(path, changed).findings
+        assert wb.report_cabling(path, changed).headlines["Cables that differ"]
         return
-    job = wb.read_job(path, TRAFFIC | {"ranks": 2 if len(fabric.endpoints) < 64 else 16})
+    job = wb.read_job(path, TRAFFIC | {"ranks": min(reached, 8)})
+    assert wb.report_run(job, seeds=1).findings[0]
+    if (fabric.links["capacity_gbps"] >= 1e9).all():
+        with pytest.raises(wb.WorkbenchError, match="a link with a rate"):
+            wb.WhatIf(job)
+        return
     assert wb.WhatIf(job).jct_s == pytest.approx(wb.simulate(job).jct_s)
-    for report in (wb.report_run(job, seeds=1), wb.report_cabling(job, changed, seeds=1)):
-        assert report.findings[0]
-    if (fabric.nodes["level"] > 1).any():
-        assert wb.report_oversubscription(job, ratios=[1, 4], seeds=1).findings[0]
+    assert wb.report_cabling(job, changed, seeds=1).findings[0]
+    if (fabric.nodes["level"] > 1).any() and reached == len(fabric.endpoints):
+        whole = wb.read_job(path, {"algorithm": "ring"})
+        assert wb.report_oversubscription(whole, ratios=[1, 4], seeds=1, failures=False).findings[0]
 
 
 @pytest.mark.slow

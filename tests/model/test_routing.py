@@ -102,3 +102,10 @@ def test_a_negative_port_stripes_over_nics_but_is_hashed_in_the_core():
     )
     assert shares[:8].tolist() == [0.5, 0, 0.5, 0, 0, 0.5, 0, 0.5]
     assert 2 < np.count_nonzero(shares[8:]) <= 8
+
+
+@pytest.mark.parametrize("routing", ["spray", "adaptive", "ecmp"])
+def test_two_switches_that_see_only_each_other(routing):
+    nodes = {"node": ["a", "b", "left", "right"], "kind": ["endpoint"] * 2 + ["switch"] * 2}
+    links = {"source": ["a", "left", "right"], "target": ["left", "right", "b"], "capacity_gbps": [400, 80, 400]}
+    assert wb.simulate(wb.Fabric(nodes, links), wb.all_to_all(2, "2GB"), routing).jct_s == pytest.approx(0.1)

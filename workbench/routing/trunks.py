@@ -55,7 +55,7 @@ def trunks_of(topology: Topology, traits: np.ndarray, ends: np.ndarray) -> Trunk
 
 def _trunks(core: Core, traits: np.ndarray, is_apart: np.ndarray) -> Trunks:
     tail, head, link = core.edges
-    label = np.zeros(len(link), np.uint64)
+    label = np.ones(len(link), np.uint64)  # With 0, two switches that see only each other would get one colour.
     for trait in traits.astype(np.float64).view(np.uint64):
         label = mix(mix(label + trait[link]) + trait[link ^ 1])
     switches = np.flatnonzero(np.bincount(tail))

@@ -17,6 +17,7 @@ from workbench.formats.format import FABRIC
 from workbench.formats.validation import Integer
 from workbench.plots.cabling import plot_cabling_impact
 from workbench.reports.blame.changed_cables import add_cables, changes_in_words, common_device, draw_changes
+from workbench.reports.blame.topo_diff import report_changes
 from workbench.reports.common import add_faults, explain_routings, fabric_size, faults_in_words, faults_of, record_job
 from workbench.reports.page.report import Report
 from workbench.reports.recipe import WORKLOAD_SLOT, Recipe, Slot
@@ -56,13 +57,15 @@ def report_cabling(
     executor: Any = None,
     link_gbps: float | None = None,
     latency_us: float | None = None,
+    network: str | None = None,
 ) -> Report:
     """A report of what changed between two cablings, what that costs a job, and which cable is to blame.
 
     Args:
         before, after: Fabrics, or any files that `read_fabric` reads. The first may be a `wb.Job`.
-        workload, link_gbps, latency_us: As for `report_run`. The default collective runs on the endpoints that both
-            cablings reach: an all-to-all if there are up to 256, and else an all-reduce. A `wb.Job` is a workload too.
+        workload, link_gbps, latency_us, network: As for `report_run`. The default collective runs on the endpoints
+            that both cablings reach: an all-to-all if there are up to 256, and else an all-reduce. Without two such
+            endpoints, nothing is timed. A `wb.Job` is a workload too.
         routing: As for `cabling_impact`. Where the cost is another under a routing that such a fabric may have, the
             report gives that too, and blames cables under the worst of them.
         transport, seed, seeds, max_changes, executor: As for `cabling_impact`.
@@ -75,12 +78,16 @@ def report_cabling(
     >>> wb.report_cabling(before, after, routing="adaptive", max_changes=0).headlines["Job time"][0]
     '+25.0%'
     """
-    options = {"link_gbps": link_gbps, "latency_us": latency_us}
+    options = {"link_gbps": link_gbps, "latency_us": latency_us, "network": network}
     source, new = as_source(before, **options), as_fabric(after, **options)
     old, given = as_fabric(source), workload
     if isinstance(workload, Job):
         source, workload = job_on(workload, old), None
     old_faults, faults = faults_of(old), faults_of(new)
+    if given is None and len(old.endpoints) - old_faults.filter(check="cut_off").height < 2:
+        untimed = report_changes(diff_fabrics(old, new), new, f"From {old.name}.")
+        untimed.add_input(before, "before").add_input(after, "after")
+        return untimed.add_assumptions(f"No job was timed, since {old.name} has no two hosts that reach each other.")
     lost = _lost_endpoints(old, new, faults)
     if lost and len(old.endpoints) - len(lost) < 2:
         raise WorkbenchError(

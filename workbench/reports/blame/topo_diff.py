@@ -1,5 +1,7 @@
 """The report of UFM's topology diff."""
 
+import polars as pl
+
 from workbench.fabric.core import Fabric
 from workbench.fabric.diff import accept_diff
 from workbench.files import PathLike, is_path
@@ -32,21 +34,29 @@ def report_topo_diff(diff: TableLike | PathLike, fabric: Fabric | PathLike | Non
     >>> wb.report_topo_diff(wb.diff_fabrics(fabric, wb.fail_links(fabric, fabric.links["link"][0]))).findings[0]
     '1 cable differs: 1 removed.'
     """
-    changes = worst_first(read_topo_diff(diff) if is_path(diff) else accept_diff(diff))
-    drawn = None if fabric is None else as_fabric(fabric)
-    report = Report(f"Cabling change on {drawn.name}" if drawn else "Cabling change", "From a topology diff.")
+    changes = read_topo_diff(diff) if is_path(diff) else accept_diff(diff)
+    report = report_changes(changes, None if fabric is None else as_fabric(fabric), "From a topology diff.")
+    report.add_input(diff, "diff")
+    if fabric is not None:
+        report.add_input(fabric, "fabric")
+    return report.add_assumptions("No job was timed. For the cost of the change, give the cabling before and after it.")
+
+
+def report_changes(diff: pl.DataFrame, drawn: Fabric | None, subtitle: str) -> Report:
+    changes = worst_first(diff)
+    report = Report(f"Cabling change on {drawn.name}" if drawn else "Cabling change", subtitle)
     for kind in ("removed", "changed", "added"):
         report.add_headline(f"Cables {kind}", f"{changes.filter(change=kind).height:,}")
     report.add_headline("Cables that differ", f"{changes.height:,}")
     report.add_finding(changes_in_words(changes), lead=True)
     if common := common_device(changes):
         report.add_finding(f"{common[1]:,} of these cables meet at {common[0]}.")
-    report.add_section("What changed").add_input(diff, "diff")
+    report.add_section("What changed")
     if drawn:
         draw_changes(report, drawn, changes)
-        report.add_input(fabric, "fabric").add_assumptions(drawn.notices)
+        report.add_assumptions(drawn.notices)
     add_cables(report, changes, rows=50)
-    return report.add_assumptions("No job was timed. For the cost of the change, give the cabling before and after it.")
+    return report
 
 
 RECIPE = Recipe(

@@ -72,12 +72,13 @@ def report_oversubscription(
     years: float | None = None,
     link_gbps: float | None = None,
     latency_us: float | None = None,
+    network: str | None = None,
     executor: Any = None,
 ) -> Report:
     """A report on how far a shared cluster's uplinks can be cut: the ratio with the least cost per unit of work.
 
     Args:
-        fabric, link_gbps, latency_us: As for `report_run`.
+        fabric, link_gbps, latency_us, network: As for `report_run`.
         workload: What the cluster runs, as for `choose_fabric` or `report_run`. By default a config's own workload,
             or else a synthetic month of training jobs.
         routing: One routing, or a list to compare; by default the fabric's. The findings always give the answer for
@@ -103,7 +104,7 @@ def report_oversubscription(
     if len(values) < 2:
         raise WorkbenchError("A study needs at least two different ratios. Give a list such as [1, 2, 4].")
     goal = Goal(checked_slowdown(max_slowdown))
-    source = as_source(fabric, link_gbps=link_gbps, latency_us=latency_us)
+    source = as_source(fabric, link_gbps=link_gbps, latency_us=latency_us, network=network)
     job, work = _job_and_work(source, workload, history, stream, transport, seed)
     asked: list[Any] = list(routing) if isinstance(routing, list | tuple) else [routing or job.routing]
     asked = [routing_of(job.fabric, each) for each in asked]
@@ -169,7 +170,7 @@ def report_oversubscription(
     record_job(report, job, workload, [*asked, *unasked], transport)
     first.add_settings()
     report.add_settings(routing=", ".join(map(_routing, verdicts[: len(asked)])), tier=resized)
-    report.add_settings(link_gbps=link_gbps, latency_us=latency_us)
+    report.add_settings(link_gbps=link_gbps, latency_us=latency_us, network=network)
     report.add_assumptions(
         f"A ratio is set by changing the rate of the {resized} links, not their number. Higher tiers keep their ratios."
     )
