@@ -49,7 +49,7 @@ SECTIONS = {
         "docs/performance",
         "docs/limits",
     ],
-    "Look up": ["docs/formats", "docs/reference", "docs/tables"],
+    "Look up": ["docs/formats", "docs/reference", "docs/tables", "CHANGELOG"],
     "Develop": ["CONTRIBUTING", "docs/architecture"],
 }
 
@@ -78,7 +78,7 @@ def with_site_links(page: Path) -> str:
 
 def gather_pages() -> None:
     shutil.copytree(ROOT / "docs" / "pictures", PAGES / "docs" / "pictures")
-    for path in [ROOT / "CONTRIBUTING.md", *(ROOT / "docs").glob("*.md")]:
+    for path in [ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *(ROOT / "docs").glob("*.md")]:
         write(path.relative_to(ROOT).as_posix(), with_site_links(path))
     sidebar = "".join(toctree(entries, caption) for caption, entries in SECTIONS.items())
     write("index.md", with_site_links(ROOT / "README.md") + sidebar)
