@@ -42,3 +42,31 @@ def test_beside_the_next_steps_it_shares_their_links():
 def test_missing_storage_is_named(storage, message):
     with pytest.raises(wb.WorkbenchError, match=message):
         wb.simulate(FABRIC, wb.checkpoint(wb.training_step(MODEL, data=2), storage))
+
+
+STEP = wb.training_step(MODEL, data=16)
+WRITTEN = wb.checkpoint(STEP, FABRIC.storage)
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        [STEP.named("renamed"), WRITTEN],
+        [wb.sequence(STEP, WRITTEN)],
+        [wb.checkpoint(STEP, FABRIC.storage, beside_steps=2)],
+        [wb.sequence(wb.compute(0.001), WRITTEN), wb.repeat(STEP, 2)],
+        [wb.parallel(STEP, WRITTEN)],
+    ],
+)
+def test_it_moves_with_a_step_that_parallel_places(own):
+    result = wb.simulate(FABRIC, wb.parallel(wb.training_step(MODEL, data=8), *own))
+    assert set(result.flows.filter(pl.col("target").is_in(FABRIC.storage))["source"]) == set(FABRIC.endpoints[8:24])
+    assert "shared-gpus" not in [each.code for each in result.warnings]
+
+
+def test_two_copies_of_a_job_write_from_their_own_gpus():
+    job = wb.checkpoint(STEP, FABRIC.storage, beside_steps=1)
+    flows = wb.simulate(FABRIC, wb.parallel(job, job)).flows.filter(pl.col("target").is_in(FABRIC.storage))
+    assert flows.group_by("source").agg(pl.sum("bytes"))["bytes"].to_list() == pytest.approx(
+        [14 * PARAMETERS / 16] * 32
+    )

@@ -234,3 +234,27 @@ def test_bad_input_is_named(options, message):
 def test_a_summary_needs_a_serving_workload():
     with pytest.raises(wb.WorkbenchError, match="no serving workload"):
         summary(IDEAL, wb.compute(1))
+
+
+LONE = {"arrival_s": [0], "prompt_tokens": [1000], "output_tokens": [10]}
+
+
+@pytest.mark.parametrize(("prefill", "decode"), [(2, 8), (1, 4), (8, 2)])
+def test_default_ranks_keep_each_tensor_group_in_one_host(prefill, decode):
+    served = wb.serving(SMALL, LONE, prefill={"tensor": prefill}, decode={"tensor": decode, "instances": 2})
+    result = wb.simulate(wb.fat_tree(3), served)
+    assert not result.warnings
+
+
+def test_two_services_of_one_name_have_percentiles_of_their_own():
+    short, long = (wb.serving(SMALL, LONE | {"prompt_tokens": [n]}, prefill={}, decode={}) for n in (1000, 50_000))
+    fabric = wb.fat_tree(1)
+    both = wb.serving_summary(wb.simulate(fabric, wb.parallel(short, long)), 50)
+    alone_s = [wb.serving_summary(wb.simulate(fabric, each))["ttft_s"].item() for each in (short, long)]
+    assert both["job"].to_list() == ["serving", "serving (2)"]
+    assert both["ttft_s"].to_list() == pytest.approx(alone_s)
+
+
+def test_a_path_in_place_of_requests_points_to_the_reader():
+    with pytest.raises(wb.WorkbenchError, match=r"read_requests\('trace.csv'\)"):
+        wb.serving(SMALL, "trace.csv", prefill={}, decode={})

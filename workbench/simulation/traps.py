@@ -13,11 +13,10 @@ from workbench.simulation.incast import spreading_incast
 from workbench.simulation.job import Job
 from workbench.transport import PRESETS
 from workbench.wording import counted, listed
-from workbench.workload.checkpoint import Checkpoint
 from workbench.workload.serving.service import Serving
 from workbench.workload.training.gpus import Gpu
 from workbench.workload.training.step import TrainingStep
-from workbench.workload.types import Collective, Flows, Graph, Parallel, Traffic, Workload
+from workbench.workload.types import Checkpoint, Collective, Flows, Graph, Parallel, Traffic, Workload
 
 
 def traps(job: Job, graph: TransferGraph) -> Iterator[Notice]:

@@ -1,5 +1,6 @@
 """`wb.serving_summary`: what each request waited for."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 import numpy as np
@@ -75,7 +76,10 @@ def serving_summary(result: Result | Job, percentiles: Iterable[float] | float |
 
 def served_requests(result: Result) -> tuple[pl.DataFrame, list[Notice]]:
     """The table of `serving_summary`, and its warnings."""
-    found = [_requests(name, served, times) for name, served, times in part_times(result, Serving)]
+    found, seen = [], Counter[str | None]()
+    for name, served, times in part_times(result, Serving):
+        seen[name] += 1  # Percentiles go by name, and must not mix two services.
+        found.append(_requests(name if seen[name] == 1 else f"{name} ({seen[name]})", served, times))
     if not found:
         raise WorkbenchError("This result holds no serving workload. Simulate what wb.serving returns.")
     return pl.concat(table for table, _ in found), [notice for _, notices in found for notice in notices]

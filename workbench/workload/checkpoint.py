@@ -1,7 +1,6 @@
 """`wb.checkpoint`."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -11,14 +10,9 @@ from workbench.errors import WorkbenchError
 from workbench.notices import assumption
 from workbench.workload.compose import FLOWS, repeat
 from workbench.workload.training.step import TrainingStep
-from workbench.workload.types import Flows, Parallel, Workload
+from workbench.workload.types import Checkpoint, Parallel, Workload
 
 _ADAM_STATE_BYTES = 12
-
-
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Checkpoint(Flows):
-    """Flows from a training step's GPUs, which it shares with that step by design."""
 
 
 def checkpoint(
@@ -72,10 +66,11 @@ def checkpoint(
         "takes whatever its cables carry, and the copy to host memory takes no time.",
         "gpu_write_gbps sets a slower file system.",
     )
-    written = Checkpoint(table=FLOWS.arrange(table).with_columns(**ends), name="checkpoint", notices=(assumed,))
+    table, follows = FLOWS.arrange(table).with_columns(**ends), None if step.is_placed else step.job
+    written = Checkpoint(table=table, follows=follows, name="checkpoint", notices=(assumed,))
     if not (times := whole_number(beside_steps, "beside_steps", least=0)):
         return written
-    return Parallel(members=(written, repeat(replace(step, is_placed=True), times, name="training")))
+    return Parallel(members=(written, repeat(step, times, name="training")))
 
 
 def _ranks(step: TrainingStep) -> pl.Series:

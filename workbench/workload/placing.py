@@ -1,12 +1,15 @@
 """Moves workloads whose ranks are positions, so that jobs side by side get GPUs of their own."""
 
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
 
-from workbench.workload.types import Collective, Workload
+from workbench.workload.types import Checkpoint, Collective, Workload
 
 _ENDS = ["source", "target"]
 
@@ -34,15 +37,36 @@ def apart(parts: tuple[Workload, ...]) -> tuple[Workload, ...]:
     if not any(part._unplaced_gpus for part in parts):
         return parts
     taken = np.unique(np.concatenate([[-1], *(_named_positions(part) for part in parts if not part._unplaced_gpus)]))
-    placed = []
+    placed, firsts = [], []
     for part in parts:
+        first = 0
         if gpus := part._unplaced_gpus:
             first = int(taken[np.argmax(np.diff(taken, append=np.inf) > gpus)]) + 1
             taken = np.union1d(taken, np.arange(first, first + gpus))
             # One that stays where it was may still meet ranks that were given as a count or by name.
             part = part._placed_from(first) if first else part
         placed.append(part)
-    return tuple(placed)
+        firsts.append(first)
+    if not any(isinstance(step, Checkpoint) for part in parts for step in part._traffic):
+        return tuple(placed)
+    # A checkpoint follows its step in its own part, or else in the first part that runs it.
+    own = [dict.fromkeys(_unplaced_jobs(part), first) for part, first in zip(parts, firsts, strict=True)]
+    return tuple(_with_checkpoints_moved(part, ChainMap(each, *own)) for part, each in zip(placed, own, strict=True))
+
+
+def _unplaced_jobs(part: Workload) -> Iterator[int]:
+    """The identity of the `job` of each training step that names no ranks."""
+    if part._unplaced_gpus:
+        yield from [id(part.job)] if hasattr(part, "job") else chain.from_iterable(map(_unplaced_jobs, part.parts))
+
+
+def _with_checkpoints_moved(part: Workload, first_of_job: Mapping[int, int]) -> Workload:
+    moved = {
+        id(step): replace(shifted(step, first), follows=None)
+        for step in part._traffic
+        if isinstance(step, Checkpoint) and (first := first_of_job.get(id(step.follows)))
+    }
+    return part._with_traffic(lambda step: moved.get(id(step), step)) if moved else part
 
 
 def _named_positions(part: Workload) -> np.ndarray:

@@ -222,6 +222,13 @@ class TokenSpread(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Checkpoint(Flows):
+    """Flows from a training step's GPUs, which it shares with that step by design."""
+
+    follows: object = None  # That step's `job`, for as long as the step may still be moved.
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Collective(Traffic):
     """`ranks` holds endpoint names, or positions in `fabric.endpoints`. They form `groups` equal groups, one after
     another, which each run the collective at the same time. `root` is a position in a group. `sizes` holds the

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from math import gcd
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,13 @@ import polars as pl
 from workbench.checks import flag, whole_number
 from workbench.errors import WorkbenchError, choose, some
 from workbench.limits import check_limit
+from workbench.wording import counted
 from workbench.workload.collectives import members_of
 from workbench.workload.training.shape import ModelShape
 
 _COUNTS = {"instances": 1, "tensor": 1, "expert": 1, "redundant_experts": 0}
 _USUAL_BATCH = 256
+_USUAL_HOST_GPUS = 8
 
 
 @dataclass(frozen=True)
@@ -67,8 +70,8 @@ def checked_pool(role: str, given: Mapping[str, Any], model: ModelShape) -> tupl
     ranks, _ = members_of(given["ranks"])
     if len(ranks) != pool.gpus:
         raise WorkbenchError(
-            f"{role} needs {pool.gpus:,} GPUs for {pool.instances:,} instances of {pool.instance_gpus:,}, but its "
-            f"ranks list {len(ranks):,}. List each GPU, by its name or its position in fabric.endpoints."
+            f"{role} needs {pool.gpus:,} GPUs for {counted(pool.instances, 'instance')} of {pool.instance_gpus:,}, "
+            f"but its ranks list {len(ranks):,}. List each GPU, by its name or its position in fabric.endpoints."
         )
     return pool, ranks if ranks.dtype == pl.String else ranks.cast(pl.Int64)
 
@@ -107,9 +110,14 @@ def placed(pools: list[Pool], given: list[pl.Series | None]) -> list[pl.Series]:
         if (both := named[0].filter(named[0].is_in(named[1].implode()))).len():
             raise WorkbenchError(f"prefill and decode both list {some(both)}. Give each GPUs of its own.")
         return named
-    free, found = np.setdiff1d(np.arange(sum(pool.gpus for pool in pools)), named[0] if named else []), []
-    for pool, ranks in zip(pools, given, strict=True):
-        if ranks is None:
-            ranks, free = pl.Series("rank", free[: pool.gpus], pl.Int64), free[pool.gpus :]
-        found.append(ranks)
-    return found
+    free = np.setdiff1d(np.arange(sum(pool.gpus for pool in pools)), named[0] if named else [])
+    prefill, decode = pools
+    if named:
+        return [
+            pl.Series("rank", free[: pool.gpus], pl.Int64) if ranks is None else ranks
+            for pool, ranks in zip(pools, given, strict=True)
+        ]
+    ranks = pl.Series("rank", free, pl.Int64)
+    if prefill.gpus % gcd(decode.instance_gpus, _USUAL_HOST_GPUS):  # After prefill, decode would straddle hosts.
+        return [ranks[decode.gpus :], ranks[: decode.gpus]]
+    return [ranks[: prefill.gpus], ranks[prefill.gpus :]]

@@ -11,6 +11,7 @@ import polars as pl
 from workbench.checks import number, whole_number
 from workbench.display import summary_html
 from workbench.errors import WorkbenchError, choose
+from workbench.files import is_path
 from workbench.limits import check_limit
 from workbench.notices import Notice, assumption, merged
 from workbench.tables import TableLike
@@ -96,7 +97,8 @@ def serving(
             `expert`, the GPUs that share one set of experts; they are then the instance, with data-parallel attention.
             `redundant_experts`, held twice so that the count divides. `overlap`, for two microbatches that hide each
             other's traffic. `ranks`, the endpoints, instance by instance; by default prefill has the first and decode
-            the next. For decode, `batch`: the most requests of a tensor group at once, 256 by default.
+            the next, unless decode's instances would then straddle hosts of 8. For decode, `batch`: the most requests
+            of a tensor group at once, 256 by default.
         gpu: A name such as `"H100"`, or a `wb.Gpu`.
         precision: Of the weights, and of tokens on their way to experts: `"bf16"`, `"fp16"` or `"fp8"`.
         kv_bytes: The size of one value of the cache.
@@ -115,6 +117,8 @@ def serving(
         raise WorkbenchError(
             f"Expected a wb.ModelShape, not {type(model).__name__}. wb.read_model_config reads a config.json."
         )
+    if is_path(requests):
+        raise WorkbenchError(f"Give the requests as a table. wb.read_requests({str(requests)!r}) reads that file.")
     table = checked_requests(requests).select("arrival_s", "prompt_tokens", "output_tokens")
     check_limit("steps", _MOST_STEPS_OF_A_REQUEST * table.height, f"Serving {table.height:,} requests")
     gpu, precision = gpu_preset(gpu), choose(precision, ("bf16", "fp16", "fp8"), "precision")
