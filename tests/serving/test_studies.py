@@ -48,7 +48,7 @@ def test_two_services_halve_each_others_speed():
 def test_a_fabric_can_be_chosen_for_it_with_a_warning_that_latency_is_not_weighed():
     choice = wb.choose_fabric(served(gap_s=1e-6), hosts=2, progress=False)
     assert choice.candidates["jct_s"].min() > 2000 * 65_536 / 450e9
-    assert [each.code for each in choice.warnings] == ["serving-job-time"]
+    assert [each.code for each in choice.warnings] == ["paced-requests"]
 
 
 def test_the_run_report_gives_its_latencies():

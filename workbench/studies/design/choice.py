@@ -38,7 +38,6 @@ from workbench.tables import Column, Schema
 from workbench.transport import Transport
 from workbench.units import parse_ratio, ratio_warnings
 from workbench.wording import counted, money
-from workbench.workload.serving.service import PACED
 from workbench.workload.training.gpus import GPUS, Gpu
 from workbench.workload.training.step import TrainingStep
 
@@ -371,8 +370,6 @@ def _choice(designs: list[Blueprint], trials: Trials, notices: tuple[Notice, ...
 
 
 def _search_notices(designs: list[Blueprint], trials: Trials) -> Iterable[Notice]:
-    if PACED in trials.notices:
-        yield warning(PACED.code, f"This choice does not weigh the latency of requests. {PACED}", PACED.hint)
     if trials.failed:
         design, error = next(iter(trials.failed.items()))
         text = f"The job cannot run on {counted(len(trials.failed), 'design')}, such as {design.name}. {error}"

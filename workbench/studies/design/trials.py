@@ -16,7 +16,7 @@ from workbench.studies.design.costs import Ownership
 from workbench.studies.design.goal import Goal, with_frontier
 from workbench.studies.design.mix import is_mix, weighted
 from workbench.tables import Column
-from workbench.workload.serving.service import Serving
+from workbench.workload.serving.service import PACED
 
 FIRST_MOMENTS = 2
 FEWEST_FOR_A_RANGE = 8
@@ -215,10 +215,8 @@ class Trials:
 
     @property
     def notices(self) -> tuple[Notice, ...]:
-        work = self.setup["work"]
-        services = [job for job, _ in weighted(work) if isinstance(job, Serving)] if is_mix(work) else []
-        paced = [_PACED for service in services if service.requests["arrival_s"].n_unique() > 1]
-        return merged(paced, self.ownership.notices, self.found[self.leader].notices)
+        found = self.found[self.leader].notices
+        return merged([_PACED] * (PACED in found), self.ownership.notices, found)
 
     def table(self) -> pl.DataFrame:
         """A row for each design that ran, the cheapest first: its `design`, `oversubscription` and `SCORES`."""
