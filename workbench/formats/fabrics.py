@@ -110,9 +110,9 @@ def views_among(paths: Sequence[PathLike]) -> list[list[PathLike]]:
     """Files of fabrics, in groups that each make one: LLDP's views go together, and so do NetBox's pages."""
     groups = defaultdict[Any, list[PathLike]](list)
     found = None
-    for path in paths:
+    for place, path in enumerate(paths):
         found = None if is_folder(path) else find_format(Content.of(path), FABRIC, found)
-        groups[found if is_in_parts(found) else path].append(path)
+        groups[found if is_in_parts(found) else place].append(path)
     return list(groups.values())
 
 

@@ -25,7 +25,7 @@ class Workload(Noted):
 
     Attributes:
         name: Labels a step in results. On a group, it is the `group` of the steps inside.
-        assumptions, warnings: What its maker assumed, and found doubtful. Every result of running it repeats them.
+        assumptions, warnings, notices: What its maker assumed, found doubtful, and both. Every result repeats them.
 
     >>> job = wb.repeat(wb.compute(0.5).named("think"), 3)
     >>> job.describe(), list(job.outline())

@@ -72,6 +72,7 @@ class Calibration(Transport, Noted):
         runs: Each measurement beside its prediction.
         warnings: Runs that look degraded, and rows that were left out.
         assumptions: Fields that the runs say nothing about, and what the model assumed of the fabric.
+        notices: Those two lists together.
 
     >>> runs = dict(collective="all_reduce", algorithm="ring", ranks=4, size_bytes=[1e9, 2e9], time_us=[4e4, 8e4])
     >>> fit = wb.calibrate(wb.clos(4, 4, 0), runs, transport="ideal")
