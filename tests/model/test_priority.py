@@ -96,3 +96,11 @@ def test_what_cannot_be_ranked_is_refused():
         wb.simulate(line([400]), wb.parallel(*sends), precision="float32")
     two = wb.simulate(line([400]), wb.parallel(*sends[:2]), precision="float32")
     assert two.step_totals["total_s"].to_list() == pytest.approx([0.04, 0.02], rel=1e-4)
+
+
+def test_the_highest_of_all_classes_has_a_gradient_on_a_link_of_its_own():
+    sends = [flows_of("h0>h1", 1e9).prioritized(rank) for rank in range(-7, 7)]
+    model = wb.FlowModel(line([400, 100]), wb.parallel(*sends, flows_of("h0>h2", 1e9).prioritized(7)))
+    # The first link is never idle, and carries 15 times 8 Gb.
+    time_s, slopes = model.value_and_gradient()
+    np.testing.assert_allclose([time_s, *slopes], [120 / 400, -120 / 400**2, 0, 0, 0, 0], atol=1e-12)

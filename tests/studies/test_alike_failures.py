@@ -41,3 +41,29 @@ def test_under_a_hash_one_of_each_kind_runs_with_every_seed(monkeypatch):
     shared, each = shared_and_each(job, monkeypatch, tier="leaf-spine", seeds=3)
     assert shared.filter(pl.col("like").is_null()).equals(each.head(1))
     assert shared["like"].drop_nulls().to_list() == [each["failed"][0]] * 5
+
+
+def test_hosts_differ_where_a_lost_nic_brings_in_a_tree(monkeypatch):
+    job = wb.Job(wb.fat_tree(4, 8, gpus_per_host=4), wb.all_reduce(16, "1GB"))
+    shared, each = shared_and_each(job, monkeypatch, kind="link", tier="host-leaf")
+    assert each["jct_s"].max() > 1.01 * each["jct_s"].min()
+    assert shared["jct_s"].to_list() == pytest.approx(each["jct_s"].to_list(), rel=1e-6)
+
+
+def test_a_shared_error_says_whose_it_is(monkeypatch):
+    shared, each = shared_and_each(wb.Job(CLOS, wb.all_to_all(12, "1GB")), monkeypatch, tier="host-leaf")
+    first = each.row(0, named=True)
+    assert shared["error"].to_list() == [first["error"], *[f"As when {first['failed']} fails: {first['error']}"] * 11]
+
+
+@pytest.mark.parametrize("routing", ["adaptive", "ecmp", "spray"])
+def test_a_background_stream_that_is_cut_off_stops_and_the_job_goes_on(routing):
+    fabric = wb.clos(6, 2, 1, oversubscription=2, latency_us=0)
+    job = wb.flows([{"source": "host0", "target": "host2", "bytes": 5e9}])
+    streams = [("host1", "host4", 200), ("host5", "host3", 100)]
+    load = wb.background(pl.DataFrame(streams, ["source", "target", "rate_gbps"], orient="row"))
+    table = wb.failure_impact(fabric, job, routing, background=load, seeds=1)
+    time_s = dict(table["failed", "jct_s"].iter_rows())
+    # 40 Gb, over what the streams leave of an uplink and a downlink of 400 Gb/s.
+    expected_s = {"host4--leaf2": 40 / 300, "host5--leaf2": 40 / 200, "leaf2": 40 / 400, "spine0": np.inf}
+    assert {name: time_s[name] for name in expected_s} == pytest.approx(expected_s)

@@ -124,10 +124,11 @@ def hop_latency_us(routed: Routed, latency_us: Array) -> Array:
     return product(routed.hop_routes.uses, product(routed.hop_routes.spread, latency_us.repeat(2)))
 
 
-def unhindered(quantities: Quantities) -> Times:
+def unhindered(program: Program, quantities: Quantities) -> Times:
     """The times of instances that share no link and wait for nothing."""
-    xp = namespace(*quantities)
-    return Times(quantities.delay, quantities.size / xp.where(quantities.size > 0, quantities.rate_cap, 1))
+    # In gigabits, since the derivative squares the rate, and a high class's unit would take that to 0.
+    size, rate_cap = quantities.size * program.instance_pull, quantities.rate_cap * program.instance_pull
+    return Times(quantities.delay, size / namespace(*quantities).where(size > 0, rate_cap, 1))
 
 
 def check_not_starved(program: Program, capacity_gbps: np.ndarray, quantities: Quantities) -> None:

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 import polars as pl
-from scipy.sparse import coo_array, csgraph
+from scipy.sparse import coo_array, csgraph, csr_array
 
 from workbench.fabric.core import Fabric
 from workbench.fabric.schemas import SCALE_UP, TERMINALS, UNLIMITED_GBPS
@@ -109,6 +109,14 @@ class Topology:
     def switches_among(self, nodes: np.ndarray) -> np.ndarray:
         """The core's nodes for those of `nodes` that lie in it."""
         return self.exits.core_node[self.exits.first[nodes[self.in_core[nodes]]]]
+
+    def connects(self, source: np.ndarray, target: np.ndarray) -> np.ndarray:
+        """For each pair of nodes, whether the links that are up give it a route."""
+        exits, nodes = self.exits, self.core.nodes
+        part = components(*self.core.edges[:2], nodes)[exits.core_node]
+        enters = csr_array((np.ones(len(part)), part, np.append(exits.first, len(part))), shape=(nodes, nodes))
+        is_local = (source == target) | self.inner.joins(source, target) | self.scale_up.joins(source, target)
+        return is_local | ((enters[source] * enters[target]).sum(axis=1) > 0)
 
     def _exits(
         self, endpoints: np.ndarray, gateways: np.ndarray, tail: np.ndarray, beyond: np.ndarray, core_node: np.ndarray

@@ -31,7 +31,7 @@ class Solving:
         self.program, self.engine = program, numerics.engine(program)
         quantities = lower(program, parameters)
         check_not_starved(program, parameters.capacity_gbps, quantities)
-        times = Times(quantities.delay.copy(), unhindered(quantities).busy)
+        times = Times(quantities.delay.copy(), unhindered(program, quantities).busy)
         self._timing = Timing(quantities, times, parameters.compute_s)
         self._events = self._spared = 0
 

@@ -116,7 +116,7 @@ class TracedProgram:
         added_us = changes.pop("added_us", 0.0)
         given = self._stated._replace(**changes)
         quantities = as_arrays(lower(program, given, skew, added_us))
-        return Timing(quantities, unhindered(quantities), as_arrays(given.compute_s), skew)
+        return Timing(quantities, unhindered(program, quantities), as_arrays(given.compute_s), skew)
 
     def __call__(self, of: str, changes: dict[str, Any]) -> Array:
         """The answer in the caller's dtype, whatever the caller's 64-bit mode."""

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from workbench.checks import whole_number
+from workbench.collectives.stage import table_ends
 from workbench.errors import WorkbenchError, choose
 from workbench.fabric.core import Fabric
 from workbench.fabric.edits import Names, as_names, fail_links, fail_switch
@@ -17,6 +18,7 @@ from workbench.files import PathLike
 from workbench.limits import check_limit
 from workbench.notices import Notice, raise_warnings
 from workbench.routing.modes import RouteTable, Routing
+from workbench.routing.topology import topology_of
 from workbench.simulation.alike import places
 from workbench.simulation.evaluate import SEEDS, Runner, evaluate
 from workbench.simulation.job import Job, as_job
@@ -40,7 +42,7 @@ FAILURES = Schema(
     Column("jct_s", pl.Float64, "job completion time after rerouting, as a mean of seeds; infinite if partitioned"),
     Column("min_s", pl.Float64, "that of the luckiest hash seed"),
     Column("max_s", pl.Float64, "that of the unluckiest"),
-    Column("partitioned", pl.Boolean, "whether some of the traffic has no route left"),
+    Column("partitioned", pl.Boolean, "whether some of the job's traffic has no route left"),
     Column(
         "loses_nic", pl.Boolean, "whether a GPU lost its last cable, and is assumed to go on through its neighbours"
     ),
@@ -51,6 +53,9 @@ FAILURES = Schema(
 _TIMES = ("jct_s", "min_s", "max_s")
 # Up to this many single failures are each simulated.
 MOST_EACH = 128
+# Which of a kind are tried, from its first to its last. A failure can change a collective's algorithm to one that
+# treats ranks unlike, and in a tree the two ends mirror one another.
+PROBED_AT = 0, 0.3, 0.55, 1
 
 
 def failure_impact(
@@ -76,8 +81,9 @@ def failure_impact(
 ) -> pl.DataFrame:
     """Every single link or switch failure ranked by slowdown after rerouting, or random trials of several at once.
 
-    A failure that leaves some traffic without a route is a row with `partitioned` set, and ranks first. Among many
-    single failures, those in the same place, such as the uplinks of one leaf, share a run: see the `like` column.
+    A failure that leaves some traffic without a route is a row with `partitioned` set, and ranks first. A background
+    stream whose ends it cuts apart just stops. Among many single failures, those in the same place, such as the uplinks
+    of one leaf, share a run: see the `like` column.
 
     Args:
         seed: The first hash seed, which also draws the trials.
@@ -134,15 +140,30 @@ def failure_impact(
         error=pl.Series([outcome.error for outcome in outcomes], dtype=pl.String),
         like=pl.when(pl.int_range(pl.len()) != stand_in).then(cases["failed"][stand_in]),
     )
-    ranked = table.with_columns(slowdown=pl.col("jct_s") / intact.jct_s)
+    ranked = table.with_columns(
+        slowdown=pl.col("jct_s") / intact.jct_s,
+        error=pl.coalesce(pl.format("As when {} fails: {}", "like", "error"), "error"),
+    )
     # Rounded, so that failures which differ only by rounding keep the fabric's order.
     return FAILURES.arrange(ranked.sort(pl.col("slowdown").round(9), descending=True, maintain_order=True))
 
 
 def _damaged(job: Job, links: list[str], switches: list[str], *, without_luck: bool = False) -> Job:
     fabric = fail_switch(job.fabric, switches) if switches else job.fabric
+    fabric = fail_links(fabric, links) if links else fabric
     job = _without_luck(job) if without_luck else job
-    return job.replace(fabric=fail_links(fabric, links) if links else fabric)
+    return job.replace(fabric=fabric, background=_surviving(job.background, fabric))
+
+
+def _surviving(background: Background | None, fabric: Fabric) -> Background | None:
+    """A stream that is cut off ends where it starts. So it loads no link, and the others keep their rows and hashes."""
+    if background is None or background.table.is_empty():
+        return background
+    goes_on = pl.Series(topology_of(fabric).connects(*table_ends(fabric, [background.table])[0]))
+    table = background.table.with_columns(
+        target=pl.when(goes_on).then("target").otherwise("source"), path=pl.when(goes_on).then("path")
+    )
+    return replace(background, table=table)
 
 
 def _without_luck(job: Job) -> Job:
@@ -165,15 +186,14 @@ def _kinds(job: Job, parts: pl.DataFrame, runner: Runner) -> np.ndarray:
 def _outcomes(
     job: Job, damaged: list[partial[Job]], kinds: np.ndarray, runner: Runner, seeds: int
 ) -> tuple[np.ndarray, list[Outcome]]:
-    """For each case, the one that is run for it, and its outcome. A kind whose first and last differ is run whole."""
-    _, first, kind = np.unique(kinds, return_index=True, return_inverse=True)
-    last = len(kinds) - 1 - np.unique(kinds[::-1], return_index=True)[1]
-    tried = np.union1d(first[first != last], last[first != last])
+    """For each case, the one that is run for it, and its outcome. A kind whose probes differ is run whole."""
+    _, first, kind, count = np.unique(kinds, return_index=True, return_inverse=True, return_counts=True)
+    places_in_kind = np.rint(np.outer(count - 1, PROBED_AT)).astype(np.int64)
+    of_kinds = np.argsort(kind, kind="stable")[(count.cumsum() - count)[:, None] + places_in_kind]
+    tried = np.unique(of_kinds[count > 1])
     probes = [partial(damaged[case], without_luck=True) for case in tried]
     probed = dict(zip(tried, evaluate(probes, runner, label="Kinds of failure"), strict=True))
-    agrees = np.array(
-        [one == other or _agree(probed[one], probed[other]) for one, other in zip(first, last, strict=True)]
-    )
+    agrees = np.array([all(one == own[0] or _agree(probed[one], probed[own[0]]) for one in own) for own in of_kinds])
     stand_in, known = np.where(agrees[kind], first[kind], np.arange(len(kinds))), {} if job.is_hashed else probed
     left = np.setdiff1d(stand_in, list(known))
     outcomes = evaluate([damaged[case] for case in left], runner, seeds=seeds, label="Failures")
