@@ -199,3 +199,14 @@ def test_a_host_that_is_cut_off_is_named():
 def test_bad_input_is_named(settings, message):
     with pytest.raises(wb.WorkbenchError, match=message):
         choose(**settings)
+
+
+def test_a_short_search_steers_round_a_slow_host():
+    """Data groups would send gigabytes through its cables, and a pipeline sends only activations."""
+    sound = wb.fat_tree(2, gpus_per_host=2)
+    is_slow = pl.col("source").str.starts_with("host1") & (pl.col("tier") == "host-leaf")
+    gbps = pl.when(is_slow).then(4.0).otherwise("capacity_gbps")
+    fabric = wb.Fabric(sound.nodes, sound.links.with_columns(capacity_gbps=gbps), network="infiniband")
+    by_hand = wb.training_step(DENSE, gpu="H100", data=2, pipeline=2, microbatches=16, zero=1)
+    choice = choose(fabric=fabric, global_batch=32, simulations=2)
+    assert choice.step_s <= wb.simulate(fabric, by_hand).jct_s

@@ -38,6 +38,7 @@ SIMULATED_GPUS = 2**13
 LEAST_SIMULATIONS, LEAST_HASHED_SIMULATIONS, MOST_SIMULATIONS = 12, 6, 256
 TIGHT_MEMORY_SHARE = 0.95
 WIDE_GAP = 0.1
+EVEN_SHARE = 0.9  # Of the best rate. A fabric whose worst is below that has weak spots to steer the search by.
 
 _LAYOUT = (
     Column("tensor", pl.Int64, "the tensor degree"),
@@ -179,7 +180,9 @@ def choose_layout(
     least = LeastTimes(job, rows)
     given = settings | {"gpu": gpu}
     space = Space(model, len(rows), whole_number(global_batch, "global_batch"), least.domain_gpus, given)
-    search = Search(space, Bounds(space, least), most_gb)
+    slowest = LeastTimes(job, rows, slowest=True)
+    is_uneven = (slowest.rates_per_rank < EVEN_SHARE * least.rates_per_rank).any()
+    search = Search(space, Bounds(space, least), most_gb, Bounds(space, slowest) if is_uneven else None)
     placed = _unless_first(job.fabric, rows) if ranks is None or np.isscalar(ranks) else _names(job.fabric, rows)
     runner = Runner(executor=executor, progress=False)
     try:

@@ -31,7 +31,8 @@ class Search:
         outcomes: Of the simulations, by the layout's number.
     """
 
-    def __init__(self, space: Space, bounds: Bounds, most_gb: float) -> None:
+    def __init__(self, space: Space, bounds: Bounds, most_gb: float, slowest: Bounds | None) -> None:
+        """`slowest` has the rates of an uneven fabric's weakest spots. It only changes the order of the search."""
         self.layouts = space.layouts()
         self._listed = set(self.layouts)
         self._space = space
@@ -40,15 +41,18 @@ class Search:
         self.memory_gb = np.array([bounds.least_gb(layout) for layout in self.layouts])
         self.state = np.where(self.memory_gb <= most_gb, ROUGH, TOO_BIG)
         self._rough_s = np.full(len(self.layouts), np.nan)
+        self._damage_s = np.zeros(len(self.layouts))  # What those spots may add to a bound.
         for number in np.flatnonzero(self.state == ROUGH):
             check_not_stopped()
             self._rough_s[number] = bounds.rough_s(self.layouts[number])
+            if slowest:
+                self._damage_s[number] = max(0, slowest.rough_s(self.layouts[number]) - self._rough_s[number])
         self.bound_s = self._rough_s.copy()
         self.outcomes: dict[int, Outcome] = {}
         self.refusals: list[BaseException] = []
         families: dict[tuple, int] = {}
         self._family = np.array([families.setdefault(_family_of(each), len(families)) for each in self.layouts])
-        # By family, the least that a close bound was over a rough one, and a simulation over a close bound.
+        # By family, the least that a close bound was over a rough one, and a simulation over a close one with damage.
         self._growth = np.full((2, len(families)), np.nan)
 
     @property
@@ -95,7 +99,8 @@ class Search:
         """A family of which nothing is known is expected to do as well as the best. Ties go to what is further on."""
         least = np.nan_to_num(np.fmin.reduce(self._growth, axis=1, keepdims=True), nan=1.0)
         to_close, to_simulated = np.where(np.isnan(self._growth), least, self._growth)[:, self._family[numbers]]
-        return self.bound_s[numbers] * np.where(self.state[numbers] == ROUGH, to_close + _TIE, 1) * to_simulated
+        close_s = self.bound_s[numbers] * np.where(self.state[numbers] == ROUGH, to_close + _TIE, 1)
+        return (close_s + self._damage_s[numbers]) * to_simulated
 
     def _look_closer(self, number: int) -> None:
         layout = self.layouts[number]
@@ -125,7 +130,7 @@ class Search:
         if isinstance(outcome.failure, WorkbenchError) and not outcome.is_unreachable:
             self._refuse(number, outcome.failure)
             return
-        self._learn(CLOSE, number, outcome.jct_s / self.bound_s[number])
+        self._learn(CLOSE, number, outcome.jct_s / (self.bound_s[number] + self._damage_s[number]))
         self.state[number] = SIMULATED
         self.outcomes[number] = outcome
 

@@ -42,8 +42,11 @@ class Cut(NamedTuple):
 class LeastTimes:
     """Each collective alone, with only the bytes that any algorithm must move, at the best rates that a rank has."""
 
-    def __init__(self, job: Job, rows: np.ndarray) -> None:
-        """`rows` are those of the ranks in `fabric.nodes`, with each scale-up domain's together."""
+    def __init__(self, job: Job, rows: np.ndarray, *, slowest: bool = False) -> None:
+        """`rows` are those of the ranks in `fabric.nodes`, with each scale-up domain's together.
+
+        With `slowest`, all have the worst cable and part instead. Its times are then estimates, and no bounds.
+        """
         fabric, transport = job.fabric, job.transport
         gbps, domain = fabric.links["capacity_gbps"].to_numpy(), scale_up_domains(fabric)
         payload_rate = BYTES_PER_S_PER_GBPS / (1 + transport.header_bytes / transport.payload_bytes)
@@ -51,7 +54,9 @@ class LeastTimes:
         ends = domain[fabric.link_ends]
         is_cable = (ends[:, 0] != ends[:, 1]) & np.isin(ends, domain[rows]).any(axis=1)
         # A rate of 1 stands for none: such ranks cannot be routed, and the simulation says so.
-        self._gpu_rate = max(1, gbps[is_cable].max(initial=0) * machines_of(fabric).cables[rows].max() * nic_rate)
+        live_gbps = gbps[is_cable & (gbps > 0)]
+        cable_gbps = live_gbps.min() if slowest and len(live_gbps) else live_gbps.max(initial=0)
+        self._gpu_rate = max(1, cable_gbps * machines_of(fabric).cables[rows].max() * nic_rate)
         is_inner = (fabric.links["tier"] == SCALE_UP).to_numpy()
         scale_up_gbps = np.bincount(fabric.link_ends[is_inner].ravel(), gbps[is_inner].repeat(2), len(domain))[rows]
         inside_gbps = scale_up_gbps.max() if scale_up_gbps.all() else np.inf
@@ -59,14 +64,19 @@ class LeastTimes:
         self._reduces_in_switches = bool(fabric.nodes["sharp"].any())
         self._startup_s = transport.startup_us * S_PER_US
 
-        domains = _cut(fabric, domain, rows, nic_rate)
+        domains = _cut(fabric, domain, rows, nic_rate, slowest=slowest)
         self.domain_gpus = domains.most_ranks
-        upper = (_cut(fabric, parts, rows, payload_rate) for parts in _below_each_tier(fabric))
+        upper = (_cut(fabric, parts, rows, payload_rate, slowest=slowest) for parts in _below_each_tier(fabric))
         tapers = [cut for cut in upper if cut.part_of_rank.any() and cut.rate_per_rank < domains.rate_per_rank]
         self._cuts = [domains, *tapers]
         self._packed = [cut.packed() for cut in self._cuts if cut.is_in_order]
         self._narrowest = min((cut for cut in self._cuts if cut.is_in_order), key=lambda cut: cut.rate_per_rank)
         self._packed_narrowest = self._narrowest.packed()
+
+    @property
+    def rates_per_rank(self) -> np.ndarray:
+        """Out of a GPU, and across the narrowest cut."""
+        return np.array([self._gpu_rate, min(cut.rate / cut.most_ranks for cut in self._cuts)])
 
     def timer(self, *, packed: bool = False, startup: bool = True) -> "Timer":
         """A `packed` one has every part full and in order, which is the best case for the groups of any stage."""
@@ -156,11 +166,13 @@ def _below_each_tier(fabric: Fabric) -> Iterator[np.ndarray]:
         yield islands(fabric, upper_level <= level)
 
 
-def _cut(fabric: Fabric, part: np.ndarray, rows: np.ndarray, rate_per_gbps: float) -> Cut:
+def _cut(fabric: Fabric, part: np.ndarray, rows: np.ndarray, rate_per_gbps: float, *, slowest: bool) -> Cut:
     ends, gbps = part[fabric.link_ends], fabric.links["capacity_gbps"].to_numpy()
     crosses = ends[:, 0] != ends[:, 1]
-    most_gbps = np.bincount(ends[crosses].ravel(), gbps[crosses].repeat(2), len(part))[part[rows]].max()
-    return Cut(np.unique(part[rows], return_inverse=True)[1], max(1, most_gbps * rate_per_gbps))
+    used, part_of_rank, ranks = np.unique(part[rows], return_inverse=True, return_counts=True)
+    each_gbps = np.bincount(ends[crosses].ravel(), gbps[crosses].repeat(2), len(part))[used]
+    part_gbps = (each_gbps / ranks).min() * ranks.max() if slowest else each_gbps.max()
+    return Cut(part_of_rank, max(1, part_gbps * rate_per_gbps))
 
 
 def _most_together(parts: np.ndarray) -> int:
