@@ -1,11 +1,16 @@
 """Time to schedule and to replay a month, and what a taper costs a cluster that about 40 jobs share."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+
+import numpy as np
 
 import workbench as wb
 from benchmarks.figures import Figure, print_figures
 from benchmarks.timing import in_new_process, timed
+from workbench.studies.cluster.models import models_of
+from workbench.studies.cluster.relocation import relocated
+from workbench.workload.training.gpus import gpu_preset
 
 JOBS = 100_000
 MANY_JOBS = {2: 0.04, 4: 0.08, 8: 0.16, 16: 0.25, 32: 0.27, 64: 0.2}
@@ -60,11 +65,42 @@ def tapers() -> Iterator[Figure]:
             yield f"Goodput at {ratio}:1, {network}, {rule} rule", measured, "", True
 
 
+def _shuffled(family: str, fabric: wb.Fabric) -> Callable[[int], wb.Workload]:
+    """The family's steps, with each job's hosts in a random order."""
+    (model,) = models_of(family, gpu_preset("H100"))
+
+    def step(gpus: int) -> wb.Workload:
+        ranks = np.arange(gpus)
+        order = np.random.default_rng(gpus).permutation(ranks.reshape(-1, 8)).ravel()
+        return relocated(fabric, model.step_for(gpus, 8).placed(ranks), ranks, order)
+
+    return step
+
+
+def causes() -> Iterator[Figure]:
+    """One thing changes at a time."""
+    large_leaves = wb.fat_tree(512, 128, hosts_per_leaf=105, oversubscription=7, network="adaptive-ethernet")
+    for leaves, fabric in {"32 hosts at 8:1": cluster(8, "adaptive-ethernet"), "105 at 7:1": large_leaves}.items():
+        cases: dict[str, tuple] = {
+            "the defaults": ("pretraining", None),
+            "all moe": ("pretraining", "moe"),
+            "half wide-moe": ("pretraining", {"dense": 0.5, "wide-moe": 0.5}),
+            "hosts in random order": ("pretraining", {_shuffled(each, fabric): 0.5 for each in ("dense", "moe")}),
+            "40 jobs, all wide-moe": (MANY_JOBS, "wide-moe"),
+        }
+        for case, (sizes, models) in cases.items():
+            history = wb.schedule(wb.job_stream(512, sizes=sizes), fabric, progress=False)
+            month = wb.replay(history, fabric, period="all", models=models, failures=False, moments=8, progress=False)
+            measured = "{:.3f} ({:.3f} to {:.3f})".format(month.goodput, *month.goodput_range)
+            yield f"Goodput under leaves of {leaves}, {case}", measured, "", True
+
+
 PARTS = {
     "scheduling": scheduling,
     "month": lambda: month(512, 30),
     "large": lambda: month(4096, 300),
     "tapers": tapers,
+    "causes": causes,
 }
 
 

@@ -153,3 +153,43 @@ def test_a_service_is_bought_for_among_copies_and_paced_requests_are_warned_of(o
     assert at_once.candidates["slowdown"].max() > 1.01 > paced.candidates["slowdown"].max()
     assert "copies" in [assumption.code for assumption in at_once.assumptions]
     assert ["paced-requests" in [each.code for each in found.warnings] for found in (at_once, paced)] == [False, True]
+
+
+ONE_TREE = {"switches": "QM9700", "families": "fat tree", "moments": 2}
+
+
+def jobs_of(*hosts):
+    return pl.DataFrame({"submit_s": 0, "hosts": hosts, "duration_s": 600})
+
+
+def test_jobs_that_leave_most_of_the_cluster_idle_are_warned_of():
+    (idle,) = wb.choose_fabric(jobs_of(1, 1), hosts=8, **ONE_TREE).warnings
+    assert idle.code == "idle-cluster"
+    assert "25% of the 64 GPUs" in idle
+    assert wb.choose_fabric(jobs_of(*[1] * 6), hosts=8, **ONE_TREE).warnings == []
+
+
+@pytest.mark.parametrize(
+    ("given", "codes"),
+    [({"gpu": "B200"}, ["default-gpu-price"]), ({"gpu": "B200", "gpu_price": 38_000}, []), ({"gpu": "H100"}, [])],
+)
+def test_another_gpu_is_not_priced_as_an_h100_in_silence(given, codes):
+    choice = wb.choose_fabric(jobs_of(1, 1), hosts=2, **ONE_TREE, **given)
+    assert [each.code for each in choice.warnings] == codes
+
+
+def test_the_report_says_what_traffic_it_assumed_and_tries_wider_expert_groups():
+    # Each leaf has 8 hosts, so groups of 64 GPUs stay under one, and a group of 128 cannot.
+    fabric, mix = wb.fat_tree(16, hosts_per_leaf=8), {"dense": 0.999, "moe": 0.001}
+    report = wb.report_oversubscription(
+        fabric, history=jobs_of(16), models=mix, ratios=[1, 8], moments=2, failures=False
+    )
+    (assumed,) = [each for each in report.findings if "assumed traffic" in each]
+    assert "groups of at most 64 GPUs" in assumed
+    cases = {case: rest for case, *rest in report.tables["other-jobs-and-placements"].rows()}
+    usual, wide = (
+        cases[f"all jobs are a mixture {each}"] for each in ("of experts", "with expert groups of up to 128 GPUs")
+    )
+    assert report.lead.startswith("Build 8:1")
+    assert wide[0] < 0.6 < usual[0]
+    assert wide[1].startswith("1:1")

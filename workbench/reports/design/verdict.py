@@ -9,6 +9,7 @@ from workbench.display import format_cell, progress_bar
 from workbench.plots.cluster import plot_goodput, plot_placement
 from workbench.reports.page.report import Report
 from workbench.studies.cluster.occupancy import time_of
+from workbench.studies.cluster.senders import MODEL_MIX
 from workbench.studies.design.changes import PRICE_SPAN, Rerun, mix_reruns, placement_reruns, price_changes
 from workbench.studies.design.trials import Option, Trials
 from workbench.wording import BARELY_NOTICEABLE, counted, differs, duration, listed, longer, money, percent, spoken
@@ -104,6 +105,7 @@ class Verdict:
             mixes = mix_reruns(self.trials, ladder, bar)
             placements = placement_reruns(self.trials, ladder, bar)
         self._find_price()
+        self._find_assumed_traffic()
         if mixes:
             self._find_reruns(mixes, str, "If all jobs were {}", "job mix")
         else:
@@ -158,6 +160,16 @@ class Verdict:
         self.report.add_finding(
             f"That is for a GPU price of {price}, with its share of the host. {' '.join(sentences)}"
         )
+
+    def _find_assumed_traffic(self) -> None:
+        """A taper looks cheap or dear by this guess, so it stands among the findings and not only in the notes."""
+        for notice in self.trials.notices:
+            if notice.code == MODEL_MIX:
+                self.report.add_finding(
+                    f"The choice rests on assumed traffic. {notice} A taper costs little while expert groups stay "
+                    "under one leaf. It can cost many times more if they are wider, or if a job's ranks do not follow "
+                    "the cabling, so check both before you order."
+                )
 
     def _find_reruns(self, reruns: list[Rerun], name: Callable[[str], str], opening: str, noun: str) -> None:
         changed = [run for run in reruns if run.best is not self.chosen]

@@ -37,23 +37,28 @@ class Model(NamedTuple):
     name: str
     share: float
     step_for: Callable[[int, int], Workload]  # From the job's GPUs, and those that it has in each host.
+    expert_gpus: int = 1  # The most that exchange tokens in one group, where that is known.
 
 
 def _experts(layers: int, hidden: int, width: int, experts: int) -> ModelShape:
     return ModelShape(layers, hidden, width, 4096, experts=experts, experts_per_token=4, key_value_share=1 / 8)
 
 
-FAMILIES = {
+_MOE = (
+    Layout(_experts(24, 6144, 4096, 64), 128, 8192, expert=64),
+    Layout(_experts(16, 4096, 2048, 64), 16, 16384, expert=16),
+    Layout(_experts(12, 2048, 1024, 32), 1, 32768, expert=8),
+)
+# Each GPU computes and sends what it does in the largest of those, but to a wider group.
+WIDE_GROUPS = (256, 128)
+FAMILIES: dict[str, tuple[Layout, ...]] = {
     "dense": (
         Layout(ModelShape(80, 8192, 28672, 4096, key_value_share=1 / 8), 128, 2048, tensor=8, pipeline=4),
         Layout(ModelShape(32, 4096, 14336, 4096, key_value_share=1 / 4), 8, 16384),
         Layout(ModelShape(16, 2048, 8192, 4096, key_value_share=1 / 4), 1, 65536),
     ),
-    "moe": (
-        Layout(_experts(24, 6144, 4096, 64), 128, 8192, expert=64),
-        Layout(_experts(16, 4096, 2048, 64), 16, 16384, expert=16),
-        Layout(_experts(12, 2048, 1024, 32), 1, 32768, expert=8),
-    ),
+    "moe": _MOE,
+    "wide-moe": (*(Layout(_experts(24, 6144, 4096, gpus), gpus, 8192, expert=gpus) for gpus in WIDE_GROUPS), *_MOE),
 }
 """A job runs the first layout of its family that it is large enough for, and that fits in memory."""
 _BUCKET_SIZE = "4GB"
@@ -84,11 +89,14 @@ def with_gpus(fabric: Fabric) -> Fabric:
 def _model(model: object, share: float, gpu: Gpu) -> Model:
     if isinstance(model, ModelShape):
         name = f"{model.parameters / 1e9:.3g}B {'MoE' if model.experts > 1 else 'dense'}"
-        return Model(name, share, partial(_fitting_step, _layouts_for(model), gpu))
-    if callable(model):
+        layouts = _layouts_for(model)
+    elif callable(model):
         return Model(getattr(model, "__name__", "function"), share, partial(_own_step, model))
-    name = choose(model, FAMILIES, "family of models")
-    return Model(name, share, partial(_fitting_step, FAMILIES[name], gpu))
+    else:
+        name = choose(model, FAMILIES, "family of models")
+        layouts = FAMILIES[name]
+    expert_gpus = max(gcd(layout.expert, layout.shape.experts) for layout in layouts)
+    return Model(name, share, partial(_fitting_step, layouts, gpu), expert_gpus)
 
 
 def _own_step(step_for: Callable[[int], Workload], gpus: int, _per_host: int) -> Workload:

@@ -28,6 +28,7 @@ class Stretches:
         self.start_ns, self._length_ns = times[used], np.diff(times)[used]
         gpu_time = busy[used] * self._length_ns
         self.shares = gpu_time / gpu_time.sum()
+        self.busy_gpus = float(self.shares @ busy[used])  # The mean, by GPU time.
 
     def times_ns(self, places: np.ndarray) -> np.ndarray:
         """The moments at these places in the line, from 0 to 1."""

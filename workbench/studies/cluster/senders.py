@@ -19,6 +19,7 @@ from workbench.workload.types import Collective, Workload
 
 WorkloadFor = Callable[[dict[str, Any], list[str]], Workload | None]
 
+MODEL_MIX = "model-mix"
 # Rings and pipelines cross few leaves, so scattering them costs about this share of what it costs an all-to-all.
 _RING_EXPOSURE = 0.15
 
@@ -62,7 +63,9 @@ class ModelMix:
             f"A history does not say what jobs sent. Each job of several hosts is assumed to train a model that fits "
             f"its size on the {hardware.name}, with ranks in the fabric's order: {shares}, by GPU time."
         )
-        self.notices: tuple[Notice, ...] = (assumption("model-mix", text, "models= or workload_for= changes that."),)
+        if (widest := max(model.expert_gpus for model in self._models)) > 1:
+            text += f" Experts exchange tokens in groups of at most {widest} GPUs."
+        self.notices: tuple[Notice, ...] = (assumption(MODEL_MIX, text, "models= or workload_for= changes that."),)
 
     def kinds(self, occupancy: Occupancy) -> np.ndarray:
         """The jobs of each size are shuffled, and their GPU time is cut by the shares."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from workbench.studies.cluster.host_choice import PLACEMENTS
+from workbench.studies.cluster.models import WIDE_GROUPS
 from workbench.studies.design.mix import is_mix, weighted
 from workbench.studies.design.trials import TIE, Option, Trials
 from workbench.wording import BARELY_NOTICEABLE, spoken
@@ -91,3 +92,6 @@ def _extremes(trials: Trials) -> Iterator[tuple[str, dict[str, Any]]]:
     elif setup.get("workload_for") is None:
         for model, words in _MODEL_WORDS.items():
             yield words, {"models": {model: 1}}
+        largest = max(len(tenant.ranks) for visit in trials.found[trials.leader].visits for tenant in visit.tenants)
+        if widest := max((gpus for gpus in WIDE_GROUPS if gpus <= largest), default=0):
+            yield f"a mixture with expert groups of up to {widest} GPUs", {"models": {"wide-moe": 1}}

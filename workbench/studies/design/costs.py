@@ -138,12 +138,14 @@ class Ownership:
 
     gpus: int
     catalog: Catalog
+    has_default_gpu_price: bool
 
     @classmethod
     def of(cls, gpus: int, catalog: Catalog, **prices: float | None) -> "Ownership":
         """Prices that are not None take the place of the catalog's."""
         given = {name: number(n, name, positive=name == "years") for name, n in prices.items() if n is not None}
-        return cls(gpus, catalog.model_copy(update=given))
+        is_default = "gpu_price" not in given and catalog.gpu_price == Catalog.model_fields["gpu_price"].default
+        return cls(gpus, catalog.model_copy(update=given), is_default)
 
     @property
     def gpu_hours(self) -> float:

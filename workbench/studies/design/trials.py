@@ -1,7 +1,7 @@
 """Designs that run the same work at the same sampled moments, and the best of them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -16,6 +16,7 @@ from workbench.studies.design.costs import Ownership
 from workbench.studies.design.goal import Goal, with_frontier
 from workbench.studies.design.mix import is_mix, weighted
 from workbench.tables import Column
+from workbench.wording import percent
 from workbench.workload.serving.service import PACED
 
 FIRST_MOMENTS = 2
@@ -26,6 +27,8 @@ MOMENTS = 16
 LEAST_SCATTER = 0.35
 TIE = 0.001
 """A gain in cost per unit of work that is too small to look for."""
+_LEAST_BUSY = 0.5
+_PRICED_AS_DEFAULT = ("H100", "H800", "H200")
 
 _PACED = warning(
     "paced-requests",
@@ -216,7 +219,23 @@ class Trials:
     @property
     def notices(self) -> tuple[Notice, ...]:
         found = self.found[self.leader].notices
-        return merged([_PACED] * (PACED in found), self.ownership.notices, found)
+        return merged([_PACED] * (PACED in found), self._doubts(), self.ownership.notices, found)
+
+    def _doubts(self) -> Iterator[Notice]:
+        """Inputs that tilt the choice without a sign in its figures."""
+        ownership, found = self.ownership, self.found[self.leader]
+        busy = found.track.setting.stretches.busy_gpus / ownership.gpus
+        if busy < _LEAST_BUSY and not is_mix(self.setup["work"]):
+            text = (
+                f"The jobs keep only {percent(busy)} of the {ownership.gpus:,} GPUs busy, so they meet few neighbours. "
+                "A taper will cost more once the cluster fills."
+            )
+            yield warning("idle-cluster", text, "Give jobs that fill it, such as wb.job_stream(hosts, sizes=...).")
+        nodes = self.setup["reference"].nodes
+        gpu = nodes["gpu_model"].drop_nulls().first() if "gpu_model" in nodes.columns else None
+        if gpu and gpu not in _PRICED_AS_DEFAULT and ownership.has_default_gpu_price:
+            text = f"The GPUs are {gpu!s}s, but they are priced as H100s. Dearer GPUs call for a fuller fabric."
+            yield warning("default-gpu-price", text, "Give gpu_price=, and put gpu_watts in the catalog.")
 
     def table(self) -> pl.DataFrame:
         """A row for each design that ran, the cheapest first: its `design`, `oversubscription` and `SCORES`."""
