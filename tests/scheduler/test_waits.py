@@ -121,3 +121,10 @@ def test_an_export_without_a_header_gets_the_readers_advice(export):
     for make in (wb.report_scheduler, wb.make_report, lambda file: wb.diagnose(None, file)):
         with pytest.raises(wb.WorkbenchError, match=r"no header with JobID.*columns="):
             make(path)
+
+
+@pytest.mark.parametrize("unstarted", ["gpu,short|PENDING|{0}|{0}|Unknown|Unknown", "gpu|DEADLINE|{0}|{0}|None|{1}"])
+def test_jobs_in_two_partitions_or_past_their_deadline_waited_too(export, unstarted):
+    later = [job if job[1] else unstarted.format(at(job[0]), at(job[0] + 6)) + "|None assigned|" for job in STARVED]
+    history = export(STEADY[:96] + later)
+    assert wb.report_scheduler(history).lead.startswith("Waits grew for queue gpu")

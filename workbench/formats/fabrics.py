@@ -7,6 +7,7 @@ from typing import Any
 
 from workbench.errors import LimitError, WorkbenchError, choose, some
 from workbench.fabric.core import Fabric
+from workbench.fabric.diff import match_nodes
 from workbench.fabric.networks import NETWORKS
 from workbench.files import PathLike, is_path
 from workbench.formats.cabling.cable_list import CABLE_LIST, is_inventory, read_inventory, read_table
@@ -116,8 +117,20 @@ def views_among(paths: Sequence[PathLike]) -> list[list[PathLike]]:
     return list(groups.values())
 
 
-def read_views(paths: Sequence[PathLike]) -> list[Fabric]:
-    """Each fabric among some files. A plan beside LLDP's views is not what runs, so it only gives them its rates."""
+def read_with_plan(path: Any, plan: Fabric | None, **options: Any) -> Fabric:
+    """LLDP has no rates, and its own names for hosts' ports, so its views take those of the plan, if it fits."""
+    fabric = read_fabric(path, **options)
+    is_lldp = any(notice.code == "lldp-view" for notice in fabric.notices)
+    if plan is None or not is_lldp or plan.nodes["guid"].count() or not match_nodes(plan, fabric).count():
+        return fabric
+    return read_fabric(path, details=plan, **options)
+
+
+def read_views(paths: Sequence[PathLike], earlier: Fabric | None = None) -> list[Fabric]:
+    """Each fabric among some files. A plan beside LLDP's views is not what runs, so it only gives them its rates.
+
+    With no plan there, the `earlier` fabric does.
+    """
     groups = views_among(paths)
     live = [group for group in groups if not is_folder(group[0]) and identify(Content.of(group[0])) is LLDP]
     others = [read_fabric(group) for group in groups if group not in live]
@@ -129,7 +142,7 @@ def read_views(paths: Sequence[PathLike]) -> list[Fabric]:
             raise
         except WorkbenchError:  # The two share no device. Any other fault comes again below.
             pass
-    return [*map(read_fabric, live), *others]
+    return [*(read_with_plan(group, earlier) for group in live), *others]
 
 
 def is_onex_file(path: PathLike) -> bool:

@@ -65,7 +65,7 @@ def wait_times(history: SchedulerHistory, by: By = "queue") -> pl.DataFrame:
     )
     # Where the source does not say when applications started, the few that wait would pass for all.
     can_tell = pl.col("wait_s").is_not_null().any() | pl.col("never_ran").all()
-    waits = _estimated(applications.filter(can_tell.over(keys)), keys)
+    waits = _estimated(_in_each_queue(applications, keys).filter(can_tell.over(keys)), keys)
     table = counts.join(waits, on=keys, how="left", nulls_equal=True)
     return WAIT_TIMES.arrange(table).select(*keys, *WAIT_TIMES.dtypes).sort(keys)
 
@@ -74,7 +74,8 @@ def _with_waits_so_far(history: SchedulerHistory) -> pl.DataFrame:
     """The period's applications, with `so_far_s` for those that were in the queue and have not started."""
     state, eligible = pl.col("state"), pl.col("eligible_time")
     has_no_start = pl.col("start_time").is_null() & (pl.col("allocations").fill_null(0) == 0)
-    was_queued = (state.is_in(WAITING_STATES) & pl.col("wait_s").is_null()) | ((state == "Cancelled") & has_no_start)
+    gave_up = state.is_in(["Cancelled", "Deadline"]) & has_no_start
+    was_queued = (state.is_in(WAITING_STATES) & pl.col("wait_s").is_null()) | gave_up
     so_far_s = seconds_between(pl.max_horizontal("submit_time", eligible), known_end(history))
     # Slurm gives a job that is held, or behind a dependency, no time of eligibility.
     said_held = history.requests.filter(pl.col("message").str.contains(HELD))["application"].implode()
@@ -84,6 +85,16 @@ def _with_waits_so_far(history: SchedulerHistory) -> pl.DataFrame:
         never_ran=(was_queued | (state == "Rejected")).fill_null(False),
         is_held=is_held,
     ).filter((pl.col("submit_time") >= time_literal(history.start)).fill_null(True))
+
+
+def _in_each_queue(applications: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    """Slurm lists a job under `a,b` until it starts in one, so each would seem to have only the jobs that started."""
+    key = next((key for key in keys if key in ("queue", "partition")), None)
+    if key is None:
+        return applications
+    in_several = applications.filter(pl.col(key).str.contains(",", literal=True), "never_ran")
+    copies = in_several.with_columns(pl.col(key).str.split(",")).explode(key, empty_as_null=False)
+    return pl.concat([applications, copies])
 
 
 def _estimated(applications: pl.DataFrame, keys: list[str]) -> pl.DataFrame:

@@ -18,7 +18,14 @@ from workbench.fabric.schemas import SCALE_UP
 from workbench.files import is_path
 from workbench.formats.cabling import quantities
 from workbench.formats.cabling.ethernet import CablingReader, build_fabric
-from workbench.formats.cabling.headings import Layout, checked_columns, device_columns, find_layout, no_header
+from workbench.formats.cabling.headings import (
+    Layout,
+    checked_columns,
+    device_columns,
+    find_layout,
+    is_heading_of_end,
+    no_header,
+)
 from workbench.formats.cabling.panels import PATCHED, paired, part_of, split_breakouts, through_panels
 from workbench.formats.cabling.sheets import (
     WORKBOOK_MARK,
@@ -29,16 +36,25 @@ from workbench.formats.cabling.sheets import (
     separator_of,
     sheets_of,
 )
+from workbench.formats.cabling.shorthand import one_per_cable, with_ports_apart
 from workbench.formats.cabling.table import CABLES, DEVICES, ENDS, Cabling, combined, for_each_value, typed
 from workbench.formats.cabling.whole_list import is_whole_list, read_whole_list
 from workbench.formats.format import FABRIC, Content, Format, checked_options
 from workbench.notices import Notice, assumption, warning
 from workbench.wording import counted
 
-_NO_DEVICE = r"(?i)^(?:site|n/?a|n/?c|tbd|none|null|nan|spare|unused|reserved|empty|not connected|[-:?\u2013\u2014]+)$"
+_NO_DEVICE = (
+    r"(?i)^(?:site|n/?a|n/?c|tbd|none|null|nan|spare|unused|reserved|empty|not connected|[-:?\u2013\u2014]+|#.*)$"
+)
+_DITTO = r"""(?i)^(?:["'\u201c\u201d\u3003]+|ditto|same(?: as above)?)$"""
 _NO_PORT = r"(?i)^(?:n/?a|none|null|nan|tbd|[-?\u2013\u2014]+)$"
 _DATE = r"(?i)^(?:[0-9]{4}-[0-9]{2}-[0-9]{2}\b.*|[0-9]{1,2}-(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*)$"
-_DOWN = r"(?i)^(?:down|disabled|false|no|0|off|shutdown|failed|faulty|disconnected|removed|inactive|admin\W?down)$"
+_DOWN = (
+    r"(?i)^(?:(?:(?:admin\w*|link|oper)\W?)?down|(?:err\W?)?disabled|not\W?(?:connect(?:ed)?|present)"
+    r"|false|no|0|off|shutdown|failed|faulty|disconnected|unplugged|removed|decommissioned|inactive)$"
+)
+_MANAGEMENT = r"(?i)^(?:management|mgmt|oob|out.of.band|bmc|ipmi)\b"
+_INFINIBAND_WORD = r"(?i)(?:^|[^a-wyz])[qfehnx]dr\b|infiniband"
 _UP = r"(?i)^(?:up|enabled|true|yes|1|on|ok|connected|active|installed|done)$"
 _NO_NETWORK_PORT = r"(?i)^(?:psu?|pwr|power|outlet|inlet|feed|con(?:sole)?|tty)(?:[^a-z]|$)"
 _PANEL = r"(?i)patch|panel|(?:^|[^a-z])(?:pp|odf)(?:[^a-z]|$)"
@@ -141,16 +157,18 @@ def parse_rows(sheet: Sheet, layout: Layout) -> Cabling:
     notices: list[Notice] = []
     rows = sheet.below(layout.row, layout.position)
     absent = [end + part for end in ENDS for part in ("_port", "_interface", "_slot", "_role", "_part", "_rack")]
-    absent += ["status", "protocol", "tier", "cable_type", "length_unit"]
+    absent += ["status", "protocol", "tier", "cable_type", "length_unit", "count"]
     rows = rows.with_columns(pl.lit(None, pl.String).alias(name) for name in absent if name not in rows.columns)
     if sheet.row_word != "edge":  # A graph's node may well be called NA.
-        rows = _with_both_ends(rows, sheet, notices)
-    rows = _with_ports(rows, sheet, layout)
+        _refuse_second_table(rows, sheet)
+        rows = with_ports_apart(_with_both_ends(rows, sheet, notices))
+    rows = one_per_cable(_with_ports(rows, sheet, layout), sheet, notices)
     rows = rows.with_columns(
         gbps=_rates(rows, sheet, layout, notices),
         down=_is_down(rows, sheet, notices),
         protocol=_protocols(rows, layout),
-        management=pl.col("tier") == "management",
+        management=(pl.col("tier") == "management")
+        | for_each_value(rows["protocol"], lambda text: text.str.contains(_MANAGEMENT)),
         **_lengths_and_delays(rows, sheet, notices),
     )
     devices = pl.concat(
@@ -165,9 +183,25 @@ def parse_rows(sheet: Sheet, layout: Layout) -> Cabling:
     return Cabling(_with_legs(typed(rows, PATCHED), layout), typed(devices, DEVICES), notices, True)
 
 
+def _refuse_second_table(rows: pl.DataFrame, sheet: Sheet) -> None:
+    """Its header would pass for a cable, and its columns may be in another order."""
+    for end in ENDS:
+        is_wordy = for_each_value(
+            rows[f"{end}_port"], lambda text: text.str.contains(r"(?i)^\D*(?:port|interface)\D*$")
+        )
+        wordy = rows.filter(is_wordy).select("line", device=end, port=f"{end}_port").drop_nulls()
+        for line, device, port in wordy.unique(["device", "port"], maintain_order=True).rows():
+            if is_heading_of_end(device, port):
+                raise WorkbenchError(
+                    f"{sheet.where(rows.filter(line=line))} starts another table, with the headings {device!r} and "
+                    f"{port!r}. Put each table in a sheet or a file of its own, and give them together."
+                )
+
+
 def _with_both_ends(rows: pl.DataFrame, sheet: Sheet, notices: list[Notice]) -> pl.DataFrame:
     """An empty device beside a port is a merged cell. A row with one end, as for a spare port, is no cable."""
     for end, far in (ENDS, ENDS[::-1]):
+        rows = rows.with_columns(pl.when(~pl.col(end).str.contains(_DITTO)).then(end))
         is_circuit = part_of(pl.coalesce(f"{end}_part", f"{end}_role")) == "other"
         rows = rows.with_columns(pl.coalesce(end, pl.when(is_circuit).then(pl.lit("a circuit"))))
         is_merged = pl.col(end).is_null() & pl.col(f"{end}_port").is_not_null() & pl.col(far).is_not_null()
@@ -219,10 +253,19 @@ def _port_text(text: pl.Expr) -> pl.Expr:
 
 
 def _rates(rows: pl.DataFrame, sheet: Sheet, layout: Layout, notices: list[Notice]) -> pl.Expr:
+    """Where each end has its own, the slower."""
     field = next((field for field in _RATES if field in rows.columns), None)
     if field is None:
         return pl.lit(None, pl.Float64)
-    heading, unit = layout.headings[layout.position[field]], field.removeprefix("rate").strip("_")
+    fields = [name for name in (field, f"other_{field}") if name in rows.columns]
+    return pl.min_horizontal(_column_rates(rows, name, sheet, layout, notices) for name in fields)
+
+
+def _column_rates(rows: pl.DataFrame, field: str, sheet: Sheet, layout: Layout, notices: list[Notice]) -> pl.Expr:
+    heading, unit = layout.headings[layout.position[field]], field.partition("rate")[2].strip("_")
+    if unit and re.search(r"[GMK]B(?:/s|ps)", heading):
+        text = f"The rates under {heading!r} may be in bytes: took them for {_UNIT_NAMES[unit]}."
+        notices.append(warning("rate-unit", text, "If they are bytes, multiply them by 8."))
     if not unit and layout.heading("source") == "startdevice":  # UFM's and sonic-mgmt's lists.
         unit = "mbps"
     bare = for_each_value(rows[field], lambda text: quantities.bare_rate(text, unit))
@@ -259,7 +302,10 @@ def _protocols(rows: pl.DataFrame, layout: Layout) -> pl.Expr:
     is_infiniband = "hcaport" in map(layout.heading, ("source_port", "target_port"))
     is_infiniband |= any(heading.lower().startswith("#fields") for heading in layout.headings)
     for field in {"rate", "cable_type"} & set(rows.columns):
-        is_infiniband |= bool(rows[field].unique().str.contains(r"(?i)(?:^|[^a-wyz])[qfehnx]dr\b|infiniband").any())
+        named = rows.filter(for_each_value(rows[field], lambda text: text.str.contains(_INFINIBAND_WORD)))
+        # A cable sold as HDR carries Ethernet too.
+        on_ethernet = pl.any_horizontal(pl.col("source_port", "target_port").str.contains("(?i)^(?:swp[0-9]|ethernet)"))
+        is_infiniband |= named.filter(~on_ethernet.fill_null(False)).height > 0
     inner = pl.when(pl.col("tier").is_in([SCALE_UP, "internal"])).then(pl.lit(SCALE_UP))
     return pl.coalesce(inner, stated, pl.lit("infiniband" if is_infiniband else None, pl.String))
 

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import polars as pl
 
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, some
 from workbench.fabric.core import Fabric
 from workbench.fabric.guids import INFINIBAND_LINKS, cable_ends
 from workbench.fabric.interfaces import plain_port, same_devices
 from workbench.fabric.schemas import MANAGEMENT
 from workbench.formats.cabling.table import DEVICES, ENDS, MAC_ADDRESS, Cabling, typed
+from workbench.notices import Notice, assumption
 
 
 def with_details(cabling: Cabling, details: Fabric) -> Cabling:
@@ -22,6 +23,7 @@ def with_details(cabling: Cabling, details: Fabric) -> Cabling:
             f"details ({details.name}) shares no device with this cabling. Give a view of the same fabric."
         )
     ports = _ports(details)
+    cables, renamed = _with_planned_host_ports(cables, ports, details.nodes.drop_nulls("host")["device"])
     for end, far in (ENDS, ENDS[::-1]):
         wanted = cables.select(device=end, plain=plain_port(pl.col(f"{end}_port")))
         found = wanted.join(ports, on=["device", "plain"], how="left", maintain_order="left")
@@ -35,7 +37,38 @@ def with_details(cabling: Cabling, details: Fabric) -> Cabling:
     # A cable in ports that the other view leaves free is as long as most.
     cables = cables.with_columns(pl.col("latency_us").fill_null(pl.lit(ports["latency_us"].mode().min())))
     devices = pl.concat([_roles(details), cabling.devices.with_columns(pl.col("device").replace(spelt))])
-    return replace(cabling, cables=cables, devices=devices)
+    return replace(cabling, cables=cables, devices=devices, notices=[*cabling.notices, *renamed])
+
+
+def _with_planned_host_ports(
+    cables: pl.DataFrame, ports: pl.DataFrame, hosts: pl.Series
+) -> tuple[pl.DataFrame, list[Notice]]:
+    """A plan's `rail0` is a host's own `ens1f0`, if each name is only in its own view and most cables pair them."""
+    is_at_host = pl.col("peer").is_in(hosts.implode())
+    seen = pl.concat(
+        cables.select(device=end, plain=plain_port(pl.col(f"{end}_port")), peer=far, own=f"{far}_port")
+        for end, far in (ENDS, ENDS[::-1])
+    ).filter(is_at_host, ~pl.col("own").str.contains(MAC_ADDRESS))
+    planned = ports.filter(is_at_host).drop_nulls("peer_port")
+    own, other = plain_port(pl.col("own")), plain_port(pl.col("peer_port"))
+    pairs = seen.join(planned, on=["device", "plain", "peer"]).group_by("own", "peer_port").len()
+    pairs = pairs.filter(
+        pl.col("len") * 2 > pl.col("len").sum().over("own"),
+        ~own.is_in(planned.select(other).to_series().implode()),
+    )
+    pairs = pairs.filter(~other.is_in(seen.select(own).to_series().implode())).sort("own")
+    # A host that has two of the names has two ports.
+    named = seen.unique(["peer", "own"]).join(pairs, on="own")
+    pairs = pairs.join(named.filter(pl.len().over("peer", "peer_port") > 1), on="own", how="anti")
+    if pairs.is_empty():
+        return cables, []
+    names = dict(pairs.select("own", "peer_port").rows())
+    for end in ENDS:
+        port = pl.col(f"{end}_port")
+        is_host = pl.col(end).is_in(hosts.implode())
+        cables = cables.with_columns(pl.when(is_host).then(port.replace(names)).otherwise(port))
+    text = f"By where they lead, took the hosts' ports {some(names, 4)} for those planned as {some(names.values(), 4)}."
+    return cables, [assumption("renamed-ports", text)]
 
 
 def _ports(fabric: Fabric) -> pl.DataFrame:

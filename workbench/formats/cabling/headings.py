@@ -42,6 +42,7 @@ _CABLE_FIELDS = {
     "protocol": "protocol|network",
     "tier": "tier",
     "cable_type": "(?:cable|link|media)type",
+    "count": "(?:cable|link)?(?:qty|quantity|count)|(?:numberof|noof|num|of)?(?:cables|links)",
 }
 FIELDS = (*(end + field for end in ENDS for field in _END_FIELDS if field != "name"), *_CABLE_FIELDS)
 _TOO_PLAIN = ("start", "end", "local", "near", "far", "left", "right", "1", "2")  # To stand for a device by themselves.
@@ -145,6 +146,9 @@ def layout_of(number: int, headings: list[str], columns: Mapping[str, str] | Non
         if end_field is None:
             if (cable_field := _cable_field(heading)) and not (has_rate and cable_field.startswith("rate")):
                 position.setdefault(cable_field, at)
+            if not has_rate and (rate := _rate_of_end(heading)) and position.setdefault(rate, at) != at:
+                is_twin = not cable_field or heading == squeezed(headings[position[rate]])
+                position |= {f"other_{rate}": at} if is_twin else {}
         elif side is None:
             sideless[end_field].append(at)
         elif end_field == "name":
@@ -215,6 +219,23 @@ def _end_field(heading: str) -> tuple[str | None, str | None]:
             if re.fullmatch(rf"{marked}(?:{words})|(?:{words}){marked}", heading):
                 return side, field
     return None, None
+
+
+@lru_cache(maxsize=4096)
+def _rate_of_end(heading: str) -> str | None:
+    """The field of a rate, such as `Speed`, or `A Speed` where each end has its own."""
+    marked = rf"(?:side|end)?(?:{'|'.join(_SIDES.values())})(?:side|end)?"
+    rates = {field: words for field, words in _CABLE_FIELDS.items() if field.startswith("rate")}
+    for pattern in ("(?:{words})", "{marked}(?:{words})|(?:{words}){marked}"):
+        for field, words in rates.items():
+            if re.fullmatch(pattern.format(words=words, marked=marked), heading):
+                return field if _cable_field(heading) or re.search(_RATE, heading) else None
+    return None
+
+
+def is_heading_of_end(device: str, port: str) -> bool:
+    """Whether two cells are a header's, as `Leaf` and `Leaf Port` are."""
+    return _end_field(squeezed(device))[1] == "" and _end_field(squeezed(port))[1] == "_port"
 
 
 @lru_cache(maxsize=4096)

@@ -57,8 +57,9 @@ def classify(devices: pl.DataFrame, ends: pl.DataFrame) -> tuple[pl.DataFrame, p
     ends = ends.hstack(signs)
     ports = ends.group_by("device").agg(pl.col(*_PORT_SIGNS).any(), cables=pl.len())
     devices = _by_words(devices.join(ports, on="device", maintain_order="left"))
-    guessed = devices.filter(pl.col("is_host").is_null())["device"]
     data_ends = ends.filter(~(pl.col("management") | pl.col("management_port")).any().over("cable"))
+    devices = _without_false_hosts(devices, data_ends)
+    guessed = devices.filter(pl.col("is_host").is_null())["device"]
     devices = devices.with_columns(
         pl.col("is_host").fill_null(pl.col("device").is_in(_hosts_by_shape(devices, data_ends)))
     )
@@ -114,6 +115,15 @@ def _by_words(devices: pl.DataFrame) -> pl.DataFrame:
         is_leaf=pl.coalesce("stated_leaf", _is_leaf(name)),
         manages=stated_so | (named_so & pl.col("stated_leaf").is_null()),
     )
+
+
+def _without_false_hosts(devices: pl.DataFrame, ends: pl.DataFrame) -> pl.DataFrame:
+    """Switches may be named for their network, as `gpu-t0-1` is. Then most cables seem to join two hosts."""
+    hosts = devices.filter("is_host")["device"].implode()
+    if ends.filter(pl.col("device").is_in(hosts), pl.col("peer").is_in(hosts)).height * 2 <= ends.height:
+        return devices
+    has_switch_ports = pl.col("switch_port") & ~pl.col("host_port") & ~pl.col("is_stated")
+    return devices.with_columns(is_host=pl.when(has_switch_ports).then(False).otherwise("is_host"))
 
 
 def _is_leaf(words: pl.Expr) -> pl.Expr:

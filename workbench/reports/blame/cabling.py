@@ -4,6 +4,7 @@ import math
 from functools import partial
 from typing import Annotated, Any
 
+import numpy as np
 import polars as pl
 import pydantic
 
@@ -11,10 +12,13 @@ from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
 from workbench.fabric.diff import diff_fabrics, match_nodes
 from workbench.fabric.lint import lint_fabric
+from workbench.fabric.partial_change import PartialChange
 from workbench.fabric.schemas import UNLIMITED_GBPS
 from workbench.files import PathLike
+from workbench.formats.fabrics import read_with_plan
 from workbench.formats.format import FABRIC
 from workbench.formats.validation import Integer
+from workbench.notices import gathering_warnings
 from workbench.plots.cabling import plot_cabling_impact
 from workbench.reports.blame.changed_cables import add_cables, changes_in_words, common_device, draw_changes
 from workbench.reports.blame.topo_diff import report_changes
@@ -79,8 +83,10 @@ def report_cabling(
     '+25.0%'
     """
     options = {"link_gbps": link_gbps, "latency_us": latency_us, "network": network}
-    source, new = as_source(before, **options), as_fabric(after, **options)
+    source = as_source(before, **options)
     old, given = as_fabric(source), workload
+    seen = as_fabric(after, **options) if isinstance(after, Job | Fabric) else read_with_plan(after, old, **options)
+    new = _with_unseen_cables(old, seen)
     if isinstance(workload, Job):
         source, workload = job_on(workload, old), None
     old_faults, faults = faults_of(old), faults_of(new)
@@ -96,7 +102,7 @@ def report_cabling(
         )
     collective = "all_to_all" if len(old.endpoints) <= MOST_DEFAULT_ALL_TO_ALL_RANKS else "all_reduce"
     job = read_job(source, workload, transport, seed=seed, collective=collective, without=lost)
-    impact_of = partial(cabling_impact, job, new, seeds=seeds, max_changes=max_changes, executor=executor)
+    impact_of = partial(cabling_impact, job, seen, seeds=seeds, max_changes=max_changes, executor=executor)
     impact = impact_of(routing=routing)
     others = []
     if impact.changes.height and math.isfinite(impact.after_s):
@@ -127,7 +133,7 @@ def report_cabling(
     _find_capacity(report, tiers)
 
     _add_times(report, [impact, *others])
-    _add_body(report, new, impacts)
+    _add_body(report, seen, impacts)
     figures = ("live links", "capacity", "worst ratio")
     headers = ["tier", *(f"{name} {side}" for name in figures for side in ("before", "after"))]
     report.add_section("The fabric after the change")
@@ -136,6 +142,15 @@ def report_cabling(
         add_faults(report, faults, "New faults")
     report.add_settings(seed=job.seed, seeds=seeds, max_changes=max_changes, **options)
     return report.add_assumptions(notice for one in impacts for notice in one.notices)
+
+
+def _with_unseen_cables(old: Fabric, seen: Fabric) -> Fabric:
+    """What hangs from a switch whose LLDP view is missing is not gone."""
+    with gathering_warnings() as unseen:
+        diff = diff_fabrics(old, seen)
+    if not unseen:
+        return seen
+    return PartialChange(old, seen, diff).fabric(np.ones(diff.height, bool)).replace(name=seen.name)
 
 
 def _routed(impact: CablingImpact) -> str:

@@ -14,7 +14,7 @@ from workbench.fabric.diff import DIFF, cable_in_words, diff_fabrics
 from workbench.fabric.networks import NETWORKS
 from workbench.fabric.partial_change import PartialChange
 from workbench.files import PathLike
-from workbench.notices import Noted, Notice, assumption, merged, warning
+from workbench.notices import Noted, Notice, assumption, gathering_warnings, merged, warning
 from workbench.routing.modes import Routing, routing_name
 from workbench.simulation.evaluate import SEEDS, Runner
 from workbench.simulation.job import Job, as_job, routing_of
@@ -104,7 +104,9 @@ class CablingImpact(Noted):
         before, after = map(routing_words, self.routing)
         routed = f"with {before}" if before == after else f"with {before} before and {after} after"
         if self.changes.is_empty() and self.slowdown == 1:
-            return [f"The cabling is the same, and the job takes {duration(self.before_s)} {routed}."]
+            is_partial = any(notice.code == "unseen-cables" for notice in self.notices)
+            cabling = "LLDP shows only part of the cabling. That part" if is_partial else "The cabling"
+            return [f"{cabling} is the same, and the job takes {duration(self.before_s)} {routed}."]
         if not differs(self.before_s, self.after_s, fine=True):
             luck = range_in_words(self.slowdown_range, self.seeds)
             still = duration(self.after_s) + f" ({luck})" * bool(luck)
@@ -183,7 +185,8 @@ def cabling_impact(
     job = as_job(before, workload, first, transport, seed, background)
     check_fabric(after, "after")
     later_routing = job.routing if last is None else routing_of(after, last)
-    diff = diff_fabrics(job.fabric, after)
+    with gathering_warnings() as unseen:
+        diff = diff_fabrics(job.fabric, after)
     runner = Runner(numerics_of(tolerance, device, precision, kernel), executor, folder, progress)
     model = Model(job, PartialChange(job.fabric, after, diff), runner, whole_number(seeds, "seeds"))
 
@@ -212,7 +215,7 @@ def cabling_impact(
         seeds=max(len(found.sound_s), len(found.faulty_s)),
         changes=changes,
         routing=(routing_name(job.routing), routing_name(later_routing)),
-        notices=merged(found.notices, after.notices, notices),
+        notices=merged(found.notices, after.notices, unseen, notices),
     )
 
 

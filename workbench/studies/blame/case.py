@@ -19,7 +19,7 @@ from workbench.fabric.server_guess import guess_server
 from workbench.fabric.servers import NO_INNER_LINKS
 from workbench.formats.cabling.assembly import DEFAULT_LINK_GBPS
 from workbench.formats.hosts import fill_hosts
-from workbench.notices import assumption, warning
+from workbench.notices import assumption, gathering_warnings, warning
 from workbench.routing.modes import Routing
 from workbench.simulation.evaluate import Runner
 from workbench.simulation.job import Job, as_job
@@ -132,7 +132,9 @@ def open_case(
     earlier = before.fabric or (_repaired(cabling, notes) if after.fabric else cabling)
     earlier = _filled(earlier, server or after.host_topology or before.host_topology, notes)
     notes += [notice for notice in cabling.notices if notice != NO_INNER_LINKS]
-    diff = diff_fabrics(earlier, cabling)
+    with gathering_warnings() as unseen:
+        diff = diff_fabrics(earlier, cabling)
+    notes += unseen
     change = PartialChange(earlier, cabling, diff)
     base = as_job(job_on(asked, earlier) if asked else Job(earlier, compute(0)), **settings)
     routings = [base.routing] * 2 if settings["routing"] else _routings(before, after, base.routing, change, notes)

@@ -100,9 +100,10 @@ def diagnose(
     if isinstance(before, Job):
         workload = before.replace(workload=workload) if isinstance(workload, Workload) else workload or before
     notes: list[str] = []
+    earlier = gather(before, "before", timezone, notes)
     case = open_case(
-        gather(before, "before", timezone, notes),
-        gather(after, "after", timezone, notes),
+        earlier,
+        gather(after, "after", timezone, notes, earlier.fabric),
         workload,
         job=job,
         hosts=hosts,

@@ -54,8 +54,8 @@ class Evidence:
     sources: list[tuple[str, Any]] = field(default_factory=list)
 
 
-def gather(given: Any, side: str, timezone: str | None, notes: list[str]) -> Evidence:
-    """`given` is a file, a folder, something already read, or a list or dict of those."""
+def gather(given: Any, side: str, timezone: str | None, notes: list[str], earlier: Fabric | None = None) -> Evidence:
+    """`given` is a file, a folder, something already read, or a list or dict of those. `earlier` completes LLDP."""
     found = defaultdict[str, list[Any]](list)
     sources = list(_sources(given, side, notes))
     for role, source in sources:
@@ -76,7 +76,7 @@ def gather(given: Any, side: str, timezone: str | None, notes: list[str]) -> Evi
 
     with gathering_warnings() as caught:
         evidence = Evidence(
-            one(roles.FABRIC, lambda *paths: _fullest_fabric(paths, side, notes)),
+            one(roles.FABRIC, lambda *paths: _fullest_fabric(paths, side, notes, earlier)),
             one(roles.FORWARDING, read_forwarding),
             table(roles.COUNTERS, read_counters),
             table(roles.NCCL_RUNS, read_nccl_tests),
@@ -137,9 +137,9 @@ def folder_sources(folder: Path, notes: list[str]) -> Iterator[tuple[str, Any]]:
         notes.append(warning("unused-files", text))
 
 
-def _fullest_fabric(paths: tuple[Any, ...], side: str, notes: list[str]) -> Fabric:
+def _fullest_fabric(paths: tuple[Any, ...], side: str, notes: list[str], earlier: Fabric | None) -> Fabric:
     """Operators save several views of one fabric. The best has the most cables of known rate, and node GUIDs."""
-    fabrics = read_views(paths)
+    fabrics = read_views(paths, earlier)
 
     def worth(fabric: Fabric) -> tuple[int, int, int]:
         links = fabric.links
