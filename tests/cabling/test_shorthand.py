@@ -1,4 +1,6 @@
-"""Cable lists as people keep them. Each is the small fabric of test_readers, or differs from it by a count."""
+"""Cable lists and LLDP views as people keep them."""
+
+import json
 
 import pytest
 
@@ -98,3 +100,27 @@ def test_a_cable_sold_as_hdr_does_not_make_ethernet_infiniband(read):
 def test_switches_may_be_named_for_the_gpus(read):
     rows = [row.replace("leaf", "gpu-t0-").replace("spine", "gpu-t1-").replace("swp", "Ethernet1/") for row in ROWS]
     assert read(HEADER, *rows).links["tier"].to_list() == [tier for _, tier in LINKS]
+
+
+def read_views(folder, name, views):
+    for device, heard in views.items():
+        ports = [{port: {"chassis": {peer: {}}, "port": {"id": {"value": far}}}} for port, peer, far in heard]
+        (folder / name.format(device)).write_text(json.dumps({"lldp": {"interface": ports}}))
+    return wb.read_fabric(folder)
+
+
+VIEWS = {"leaf1": [("swp1", "gpu1", "eth1"), ("swp49", "spine1", "swp1")], "spine1": [("swp1", "leaf1", "swp49")]}
+
+
+@pytest.mark.parametrize("name", ["{}-2025-03-03.json", "20250303_{}.json", "{}_lldp_20250303-1200.json"])
+def test_a_date_is_no_part_of_a_switchs_name(tmp_path, name):
+    assert links(read_views(tmp_path, name, VIEWS)) == [LINKS[0], LINKS[2]]
+
+
+def test_files_that_are_all_misnamed_get_a_warning(tmp_path):
+    assert "misnamed-file" in codes(read_views(tmp_path, "{}_after.json", VIEWS))
+
+
+def test_a_vlan_is_no_second_cable(tmp_path):
+    views = {"gpu1": [("eth1", "leaf1", "swp1"), ("eth1.100", "leaf1", "swp1")]}
+    assert links(read_views(tmp_path, "{}.json", views)) == LINKS[:1]

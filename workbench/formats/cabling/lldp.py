@@ -21,6 +21,7 @@ from workbench.wording import counted
 
 _SONIC_HEADER = r"^(?:[ \t]|\x1b\[[0-9;]*m)*LocalPort[ \t]+RemoteDevice"
 _COMMAND_WORDS = r"(?:(?:net[-_. ])?show[-_. ])?lldp(?:ctl|cli)?(?:[-_. ]+(?:neighbou?rs?|table|detail))*"
+_DATE = r"20[0-9]{2}-?[01][0-9]-?[0-3][0-9](?:[-_T][0-9]{2}(?:[-:]?[0-9]{2}){1,2})?"
 _PORT_NAME = re.compile(r"[A-Za-z][\w/.:-]*[0-9]\w*")
 _UNSEEN = assumption(
     "lldp-view",
@@ -76,12 +77,25 @@ def parse_lldp(contents: Sequence[Content]) -> Cabling:
         for peer, neighbours in by_peer.items()
     ]
     seen = {peer for by_peer in heard.values() for peer in by_peer}
+    unasked = {peer.partition(".")[0].casefold(): peer for peer in seen - heard.keys()}
     if strangers := [
-        device for device, by_peer in heard.items() if device not in seen and by_peer.keys() & heard.keys()
+        device
+        for device, by_peer in heard.items()
+        if device not in seen
+        and (
+            by_peer.keys() & heard.keys()
+            or any(unasked[name] not in by_peer for name in _shortened(device) & unasked.keys())
+        )
     ]:
         text = f"No neighbour knows {some(strangers, 3)} by that name, so its cables may be here twice."
         notices.append(warning("misnamed-file", text, "Name each file after its device's hostname."))
     return Cabling(typed(cables, CABLES), typed(devices, DEVICES), notices)
+
+
+def _shortened(name: str) -> set[str]:
+    """`leaf1` and `old` for `leaf1_old`."""
+    name = name.casefold()
+    return {part for gap in re.finditer("[-_. ]", name) for part in (name[: gap.start()], name[gap.end() :])}
 
 
 def _heard(views: list[_View], notices: list[Notice]) -> dict[str, dict[str, list[_Neighbour]]]:
@@ -96,7 +110,10 @@ def _heard(views: list[_View], notices: list[Notice]) -> dict[str, dict[str, lis
     for view in views:
         by_peer = heard[view.device] = defaultdict[str, list[_Neighbour]](list)
         named_ports = {one.port for one in view.neighbours if one.is_named}
-        for one in dict.fromkeys(view.neighbours):
+        distinct = dict.fromkeys(view.neighbours)
+        for one in distinct:
+            if one._replace(port=one.port.rpartition(".")[0]) in distinct:  # A VLAN hears what its port hears.
+                continue
             if one.is_named or one.port not in named_ports:
                 by_peer[spelt.get(one.peer, one.peer)].append(one)
             else:
@@ -172,9 +189,10 @@ def _views(content: Content) -> list[_View]:
 
 
 def _device_of(source: str) -> str:
-    """`leaf1` from `leaf1.json`, `lldp_leaf1.txt.gz`, `leaf1.lldp.json` or `leaf1/lldp.json`."""
+    """`leaf1` from `leaf1.json`, `lldp_leaf1.txt.gz`, `leaf1-2025-03-03.lldp.json` or `leaf1/lldp.json`."""
     path = Path(source).absolute()
     stem = re.sub(r"(?i)(?:\.(?:json0?|txt|log|out|output|gz))+$", "", path.name)
+    stem = re.sub(rf"[-_. ]{_DATE}(?=[-_. ]|$)|^{_DATE}(?:[-_. ]+|$)", "", stem)
     return re.sub(rf"(?i)^{_COMMAND_WORDS}(?:[-_. ]+|$)|[-_. ]+{_COMMAND_WORDS}$", "", stem) or path.parent.name
 
 

@@ -42,7 +42,7 @@ def one_per_cable(rows: pl.DataFrame, sheet: Sheet, notices: list[Notice]) -> pl
         text = f"{sheet.where(others)}: took {others['cables'][0]:,} for the count {others['count'][0]!r:.40}."
         notices.append(warning("unread-count", text, "Give each cable a row, or a count from 1 and no ports."))
     if rows["cables"].sum() > rows.height:
-        check_limit("links", rows["cables"].sum(), sheet.place)
+        check_limit("links", int(rows["cables"].sum()), sheet.place)
         rows = rows.with_columns(nth=pl.int_ranges("cables")).explode("nth", empty_as_null=False)
         for port in _PORTS:
             parts = pl.col(port).str.extract_groups(_RANGE).struct
