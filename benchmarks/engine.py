@@ -91,8 +91,15 @@ def arrivals():
     return "a million arrivals over 100,000", measured, "15x, 2 GB", ratio <= 15 and peak_gb <= 2
 
 
+def dense():
+    fabric = wb.clos(256, 16, 4, oversubscription=4)
+    uneven = wb.all_to_all_v(256, np.random.default_rng(0).lognormal(16, 0.5, (256, 256)))
+    took_s, _ = timed(lambda: wb.simulate(fabric.replace(), uneven, "spray", progress=False), 2)
+    return "sprayed uneven all-to-all of 256 at 4:1", f"{took_s:.2f} s", "1 s", took_s < 1
+
+
 def scale(device):
-    ring = "wb.simulate(wb.clos({0}, 32, 32, leaves_per_pod=32), wb.all_reduce({0}, '1GiB'), {1!r}, device={2!r}).jct_s"
+    ring = "wb.simulate(wb.clos({0}, 32, 32, leaves_per_pod=32), wb.all_reduce({0}, '1GiB', 'ring'), {1!r}, device={2!r})"
     pairs = "wb.simulate(wb.clos({0}, 32, 16, 2), wb.all_to_all({0}, '1GiB'), 'spray', device={1!r}).jct_s"
     cases = [
         *((f"three-tier ring, {n:,} ranks", ring.format(n, "ecmp", device), 20 * (n == 32_768)) for n in RING_RANKS),
@@ -125,6 +132,7 @@ def measure(device=None):
         yield from kernels(name, device)
     yield from (gradient_cost(name, device) for name in CASES)
     yield arrivals()
+    yield dense()
     yield from scale(device)
 
 
