@@ -99,7 +99,8 @@ def dense():
 
 
 def scale(device):
-    ring = "wb.simulate(wb.clos({0}, 32, 32, leaves_per_pod=32), wb.all_reduce({0}, '1GiB', 'ring'), {1!r}, device={2!r})"
+    tree = "wb.clos({0}, 32, 32, leaves_per_pod=32)"
+    ring = "wb.simulate(" + tree + ", wb.all_reduce({0}, '1GiB', 'ring'), {1!r}, device={2!r})"
     pairs = "wb.simulate(wb.clos({0}, 32, 16, 2), wb.all_to_all({0}, '1GiB'), 'spray', device={1!r}).jct_s"
     cases = [
         *((f"three-tier ring, {n:,} ranks", ring.format(n, "ecmp", device), 20 * (n == 32_768)) for n in RING_RANKS),

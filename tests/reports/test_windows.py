@@ -49,6 +49,11 @@ def small_training():
     return wb.training_step(wb.ModelShape(8, 1024, 4096, 2048), data=2, tensor=2, pipeline=4, microbatches=8)
 
 
+def small_replay():
+    fabric = wb.fat_tree(16, hosts_per_leaf=4, oversubscription=4)
+    return wb.report_replay(wb.schedule(wb.job_stream(16, days=3), fabric), fabric, moments=4)
+
+
 def ibsim(name):
     return sample(f"infiniband/ibsim/{name}.ibnetdiscover.txt")
 
@@ -70,6 +75,7 @@ REPORTS = {
     "scheduler, Eagle": lambda: wb.make_report(sample("traces/nrel-eagle-jobs.csv")),
     "diagnosis": lambda: wb.make_report(DATA / "operations"),
     "buying": lambda: wb.make_report(DATA / "buying.study.yaml"),
+    "replay": small_replay,
     "own": own_figures,
 }
 
