@@ -149,3 +149,13 @@ def test_a_bundled_example_has_no_warning_and_opens_whole_in_the_report_and_the_
     assert (result.warnings, report.warnings) == ([], [])
     assert (panel.error, panel.jct_s) == ("", pytest.approx(result.jct_s))
     assert wb.FabricExplorer(result=result).headline["job time"] == format_seconds(result.jct_s)
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+def test_the_network_that_is_named_decides_a_cabling_change_everywhere(network):
+    old, job = wb.clos(16, 4, 4), wb.all_to_all(16, "1GiB")
+    new = wb.scale_links(old, 0.25, links="leaf0--spine0")
+    before_s, after_s = (wb.simulate(fabric.replace(network=network), job).jct_s for fabric in (old, new))
+    found = wb.diagnose(old, new, job, network=network, seeds=1)
+    assert (found.before_s, found.after_s) == pytest.approx((before_s, after_s))
+    assert duration(after_s) in wb.report_cabling(old, new, job, network=network, seeds=1).headlines["Job time"][1]

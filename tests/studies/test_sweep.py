@@ -120,7 +120,10 @@ def test_a_failing_point_is_a_row_with_its_error():
 
 def test_warnings_reach_the_rows():
     table = wb.sweep(lambda gpus: (wb.clos(4, 2, 1, gpus_per_host=gpus), wb.all_reduce(4, 1e6)), {"gpus": [1, 2]})
-    assert ["No scale-up rate" in (text or "") for text in table["warnings"]] == [False, True]
+    assert ["No scale-up rate" in text for text in table["assumptions"]] == [False, True]
+    with pytest.warns(wb.WorkbenchWarning, match="to itself"):
+        table = wb.sweep(lambda to: (wb.clos(4), wb.flows([{"source": 0, "target": to, "bytes": 1}])), {"to": [1, 0]})
+    assert ["to itself" in (text or "") for text in table["warnings"]] == [False, True]
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,7 @@ def _assumed(call: Call, asked: str, algorithm: str) -> Iterator[Notice]:
     layout = call.layout
     if algorithm != asked:
         where = "share no host" if layout.spans_hosts else "are all in one host"
-        yield assumption("other-algorithm", f"algorithm={asked!r} ran as {algorithm!r} where its ranks {where}.")
+        yield assumption("other-algorithm", f"The algorithm {asked!r} ran as {algorithm!r} where its ranks {where}.")
     if algorithm.startswith("nvls") and not call.has_nvls.all():
         text = "NVLS assumes that each host's scale-up switch can reduce."
         yield assumption("assumed-nvls", text, "Build the fabric with gpu= to say so.")

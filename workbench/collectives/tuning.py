@@ -15,7 +15,7 @@ from workbench.notices import assumption, merged
 
 SHARP_IS_OFF = assumption(
     "sharp-off",
-    "The switches can reduce, but algorithm='auto' left SHARP out, as NCCL does unless it is enabled.",
+    "The switches can reduce, but the collectives leave SHARP out, as NCCL does unless it is enabled.",
     "If the job enables it, use a transport with sharp=True.",
 )
 _TIE = 1e-9  # So that rounding does not decide between equals: the first wins.

@@ -11,7 +11,7 @@ from workbench.fabric.core import Fabric
 _Arguments = ParamSpec("_Arguments")
 
 
-class Recipe(NamedTuple):
+class BuilderCall(NamedTuple):
     """A builder, and the arguments that it was given, by name."""
 
     builder: Callable[..., Fabric]
@@ -23,7 +23,7 @@ class Recipe(NamedTuple):
 
 
 # By identity, so that an edited copy has no recipe.
-_RECIPES: WeakKeyDictionary[Fabric, Recipe] = WeakKeyDictionary()
+_RECIPES: WeakKeyDictionary[Fabric, BuilderCall] = WeakKeyDictionary()
 
 
 def keeps_recipe(build: Callable[_Arguments, Fabric]) -> Callable[_Arguments, Fabric]:
@@ -32,12 +32,12 @@ def keeps_recipe(build: Callable[_Arguments, Fabric]) -> Callable[_Arguments, Fa
     @wraps(build)
     def builder(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> Fabric:
         fabric = build(*arguments, **options)
-        _RECIPES[fabric] = Recipe(builder, inspect.signature(build).bind(*arguments, **options).arguments)
+        _RECIPES[fabric] = BuilderCall(builder, inspect.signature(build).bind(*arguments, **options).arguments)
         return fabric
 
     return builder
 
 
-def recipe_of(fabric: Fabric) -> Recipe | None:
+def recipe_of(fabric: Fabric) -> BuilderCall | None:
     """The call that returned this very fabric, if a builder did."""
     return _RECIPES.get(fabric)

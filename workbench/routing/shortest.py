@@ -14,7 +14,7 @@ from workbench.routing.routes import Entries, Pairs, Routes, joined, routes_of
 from workbench.routing.topology import NO_LINK, Core, Exits, Topology, directed_ends, topology_of
 
 
-class Legs(NamedTuple):
+class CoreLegs(NamedTuple):
     """Ways for pairs to cross the core, sorted by pair: out by one exit, and in by another."""
 
     pair: np.ndarray
@@ -67,7 +67,7 @@ def shortest_routes(fabric: Fabric, given: Pairs, modes: int | np.ndarray, seed:
     pairs, count = legs.pair[first], np.diff(first, append=len(legs.pair))
     _, chosen, share = chooser.pick(pairs, source[pairs] + (1 << 40), chooser.mode_on(gateway), first, count)
     pair, out, into = (values[chosen] for values in legs)
-    uses += to_gateways(topology, chooser, Legs(pair, out, into), share, source, target)
+    uses += to_gateways(topology, chooser, CoreLegs(pair, out, into), share, source, target)
 
     start, column = core.rows(exits.core_node[out]), core_column[exits.core_node[into]]
     # Each stripe is a connection of its own, and is hashed like one.
@@ -89,7 +89,7 @@ def within_hosts(topology: Topology, chooser: Chooser, pairs: Pairs) -> tuple[li
 
 
 def to_gateways(
-    topology: Topology, chooser: Chooser, legs: Legs, share: np.ndarray, source: np.ndarray, target: np.ndarray
+    topology: Topology, chooser: Chooser, legs: CoreLegs, share: np.ndarray, source: np.ndarray, target: np.ndarray
 ) -> list[Entries]:
     """The links between each leg's two endpoints and the core."""
     exits, pair, uses = topology.exits, legs.pair, []
@@ -106,7 +106,7 @@ def to_gateways(
 
 def shortest_legs(
     fabric: Fabric, exits: Exits, switches: Core, pairs: np.ndarray, source: np.ndarray, target: np.ndarray
-) -> tuple[HopGraph, np.ndarray, Legs]:
+) -> tuple[HopGraph, np.ndarray, CoreLegs]:
     """The shortest ways between the nearest exits of each pair; failing that, between any of their exits."""
     ends = np.zeros(len(exits.total_count), bool)
     ends[source[pairs]] = ends[target[pairs]] = True
@@ -125,10 +125,10 @@ def shortest_legs(
         least = np.full(len(pairs), 2 * FAR)
         np.minimum.at(least, owner, cost)
         best = (cost == least[owner]) & (hops < FAR)
-        found.append(Legs(pairs[owner[best]], out[best], into[best]))
+        found.append(CoreLegs(pairs[owner[best]], out[best], into[best]))
         pairs = pairs[least == 2 * FAR]
         if not len(pairs):
-            return core, core_column, Legs(*(np.concatenate(column) for column in zip(*found, strict=True)))
+            return core, core_column, CoreLegs(*(np.concatenate(column) for column in zip(*found, strict=True)))
     names = fabric.nodes["node"]
     others = f", nor for {len(pairs) - 1:,} more pairs" if len(pairs) > 1 else ""
     raise RoutingError(

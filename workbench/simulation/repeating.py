@@ -19,7 +19,7 @@ LEAST_PASSES, MOST_PASSES = 12, 600
 _ROUNDING = 1e-9
 
 
-class Passes(NamedTuple):
+class Repeats(NamedTuple):
     """The time of one pass of each member."""
 
     once_s: np.ndarray  # When all start together, and run once.
@@ -28,7 +28,7 @@ class Passes(NamedTuple):
     group: np.ndarray  # Members with one number can slow one another.
 
 
-def repeated(result: Result, passes: int | None = None) -> Passes:
+def repeated(result: Result, passes: int | None = None) -> Repeats:
     """`result` is that of `wb.graph(members)`, and its seed also draws the offsets at which they start.
 
     At least `passes` whole passes of every member are measured. With 0, they run only once.
@@ -42,7 +42,7 @@ def repeated(result: Result, passes: int | None = None) -> Passes:
             alone_s[member] = phase.ends_s([member], np.ones(1, int), np.zeros(1))[0][0]
         if passes != 0:
             together_s[members] = _settled_s(phase, members, alone_s[members], offsets[members], passes)
-    return Passes(phase.once_s, alone_s, together_s, phase.group)
+    return Repeats(phase.once_s, alone_s, together_s, phase.group)
 
 
 def member_bytes(result: Result) -> csr_array:

@@ -13,7 +13,7 @@ from workbench.fabric.dragonfly import dragonfly
 from workbench.fabric.edits import fail_links, scale_links, set_oversubscription
 from workbench.fabric.fat_tree import fat_tree
 from workbench.fabric.placement import place_ranks
-from workbench.fabric.recipes import Recipe, recipe_of
+from workbench.fabric.recipes import BuilderCall, recipe_of
 from workbench.fabric.schemas import SCALE_UP, UNLIMITED_GBPS
 from workbench.simulation.job import Job
 from workbench.simulation.model import FlowModel
@@ -32,7 +32,7 @@ GLOBAL = "global"
 GIVEN, AS_GIVEN = "given workload", "as given"
 
 
-class Scenario(NamedTuple):
+class ControlValues(NamedTuple):
     """The values of the controls, by their names."""
 
     oversubscription: float
@@ -61,7 +61,7 @@ class Built(NamedTuple):
     global_gbps: float | None
     global_ports: int | None
     cable_tiers: list[str]
-    recipe: Recipe | None
+    recipe: BuilderCall | None
 
     @classmethod
     def of(cls, fabric: Fabric) -> "Built":
@@ -150,15 +150,15 @@ class Runs:
         arguments = {name: given(name, value) for name, value in recipe.arguments.items()}
         return call(recipe.builder, **{**arguments, axis: stop}).named(f"fabric_at_{stop:g}".replace(".", "_"))
 
-    def build_of(self, scenario: Scenario) -> Term:
+    def build_of(self, scenario: ControlValues) -> Term:
         return self.build_at(getattr(scenario, self.built.axis))
 
-    def is_resized(self, scenario: Scenario) -> bool:
+    def is_resized(self, scenario: ControlValues) -> bool:
         """Whether its oversubscription comes from the uplinks' rates, and not from their number."""
         changed = self.built.oversubscription not in (None, scenario.oversubscription)
         return changed and not self.built.is_rebuilt("oversubscription")
 
-    def fabric_of(self, scenario: Scenario) -> Term:
+    def fabric_of(self, scenario: ControlValues) -> Term:
         fabric, built = self.build_of(scenario), self.built
         if self.is_resized(scenario):
             fabric = call(set_oversubscription, fabric, scenario.oversubscription)
@@ -169,7 +169,7 @@ class Runs:
         failed = list(dict.fromkeys(self.failed_in(scenario).values()))
         return call(fail_links, fabric, failed) if failed else fabric
 
-    def failed_in(self, scenario: Scenario) -> dict[str, str]:
+    def failed_in(self, scenario: ControlValues) -> dict[str, str]:
         """The link that fails for each name. Where the name is of another build's cable, a like one takes its place."""
         build, failed = self.memo.value(self.build_of(scenario)), {name: name for name in scenario.failed_links}
         for name in failed:
@@ -192,7 +192,7 @@ class Runs:
             return str(error)
         return ""
 
-    def workload_of(self, scenario: Scenario, prefix: str = "") -> Term:
+    def workload_of(self, scenario: ControlValues, prefix: str = "") -> Term:
         # Every build has the same hosts in the same order, but not under the same leaves.
         build = self.build_of(scenario) if scenario.placement == "spread" else self.fabric
         if scenario.collective == GIVEN and self.workload is not None:
@@ -206,7 +206,7 @@ class Runs:
             f"{prefix}traffic"
         )
 
-    def job_of(self, scenario: Scenario, prefix: str = "", fabric_name: str = "") -> Term:
+    def job_of(self, scenario: ControlValues, prefix: str = "", fabric_name: str = "") -> Term:
         fabric = self.fabric_of(scenario)
         fabric = fabric if fabric.name else fabric.named(fabric_name)
         workload, routing = self.workload_of(scenario, prefix), self.routings[scenario.routing]
@@ -214,25 +214,25 @@ class Runs:
             return call(Job, fabric, workload, routing, **self.settings)
         return self.job.call("replace", fabric=fabric, workload=workload, routing=routing, **self.settings)
 
-    def result_of(self, scenario: Scenario, prefix: str = "", fabric_name: str = "") -> Term:
+    def result_of(self, scenario: ControlValues, prefix: str = "", fabric_name: str = "") -> Term:
         job = self.job_of(scenario, prefix, fabric_name)
         return call(simulate, job.named(f"{prefix}scenario") if fabric_name else job).forgotten()
 
-    def time_of(self, scenario: Scenario, prefix: str = "") -> Term:
+    def time_of(self, scenario: ControlValues, prefix: str = "") -> Term:
         result = self.result_of(scenario, prefix, f"{prefix}changed").named(f"{prefix}result")
         return result.get("jct_s")
 
-    def model_of(self, scenario: Scenario, prefix: str = "") -> Term:
+    def model_of(self, scenario: ControlValues, prefix: str = "") -> Term:
         return call(FlowModel, self.job_of(scenario, prefix, f"{prefix}changed").named(f"{prefix}scenario"))
 
-    def tiers_of(self, scenario: Scenario, prefix: str = "") -> Term:
+    def tiers_of(self, scenario: ControlValues, prefix: str = "") -> Term:
         return call(tier_elasticities, self.model_of(scenario, prefix)).named(f"{prefix}tiers")
 
-    def time_at(self, scenario: Scenario, stop: float, prefix: str = "") -> Term:
+    def time_at(self, scenario: ControlValues, stop: float, prefix: str = "") -> Term:
         """A run of its own for each point of a curve, since an algorithm or a route may be chosen by the capacities."""
         point = scenario._replace(**{self.built.axis: stop})  # type: ignore[arg-type]
         return self.result_of(point, prefix).get("jct_s")
 
-    def curve_of(self, scenario: Scenario, stops: Iterable[float], prefix: str = "") -> Term:
+    def curve_of(self, scenario: ControlValues, stops: Iterable[float], prefix: str = "") -> Term:
         times_s = {stop: self.time_at(scenario, stop, prefix) for stop in stops}
         return call(curve_table, self.built.axis, times_s).named(f"{prefix}curve")

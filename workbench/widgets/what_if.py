@@ -24,7 +24,7 @@ from workbench.widgets.answers import what_if as answers
 from workbench.widgets.controls import OFFERED_ROUTINGS, Choice, NameList, containing
 from workbench.widgets.inputs import fabric_and_job, given
 from workbench.widgets.panel import Description, Panel, reveal, row, split
-from workbench.widgets.scenarios import AS_GIVEN, GIVEN, Built, Runs, Scenario
+from workbench.widgets.scenarios import AS_GIVEN, GIVEN, Built, ControlValues, Runs
 from workbench.widgets.terms import Term, call
 from workbench.widgets.workloads import workload_term
 from workbench.workload import collectives
@@ -86,7 +86,7 @@ class WhatIf(Panel):
         self._given_placements = [AS_GIVEN, *PLACEMENTS] if isinstance(self.workload, TrainingStep) else [AS_GIVEN]
         self.jct_s: float | None = None
         self.curve = self.pinned = pl.DataFrame()
-        self._pins: list[Scenario] = []
+        self._pins: list[ControlValues] = []
 
         endpoints = len(self.fabric.endpoints)
         counts = sorted({*(2**power for power in range(1, endpoints.bit_length())), endpoints})
@@ -102,7 +102,7 @@ class WhatIf(Panel):
         self.routing = Choice("Routing", runs.routings)
         self.failed_links = NameList("Failed links", "type or pick a link", self._complete_link, self._spell_link, 260)
         self._offer_choices()
-        self._watch(*(getattr(self, name) for name in Scenario._fields if name != "collective"))
+        self._watch(*(getattr(self, name) for name in ControlValues._fields if name != "collective"))
         self._watch(self.collective, then=self._offer_choices)
 
         self._pin_button = self._button("Pin this scenario", self._pin, icon="thumb-tack")
@@ -146,7 +146,7 @@ class WhatIf(Panel):
         reveal(slider, built)
         return slider
 
-    def _curve_of(self, scenario: Scenario, prefix: str = "") -> tuple[Term, list[Notice]]:
+    def _curve_of(self, scenario: ControlValues, prefix: str = "") -> tuple[Term, list[Notice]]:
         """A curve, and why it lacks any points: another build may need a failed link."""
         runs, stops, notices = self._runs, [], []
         options = getattr(self, runs.built.axis).options
@@ -232,8 +232,8 @@ class WhatIf(Panel):
             if name == "collective":
                 self._offer_choices()
 
-    def _scenario(self) -> Scenario:
-        now = Scenario(*(getattr(self, name).value for name in Scenario._fields))
+    def _scenario(self) -> ControlValues:
+        now = ControlValues(*(getattr(self, name).value for name in ControlValues._fields))
         return now._replace(failed_links=tuple(name.strip() for name in now.failed_links))
 
     def _describe(self) -> Description:

@@ -56,7 +56,7 @@ class Filled(NamedTuple):
     rounds: Array
 
 
-class Replay(NamedTuple):
+class Undoing(NamedTuple):
     move: Array
     filled: Filled
     worth: Array
@@ -191,7 +191,7 @@ def _undone(structure: Structure, given: Quantities, tape: Tape, times_bar: Time
     def of_event(values: Array, move: Array) -> Array:
         return jax.lax.dynamic_index_in_dim(values, jnp.maximum(move, 0) >> 1, keepdims=False)
 
-    def undo(replay: Replay) -> Replay:
+    def undo(replay: Undoing) -> Undoing:
         move, after = replay.move, replay.filled
         arrival = (move & 1) == 1
         came, left = tape.came_at == move, tape.left_at == move
@@ -217,7 +217,7 @@ def _undone(structure: Structure, given: Quantities, tape: Tape, times_bar: Time
         earlier = move_before(move)
         interval = jnp.where(earlier >> 1 == move >> 1, 0, of_event(tape.interval, move))
         duration = jnp.where(left, tape.last_interval, interval)
-        return Replay(
+        return Undoing(
             move=earlier,
             filled=before,
             worth=worth,
@@ -230,7 +230,7 @@ def _undone(structure: Structure, given: Quantities, tape: Tape, times_bar: Time
 
     zeros, link_zeros = jnp.zeros_like(given.size), jnp.zeros_like(given.capacity)
     never, link_never = jnp.full(zeros.shape, NEVER, jnp.int32), jnp.full(link_zeros.shape, NEVER, jnp.int32)
-    start = Replay(
+    start = Undoing(
         move=move_before(jnp.int32(2 * len(tape.interval))),
         filled=Filled(zeros, never, jnp.zeros_like(sized), zeros + 1, link_never, link_zeros + 1, jnp.int32(0)),
         worth=zeros,

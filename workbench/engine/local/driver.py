@@ -11,7 +11,7 @@ from workbench.engine.local.compiling import saying_so
 from workbench.engine.local.events import Timeline, advance, new_timeline
 from workbench.engine.local.network import Network, new_crowding, new_given, new_network, typed
 from workbench.engine.local.prices import new_prices
-from workbench.engine.local.reverse import BARS, Replay, undo
+from workbench.engine.local.reverse import BARS, Undoing, undo
 from workbench.engine.problem import (
     EXACT,
     Backward,
@@ -167,7 +167,7 @@ def _undone(
         bars["barrier_share"] = _barrier_shares(problem.order, times, given.latency, skew)
     # A starved run has no gradient, and its log cannot be undone.
     rows = np.count_nonzero(log["move"]) if np.isfinite(times.busy).all() else 0
-    replay = Replay(typed(log, log.dtype), np.array([rows]), bars, np.zeros(_barriers(problem)))
+    replay = Undoing(typed(log, log.dtype), np.array([rows]), bars, np.zeros(_barriers(problem)))
     with saying_so(undo, "the flow kernel's gradients"):
         while undo(net, crowding, given, prices, replay, WORK_PER_SLICE):
             pass

@@ -51,7 +51,7 @@ PRICED_TRANSFER = record(
 )
 
 
-class Prices(NamedTuple):
+class LinkPrices(NamedTuple):
     links: np.ndarray
     transfers: np.ndarray
     listed: np.ndarray  # How many rows are in use of the next two.
@@ -61,31 +61,31 @@ class Prices(NamedTuple):
     weight_bar: np.ndarray  # For each entry of the routes; empty if it is not wanted.
 
 
-def new_prices(links: int, transfers: int, skew: float, weight_bar: np.ndarray) -> Prices:
+def new_prices(links: int, transfers: int, skew: float, weight_bar: np.ndarray) -> LinkPrices:
     table = np.zeros(links, PRICED_LINK)
     table["top"], table["tie_weight"], table["capacity_slope"] = np.inf, tie_weights(np.zeros(links), skew), 1.0
     lists = np.empty(links, np.int32), np.empty(transfers, np.int32)
-    return Prices(
+    return LinkPrices(
         table, np.zeros(transfers, PRICED_TRANSFER), np.zeros(2, np.int64), *lists, new_heap(links), weight_bar
     )
 
 
 @inlined
-def list_link(prices: Prices, number: int) -> None:
+def list_link(prices: LinkPrices, number: int) -> None:
     if not prices.links[number].is_listed:
         prices.links[number].is_listed, prices.listed_links[prices.listed[0]] = True, number
         prices.listed[0] += 1
 
 
 @inlined
-def list_transfer(prices: Prices, number: int) -> None:
+def list_transfer(prices: LinkPrices, number: int) -> None:
     if not prices.transfers[number].is_listed:
         prices.transfers[number].is_listed, prices.listed_transfers[prices.listed[1]] = True, number
         prices.listed[1] += 1
 
 
 @stage
-def reprice(net: Network, crowding: Crowding, given: Given, prices: Prices) -> None:
+def reprice(net: Network, crowding: Crowding, given: Given, prices: LinkPrices) -> None:
     """Mend the prices, given the links and transfers that a move has touched."""
     for number in prices.listed_links[: prices.listed[0]]:
         prices.links[number].is_listed = False
@@ -117,7 +117,7 @@ def bank_cap(priced: np.record, now: float) -> None:
 
 
 @inlined
-def _review_link(net: Network, crowding: Crowding, prices: Prices, number: int) -> None:
+def _review_link(net: Network, crowding: Crowding, prices: LinkPrices, number: int) -> None:
     link, priced, top = net.links[number], prices.links[number], np.inf
     if link.running and link.load >= link.capacity * (1 - TIED):
         sweep(net, link)
@@ -157,7 +157,7 @@ def _find_slopes(crowd: np.record, priced: np.record) -> None:
 
 
 @inlined
-def _review_transfer(net: Network, given: Given, prices: Prices, number: int) -> None:
+def _review_transfer(net: Network, given: Given, prices: LinkPrices, number: int) -> None:
     transfer, priced = net.transfers[number], prices.transfers[number]
     bank_cap(priced, net.status[0].now)
     priced.is_capped = transfer.is_running and transfer.rate >= given.rate_cap[number] * (1 - TIED)
@@ -185,7 +185,7 @@ def _review_transfer(net: Network, given: Given, prices: Prices, number: int) ->
 
 
 @inlined
-def _price_link(net: Network, prices: Prices, number: int) -> None:
+def _price_link(net: Network, prices: LinkPrices, number: int) -> None:
     link, priced, now = net.links[number], prices.links[number], net.status[0].now
     sweep(net, link)
     members = net.members[link.first : link.first + link.count]
@@ -213,7 +213,7 @@ def _price_link(net: Network, prices: Prices, number: int) -> None:
 
 
 @inlined
-def _charge(net: Network, prices: Prices, number: int, more: float) -> None:
+def _charge(net: Network, prices: LinkPrices, number: int, more: float) -> None:
     """A transfer pays more, and so hands less to what limits it."""
     priced = prices.transfers[number]
     if priced.is_capped:
@@ -235,6 +235,6 @@ def _limits(link: np.record, transfer: np.record) -> bool:
 
 
 @inlined
-def _mark(prices: Prices, number: int) -> None:
+def _mark(prices: LinkPrices, number: int) -> None:
     if not prices.stale.place[number]:
         heap.put(prices.stale, number, -prices.links[number].top, 0.0)

@@ -13,7 +13,7 @@ from workbench.engine.local import rates
 from workbench.engine.local.compiling import inlined, of_this_source, stage
 from workbench.engine.local.crowding import is_first_visit, list_pacing_links, note_move, renew_offers
 from workbench.engine.local.network import Crowding, Given, Network, record
-from workbench.engine.local.prices import TIED, Prices, bank_link, list_link, list_transfer, reprice
+from workbench.engine.local.prices import TIED, LinkPrices, bank_link, list_link, list_transfer, reprice
 from workbench.engine.problem import LOSSY, PACING
 
 BARS = record(
@@ -28,7 +28,7 @@ BARS = record(
 )
 
 
-class Replay(NamedTuple):
+class Undoing(NamedTuple):
     log: np.ndarray
     left: np.ndarray  # One number: the rows of the log that are still to undo.
     bars: np.ndarray  # Per transfer.
@@ -37,7 +37,7 @@ class Replay(NamedTuple):
 
 @of_this_source
 def undo(source: str) -> Callable:
-    def undo(net: Network, crowding: Crowding, given: Given, prices: Prices, replay: Replay, work: int) -> bool:
+    def undo(net: Network, crowding: Crowding, given: Given, prices: LinkPrices, replay: Undoing, work: int) -> bool:
         """Undo moves until about `work` is done. Returns whether any are left."""
         _ = source
         net.status[0].work = 0
@@ -56,7 +56,7 @@ def undo(source: str) -> Callable:
 
 @inlined
 def _undo_move(
-    net: Network, crowding: Crowding, given: Given, prices: Prices, replay: Replay, rows: np.ndarray
+    net: Network, crowding: Crowding, given: Given, prices: LinkPrices, replay: Undoing, rows: np.ndarray
 ) -> None:
     net.status[0].now, move = rows[0].now, rows[0].move
     are_starts = move % 2 == 1
@@ -98,7 +98,7 @@ def _swap_movers(net: Network, crowding: Crowding, given: Given, rows: np.ndarra
 
 
 @inlined
-def _note_changes(net: Network, given: Given, prices: Prices, rows: np.ndarray) -> float:
+def _note_changes(net: Network, given: Given, prices: LinkPrices, rows: np.ndarray) -> float:
     """List what must be priced anew. Returns the worth of the rate that the move gave to the transfers that stayed."""
     status, effect = net.status[0], 0.0
     for row in rows:
@@ -116,7 +116,7 @@ def _note_changes(net: Network, given: Given, prices: Prices, rows: np.ndarray) 
 
 
 @inlined
-def _list_with_links(net: Network, prices: Prices, number: int, move: int) -> None:
+def _list_with_links(net: Network, prices: LinkPrices, number: int, move: int) -> None:
     list_transfer(prices, number)
     for entry in net.entries[net.transfers[number].first : net.transfers[number].end]:
         list_link(prices, entry.number)
@@ -126,7 +126,7 @@ def _list_with_links(net: Network, prices: Prices, number: int, move: int) -> No
 
 @inlined
 def _split_effect(
-    net: Network, given: Given, prices: Prices, replay: Replay, rows: np.ndarray, effect: float, are_starts: bool
+    net: Network, given: Given, prices: LinkPrices, replay: Undoing, rows: np.ndarray, effect: float, are_starts: bool
 ) -> None:
     """Each mover gets the price of the capacity that it takes or frees. Those that moved a rate share the rest."""
     movers = sharers = 0
@@ -145,7 +145,7 @@ def _split_effect(
 
 
 @inlined
-def _moved_a_rate(net: Network, prices: Prices, row: np.record) -> bool:
+def _moved_a_rate(net: Network, prices: LinkPrices, row: np.record) -> bool:
     transfer, moved = net.transfers[row.transfer], False
     for entry in net.entries[transfer.first : transfer.end]:
         moved |= prices.links[entry.number].moved_in == row.move
@@ -153,7 +153,7 @@ def _moved_a_rate(net: Network, prices: Prices, row: np.record) -> bool:
 
 
 @inlined
-def _undo_one(net: Network, given: Given, prices: Prices, replay: Replay, number: int, is_start: bool) -> None:
+def _undo_one(net: Network, given: Given, prices: LinkPrices, replay: Undoing, number: int, is_start: bool) -> None:
     bars, priced, rate = replay.bars[number], prices.transfers[number], net.transfers[number].rate
     if net.status[0].is_chain:
         rate = 1.0
@@ -167,7 +167,7 @@ def _undo_one(net: Network, given: Given, prices: Prices, replay: Replay, number
 
 @stage
 def _bank_offers(
-    net: Network, crowding: Crowding, given: Given, prices: Prices, replay: Replay, rows: np.ndarray
+    net: Network, crowding: Crowding, given: Given, prices: LinkPrices, replay: Undoing, rows: np.ndarray
 ) -> None:
     """Before a move changes offers, hand what they have earned to the caps and pacing links that set them."""
     for row in rows:
@@ -187,7 +187,7 @@ def _bank_offers(
 
 
 @stage
-def _bank_offer(net: Network, crowding: Crowding, prices: Prices, bars: np.record, number: int) -> None:
+def _bank_offer(net: Network, crowding: Crowding, prices: LinkPrices, bars: np.record, number: int) -> None:
     offer, transfer = crowding.offer[number], net.transfers[number]
     offered_bar, lost_bar = _read_links(net, prices, bars, number)
     offer_bar = offered_bar + lost_bar * crowding.loss[number]
@@ -212,7 +212,7 @@ def _sets_offer(net: Network, crowding: Crowding, number: int, offer: float) -> 
 
 
 @stage
-def _read_links(net: Network, prices: Prices, bars: np.record, number: int) -> tuple[float, float]:
+def _read_links(net: Network, prices: LinkPrices, bars: np.record, number: int) -> tuple[float, float]:
     """How much the weighted `offered_bar` and `lost_bar` of a transfer's links have grown since the last reading."""
     offered, lost, transfer = 0.0, 0.0, net.transfers[number]
     for entry in net.entries[transfer.first : transfer.end]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
-from workbench.formats.cabling.graphs import Attributes, Graph, read_graph
+from workbench.formats.cabling.graphs import Attributes, CableGraph, read_graph
 from workbench.formats.format import FABRIC, Content, Format
 from workbench.limits import check_limit
 
@@ -22,7 +22,7 @@ _MOST_NESTING = 4  # The parser's time grows severalfold with each level.
 
 def _read(content: Content, **options: Any) -> Fabric:
     parsed = _parsed(content)
-    graph = Graph({}, [], {}, parsed["type"] == "digraph", has_rates=False)
+    graph = CableGraph({}, [], {}, parsed["type"] == "digraph", has_rates=False)
     _add(graph, parsed, {}, {}, content.source)
     return read_graph(graph, content.source, **options)
 
@@ -50,7 +50,7 @@ def _parsed(content: Content) -> Mapping[str, Any]:
 
 
 def _add(
-    graph: Graph, scope: Mapping[str, Any], node_default: Attributes, edge_default: Attributes, source: str
+    graph: CableGraph, scope: Mapping[str, Any], node_default: Attributes, edge_default: Attributes, source: str
 ) -> None:
     """The statements of a graph or subgraph, in their order, since defaults hold from where they stand."""
     statements = [one for kind in ("nodes", "edges", "subgraphs") for same in scope[kind].values() for one in same]

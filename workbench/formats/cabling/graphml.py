@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, ParseError
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
 from workbench.files import write_text
-from workbench.formats.cabling.graphs import Attributes, Graph, read_graph, with_labels, without_nulls
+from workbench.formats.cabling.graphs import Attributes, CableGraph, read_graph, with_labels, without_nulls
 from workbench.formats.format import FABRIC, Content, Format
 
 _NAMESPACE = "http://graphml.graphdrawing.org/xmlns"
@@ -19,7 +19,7 @@ def _read(content: Content, **options: Any) -> Fabric:
     return read_graph(with_labels(_parsed(content)), content.source, **options)
 
 
-def _parsed(content: Content) -> Graph:
+def _parsed(content: Content) -> CableGraph:
     import networkx as nx
 
     edges: list[tuple[str, str, Attributes]] = []
@@ -51,7 +51,7 @@ def _parsed(content: Content) -> Graph:
         raise WorkbenchError(f"{content.source} holds {len(graphs)} graphs. Give a file with one.")
     (graph,) = graphs
     node_default, edge_default = (graph.graph.get(f"{part}_default", {}) for part in ("node", "edge"))
-    return Graph(
+    return CableGraph(
         {node: node_default | facts for node, facts in graph.nodes(data=True)},
         [(first, second, edge_default | facts) for first, second, facts in edges],
         graph.graph,

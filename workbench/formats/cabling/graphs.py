@@ -35,7 +35,7 @@ _NAME_KEYS = ("label", "name", "hostname")
 
 
 @dataclass(frozen=True)
-class Graph:
+class CableGraph:
     """Nodes by name, and edges in the order and direction that their source gave."""
 
     nodes: dict[str, Attributes]
@@ -50,7 +50,9 @@ def read_networkx(graph: Any, **options: Any) -> Fabric:
     if len(nodes) < len(graph):
         raise WorkbenchError("Two nodes of the graph have the same name as text. Relabel them.")
     edges = [(str(source), str(target), attributes) for source, target, attributes in graph.edges(data=True)]
-    fabric = read_graph(Graph(nodes, edges, graph.graph, graph.is_directed()), str(graph.name or "graph"), **options)
+    fabric = read_graph(
+        CableGraph(nodes, edges, graph.graph, graph.is_directed()), str(graph.name or "graph"), **options
+    )
     has_ports = fabric.links.select(pl.any_horizontal(pl.col("^source_(port|interface)$").count() > 0)).item()
     if has_ports and not graph.is_directed() and not all("from_node" in facts for _, _, facts in edges):
         text = "An undirected graph does not keep which end of an edge is its source, so its two ports may be swapped."
@@ -58,7 +60,7 @@ def read_networkx(graph: Any, **options: Any) -> Fabric:
     return fabric
 
 
-def read_graph(graph: Graph, source: str, *, columns: Any = None, **options: Any) -> Fabric:
+def read_graph(graph: CableGraph, source: str, *, columns: Any = None, **options: Any) -> Fabric:
     check_limit("links", len(graph.edges), source)
     edges = [
         (second, first, facts) if word(facts.get("from_node")) == second else (first, second, facts)
@@ -77,7 +79,7 @@ def read_graph(graph: Graph, source: str, *, columns: Any = None, **options: Any
 
 
 def _whole(
-    graph: Graph,
+    graph: CableGraph,
     source: str,
     *,
     link_gbps: float | None = None,
@@ -99,7 +101,7 @@ def _stated(facts: Attributes) -> Attributes:
     return {str(name): value for name, value in facts.items() if value is not None}
 
 
-def _cabling(graph: Graph, source: str, columns: Mapping[str, str] | None) -> Cabling:
+def _cabling(graph: CableGraph, source: str, columns: Mapping[str, str] | None) -> Cabling:
     keys = [key for key in dict.fromkeys(key for _, _, facts in graph.edges for key in facts) if key != "from_node"]
     check_limit("table_rows", len(keys) * len(graph.edges) / 10, f"A tenth of the edge attributes of {source}")
     cells = {str(key): [word(facts.get(key)) for _, _, facts in graph.edges] for key in keys}
@@ -128,7 +130,7 @@ def _first_of(facts: Attributes, keys: tuple[str, ...]) -> str | None:
     return next((folded[key] for key in keys if folded.get(key)), None)
 
 
-def with_labels(graph: Graph) -> Graph:
+def with_labels(graph: CableGraph) -> CableGraph:
     """Where a file's ids are mere numbers, as yEd's are, nodes take their labels. A repeated one keeps its id too."""
     if not all(re.fullmatch(r"(?:n?[0-9]+:*)+", node[:24]) for node in graph.nodes):
         return graph
@@ -178,7 +180,7 @@ def _read_node_link(content: Content, **options: Any) -> Fabric:
             raise WorkbenchError(
                 f"{content.source}: item {odd} lacks {some(keys)}. Save it with networkx.node_link_data."
             )
-    graph = Graph(
+    graph = CableGraph(
         {str(node["id"]): _without(node, "id") for node in nodes},
         [(str(edge["source"]), str(edge["target"]), _without(edge, "source", "target", "key")) for edge in edges],
         tree["graph"] if isinstance(tree.get("graph"), dict) else {},

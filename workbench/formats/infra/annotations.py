@@ -9,7 +9,7 @@ import polars as pl
 
 from workbench.errors import some
 from workbench.formats.infra.blueprint import parse_reference
-from workbench.formats.infra.expansion import Expansion
+from workbench.formats.infra.expansion import InfraExpansion
 from workbench.formats.infra.graph import REFERENCE_FIX
 from workbench.formats.validation import FaultReport, KeyPath, StrictModel
 from workbench.limits import check_limit
@@ -44,7 +44,7 @@ class _Lists(StrictModel):
 class Annotations:
     """A document's annotations, with their names resolved. Faults go to `report`."""
 
-    def __init__(self, tree: Any, expansion: Expansion, link_names: list[str], report: FaultReport) -> None:
+    def __init__(self, tree: Any, expansion: InfraExpansion, link_names: list[str], report: FaultReport) -> None:
         lists = report.validate(_Lists, tree or {}, ("annotations",)) or _Lists()
         self._expansion, self._report = expansion, report
         self._on_nodes = [

@@ -35,7 +35,7 @@ class LinkType:
 
 
 @dataclass(frozen=True)
-class Part:
+class DevicePart:
     """`count` components with one `role`, or as many copies of another `device`."""
 
     count: int
@@ -55,7 +55,7 @@ class Edge(NamedTuple):
 @dataclass
 class Device:
     name: str
-    parts: dict[str, Part | None] = field(default_factory=dict)
+    parts: dict[str, DevicePart | None] = field(default_factory=dict)
     links: dict[str, LinkType | None] = field(default_factory=dict)
     edges: list[Edge] = field(default_factory=list)
 

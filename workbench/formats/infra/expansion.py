@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from workbench.formats.infra.blueprint import Blueprint, Device, Edge, LinkType, Part, Reference
+from workbench.formats.infra.blueprint import Blueprint, Device, DevicePart, Edge, LinkType, Reference
 from workbench.formats.validation import FaultReport, KeyPath, format_path
 from workbench.limits import check_limit
 from workbench.notices import Notice, warning
@@ -23,11 +23,13 @@ class _Layout:
     depth: int = 1
     longest_name: int = 0
     has_accelerator: bool = False
-    parts: dict[str, tuple[Part, int, "_Layout | None"]] = field(default_factory=dict)  # With first row and inside.
+    parts: dict[str, tuple[DevicePart, int, "_Layout | None"]] = field(
+        default_factory=dict
+    )  # With first row and inside.
     own_links: array = field(default_factory=lambda: array("q"))  # Source, target and edge number, in turn.
 
 
-class Expansion:
+class InfraExpansion:
     """Checks every reference of a blueprint, and its size against the limits, before any table is built.
 
     Attributes:
@@ -77,7 +79,7 @@ class Expansion:
         check_limit("links", layout.links, f"{device.name!r} in {source}")
         return layout
 
-    def _inside(self, part: Part, within: tuple[str, ...]) -> _Layout | None:
+    def _inside(self, part: DevicePart, within: tuple[str, ...]) -> _Layout | None:
         name, devices = str(part.device), self._blueprint.devices
         if name not in devices:
             self._report.add_unknown(part.at, "device", name, devices)

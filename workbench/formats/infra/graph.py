@@ -15,9 +15,9 @@ from pydantic import Field, model_validator
 from workbench.formats.infra.blueprint import (
     Blueprint,
     Device,
+    DevicePart,
     Edge,
     LinkType,
-    Part,
     check_name,
     parse_reference,
 )
@@ -154,7 +154,9 @@ def graph_blueprint(tree: Any, at: KeyPath, name: str, report: FaultReport) -> B
         report.add((*at, "instances"), "places no device", "Devices are only templates: add a name, device and count.")
     for key, instance, place in _entries(_Instance, document.instances, (*at, "instances"), report):
         check_name(key, place, report)
-        cluster.parts[key] = Part(instance.count, "device", (*place, "device"), instance.device) if instance else None
+        cluster.parts[key] = (
+            DevicePart(instance.count, "device", (*place, "device"), instance.device) if instance else None
+        )
     cluster.edges = _edges(_OuterEdge, document.edges, (*at, "edges"), report)
     return Blueprint(cluster, devices, keeps_repeats=False)
 
@@ -184,14 +186,14 @@ def _device(entry: _Device, at: KeyPath, report: FaultReport) -> Device:
     return device
 
 
-def _part(component: _Component, at: KeyPath, report: FaultReport) -> Part | None:
+def _part(component: _Component, at: KeyPath, report: FaultReport) -> DevicePart | None:
     stated = {component.choice, *component.model_fields_set} & set(get_args(_Role))
     roles = sorted({"xpu" if role == "npu" else str(role) for role in stated})
     if len(roles) != 1:
         problem = f"is both {roles[0]} and {roles[1]}" if roles else "has no choice"
         report.add(at, problem, "Give it one choice, such as xpu, cpu, nic, port or switch.")
         return None
-    return Part(component.count, roles[0], (*at, "name"), component.name if roles == ["device"] else None)
+    return DevicePart(component.count, roles[0], (*at, "name"), component.name if roles == ["device"] else None)
 
 
 def _link_types(entries: _Entries, at: KeyPath, report: FaultReport) -> dict[str, LinkType | None]:

@@ -15,7 +15,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AliasChoices, Field, model_validator
 
-from workbench.formats.infra.blueprint import Blueprint, Device, Edge, LinkType, Part, check_name
+from workbench.formats.infra.blueprint import Blueprint, Device, DevicePart, Edge, LinkType, check_name
 from workbench.formats.validation import FaultReport, Integer, KeyPath, StrictModel
 
 _LATENCY = re.compile(r"\blatency_us=(\d{1,30}(?:\.\d+)?(?:e(?:-\d{1,3}|\+?\d{1,2}))?)")
@@ -116,7 +116,9 @@ def proto_blueprint(tree: dict[str, Any], name: str, report: FaultReport) -> Blu
         )
     for key, instance, at in _entries(_Instance, document.instances, instances_at, report):
         check_name(key, at, report)
-        cluster.parts[key] = Part(instance.count, "device", (*at, "device"), instance.device) if instance else None
+        cluster.parts[key] = (
+            DevicePart(instance.count, "device", (*at, "device"), instance.device) if instance else None
+        )
     cluster.edges = _edges(document.connections, "instance.0.component.0", ("connections",), report)
     return Blueprint(cluster, devices, keeps_repeats=True)
 
@@ -141,7 +143,9 @@ def _device(name: str, entry: _Device, at: KeyPath, report: FaultReport) -> Devi
         kinds = [kind for kind in _ROLES if component and kind in component.model_fields_set]
         if len(kinds) > 1:
             report.add(place, f"is both {kinds[0]} and {kinds[1]}", "Keep one kind.")
-        device.parts[key] = Part(component.count, _ROLES[kinds[0]] if kinds else "custom", place) if component else None
+        device.parts[key] = (
+            DevicePart(component.count, _ROLES[kinds[0]] if kinds else "custom", place) if component else None
+        )
     device.edges = _edges(entry.connections, "component.0", (*at, "connections"), report)
     return device
 

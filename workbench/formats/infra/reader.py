@@ -14,7 +14,7 @@ from workbench.fabric.networks import NETWORKS
 from workbench.formats.infra import meaning
 from workbench.formats.infra.annotations import Annotations
 from workbench.formats.infra.blueprint import Blueprint
-from workbench.formats.infra.expansion import Expansion
+from workbench.formats.infra.expansion import InfraExpansion
 from workbench.formats.infra.graph import graph_blueprint
 from workbench.formats.infra.proto import proto_blueprint
 from workbench.formats.validation import FaultReport, StrictModel
@@ -63,7 +63,7 @@ def parse_infra(
     blueprint, annotation_tree = _blueprint(tree, report)
     if blueprint is None:
         raise report.error()
-    expansion = Expansion(blueprint, report)
+    expansion = InfraExpansion(blueprint, report)
     annotations = Annotations(annotation_tree, expansion, blueprint.link_names(), report)
     report.raise_any()
     assumed = meaning.Assumptions(
@@ -100,14 +100,14 @@ def parse_infra(
     )
 
 
-def _network(expansion: Expansion, source: str) -> str:
+def _network(expansion: InfraExpansion, source: str) -> str:
     noted = {link.noted("network") for _, link, _ in expansion.edges} - {None}
     if len(noted) > 1:
         raise WorkbenchError(f"{source}: the links name the networks {some(sorted(map(str, noted)))}. Keep one.")
     return choose(noted.pop() if noted else "ideal", NETWORKS, f"network in {source}:")
 
 
-def _with_gpu_models(nodes: pl.DataFrame, links: pl.DataFrame, expansion: Expansion) -> pl.DataFrame:
+def _with_gpu_models(nodes: pl.DataFrame, links: pl.DataFrame, expansion: InfraExpansion) -> pl.DataFrame:
     """A link's description may name the model of the endpoints that it ends at."""
     types = {link for _, link, _ in expansion.edges}
     noted = {link.name: model for link in types if (model := link.noted("gpu_model"))}

@@ -127,6 +127,6 @@ def _latency_us(config: Config, options: Options, findings: Findings) -> float:
         return float(annotated[1])
     findings.assume(
         "assumed-latency",
-        f"ONEx states no latency: assumed {DEFAULT_LATENCY_US:g} µs for each link. Set it with latency_us.",
+        f"ONEx states no latency: assumed {DEFAULT_LATENCY_US:g} µs for each link.",
     )
     return DEFAULT_LATENCY_US

@@ -141,7 +141,7 @@ class Simulated(Section):
     duration: Annotated[Number, Field(ge=0, le=1e12)]
 
 
-class Compute(Choice):
+class ComputeItem(Choice):
     branches = ("simulated",)
     needs_branch = True
 
@@ -164,7 +164,7 @@ class Item(Choice):
     broadcast: Transfer | None = None
     all_reduce: AllReduce | None = None
     all_to_all: AllToAll | None = None
-    compute: Compute | None = None
+    compute: ComputeItem | None = None
     loop: Loop | None = None
 
 

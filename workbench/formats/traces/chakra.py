@@ -11,8 +11,8 @@ from workbench.formats.traces.chakra_messages import attributes_of, parse_nodes
 from workbench.formats.traces.records import (
     RECEIVE,
     SEND,
-    Call,
     RankFile,
+    RecordedCall,
     looks_like_communication,
     undescribed_communication,
 )
@@ -69,7 +69,7 @@ class _Reader:
                 continue
             # Kernels on one stream run in order, as do those that name none, and the collectives of one group.
             own_queues: list[tuple] = [("stream", attributes["stream"])] if "stream" in attributes else []
-            if isinstance(work, Call):
+            if isinstance(work, RecordedCall):
                 own_queues += [("group", work.group)] if node.type == _COLLECTIVE else []
                 after += latest_kernel if self._is_recorded else []
             else:
@@ -78,9 +78,9 @@ class _Reader:
             after += [place for queue in own_queues for place in queues.get(queue, ())]
             stands_for[identity] = [self.file.add(work, after)]
             queues.update(dict.fromkeys(own_queues, stands_for[identity]))
-            if not isinstance(work, Call):
+            if not isinstance(work, RecordedCall):
                 latest_kernel = stands_for[identity]
-        calls = {place for place, node in enumerate(self.file.nodes) if isinstance(node.work, Call)}
+        calls = {place for place, node in enumerate(self.file.nodes) if isinstance(node.work, RecordedCall)}
         if calls and self._has_kernels and not calls & awaited:
             text = (
                 "No compute in the trace depends on a collective, as happens when a converter loses those waits. The "
@@ -118,7 +118,7 @@ class _Reader:
         self.file.notices.append(assumption("counted-operations", text))
         return number(attributes["num_ops"], f"{self.file.path}, node {node.id}: num_ops") / DEFAULT_TFLOPS / 1e12
 
-    def _call(self, node: Any, attributes: dict[str, Any]) -> Call | None:
+    def _call(self, node: Any, attributes: dict[str, Any]) -> RecordedCall | None:
         if node.type not in (_SEND, _RECEIVE, _COLLECTIVE) or attributes.get("is_cpu_op"):
             return None
 
@@ -134,7 +134,7 @@ class _Reader:
         else:
             raise WorkbenchError(f"{self.file.path}, node {node.id}: comm_type {whole('comm_type')} is not known.")
         group = str(attributes["pg_name"]) if attributes.get("pg_name", "") != "" else None
-        return Call(
+        return RecordedCall(
             kind,
             size_bytes=float(whole("comm_size", 0 if kind == "barrier" else None)),
             is_share=kind in ("all_gather", "gather"),

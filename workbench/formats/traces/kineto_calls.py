@@ -14,13 +14,13 @@ from typing import Any
 
 from workbench.checks import number
 from workbench.errors import WorkbenchError
-from workbench.formats.traces.records import RECEIVE, SEND, Call, RankFile
+from workbench.formats.traces.records import RECEIVE, SEND, RankFile, RecordedCall
 from workbench.limits import check_limit
 from workbench.notices import warning
 from workbench.units import S_PER_US
 
 Event = dict[str, Any]
-Batch = tuple[list[Event], list[Call]]
+Batch = tuple[list[Event], list[RecordedCall]]
 """Kernels, and the calls that they run side by side."""
 
 # Names come in many spellings, such as _allgather_base and all_to_allv. The first that a name holds counts.
@@ -121,8 +121,8 @@ class Describer:
             text = f"Some calls ({', '.join(sorted(kinds))}) have no kernel in the trace, and are left out."
             self._file.notices.append(warning("calls-without-kernels", text, "Synchronize before the profiler stops."))
 
-    def _call(self, described: Event) -> Call:
-        call, details = Call(_kind(described), 0.0), described["args"]
+    def _call(self, described: Event) -> RecordedCall:
+        call, details = RecordedCall(_kind(described), 0.0), described["args"]
         if call.kind != "barrier":
             call = self._from_counts(call, details) if "In msg nelems" in details else self._from_shapes(call, details)
         group = str(details["Process Group Name"]) if "Process Group Name" in details else None
@@ -132,7 +132,7 @@ class Describer:
             raise ValueError(f"rank {peer}, the peer of a {call.kind}, is not in its group {list(members)!s:.80}")
         return call._replace(group=group, members=members or None, peer=None if peer is None else int(peer))
 
-    def _from_counts(self, call: Call, details: Event) -> Call:
+    def _from_counts(self, call: RecordedCall, details: Event) -> RecordedCall:
         value_bytes = self._value_bytes(details["dtype"])
         given, taken = (number(details.get(f"{side} msg nelems", 0), self._file.path) for side in ("In", "Out"))
         is_share = call.kind in ("all_gather", "gather") or (call.kind == "scatter" and taken > 0)
@@ -155,7 +155,7 @@ class Describer:
         missing = _group_size(details) - len(first) - len(last)
         return first + [statistics.median(first + last)] * missing + last
 
-    def _from_shapes(self, call: Call, details: Event) -> Call:
+    def _from_shapes(self, call: RecordedCall, details: Event) -> RecordedCall:
         if "Input Dims" not in details:
             raise WorkbenchError(
                 f"{self._file.path} does not give the size of a call to {call.kind}. Profile with record_shapes=True."
@@ -179,7 +179,7 @@ def _kind(event: Event) -> str:
     return next((kind for spelling, kind in _KINDS.items() if spelling in name), "")
 
 
-def _with_time(kernels: list[Event], calls: list[Call]) -> Batch:
+def _with_time(kernels: list[Event], calls: list[RecordedCall]) -> Batch:
     recorded_s = sum(kernel["dur"] for kernel in kernels) * S_PER_US or None
     return kernels, [call._replace(recorded_s=recorded_s) for call in calls]
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.formats.traces.records import Call, RankFile
+from workbench.formats.traces.records import RankFile, RecordedCall
 from workbench.notices import assumption
 from workbench.units import S_PER_US
 
@@ -37,7 +37,7 @@ class StreamWait(NamedTuple):
 def add_lane(
     file: RankFile,
     compute: list[Span],
-    batches: list[tuple[Span, list[Call]]],
+    batches: list[tuple[Span, list[RecordedCall]]],
     cpu_waits: list[Span],
     stream_waits: list[StreamWait],
     steps: list[Span],
@@ -100,7 +100,7 @@ def _needed_us(calls: list[Span], kernels: "_Kernels", waits: list[StreamWait]) 
 
 def _add_nodes(
     file: RankFile,
-    batches: list[tuple[Span, list[Call]]],
+    batches: list[tuple[Span, list[RecordedCall]]],
     marks: list[tuple[float, int, bool]],
     lane_us: Callable[[float], float],
     last_us: float,

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from workbench.errors import WorkbenchError
-from workbench.formats.traces.records import RECEIVE, SEND, Call, RankFile
+from workbench.formats.traces.records import RECEIVE, SEND, RankFile, RecordedCall
 from workbench.notices import Notice, assumption
 from workbench.wording import counted
 
@@ -25,11 +25,11 @@ class Operation:
 
     title: str
     members: tuple[int, ...] | None
-    calls: dict[int, Call] = field(default_factory=dict)
+    calls: dict[int, RecordedCall] = field(default_factory=dict)
     places: dict[int, int] = field(default_factory=dict)
 
     @property
-    def first(self) -> Call:
+    def first(self) -> RecordedCall:
         return next(iter(self.calls.values()))
 
     @property
@@ -46,7 +46,7 @@ def match_calls(files: list[RankFile], job_size: int | None, notices: list[Notic
         (file, place, node.work)
         for file in files
         for place, node in enumerate(file.nodes)
-        if isinstance(node.work, Call)
+        if isinstance(node.work, RecordedCall)
     ]
     for file, _, call in calls:
         users[call.group].add(file.rank)
@@ -75,20 +75,20 @@ def match_calls(files: list[RankFile], job_size: int | None, notices: list[Notic
     return list(operations.values())
 
 
-def _ends(call: Call, rank: int) -> tuple[int, ...]:
+def _ends(call: RecordedCall, rank: int) -> tuple[int, ...]:
     if call.peer is None or call.peer == rank:
         return (rank,)
     return (rank, call.peer) if call.kind == SEND else (call.peer, rank)
 
 
-def _title(call: Call, members: tuple[int, ...] | None, number: int) -> str:
+def _title(call: RecordedCall, members: tuple[int, ...] | None, number: int) -> str:
     group = "" if call.group is None else f" of group {call.group!r}"
     if call.kind in (SEND, RECEIVE) and members and len(members) == 2:
         return f"send {number}{group} from rank {members[0]} to rank {members[1]}"
     return f"call {number}{group}"
 
 
-def _whole(call: Call, members: tuple[int, ...] | None, file: RankFile) -> Call:
+def _whole(call: RecordedCall, members: tuple[int, ...] | None, file: RankFile) -> RecordedCall:
     if not call.is_share:
         return call
     if members is None:
@@ -127,5 +127,5 @@ def _check_agreement(operation: Operation, files: dict[int, RankFile]) -> None:
             raise WorkbenchError(f"{problem}, but rank {other} ({files[other].path}) never makes it. {advice}")
 
 
-def _described(call: Call) -> str:
+def _described(call: RecordedCall) -> str:
     return f"{call.kind} of {call.size_bytes:,.0f} bytes"

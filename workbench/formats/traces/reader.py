@@ -14,7 +14,7 @@ from workbench.formats.traces import simai
 from workbench.formats.traces.chakra import read_chakra
 from workbench.formats.traces.kineto import read_kineto
 from workbench.formats.traces.matching import Operation, match_calls
-from workbench.formats.traces.records import Call, RankFile
+from workbench.formats.traces.records import RankFile, RecordedCall
 from workbench.formats.traces.replay import replay
 from workbench.formats.traces.trace import CALLS, STEPS, Trace
 from workbench.formats.workloads import CHAKRA, KINETO, SIMAI
@@ -108,7 +108,7 @@ def _ranks_trace(kind: str, files: list[RankFile], ranks: int | None, notices: l
             )
     files = [by_rank[rank] for rank in sorted(by_rank)]
     size = _job_size({file.job_size: file.path for file in files}, ranks)
-    calls = [node.work for file in files for node in file.nodes if isinstance(node.work, Call)]
+    calls = [node.work for file in files for node in file.nodes if isinstance(node.work, RecordedCall)]
     if size is None and (len(files) > 1 or not calls or any(call.members for call in calls)):
         size = 1 + max([*by_rank, *(max(call.members or [call.peer or 0]) for call in calls)])
         check_limit("nodes", size, "The number of ranks")
@@ -125,7 +125,9 @@ def _ranks_trace(kind: str, files: list[RankFile], ranks: int | None, notices: l
     notices += [notice for file in files for notice in file.notices]
     operations = match_calls(files, size, notices)
     steps = [{"rank": file.rank, "step": name, "recorded_s": s} for file in files for name, s in file.steps_s.items()]
-    compute_s = {file.rank: sum(node.work for node in file.nodes if not isinstance(node.work, Call)) for file in files}
+    compute_s = {
+        file.rank: sum(node.work for node in file.nodes if not isinstance(node.work, RecordedCall)) for file in files
+    }
     tables = _calls_table(operations), STEPS.from_rows(steps)
     return Trace(kind, size, *tables, compute_s, merged(notices), _replay=partial(replay, files, operations))
 

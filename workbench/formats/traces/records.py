@@ -17,7 +17,7 @@ _COMMUNICATION = re.compile(
 )
 
 
-class Call(NamedTuple):
+class RecordedCall(NamedTuple):
     """One rank's part in a collective, a send or a receive.
 
     Attributes:
@@ -42,7 +42,7 @@ class Call(NamedTuple):
 class Node(NamedTuple):
     """Compute for so many seconds, or a call. `after` holds the positions of earlier nodes."""
 
-    work: float | Call
+    work: float | RecordedCall
     after: tuple[int, ...]
 
 
@@ -57,7 +57,7 @@ class RankFile:
     steps_s: dict[str, float] = field(default_factory=dict)
     notices: list[Notice] = field(default_factory=list)
 
-    def add(self, work: float | Call, after: list[int]) -> int:
+    def add(self, work: float | RecordedCall, after: list[int]) -> int:
         self.nodes.append(Node(work, tuple(sorted(set(after)))))
         return len(self.nodes) - 1
 

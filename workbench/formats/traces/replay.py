@@ -6,7 +6,7 @@ import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.formats.traces.matching import Operation
-from workbench.formats.traces.records import RECEIVE, Call, RankFile
+from workbench.formats.traces.records import RECEIVE, RankFile, RecordedCall
 from workbench.notices import Notice, assumption, merged, warning
 from workbench.workload.collectives import ALGORITHMS, all_to_all_v, collective
 from workbench.workload.compose import compute, sequence
@@ -56,13 +56,13 @@ def replay(files: list[RankFile], operations: list[Operation], endpoints: np.nda
     for file in files:
         for place, node in enumerate(file.nodes):
             earlier = [key_of[file.rank, each] for each in node.after]
-            if isinstance(node.work, Call) and not _receives_from(node.work, builder.recorded):
+            if isinstance(node.work, RecordedCall) and not _receives_from(node.work, builder.recorded):
                 after[key_of[file.rank, place]] += earlier
                 continue
             # A send does not wait for its receive, which then ends when both its rank and the bytes are there.
-            arrival = [key_of[file.rank, place]] if isinstance(node.work, Call) else []
+            arrival = [key_of[file.rank, place]] if isinstance(node.work, RecordedCall) else []
             key = key_of[file.rank, place] = f"rank {file.rank}, node {place}"
-            parts[key] = sequence(compute(0 if isinstance(node.work, Call) else node.work))
+            parts[key] = sequence(compute(0 if isinstance(node.work, RecordedCall) else node.work))
             after[key] = [*earlier, *arrival]
     try:
         whole = graph(parts, after, name="trace")
@@ -71,7 +71,7 @@ def replay(files: list[RankFile], operations: list[Operation], endpoints: np.nda
     return replace(whole, notices=merged(builder.collectives.notices))
 
 
-def _receives_from(call: Call, ranks: set[int]) -> bool:
+def _receives_from(call: RecordedCall, ranks: set[int]) -> bool:
     return call.kind == RECEIVE and call.peer in ranks
 
 

@@ -44,6 +44,7 @@ def report_diagnosis(
     slowdown: float | None = None,
     counter_seconds: float | None = None,
     timezone: str | None = None,
+    network: str | None = None,
     routing: Routing | None = None,
     transport: Transport | str | None = None,
     seed: int | None = None,
@@ -55,7 +56,7 @@ def report_diagnosis(
     Args:
         before, after: What was saved while the job ran well, and what is saved now, as for `diagnose`.
         workload, job, hosts, server, slowdown, counter_seconds, timezone: As for `diagnose`.
-        routing, transport, seed, seeds, executor: As for `diagnose`.
+        network, routing, transport, seed, seeds, executor: As for `diagnose`.
 
     Returns:
         A `Report`, whose first finding gives the slowdown and its main cause.
@@ -71,6 +72,7 @@ def report_diagnosis(
         job=job,
         hosts=hosts,
         slowdown=slowdown,
+        network=network,
         routing=routing,
         transport=transport,
         seeds=seeds,

@@ -34,7 +34,7 @@ from workbench.studies.cluster.failures import FailureRates
 from workbench.studies.cluster.models import Models
 from workbench.studies.design.bill import cables_to_pull
 from workbench.studies.design.choice import FabricChoice, choose_fabric
-from workbench.studies.design.designs import FAMILIES, Blueprint
+from workbench.studies.design.designs import FAMILIES, BuildPlan
 from workbench.studies.design.mishaps import SCATTERED, SOUND, mishap_times
 from workbench.studies.design.mix import Work, is_mix, weighted
 from workbench.studies.design.search import ladder
@@ -178,7 +178,7 @@ def _power(watts: float) -> str:
     return f"{watts / 1e6:.2f} MW" if watts >= 1e6 else f"{watts / 1e3:,.1f} kW"
 
 
-def _in_words(design: Blueprint) -> str:
+def _in_words(design: BuildPlan) -> str:
     """`a rail-only fabric of 27 SN5600 switches at 7:1`."""
     kind = design.family + (" fabric" if FAMILIES[design.family].rails not in (None, "none") else "")
     ratio = "" if design.figures["tiers"] == 1 else f" at {format_ratio(max(design.oversubscription, 1))}"
@@ -186,14 +186,14 @@ def _in_words(design: Blueprint) -> str:
     return f"a {kind} of {count:,} {model} switches{ratio}" if count > 1 else f"a fabric of one {model} switch"
 
 
-def _beside(chosen: Blueprint, design: Blueprint) -> str:
+def _beside(chosen: BuildPlan, design: BuildPlan) -> str:
     """`4:1 (30 switches)`, where that is all that tells it from the choice."""
     if design.kind != chosen.kind or design.figures["tiers"] == 1:
         return _in_words(design)
     return f"{format_ratio(max(design.oversubscription, 1))} ({design.figures['switches']:,} switches)"
 
 
-def _add_tiles(report: Report, choice: FabricChoice, chosen: Blueprint) -> None:
+def _add_tiles(report: Report, choice: FabricChoice, chosen: BuildPlan) -> None:
     watts, rack_units = chosen.figures["watts"], chosen.figures["rack_units"]
     if watts is not None:
         unknown = _without_watts(choice)
@@ -243,7 +243,7 @@ def _find_mishaps(report: Report, mishaps: pl.DataFrame) -> None:
         )
 
 
-def _add_design(report: Report, choice: FabricChoice, chosen: Blueprint) -> None:
+def _add_design(report: Report, choice: FabricChoice, chosen: BuildPlan) -> None:
     figure = plot_fabric(choice.fabric, title=choice.design)
     report.add_section("The design").add_figure(figure, FAMILIES[chosen.family].meaning)
     add_tiers(report, choice.fabric)
@@ -330,7 +330,7 @@ def _add_mishaps(report: Report, jobs: list[Job], weights: np.ndarray, setup: di
     report.add_table(table.sort(order, descending=True, maintain_order=True), "What can go wrong", columns=columns)
 
 
-def _add_cables(report: Report, choice: FabricChoice, chosen: Blueprint) -> None:
+def _add_cables(report: Report, choice: FabricChoice, chosen: BuildPlan) -> None:
     cables = cables_to_pull(choice.fabric, choice.catalog, chosen.switch)
     columns = {
         "source": "from",

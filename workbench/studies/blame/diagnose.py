@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -46,6 +47,7 @@ def diagnose(
     slowdown: float | None = None,
     counter_seconds: float | None = None,
     timezone: str | None = None,
+    network: str | None = None,
     routing: Routing | None = None,
     transport: Transport | str | None = None,
     seed: int | None = None,
@@ -76,6 +78,7 @@ def diagnose(
             in the history, if both completed.
         counter_seconds: The time from the counters of before to those of after, if they carry none.
         timezone: The zone of sacct's times.
+        network: What the fabric is, as for `read_fabric`, if its files do not tell.
         routing: As for `simulate`. By default, the forwarding tables among the files, or else the fabric's.
         seeds: Under a hashed routing, how many seeds each time is the mean of, counting from `seed`.
         executor: As in `sweep`.
@@ -101,9 +104,16 @@ def diagnose(
         workload = before.replace(workload=workload) if isinstance(workload, Workload) else workload or before
     notes: list[str] = []
     earlier = gather(before, "before", timezone, notes)
+    later = gather(after, "after", timezone, notes, earlier.fabric)
+    if network is not None:
+        earlier, later = (
+            replace(day, fabric=day.fabric and day.fabric.replace(network=network)) for day in (earlier, later)
+        )
+        if isinstance(workload, Job):
+            workload = workload.replace(fabric=workload.fabric.replace(network=network))
     case = open_case(
         earlier,
-        gather(after, "after", timezone, notes, earlier.fabric),
+        later,
         workload,
         job=job,
         hosts=hosts,

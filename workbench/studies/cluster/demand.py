@@ -25,7 +25,7 @@ FILLER, FILLER_SHARE = "small jobs", 0.05
 MIX_DAYS, MIX_LOAD = 14, 0.9
 
 
-class Demand(NamedTuple):
+class ClusterDemand(NamedTuple):
     history: SchedulerHistory
     senders: Senders
     is_fixed: bool = False  # Whether its workloads take turns, each alone and where it is.
@@ -33,7 +33,7 @@ class Demand(NamedTuple):
 
 def demand_of(
     work: Any, fabric: Fabric, models: Models | None, workload_for: WorkloadFor | None, gpu: Gpu | str | None, seed: int
-) -> Demand:
+) -> ClusterDemand:
     if is_mix(work):
         if models is not None or workload_for is not None:
             raise WorkbenchError(
@@ -42,19 +42,19 @@ def demand_of(
         mix = weighted(work)
         return _mix_demand([workload for workload, _ in mix], [share for _, share in mix], fabric, seed)
     if workload_for is None:
-        return Demand(as_submissions(work), ModelMix(models, gpu, fabric, seed))
+        return ClusterDemand(as_submissions(work), ModelMix(models, gpu, fabric, seed))
     if models is not None:
         raise WorkbenchError("Give models or workload_for, not both.")
-    return Demand(as_submissions(work), OwnWorkloads(workload_for, fabric))
+    return ClusterDemand(as_submissions(work), OwnWorkloads(workload_for, fabric))
 
 
-def _mix_demand(workloads: list[Workload], shares: list[float], fabric: Fabric, seed: int) -> Demand:
+def _mix_demand(workloads: list[Workload], shares: list[float], fabric: Fabric, seed: int) -> ClusterDemand:
     tree, senders = host_tree(fabric), WorkloadMix(workloads, fabric)
     cluster = len(tree.in_order)
     is_odd = any((tree.width[hosts] != tree.usual_width).any() for hosts in senders.hosts)
     if is_odd or any(map(is_pinned, workloads)) or min(map(len, senders.hosts)) == cluster:
         senders.can_move = False
-        return Demand(_in_turn(senders, shares, fabric), senders, is_fixed=True)
+        return ClusterDemand(_in_turn(senders, shares, fabric), senders, is_fixed=True)
     classes = [JobClass(str(kind), len(senders.hosts[kind]), share) for kind, share in enumerate(shares)]
     classes.append(JobClass(FILLER, 1, FILLER_SHARE / (1 - FILLER_SHARE)))
     stream = stream_of(cluster, classes, MIX_DAYS, MIX_LOAD, seed, tree.usual_width)
@@ -62,7 +62,7 @@ def _mix_demand(workloads: list[Workload], shares: list[float], fabric: Fabric, 
         f"A job smaller than the cluster is not alone in it: copies arrive at random and ask for {MIX_LOAD:.0%} of the "
         f"hosts, beside jobs of one host that take {FILLER_SHARE:.0%} of the GPU time and send nothing."
     )
-    return Demand(replace(stream, notices=(assumption("copies", text),)), senders)
+    return ClusterDemand(replace(stream, notices=(assumption("copies", text),)), senders)
 
 
 def _in_turn(senders: WorkloadMix, shares: list[float], fabric: Fabric) -> SchedulerHistory:

@@ -13,7 +13,7 @@ TREE, BLOCK, CONSECUTIVE, RANDOM = range(len(PLACEMENTS))
 plain_int: Any = np.int64
 
 
-class Floor(NamedTuple):
+class HostFloor(NamedTuple):
     """Hosts are numbered so that those of a group, which is a leaf or a base block, are neighbours."""
 
     rule: int
@@ -33,23 +33,23 @@ class Claims(NamedTuple):
     lots: np.ndarray  # Uniform, from 0 to 1.
 
 
-def new_floor(rule: int, group: np.ndarray, parent: np.ndarray) -> Floor:
+def new_floor(rule: int, group: np.ndarray, parent: np.ndarray) -> HostFloor:
     """`group` and `parent` are per host, and change only between neighbours."""
     group, parent = (np.cumsum(np.diff(each, prepend=each[0]) != 0) for each in (group, parent))
     sizes = np.bincount(group)
     first = np.append(0, sizes.cumsum())
-    return Floor(rule, np.ones(len(group), bool), group, first, sizes, parent[first[:-1]], np.bincount(parent))
+    return HostFloor(rule, np.ones(len(group), bool), group, first, sizes, parent[first[:-1]], np.bincount(parent))
 
 
 @numba.njit
-def _mark(floor: Floor, host: int, change: int) -> None:
+def _mark(floor: HostFloor, host: int, change: int) -> None:
     floor.is_free[host] = change > 0
     floor.group_free[floor.group[host]] += change
     floor.parent_free[floor.parent[floor.group[host]]] += change
 
 
 @numba.njit
-def _take(floor: Floor, host: int, count: int, chosen: np.ndarray, done: int) -> int:
+def _take(floor: HostFloor, host: int, count: int, chosen: np.ndarray, done: int) -> int:
     """The next free hosts from this one on. Returns how many are chosen by then."""
     for at in range(done, done + count):
         while not floor.is_free[host]:
@@ -65,7 +65,7 @@ def _wins(free: int, best_free: int, needed: int) -> bool:
 
 
 @numba.njit
-def _by_tree(floor: Floor, chosen: np.ndarray) -> None:
+def _by_tree(floor: HostFloor, chosen: np.ndarray) -> None:
     # A leaf is the nearer to those taken, the more of them have its parent.
     near, done = np.zeros(len(floor.parent_free), np.int64), plain_int(0)
     while done < len(chosen):
@@ -87,7 +87,7 @@ def _by_tree(floor: Floor, chosen: np.ndarray) -> None:
 
 
 @numba.njit
-def _by_runs(floor: Floor, chosen: np.ndarray) -> None:
+def _by_runs(floor: HostFloor, chosen: np.ndarray) -> None:
     done = plain_int(0)
     while done < len(chosen):
         best, best_length, length, needed = 0, 0, 0, len(chosen) - done
@@ -102,7 +102,7 @@ def _by_runs(floor: Floor, chosen: np.ndarray) -> None:
 
 
 @numba.njit
-def _by_lots(floor: Floor, chosen: np.ndarray, lots: np.ndarray) -> None:
+def _by_lots(floor: HostFloor, chosen: np.ndarray, lots: np.ndarray) -> None:
     free, count = np.zeros(len(floor.is_free), np.int64), 0
     for host in range(len(free)):
         free[count] = host
@@ -115,7 +115,7 @@ def _by_lots(floor: Floor, chosen: np.ndarray, lots: np.ndarray) -> None:
 
 @kept_on_disk
 @numba.njit(nogil=True)
-def place_claims(floor: Floor, claims: Claims, events: np.ndarray) -> None:
+def place_claims(floor: HostFloor, claims: Claims, events: np.ndarray) -> None:
     """An event is a claim that starts, or the complement of one that ends."""
     for event in events:
         claim = max(event, ~event)

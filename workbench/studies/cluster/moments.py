@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from workbench.fabric.core import Fabric
 from workbench.fabric.schemas import SCALE_UP, UNLIMITED_GBPS
 from workbench.simulation.job import Job
-from workbench.simulation.repeating import Passes, member_bytes, repeated
+from workbench.simulation.repeating import Repeats, member_bytes, repeated
 from workbench.simulation.result import Result
 from workbench.studies.cluster.senders import Step
 from workbench.workload.graph import graph
@@ -19,7 +19,7 @@ _NEARLY_BUSIEST = 0.9
 
 
 class Measured(NamedTuple):
-    passes: Passes
+    passes: Repeats
     blame: csr_array | None = None  # (jobs, links): each link's share of a job's loss.
     shared_links: np.ndarray | None = None  # (jobs,): how many it shares with another.
 

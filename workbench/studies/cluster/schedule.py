@@ -222,7 +222,7 @@ def _block_shape(hosts: int, pool_hosts: np.ndarray, spans: list[int]) -> tuple[
 
 def _run(
     asked: backfill.Asked,
-    floor: host_choice.Floor,
+    floor: host_choice.HostFloor,
     pool_hosts: np.ndarray,
     tree: HostTree,
     rng: np.random.Generator,

@@ -27,7 +27,7 @@ from workbench.studies.cluster.senders import WorkloadFor
 from workbench.studies.cluster.stream import job_stream
 from workbench.studies.design.bill import catalog_notices, priced_parts
 from workbench.studies.design.costs import Ownership
-from workbench.studies.design.designs import FAMILIES, Blueprint, Need, blueprints
+from workbench.studies.design.designs import FAMILIES, BuildPlan, Need, blueprints
 from workbench.studies.design.goal import Goal, checked_slowdown
 from workbench.studies.design.mix import Work, is_mix, mix_table, weighted
 from workbench.studies.design.price_table import PriceTable
@@ -115,7 +115,7 @@ class FabricChoice(Noted):
     workloads: pl.DataFrame
     catalog: Catalog
     notices: tuple[Notice, ...]
-    _designs: list[Blueprint] = field(kw_only=True)
+    _designs: list[BuildPlan] = field(kw_only=True)
     _trials: Trials = field(kw_only=True)
 
     @property
@@ -291,7 +291,7 @@ def _designs(
     nic_gbps: Any,
     tapers: list,
     progress: bool,
-) -> tuple[list[Blueprint], list[Notice]]:
+) -> tuple[list[BuildPlan], list[Notice]]:
     models = {model.name: model for model in catalog.switches}
     names = models if switches is None else [choose(name, models, "switch") for name in as_names(switches, "switches")]
     rates_gbps = list(dict.fromkeys(number(gbps, "nic_gbps", positive=True) for gbps in _listed(nic_gbps)))
@@ -332,15 +332,15 @@ def _families(given: Names | None, need: Need) -> list[str]:
     return families
 
 
-def _choice(designs: list[Blueprint], trials: Trials, notices: tuple[Notice, ...]) -> FabricChoice:
+def _choice(designs: list[BuildPlan], trials: Trials, notices: tuple[Notice, ...]) -> FabricChoice:
     chosen = trials.leader
     catalog = trials.ownership.catalog
 
-    def row(design: Blueprint) -> dict[str, Any]:
+    def row(design: BuildPlan) -> dict[str, Any]:
         named = {"design": design.name, "family": design.family, "switch": design.switch, "network": design.network}
         return named | design.figures | {"nic_gbps": design.nic_gbps, "code": design.code}
 
-    def reason(design: Blueprint) -> str:
+    def reason(design: BuildPlan) -> str:
         if design in trials.failed:
             return f"The job cannot run. {trials.failed[design]}"
         return f"Even at the most speed that it could have, it would not beat {chosen.name}."
@@ -369,7 +369,7 @@ def _choice(designs: list[Blueprint], trials: Trials, notices: tuple[Notice, ...
     )
 
 
-def _search_notices(designs: list[Blueprint], trials: Trials) -> Iterable[Notice]:
+def _search_notices(designs: list[BuildPlan], trials: Trials) -> Iterable[Notice]:
     if trials.failed:
         design, error = next(iter(trials.failed.items()))
         text = f"The job cannot run on {counted(len(trials.failed), 'design')}, such as {design.name}. {error}"

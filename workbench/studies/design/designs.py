@@ -68,7 +68,7 @@ class Need:
 
 
 @dataclass(frozen=True, eq=False)
-class Blueprint(Option):
+class BuildPlan(Option):
     """A design that can be built and bought. It holds no fabric, since a hundred large ones would fill the memory."""
 
     family: str
@@ -97,7 +97,7 @@ class Blueprint(Option):
         """Tells more hosts to a leaf from empty ports, and both from a thinner core."""
         return {"hosts_per_leaf", "core_oversubscription"} & set(self.arguments)
 
-    def outdoes(self, other: "Blueprint") -> bool:
+    def outdoes(self, other: "BuildPlan") -> bool:
         """Whether it is of the same kind, and full or else of the same shape with no fewer cables."""
         if self.kind != other.kind:
             return False
@@ -123,13 +123,13 @@ def blueprints(
     kinds: list[tuple[float, str, Switch]],
     tapers: list[float],
     bar: Any,
-) -> tuple[list[Blueprint], list[Notice]]:
+) -> tuple[list[BuildPlan], list[Notice]]:
     """The distinct designs, cheapest first; and a warning for each family and switch that gives none.
 
     A kind is a NIC's rate, a family and a switch. `bar` counts them.
     """
     has_several_rates = len({gbps for gbps, _, _ in kinds}) > 1
-    found: list[Blueprint] = []
+    found: list[BuildPlan] = []
     refusals: list[Notice] = []
     seen: set[tuple] = set()
     for nic_gbps, family, switch in kinds:
@@ -151,11 +151,11 @@ def blueprints(
             taper, figures, tier_gbps, down = _measured(fabric, bill)
             option = (f"{label}, {taper}", figures["cost"], float(bill["watts"].sum()), figures["oversubscription"])
             found.append(
-                Blueprint(*option, family, switch.name, nic_gbps, builder, arguments, figures, tier_gbps, down)
+                BuildPlan(*option, family, switch.name, nic_gbps, builder, arguments, figures, tier_gbps, down)
             )
         if errors and len(errors) == len(variants):
             refusals.append(warning("no-such-design", f"No design is {label}: {errors[0]}"))
-    by_name: dict[str, Blueprint] = {}
+    by_name: dict[str, BuildPlan] = {}
     for design in sorted(found, key=lambda design: round(design.cost, 2)):
         by_name.setdefault(design.name, design)
     return list(by_name.values()), refusals

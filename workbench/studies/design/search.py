@@ -5,11 +5,11 @@ is left out if even that speed would not beat the best so far.
 """
 
 from workbench.studies.design.changes import quoted
-from workbench.studies.design.designs import Blueprint
+from workbench.studies.design.designs import BuildPlan
 from workbench.studies.design.trials import Score, Trials
 
 
-def search(designs: list[Blueprint], trials: Trials, shortlist: int) -> None:
+def search(designs: list[BuildPlan], trials: Trials, shortlist: int) -> None:
     """`designs` are sorted by cost."""
     for_comparison = _for_comparison(designs)
     while True:
@@ -24,10 +24,10 @@ def search(designs: list[Blueprint], trials: Trials, shortlist: int) -> None:
         trials.run(next_design)
 
 
-def usual_first(designs: list[Blueprint]) -> list[Blueprint]:
+def usual_first(designs: list[BuildPlan]) -> list[BuildPlan]:
     """The fullest first. The very first is what would be bought without a study: one switch, or else rails at 1:1."""
 
-    def oddness(design: Blueprint) -> tuple:
+    def oddness(design: BuildPlan) -> tuple:
         is_tree = design.family in ("rail-optimised", "fat tree")
         is_one_switch = design.family == "fat tree" and design.figures["tiers"] == 1
         is_rails = design.family == "rail-optimised" and design.oversubscription >= 1
@@ -36,7 +36,7 @@ def usual_first(designs: list[Blueprint]) -> list[Blueprint]:
     return sorted(designs, key=oddness)
 
 
-def ladder(design: Blueprint, designs: list[Blueprint]) -> list[Blueprint]:
+def ladder(design: BuildPlan, designs: list[BuildPlan]) -> list[BuildPlan]:
     """The designs that differ from this one only in their taper, the fullest first."""
     kin = [each for each in designs if each.kind == design.kind]
     fullest = min(kin, key=lambda each: each.oversubscription)
@@ -46,9 +46,9 @@ def ladder(design: Blueprint, designs: list[Blueprint]) -> list[Blueprint]:
     return sorted(rungs, key=lambda each: each.oversubscription)
 
 
-def _for_comparison(designs: list[Blueprint]) -> list[Blueprint]:
+def _for_comparison(designs: list[BuildPlan]) -> list[BuildPlan]:
     """The fullest design of each family and of each network. A plain dragonfly is too slow to solve just for that."""
-    fullest: dict[str, Blueprint] = {}
+    fullest: dict[str, BuildPlan] = {}
     for design in usual_first(designs):
         if design.family != "dragonfly":
             for trait in (f"{design.family}, {design.nic_gbps}", design.network):
@@ -57,8 +57,8 @@ def _for_comparison(designs: list[Blueprint]) -> list[Blueprint]:
 
 
 def _next_design(
-    designs: list[Blueprint], waiting: list[Blueprint], trials: Trials, shortlist: int
-) -> Blueprint | None:
+    designs: list[BuildPlan], waiting: list[BuildPlan], trials: Trials, shortlist: int
+) -> BuildPlan | None:
     ran = {design: trials.best_case(design) for design in designs if design in trials.found}
     top_speed = trials.top_speed
     if promising := trials.rivals({design: _bound(design, ran, top_speed) for design in waiting}):
@@ -74,7 +74,7 @@ def _next_design(
     return next(iter(rungs or [design for design in designs if design in rough]), None)
 
 
-def _bound(design: Blueprint, ran: dict[Blueprint, Score], top_speed: float) -> Score:
+def _bound(design: BuildPlan, ran: dict[BuildPlan, Score], top_speed: float) -> Score:
     """The best score that a design could have, by those that have run."""
     ceiling = max(1.0, top_speed)
     # What even the fastest design loses, as to latency or hashing, another shape might not.

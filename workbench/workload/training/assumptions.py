@@ -77,11 +77,11 @@ def _layout(job: TrainingSettings) -> Iterator[Notice]:
     if job.zero >= 2 and job.pipeline > 1:
         yield assumption(
             "sharded-pipeline",
-            f"In a pipeline, zero={job.zero} keeps the weights whole, and a chunk's gradients until its last backward "
-            "pass. So it moves what zero=1 does.",
+            f"In a pipeline, ZeRO stage {job.zero} keeps the weights whole, and a chunk's gradients until its last "
+            "backward pass. So it moves what stage 1 does.",
         )
     if job.shards_every_microbatch and job.microbatches > 1:
-        text = f"zero={job.zero} gathers weights and scatters gradients for every microbatch, as FSDP does."
+        text = f"ZeRO stage {job.zero} gathers weights and scatters gradients for every microbatch, as FSDP does."
         yield assumption("sharded-microbatches", text)
     if job.schedule == "dualpipe" and job.expert > 1:
         cost = "at no cost to that compute" if job.gpu_tflops else "whose compute then has 85% of the GPU"
