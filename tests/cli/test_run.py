@@ -99,4 +99,4 @@ def test_the_command_fails_with_status_1(tmp_path):
     command = [sys.executable, "-m", "workbench", "run", tmp_path]
     failed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert (failed.returncode, failed.stdout) == (1, "")
-    assert failed.stderr == f"Cannot read {tmp_path}: Is a directory. Check the path.\n"
+    assert failed.stderr == f"The folder {tmp_path} holds no files. Check the path.\n"

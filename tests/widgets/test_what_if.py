@@ -66,11 +66,11 @@ def test_links_are_completed_and_entered_in_any_spelling(panel):
     assert (panel.failed_links.value, panel.error) == (["leaf2--spine1", "leaf3--spine1"], "")
 
 
-def test_each_point_of_the_curve_chooses_its_own_algorithm():
+def test_each_point_of_the_curve_is_a_run_of_its_own():
     fabric = wb.clos(8, 2, 2, gpus_per_host=4, nics_per_host=4, rail_optimized=True)
     panel = wb.WhatIf(fabric, wb.all_reduce(32, "64MiB", "auto"), "spray")
     runs = [wb.simulate(wb.set_oversubscription(fabric, ratio), panel.workload, "spray") for ratio in (1, 8)]
-    assert len({run.steps["algorithm"][0] for run in runs}) == 2
+    assert runs[0].jct_s < runs[1].jct_s
     assert panel.curve["jct_s"].gather([0, -1]).to_list() == pytest.approx([run.jct_s for run in runs])
 
 

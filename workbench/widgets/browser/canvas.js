@@ -108,7 +108,8 @@ function render({ model, el }) {
   model.on("change:scene", redraw);
   let seenWidth = 0;
   const resizes = new ResizeObserver(() => seenWidth !== (seenWidth = el.offsetWidth) && requestAnimationFrame(redraw));
-  const themes = new MutationObserver(redraw);
+  // JupyterLab hides the whole page for one frame when its theme changes, and nothing is drawn while hidden.
+  const themes = new MutationObserver(() => requestAnimationFrame(() => requestAnimationFrame(redraw)));
   resizes.observe(el);
   themes.observe(document.body, { attributeFilter: ["data-jp-theme-name"] });
   return () => {
