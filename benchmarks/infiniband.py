@@ -19,12 +19,12 @@ def measure() -> list[Figure]:
         ("Selene: load", f"{load_s:.2f} s", f"at most {LOAD_TARGET_S} s", load_s <= LOAD_TARGET_S),
         ("Selene: draw", f"{boxes} boxes in {draw_s:.2f} s", f"at most {MOST_BOXES} boxes", boxes <= MOST_BOXES),
     ]
-    ring = wb.all_reduce(fabric.endpoints, "1GiB")
-    for routing in ("ecmp", "spray"):
+    ring = wb.all_reduce(fabric.endpoints, "1GiB", "ring")
+    for routing in ("ecmp", "adaptive"):
         study_s, (_, table) = timed(
             lambda routing=routing: (
-                wb.simulate(fabric, ring, routing, progress=False),
-                wb.sensitivity(fabric, ring, routing=routing),
+                wb.simulate(fabric, ring, routing, "ideal", progress=False),
+                wb.sensitivity(fabric, ring, routing=routing, transport="ideal"),
             )
         )
         # Without latency, a time's elasticities over all capacities sum to -1.

@@ -1,10 +1,12 @@
 """Inputs that once gave a quiet wrong answer. Each now does what was meant, warns or is refused."""
 
 import os
+import pickle
 import subprocess
 import sys
 from pathlib import Path
 
+import numba
 import pytest
 
 import workbench as wb
@@ -89,4 +91,6 @@ def test_a_cache_that_is_cut_short_or_cannot_be_written_costs_only_time(tmp_path
         (path,) = Path(tmp_path / "cache").rglob(f"*.{kind}")
         path.write_bytes(path.read_bytes()[:40])
         assert run(**folder) == ["42", "0"]
+    path.write_bytes(pickle.dumps(numba.__version__) + b"cbuiltins\nAClassOfAnEarlierRelease\n.")
+    assert run(**folder) == ["42", "0"]
     assert run(**folder) == ["42", "1"]

@@ -26,17 +26,21 @@ def kept_on_disk(compiled: Any) -> Any:
     return compiled
 
 
+# The last two come from a cache of an earlier release, which names classes that are gone.
+_UNREADABLE = (OSError, EOFError, pickle.UnpicklingError, AttributeError, ImportError)
+
+
 class _ForgivingCache(caching.FunctionCache):
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
             return super().load_overload(sig, target_context)
-        except (OSError, EOFError, pickle.UnpicklingError):
+        except _UNREADABLE:
             with suppress(OSError):
                 self.flush()
             return None
 
     def save_overload(self, sig: Any, data: Any) -> None:
-        with suppress(OSError, EOFError, pickle.UnpicklingError):
+        with suppress(*_UNREADABLE):
             super().save_overload(sig, data)
 
 
