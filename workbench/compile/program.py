@@ -27,7 +27,7 @@ def transfer_graph(fabric: Fabric, workload: Workload, transport: Transport) -> 
     check_fabric(fabric)
     check_workload(workload)
     # Whether a detour is worth its latency depends on the size.
-    by_size = has_flat_top(fabric) and fabric.links["latency_us"].sum() > 0
+    by_size = fabric.links["latency_us"].sum() > 0 and has_flat_top(fabric)
     return apart_by_company(expand(fabric, workload, transport), by_size=by_size)
 
 
