@@ -15,7 +15,6 @@ KERNELS = ("auto", "array", "local")
 PRECISIONS = ("float64", "float32")
 PLATFORMS = ("cpu", "gpu", "cuda", "tpu")
 
-# docs/performance.md has the measurements behind these.
 # Problems up to this size share one compiled program, which is quicker than a call back to the host from inside JAX.
 SMALL_TRANSFERS = 128
 # The array kernel is quicker on a GPU than on the CPU from about this many transfers.

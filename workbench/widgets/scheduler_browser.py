@@ -23,6 +23,8 @@ from workbench.widgets.terms import Term, call
 
 MOST_STOPS = 200
 STEPS = [timedelta(minutes=minutes) for minutes in (1, 10, 60, 360, 1440, 10080, 43200, 525600)]
+# Columns that are listed only where some row has one.
+_IF_ANY = ("_is_lower_bound", "held")
 _REPLAYED = (
     *("period", "application", "queue", "user", "model", "ranks", "racks"),
     *("slowdown", "placement_slowdown", "slowdown_vs_alone", "goodput"),
@@ -176,7 +178,10 @@ class SchedulerBrowser(Panel):
         table = listed[0] if len(listed) == 1 else call(answers.by_period, listed, periods)
         headline = call(answers.scheduler_headline, name, listed)
         figures = self._figures(periods)
-        return Description(headline, figures, table, caption, marked=self._row, notices=self.history.notices)
+        rows = self._memo.value(table)
+        columns = [column.name for column in rows if not (column.name.endswith(_IF_ANY) and not column.sum())]
+        shown = columns if len(columns) < rows.width else ()
+        return Description(headline, figures, table, caption, shown, self._row, self.history.notices)
 
     def _replayed(self, spans: list[tuple], periods: list[str]) -> Description:
         question = WITH_GOODPUT[GOODPUT]
