@@ -18,7 +18,7 @@ WIDTHS_PX = (390, 768, 1366)
 TEXT_FAULTS = (Path(__file__).parent / "text_faults.js").read_text()
 # Names of the package, keywords, column names that end in a unit, and times left in seconds.
 FOR_PROGRAMMERS = re.compile(
-    r"\bwb\.|\b[a-z_]+=|\s\.[a-z]{3}|\b\w+_(?:s|us|gbps|bytes|gpus|reduce|all)\b|\b\d[\d,]{2,} s\b"
+    r"\bwb\.|\b[a-z_]+=|\s\.[a-z]{3}|\b\w+_(?:s|us|gbps|bytes|gpus|reduce|all)\b|(?<!\.)\b\d[\d,]{2,} s\b"
 )
 
 

@@ -133,7 +133,9 @@ def _host_cables(
     speeds = _stated_speeds(config, findings)
     if link_gbps is None and (speeds.keys() < set(config.host_names) or not speeds):
         findings.warn(
-            "assumed-rate", f"Assumed {DEFAULT_LINK_GBPS:g} Gb/s for hosts with no stated speed. Set it with link_gbps."
+            "assumed-rate",
+            f"Assumed {DEFAULT_LINK_GBPS:g} Gb/s for hosts with no stated speed.",
+            hint="Set it with link_gbps.",
         )
     rows = [(host, switch, speeds.get(host, link_gbps or DEFAULT_LINK_GBPS)) for host, switch in ends if switch]
     return pl.DataFrame(rows, schema=_CABLES, orient="row")

@@ -27,9 +27,9 @@ class Findings(FaultReport):
         """Add a warning. The subjects of all calls with one sentence are listed where it has `{}`."""
         self._subjects[warning(code, sentence)].update(dict.fromkeys(subjects))
 
-    def assume(self, code: str, sentence: str, *subjects: object) -> None:
+    def assume(self, code: str, sentence: str, *subjects: object, hint: str = "") -> None:
         """Add an assumption, likewise."""
-        self._subjects[assumption(code, sentence)].update(dict.fromkeys(subjects))
+        self._subjects[assumption(code, sentence, hint)].update(dict.fromkeys(subjects))
 
     @property
     def notices(self) -> tuple[Notice, ...]:

@@ -128,5 +128,6 @@ def _latency_us(config: Config, options: Options, findings: Findings) -> float:
     findings.assume(
         "assumed-latency",
         f"ONEx states no latency: assumed {DEFAULT_LATENCY_US:g} µs for each link.",
+        hint="Set it with latency_us.",
     )
     return DEFAULT_LATENCY_US
