@@ -34,7 +34,7 @@ class Fabric(Noted):
         name: What messages and figures call it.
         network: What it is, which sets the default routing and transport of everything that runs on it:
             `"infiniband"`, `"roce"` (hashed Ethernet), `"adaptive-ethernet"`, `"ideal"` or `"configured"` (ONEx).
-        warnings: Remarks on its making, as text or `wb.Notice`s. Every result on this fabric repeats them.
+        warnings: Remarks on its making, as text or `wb.Notice` objects. Every result on this fabric repeats them.
 
     Example:
         >>> nodes = {"node": ["a", "b", "top"], "kind": ["endpoint", "endpoint", "switch"]}

@@ -86,7 +86,7 @@ class SchedulerHistory(Noted):
         Args:
             tables: Polars tables by name, as in `tables`. Tables and columns that are left out are empty.
             name: What messages and figures call it.
-            warnings: Remarks on their making, as text or `wb.Notice`s.
+            warnings: Remarks on their making, as text or `wb.Notice` objects.
 
         Returns:
             The history.

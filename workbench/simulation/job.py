@@ -35,7 +35,7 @@ class Job(Noted):
         seed: Seeds the ECMP hash.
         background: Constant load from `wb.background`.
         description: The workload in a few words; by default its own.
-        warnings: Remarks on how the job was chosen, as text or `wb.Notice`s. Every result repeats them.
+        warnings: Remarks on how the job was chosen, as text or `wb.Notice` objects. Every result repeats them.
 
     >>> job = wb.Job(wb.fat_tree(8), wb.all_reduce(64, "1GB"))
     >>> job.routing, job.transport.name

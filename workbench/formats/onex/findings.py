@@ -23,9 +23,9 @@ class Findings(FaultReport):
         moved = next((part for part in self.written_at if path[: len(part)] == part), None)
         super().add(path if moved is None else (*self.written_at[moved], *path[len(moved) :]), problem, fix)
 
-    def warn(self, code: str, sentence: str, *subjects: object) -> None:
+    def warn(self, code: str, sentence: str, *subjects: object, hint: str = "") -> None:
         """Add a warning. The subjects of all calls with one sentence are listed where it has `{}`."""
-        self._subjects[warning(code, sentence)].update(dict.fromkeys(subjects))
+        self._subjects[warning(code, sentence, hint)].update(dict.fromkeys(subjects))
 
     def assume(self, code: str, sentence: str, *subjects: object, hint: str = "") -> None:
         """Add an assumption, likewise."""
