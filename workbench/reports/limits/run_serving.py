@@ -33,11 +33,11 @@ def serves(workload: Workload) -> bool:
 
 def add_latencies(report: Report, result: Result, reruns: Reruns) -> None:
     requests, overloads = served_requests(result)
-    of_seeds = [_percentiles(result)]
     if result.job.is_hashed:
-        (outcome,) = evaluate([reruns.job], reruns.runner, seeds=reruns.seeds, measure=_percentiles)
-        of_seeds = list(outcome.checked().measured)
-    every = pl.concat(of_seeds)
+        (outcome,) = evaluate([reruns.job], reruns.runner, seeds=reruns.seeds, measure=_percentiles_of_run)
+        every = pl.concat(outcome.checked().measured)
+    else:
+        every = _percentiles(requests)
     means = every.group_by("percentile", maintain_order=True).agg(pl.exclude("job").mean())
     said: list[str] = [*overloads[:1]]
     for time, words in _TIMES.items():
@@ -61,6 +61,10 @@ def add_latencies(report: Report, result: Result, reruns: Reruns) -> None:
     report.add_assumptions([*overloads, *(each for each in result.notices if each.code != OVERLOADED)])
 
 
-def _percentiles(result: Result) -> pl.DataFrame:
+def _percentiles_of_run(result: Result) -> pl.DataFrame:
+    return _percentiles(served_requests(result)[0])
+
+
+def _percentiles(requests: pl.DataFrame) -> pl.DataFrame:
     """Over the requests of all its services."""
-    return percentiles_of(served_requests(result)[0].with_columns(job=pl.lit("")), _PERCENTILES)
+    return percentiles_of(requests.with_columns(job=pl.lit("")), _PERCENTILES)
