@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import polars as pl
 
 from workbench.errors import WorkbenchError
+from workbench.plots.scheduler_parts import LEGEND_ABOVE
 from workbench.plots.style import COLORS, Figure, new_figure, plain, time_unit
 from workbench.studies.serving import SERVED
 from workbench.tables import TableLike
@@ -68,9 +69,8 @@ def plot_serving(summaries: TableLike | Mapping[str, TableLike], *, title: str |
             )
         span = [0, _ROOM_FOR_LABELS * longest_s * per_s or 1]
         figure.update_xaxes(title=f"{words} ({unit})", range=span, row=1, col=column)
-    legend = {"orientation": "h", "traceorder": "normal", "x": 1, "xanchor": "right", "y": 1, "yanchor": "bottom"}
     figure.update_yaxes(autorange="reversed", type="category")
-    return figure.update_layout(barmode="stack", legend=legend, margin_t=70)
+    return figure.update_layout(barmode="stack", legend=LEGEND_ABOVE, margin_t=70)
 
 
 def _at(rows: pl.DataFrame, time: str, percentile: float) -> tuple[float, float]:

@@ -159,7 +159,7 @@ class ModelShape(Noted):
     @property
     def forward_flops_per_token(self) -> float:
         """Two for each weight that a token is multiplied by, and the causal attention scores."""
-        return self._forward_flops_per_token(self.sequence)
+        return 2 * self._multiplied_parameters + self.layers * self.score_flops_per_token
 
     def kv_bytes_per_token(self, value_bytes: float = 2) -> float:
         """What one more token adds to the KV cache, over all layers. Those with a sliding window do not grow.
@@ -195,9 +195,6 @@ class ModelShape(Noted):
     def _score_flops_per_token(self, sequence: Any) -> Any:
         unseen = self._limited_layers / self.layers * self._past_window(sequence) ** 2
         return (sequence - unseen / sequence) * (self.query_width + self.attended_width)
-
-    def _forward_flops_per_token(self, sequence: Any) -> Any:
-        return 2 * self._multiplied_parameters + self.layers * self._score_flops_per_token(sequence)
 
     @property
     def _multiplied_parameters(self) -> float:
