@@ -24,15 +24,21 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\W_]+", "_", name.lower()).strip("_")
 
 
+def split_cells(lines: list[str], source: str) -> tuple[str, list[str], list[list[str]]]:
+    """The separator, the header and the rows of lines that start with a header."""
+    separator = max(",;\t|", key=lines[0].count)
+    try:
+        header, *rows = csv.reader(io.StringIO("\n".join(lines)), delimiter=separator, skipinitialspace=True)
+    except csv.Error as error:
+        raise WorkbenchError(f"{source} is not a CSV file: {error}. Check its quotes.") from None
+    return separator, header, rows
+
+
 def text_table(text: str, header_pattern: str, source: str) -> pl.DataFrame:
     """The cells as text, from the first line that matches the pattern on."""
     lines = text.split("\n")
     first = pl.Series(lines).str.contains(f"(?i){header_pattern}").arg_max() or 0
-    separator = max(",;\t|", key=lines[first].count)
-    try:
-        header, *rows = csv.reader(io.StringIO("\n".join(lines[first:])), delimiter=separator, skipinitialspace=True)
-    except csv.Error as error:
-        raise WorkbenchError(f"{source} is not a CSV file: {error}. Check its quotes.") from None
+    _, header, rows = split_cells(lines[first:], source)
     kept = [at for at, name in enumerate(header) if name.strip()]
     cells = []
     for number, row in enumerate(rows, first + 2):

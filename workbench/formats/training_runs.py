@@ -1,13 +1,12 @@
 """Measured training runs as a CSV file with a row for each. docs/training-accuracy.md says how blanks are read."""
 
-import csv
-import io
 import re
 
 import polars as pl
 
 from workbench.errors import Fault, ValidationError, WorkbenchError
 from workbench.files import PathLike, read_text
+from workbench.formats.text_tables import split_cells
 from workbench.tables import Column, Schema, TableLike, as_polars, row_faults
 
 RUNS = Schema(
@@ -67,11 +66,7 @@ def read_training_runs(path: PathLike) -> pl.DataFrame:
     first = next((number for number, line in enumerate(lines) if re.search(r"(?i)\bglobal[_ ]batch\b", line)), None)
     if first is None:
         raise WorkbenchError(f"{path} has no header with a global_batch column. Give a CSV file of training runs.")
-    separator = max(",;\t|", key=lines[first].count)
-    try:
-        header, *rows = csv.reader(io.StringIO("\n".join(lines[first:])), delimiter=separator, skipinitialspace=True)
-    except csv.Error as error:
-        raise WorkbenchError(f"{path} is not a CSV file: {error}. Check its quotes.") from None
+    separator, header, rows = split_cells(lines[first:], str(path))
     names = [name.strip() for name in header]
     known = [re.sub(r"\s+", "_", name.lower()) for name in names]
     names = [ours if ours in RUNS.dtypes else name for name, ours in zip(names, known, strict=True)]
