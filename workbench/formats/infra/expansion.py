@@ -23,9 +23,8 @@ class _Layout:
     depth: int = 1
     longest_name: int = 0
     has_accelerator: bool = False
-    parts: dict[str, tuple[DevicePart, int, "_Layout | None"]] = field(
-        default_factory=dict
-    )  # With first row and inside.
+    # Each part with its first row and its inside.
+    parts: dict[str, tuple[DevicePart, int, "_Layout | None"]] = field(default_factory=dict)
     own_links: array = field(default_factory=lambda: array("q"))  # Source, target and edge number, in turn.
 
 
