@@ -130,6 +130,11 @@ def parse_yaml(text: str, source: str) -> Any:
         raise WorkbenchError(f"{source}: not valid YAML ({error}). Check that it is a plain text file.") from None
 
 
+def as_list(value: Any) -> list[Any]:
+    """The values of a key that holds one or many."""
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
 def check_nesting(tree: Any, source: str) -> None:
     """Refuse a tree of dicts and lists that is nested past the limit."""
     level, depth = [tree] if type(tree) in _CONTAINERS else [], 0

@@ -21,8 +21,9 @@ from workbench.formats.cabling.cable_list import parse_rows
 from workbench.formats.cabling.ethernet import build_fabric
 from workbench.formats.cabling.headings import checked_columns, layout_of, no_header
 from workbench.formats.cabling.sheets import frame_sheet
-from workbench.formats.cabling.table import CABLES, DEVICES, Cabling, as_list, dig, typed, word
+from workbench.formats.cabling.table import CABLES, DEVICES, Cabling, dig, typed, word
 from workbench.formats.cabling.whole_list import check_plain_cells
+from workbench.formats.documents import as_list
 from workbench.formats.format import FABRIC, Content, Format, checked_options
 from workbench.limits import check_limit
 from workbench.notices import warning

@@ -6,8 +6,8 @@ from typing import Any
 
 from workbench.errors import WorkbenchError, suggest
 from workbench.formats.cabling.ethernet import CablingReader
-from workbench.formats.cabling.table import CABLES, DEVICES, Cabling, as_list, combined, dig, typed, word
-from workbench.formats.documents import line_of
+from workbench.formats.cabling.table import CABLES, DEVICES, Cabling, combined, dig, typed, word
+from workbench.formats.documents import as_list, line_of
 from workbench.formats.format import FABRIC, Content, Format
 from workbench.notices import assumption
 from workbench.wording import counted

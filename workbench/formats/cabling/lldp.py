@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 from workbench.errors import WorkbenchError, some
 from workbench.fabric.interfaces import other_spellings
 from workbench.formats.cabling.ethernet import CablingReader
-from workbench.formats.cabling.table import CABLES, DEVICES, MAC_ADDRESS, Cabling, as_list, dig, typed, word
+from workbench.formats.cabling.table import CABLES, DEVICES, MAC_ADDRESS, Cabling, dig, typed, word
+from workbench.formats.documents import as_list
 from workbench.formats.format import FABRIC, Content, Format
 from workbench.formats.infiniband.lines import COLOUR_CODES, parse_saved_json
 from workbench.notices import Notice, assumption, warning

@@ -13,7 +13,8 @@ from workbench.errors import WorkbenchError, some
 from workbench.formats.cabling.ethernet import CablingReader
 from workbench.formats.cabling.panels import PATCHED, RearPorts, paired, part_of, split_breakouts, through_panels
 from workbench.formats.cabling.quantities import metres, rate_with_unit
-from workbench.formats.cabling.table import CABLES, DEVICES, ENDS, Cabling, as_list, dig, for_each_value, typed, word
+from workbench.formats.cabling.table import CABLES, DEVICES, ENDS, Cabling, dig, for_each_value, typed, word
+from workbench.formats.documents import as_list
 from workbench.formats.format import FABRIC, Content, Format
 from workbench.formats.infiniband.lines import parse_saved_json
 from workbench.notices import Notice, warning

@@ -75,7 +75,3 @@ def dig(tree: Any, *keys: str) -> Any:
 def word(value: Any) -> str | None:
     """A document's text or number as text; None for anything else."""
     return (str(value).strip() or None) if isinstance(value, str | int | float) else None
-
-
-def as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]

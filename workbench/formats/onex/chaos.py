@@ -9,11 +9,11 @@ from typing import Any
 import polars as pl
 
 from workbench.errors import some
+from workbench.formats.documents import as_list
 from workbench.formats.onex.cabling import Cabling, referenced_switch
 from workbench.formats.onex.findings import Findings
 from workbench.formats.onex.qos import Queues
 from workbench.formats.onex.schema import Config
-from workbench.formats.onex.schema_base import as_list
 from workbench.formats.onex.schema_traffic import GBPS_OF_RATE_UNIT, BackgroundFlow, Stream
 from workbench.formats.onex.switches import switch_name
 from workbench.formats.validation import KeyPath

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from workbench.errors import WorkbenchError
+from workbench.formats.documents import as_list
 from workbench.formats.onex.findings import Findings
 from workbench.formats.onex.schema import Config
-from workbench.formats.onex.schema_base import Choice, Section, as_list
+from workbench.formats.onex.schema_base import Choice, Section
 from workbench.formats.onex.schema_fabric import FabricSection
 from workbench.formats.onex.schema_traffic import Dataflow
 from workbench.formats.validation import KeyPath, format_path

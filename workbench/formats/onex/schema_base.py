@@ -46,11 +46,6 @@ Names = Annotated[Annotated[Name, ONE] | Annotated[list[Name], MANY], BY_SHAPE]
 Ratio = Annotated[float, BeforeValidator(_ratio), Field(ge=1e-9, le=1e9)]
 
 
-def as_list(value: Any) -> list[Any]:
-    """The values of a key that holds one or many."""
-    return value if isinstance(value, list) else [] if value is None else [value]
-
-
 def refuse_both(**spellings: object) -> None:
     """Refuse a setting that is given under the keys of both generations."""
     if all(value is not None for value in spellings.values()):

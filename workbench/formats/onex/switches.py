@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
+from workbench.formats.documents import as_list
 from workbench.formats.onex.findings import Findings
-from workbench.formats.onex.schema_base import as_list
 from workbench.formats.onex.schema_fabric import (
     ROUTING_OF_ECMP_MODE,
     Oversubscription,
