@@ -1,7 +1,6 @@
 """Shortest-path next hops towards many targets at once."""
 
 import threading
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -107,27 +106,20 @@ class HopGraph:
             if unknown.any():
                 new = np.sort(keys[unknown])
                 new = new[np.diff(new, prepend=-1) != 0]
-                parts = list(self._by_degree(new))
-                new, found = np.concatenate(parts), list(map(self._closer_edges, parts))
+                passes = self._degree[new // self._columns].sum() // _CANDIDATES_PER_PASS + 1
+                found = [self._closer_edges(part) for part in np.array_split(new, passes)]
                 counts = np.concatenate([count for count, _ in found])
                 self._first_choice[new] = len(self._choices) + np.cumsum(counts) - counts
                 self._choice_count[new] = counts
                 self._choices = np.concatenate([self._choices, *(edges for _, edges in found)])
         return self._first_choice[keys], self._choice_count[keys]
 
-    def _by_degree(self, keys: np.ndarray) -> Iterator[np.ndarray]:
-        degrees = self._degree[keys // self._columns]
-        for degree in distinct(degrees)[0]:
-            alike = keys[degrees == degree]
-            yield from np.array_split(alike, min(len(alike), len(alike) * degree // _CANDIDATES_PER_PASS + 1))
-
     def _closer_edges(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For keys whose nodes have one degree, so that their edges make a table."""
         rows, columns = np.divmod(keys, self._columns)
-        edges = self._first_edge[rows, None] + np.arange(self._degree[rows[0]])
-        table = self._distance.ravel()
-        closer = table[self._head[edges] * self._columns + columns[:, None]] < table[keys, None]
-        return np.count_nonzero(closer, axis=1), edges[closer].astype(np.int32)
+        owner, edge = expand(self._first_edge[rows], self._degree[rows])
+        table, degrees = self._distance.ravel(), self._degree[rows]
+        closer = table[self._head[edge] * self._columns + columns.repeat(degrees)] < table[keys].repeat(degrees)
+        return np.bincount(owner[closer], minlength=len(keys)), edge[closer].astype(np.int32)
 
     def follow(self, choice: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The directed link of each choice, and the row that it leads to."""
