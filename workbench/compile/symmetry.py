@@ -13,7 +13,7 @@ import polars as pl
 from scipy.sparse import csr_array
 
 from workbench.engine.problem import Order, Problem, Quantities
-from workbench.routing.modes import mix
+from workbench.routing.modes import hash_sums, mix
 
 # Smaller problems are solved about as soon as their symmetry is found.
 LEAST_TRANSFERS = 20_000
@@ -32,8 +32,7 @@ def one_of_each_kind(problem: Problem, given: Quantities) -> Kinds:
     if len(problem.route) < LEAST_TRANSFERS:
         return whole
     own = colours(*given[1:], *(() if problem.order is None else problem.order[:2]))
-    route_colour = np.zeros(problem.weights.shape[0], np.uint64)
-    np.add.at(route_colour, problem.route, own)
+    route_colour = hash_sums(own, problem.route, problem.weights.shape[0])
     refined = _refined(problem.weights, route_colour, colours(given.capacity, problem.roles))
     if refined is None:
         return whole

@@ -61,3 +61,10 @@ def mix(values: np.ndarray) -> np.ndarray:
         values *= np.uint64(factor)
     values ^= values >> np.uint64(31)
     return values
+
+
+def hash_sums(hashes: np.ndarray, group: np.ndarray, groups: int) -> np.ndarray:
+    """A hash of each group's members, whatever their order. `segment_sum` would round them to floats."""
+    sums = np.zeros(groups, np.uint64)
+    np.add.at(sums, group, hashes)
+    return sums

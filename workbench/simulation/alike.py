@@ -11,7 +11,7 @@ import polars as pl
 
 from workbench.collectives.stage import Stage
 from workbench.compile.symmetry import colours
-from workbench.routing.modes import mix
+from workbench.routing.modes import hash_sums, mix
 from workbench.simulation.result import Result
 
 MOST_ROUNDS = 512
@@ -49,9 +49,9 @@ def places(result: Result) -> Places | None:
         if count == earlier:
             return Places(from_each_end[0] + from_each_end[1], nodes)
         of_hops = mix(hops.colour + nodes[hops.source] + mix(nodes[hops.target]))
-        of_hops = mix(of_hops + _sums(hops.transfer, of_hops, hops.transfer.max(initial=0) + 1)[hops.transfer])
+        of_hops = mix(of_hops + hash_sums(of_hops, hops.transfer, hops.transfer.max(initial=0) + 1)[hops.transfer])
         rows = np.concatenate([ends[:, 1], ends[:, 0], hops.source, hops.target])
-        nodes = mix(nodes + _sums(rows, np.concatenate([*from_each_end, of_hops, mix(of_hops)]), len(nodes)))
+        nodes = mix(nodes + hash_sums(np.concatenate([*from_each_end, of_hops, mix(of_hops)]), rows, len(nodes)))
     return None
 
 
@@ -66,9 +66,3 @@ def _hops(stages: list[Stage]) -> _Hops:
         parts.append((stage.source, stage.target, first + transfer, colour))
         first += stage.transfers
     return _Hops(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def _sums(rows: np.ndarray, values: np.ndarray, length: int) -> np.ndarray:
-    sums = np.zeros(length, np.uint64)
-    np.add.at(sums, rows, values)
-    return sums
