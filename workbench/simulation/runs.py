@@ -89,19 +89,17 @@ class Solver:
     def outcomes(self, tasks: list[Task]) -> Generator[tuple[int, Outcome], None, None]:
         """Each job's outcome as soon as it is known: at once on the CPU, and when a batch is full on an accelerator."""
         batch, pending = _Batch(self.numerics), []
-        last: tuple[Expanded, Callable[[], Outcome]] | None = None
+        last: Expanded | None = None
         for index, source in tasks:
             settings = None
             try:
                 job = source if isinstance(source, Job) else source()
                 settings = {"routing": job.routing, "transport": job.transport, "seed": job.seed}
-                if last is None or not last[0].serves(job):
-                    expanded = Expanded.of(job)
-                    last = expanded, self._begin(expanded, batch)
-                elif not _run_alike(job, last[0].job):
-                    expanded = Expanded(job, last[0].graph)
-                    last = expanded, self._begin(expanded, batch)
-                finish = last[1]
+                served = last if last and last.serves(job) else None
+                if not (served and _run_alike(job, served.job)):
+                    expanded = Expanded(job, served.graph) if served else Expanded.of(job)
+                    last, finish_last = expanded, self._begin(expanded, batch)
+                finish = finish_last
             except Exception as error:  # A source is the user's code, and any fault in it becomes an outcome.
                 finish = partial(Outcome, failure=error)
             pending.append((index, settings, finish))
@@ -176,7 +174,7 @@ class _Batch:
 def _outcome(finish: Callable[[], Outcome]) -> Outcome:
     try:
         return finish()
-    except Exception as error:  # So is a measure.
+    except Exception as error:  # A measure may be the user's code too.
         return Outcome(failure=error)
 
 
