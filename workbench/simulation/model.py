@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from workbench.checks import float_array
-from workbench.compile.expand import with_own_loads
 from workbench.compile.lower import Program, check_not_starved, lower
 from workbench.compile.reuse import Recent
 from workbench.compile.types import Parameters
@@ -23,8 +22,6 @@ from workbench.limits import check_limit
 from workbench.notices import Noted, merged, warning
 from workbench.routing.hops import expand as ranges
 from workbench.routing.modes import Routing
-from workbench.routing.routers import router_for
-from workbench.simulation.expanded import Expanded
 from workbench.simulation.job import Job, as_job
 from workbench.simulation.numerics import Numerics, numerics_of
 from workbench.simulation.rerouted import OnHost, rerouted
@@ -32,6 +29,7 @@ from workbench.simulation.solve import solve
 from workbench.simulation.timeline import Timeline
 from workbench.simulation.timing import ANSWERS, flow_rows
 from workbench.simulation.traced import Linearized, TracedProgram
+from workbench.simulation.variants import Compiled, Variants
 from workbench.transport import Transport, as_transport
 from workbench.workload.background import Background
 from workbench.workload.types import Workload
@@ -51,11 +49,6 @@ MIXED_EFFICIENCIES = warning(
 
 # So that a model of the same things, as each call of a study builds, compiles nothing.
 _TRACED: Recent[TracedProgram] = Recent(most=8, most_size=2_000_000)
-
-
-class _Compiled(NamedTuple):
-    expanded: Expanded
-    program: Program
 
 
 class FlowModel(Noted):
@@ -104,8 +97,8 @@ class FlowModel(Noted):
         self._gradient = choose(gradient, MOST_SPREAD, "gradient")
         self.job = job = as_job(fabric, workload, routing, transport, seed, background)
         self._numerics = numerics_of(tolerance, device, precision, kernel)
-        self._as_written = Expanded.of(job)
-        expanded, self._program = self._own = _Compiled(*self._as_written.compiled())
+        self._variants = Variants(job)
+        expanded, self._program = self._variants.own
         self._stated = stated = expanded.parameters
         check_not_starved(self._program, stated.capacity_gbps, lower(self._program, stated))
         self.fabric = job.fabric
@@ -265,8 +258,9 @@ class FlowModel(Noted):
 
     def _linearized(self, of: str, changes: dict[str, Any], skew: float = 0.0, *, reroute: bool = True) -> Linearized:
         def make() -> Linearized:
-            compiled = self._compiled_at(of, changes) if reroute else self._compiled_for(changes)
-            program, moves_routes = compiled.program, reroute and self._adapts
+            variants = self._variants
+            compiled = variants.routed_for(of, changes) if reroute else variants.with_stated_routes(changes)
+            program, moves_routes = compiled.program, reroute and variants.adapts
             _check_fed(compiled, changes)
             # Only the local kernel knows what the weights are worth.
             numerics = Numerics(kernel="local") if moves_routes and program.routed.hop_routes.split else self._numerics
@@ -306,7 +300,7 @@ class FlowModel(Noted):
         engine = self._numerics.engine(self._program, is_traced=True)
         if not self._suits_a_batch(engine, points):
             return np.array([self._on_host(of, {name: rows[name][at] for name in rows}) for at in range(points)])
-        _check_fed(self._compiled_for(rows), rows)
+        _check_fed(self._variants.with_stated_routes(rows), rows)
         entries = ENTRIES_PER_ACCELERATOR_CHUNK if engine.takes_batches else ENTRIES_PER_CHUNK
         most = max(1, min(-(-points // len(engine.devices)), entries // self._program.entries))
         chunk = len(engine.devices) << (most - 1).bit_length()
@@ -318,7 +312,7 @@ class FlowModel(Noted):
         return np.concatenate(answers, dtype=np.float64)[:points]
 
     def _suits_a_batch(self, engine: Engine, points: int) -> bool:
-        if engine.kernel == "local" or self._adapts:
+        if engine.kernel == "local" or self._variants.adapts:
             return False
         if len(engine.devices) > 1 or engine.devices[0].platform != "cpu":
             return True
@@ -342,88 +336,40 @@ class FlowModel(Noted):
         rows = self._flow_instances(changes) if of == "flows" else None
         if "transport" in changes and self._program.constrained.mixes_transports:
             changes["transport"] = _with_fixed_efficiencies(changes["transport"], self.transport)
-        if self._may_move_routes(changes):
+        if self._variants.may_move_routes(changes):
             shape = (len(rows),) if rows is not None else self.compute_s.shape if of == "steps" else ()
             value = partial(self._on_host, of, numerics=self._numerics.exact())
             return rerouted(OnHost(shape, value, lambda at, bar: self._linearized(of, at)[1](bar)[0]), changes)
-        _check_fed(self._compiled_for(changes), changes)
+        _check_fed(self._variants.with_stated_routes(changes), changes)
         return self._traced(changes)(of, changes) if rows is None else self._traced(changes)("instances", changes)[rows]
 
     def _on_host(self, of: str, changes: dict[str, Any], numerics: Numerics | None = None) -> Array:
-        expanded, program = self._compiled_at(of, changes)
+        expanded, program = self._variants.routed_for(of, changes)
         timing = solve(program, expanded.parameters._replace(**changes), numerics or self._numerics).timing
         return timing.fct_s[self._flow_instances(changes, program)] if of == "flows" else ANSWERS[of](program, timing)
 
-    @property
-    def _adapts(self) -> bool:
-        return router_for(self.job.routing).adapts
-
-    def _may_move_routes(self, changes: dict[str, Any]) -> bool:
-        """Where the stated capacities leave adaptive routes no choice, only other capacities can give them one."""
-        has_choice = self._program.routed.hop_routes.split is not None
-        moving = {"capacity_gbps", "size_bytes", "latency_us"} if has_choice else {"capacity_gbps"}
-        return self._adapts and not moving.isdisjoint(changes)
-
-    def _compiled_for(self, changes: dict[str, Any]) -> _Compiled:
-        """With the stated routes."""
-        return self._unshared if "size_bytes" in changes else self._own
-
-    @cached_property
-    def _unshared(self) -> _Compiled:
-        """Steps of one size are solved as one, which no longer holds once each has sizes of its own."""
-        expanded = Expanded(self.job, with_own_loads(self._program.graph))
-        return _Compiled(expanded, expanded.program())
-
-    def _compiled_at(self, of: str, changes: dict[str, Any]) -> _Compiled:
-        """With the routes and weights that `simulate` would find for these numpy values."""
-        own = self._compiled_for(changes)
-        stated, job = own.expanded.parameters, self.job
-        new = {name: values for name, values in changes.items() if not np.array_equal(values, getattr(stated, name))}
-        if "transport" in new and own.program.constrained.mixes_transports:
-            job = job.replace(transport=replace(new["transport"], queue_pairs=self.transport.queue_pairs))
-        elif not self._may_move_routes(new):
-            return own
-        fabric = self.fabric.with_capacity(stated._replace(**new).capacity_gbps)
-        if "latency_us" in new:
-            fabric = fabric.replace(links=fabric.links.with_columns(latency_us=new["latency_us"]))
-        job = job.replace(fabric=fabric)
-
-        def program_for(expanded: Expanded) -> Program:
-            return self._programs.get(expanded.key(), expanded.program, lambda made: made.entries)
-
-        if of == "jct" and changes.keys().isdisjoint({"size_bytes", "compute_s"}):
-            # The job's time alone has the same shape whichever replicas keep a timeline of their own.
-            return _Compiled(*Expanded(job, self._as_written.graph).compiled(program_for))
-        expanded = Expanded(job, own.expanded.graph, size_bytes=new.get("size_bytes"))
-        return _Compiled(expanded, program_for(expanded))
-
-    @cached_property
-    def _programs(self) -> Recent[Program]:
-        programs: Recent[Program] = Recent(most=4, most_size=2 * self._program.entries + ENTRIES_PER_CHUNK)
-        programs.get(self._own.expanded.key(), lambda: self._program, lambda made: made.entries)
-        return programs
-
     def _traced(
-        self, changes: dict[str, Any], compiled: _Compiled | None = None, engine: Engine | None = None
+        self, changes: dict[str, Any], compiled: Compiled | None = None, engine: Engine | None = None
     ) -> TracedProgram:
         """Models that differ only in their capacities share one, as long as those are among the changes."""
-        expanded, program = compiled = compiled or self._compiled_for(changes)
+        unmoved = self._variants.with_stated_routes(changes)
+        expanded, program = compiled = compiled or unmoved
         stated, engine = expanded.parameters, engine or self._numerics.engine(program, is_traced=True)
         own = program, engine, "capacity_gbps" in changes
-        if compiled is self._compiled_for(changes) and own in self._traced_programs:
+        if compiled is unmoved and own in self._traced_programs:
             return self._traced_programs[own]
         traced = _TRACED.get(
             (engine, self._gradient, stated[1:] if "capacity_gbps" in changes else stated[:], expanded.key()),
             lambda: TracedProgram(program, stated, engine, MOST_SPREAD[self._gradient]),
             lambda _: program.entries,
         )
-        if compiled is self._compiled_for(changes):
+        if compiled is unmoved:
             self._traced_programs[own] = traced
         return traced
 
     def _flow_instances(self, changes: dict[str, Any], program: Program | None = None) -> np.ndarray:
         """The instance behind each row of `result.flows`, in `program` if that has other routes than the stated."""
-        expanded, own = self._compiled_for(changes)
+        expanded, own = self._variants.with_stated_routes(changes)
         if own not in self._flow_orders:
             self._flow_orders[own] = self._flows_by_step(own, expanded.parameters)
         rows, instances = self._flow_orders[own]
@@ -459,7 +405,7 @@ class FlowModel(Noted):
         return checked
 
 
-def _check_fed(compiled: _Compiled, changes: dict[str, Any]) -> None:
+def _check_fed(compiled: Compiled, changes: dict[str, Any]) -> None:
     """Name a starved flow before a compiled run, which cannot. A run from the host checks for itself."""
     given, program, stated = changes.get("capacity_gbps"), compiled.program, compiled.expanded.parameters
     if given is None or isinstance(given, jax.core.Tracer):
