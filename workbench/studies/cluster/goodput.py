@@ -12,7 +12,7 @@ from workbench.checks import number, whole_number
 from workbench.errors import WorkbenchError, choose
 from workbench.fabric.core import Fabric, check_fabric
 from workbench.notices import Noted, Notice, assumption, merged, warning
-from workbench.routing.modes import Routing, routing_name
+from workbench.routing.modes import Routing
 from workbench.scheduler.history import SchedulerHistory
 from workbench.simulation.evaluate import Runner, evaluate
 from workbench.simulation.job import Job
@@ -191,7 +191,7 @@ class ClusterStudy:
         self._tree = host_tree(reference)
         self._measure = partial(measured, passes=0 if once else PASSES, with_links=with_links)
         self._settings: dict[Hashable, Setting] = {}
-        self._tracks: dict[Hashable, Track] = {}
+        self._tracks: dict[Fabric, Track] = {}
         self._packed: dict[Hashable, Step] = {}
         self._reference_s: dict[Hashable, float] = {}
         self._own = self._setting(reference)
@@ -211,15 +211,12 @@ class ClusterStudy:
         *,
         moments: int | str | None = None,
         within: float | None = None,
-        most_moments: int = MOST_MOMENTS,
-        **changes: Any,
     ) -> list[Goodput]:
         """From so many moments, rounded up to a power of two, or `"all"`. Moments of earlier calls are used again.
 
-        With `within`, they are doubled until each margin is that small. `changes` are a routing or a transport.
+        With `within`, they are doubled until each margin is that small.
         """
-        settings = self._defaults | {name: value for name, value in changes.items() if value is not None}
-        tracks = [self._track(Job(self._as_run(fabric), compute(0), **settings)) for fabric in fabrics]
+        tracks = [self._track(self._as_run(fabric)) for fabric in fabrics]
         if isinstance(moments, str):
             choose(moments, ["all"], "number of moments")
             return self._extended(dict.fromkeys(tracks, 0), tracks)
@@ -232,7 +229,7 @@ class ClusterStudy:
         within, counts = number(within, "within", positive=True), {track: max(least, track.count) for track in tracks}
         while True:
             found = self._extended(counts, tracks)
-            wide = {each.track for each in found if each.margin > within and counts[each.track] < most_moments}
+            wide = {each.track for each in found if each.margin > within and counts[each.track] < MOST_MOMENTS}
             if not wide:
                 return [_with_shortfall(each, within) for each in found]
             counts = {track: count * (1 + (track in wide)) for track, count in counts.items()}
@@ -278,13 +275,12 @@ class ClusterStudy:
             occupancy, kinds if self._demand.is_fixed else np.take(senders.exposures, kinds) * scatter
         )
 
-    def _track(self, settings: Job) -> Track:
-        fabric = settings.fabric
-        if (key := (fabric, routing_name(settings.routing), settings.transport)) not in self._tracks:
-            setting = self._setting(fabric)
+    def _track(self, fabric: Fabric) -> Track:
+        if fabric not in self._tracks:
+            settings, setting = Job(fabric, compute(0), **self._defaults), self._setting(fabric)
             faults = Faults(fabric, setting.occupancy.tree, self._rates) if self._rates else None
-            self._tracks[key] = Track(settings, setting, faults)
-        return self._tracks[key]
+            self._tracks[fabric] = Track(settings, setting, faults)
+        return self._tracks[fabric]
 
     def _extended(self, counts: dict[Track, int], tracks: list[Track]) -> list[Goodput]:
         """A count of 0 stands for every stretch."""
