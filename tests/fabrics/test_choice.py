@@ -210,6 +210,7 @@ def test_scattering_moves_whole_hosts_or_racks_to_one_anothers_ports(options):
 
 
 def test_the_report_recommends_and_prices_each_mishap_under_each_routing(catalog):
+    catalog.write_text(SMALL.replace("name: eight,", "name: eight, network: adaptive-ethernet,"))
     report = wb.report_buying(small_choice(catalog, shift(12)))
     assert report.lead == (
         "Buy a fat tree of 10 eight switches at 1:1, for USD 14,800: the best cheaper design, 2:1 (8 switches), "

@@ -187,6 +187,24 @@ def test_a_slow_uplink_is_priced_under_each_routing():
     assert all("Found in" in report.terms[term] for term in ("Adaptive routing", "Spraying", "ECMP"))
 
 
+@pytest.mark.parametrize("network", ["infiniband", "roce", "adaptive-ethernet", "ideal"])
+def test_spraying_is_compared_only_where_the_network_has_it(network):
+    """A slow uplink makes each routing take another time, so each one that is compared is named."""
+    before = small_clos(oversubscription=4, network=network)
+    after = wb.scale_links(before, 0.5, links="leaf0--spine0")
+    for report in (wb.report_run(after, ALL_TO_ALL, seeds=2), wb.report_cabling(before, after, ALL_TO_ALL, seeds=2)):
+        assert "ECMP" in said(report)
+        assert "adaptive routing" in said(report)
+        assert ("spraying" in said(report)) == ("Spraying" in report.terms) == (network != "infiniband")
+
+
+@pytest.mark.parametrize(("switch", "sprays"), [("QM9700", False), ("SN5600", True)])
+def test_a_design_is_sprayed_only_if_its_switches_can(switch, sprays):
+    report = wb.report_buying(wb.all_reduce(16, "1GB"), hosts=2, switches=switch, families="fat tree", failures=False)
+    compared = {"adaptive", "ecmp", "spray"} & {*report.tables["what-can-go-wrong"].columns}
+    assert compared == ({"adaptive", "ecmp", "spray"} if sprays else {"adaptive", "ecmp"})
+
+
 def test_a_cable_is_blamed_under_adaptive_routing_too():
     """At 4:1 a leaf's 2 GB take 40 ms. Half of one uplink doubles that if sprayed, and else adds a third."""
     before = small_clos(oversubscription=4)

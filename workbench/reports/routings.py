@@ -9,14 +9,6 @@ from workbench.fabric.core import Fabric
 from workbench.routing.modes import MODES, Routing, routing_name
 from workbench.routing.routers import ROUTERS
 
-COMPARED = ("adaptive", "spray", "ecmp")
-"""The routings under which a verdict is given, when it depends on the routing."""
-
-
-def routings_for(fabric: Fabric) -> list[str]:
-    """Those of `COMPARED` that a fabric of its network can have. InfiniBand does not spray."""
-    return [mode for mode in COMPARED if mode != "spray" or fabric.network != "infiniband"]
-
 
 @dataclass(frozen=True)
 class Explained:

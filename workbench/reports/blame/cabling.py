@@ -25,13 +25,13 @@ from workbench.reports.blame.topo_diff import report_changes
 from workbench.reports.common import add_faults, explain_routings, fabric_size, faults_in_words, faults_of, record_job
 from workbench.reports.page.report import Report
 from workbench.reports.recipe import WORKLOAD_SLOT, Recipe, Slot
-from workbench.reports.routings import routings_for
 from workbench.routing.modes import Routing
 from workbench.simulation.evaluate import SEEDS
 from workbench.simulation.job import Job
 from workbench.studies.blame.cabling_impact import COSTLY, CablingImpact, cabling_impact, routing_pair
 from workbench.studies.blame.moving import job_on
 from workbench.studies.read_job import MOST_DEFAULT_ALL_TO_ALL_RANKS, WorkloadChoice, as_fabric, as_source, read_job
+from workbench.studies.routings import routings_for
 from workbench.transport import Transport
 from workbench.units import format_gbps
 from workbench.wording import (

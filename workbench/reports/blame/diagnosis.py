@@ -18,7 +18,7 @@ from workbench.plots.fabric import plot_fabric
 from workbench.reports.common import explain_routings, fabric_size, record_given
 from workbench.reports.page.report import Report
 from workbench.reports.recipe import WORKLOAD_SLOT, Recipe, Slot
-from workbench.reports.routings import COMPARED, EXPLAINED
+from workbench.reports.routings import EXPLAINED
 from workbench.routing.modes import Routing
 from workbench.simulation.evaluate import SEEDS
 from workbench.simulation.job import Job
@@ -124,7 +124,7 @@ def _add_findings(report: Report, found: Diagnosis) -> None:
         doubt = cause["doubt"] if cause["confidence"] == "possible" else ""
         opening = f"{_capital(cause['kind'])}, {'only possible' if doubt else weight}: {cause['subject']}."
         report.add_finding(" ".join(filter(None, [opening, doubt, cause["action"]])))
-        explain_routings(report, [mode for mode in COMPARED if routing_words(mode) in doubt])
+        explain_routings(report, [mode for mode in EXPLAINED if routing_words(mode) in doubt])
     # A cause's doubt and its action are in its own finding.
     told = found.causes.select("doubt", "action").unpivot()["value"].drop_nulls()
     remainder = reduce(str.removeprefix, told, str(found.remainder)).strip()

@@ -26,7 +26,6 @@ from workbench.reports.design.verdict import Verdict
 from workbench.reports.design.work import CLUSTER_KEYS, HISTORY_SLOT, many_jobs, work_in_words
 from workbench.reports.page.report import Report
 from workbench.reports.recipe import WORKLOAD_SLOT, Recipe, Slot
-from workbench.reports.routings import COMPARED
 from workbench.reports.study_keys import LISTED, Count, checked
 from workbench.scheduler.history import SchedulerHistory
 from workbench.simulation.job import Job
@@ -39,6 +38,7 @@ from workbench.studies.design.mishaps import SCATTERED, SOUND, mishap_times
 from workbench.studies.design.mix import Work, is_mix, weighted
 from workbench.studies.design.search import ladder
 from workbench.studies.read_job import WorkloadChoice, read_job
+from workbench.studies.routings import routings_for
 from workbench.transport import Transport, as_transport
 from workbench.units import format_ratio, parse_ratio
 from workbench.wording import change, counted, differs, duration, listed, longer, percent, routing_words
@@ -303,7 +303,7 @@ def _add_runners_up(report: Report, choice: FabricChoice, figures: dict[str, str
 
 
 def _add_mishaps(report: Report, jobs: list[Job], weights: np.ndarray, setup: dict[str, Any]) -> None:
-    routings = list(dict.fromkeys([str(jobs[0].routing), *COMPARED]))
+    routings = list(dict.fromkeys([str(jobs[0].routing), *routings_for(jobs[0].fabric)]))
     seeds = setup["seeds"][:MISHAP_SEEDS]
     mishaps = mishap_times(jobs, weights, routings, seeds, replace(setup["runner"], progress=True))
     _find_mishaps(report, mishaps)

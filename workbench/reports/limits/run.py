@@ -43,7 +43,7 @@ from workbench.reports.limits.upgrades import (
 )
 from workbench.reports.page.report import Report
 from workbench.reports.recipe import WORKLOAD_SLOT, Recipe, Slot
-from workbench.reports.routings import COMPARED, resolved_name
+from workbench.reports.routings import resolved_name
 from workbench.routing.modes import Routing
 from workbench.simulation.evaluate import SEEDS
 from workbench.simulation.job import Job, routing_of
@@ -51,6 +51,7 @@ from workbench.simulation.result import Result
 from workbench.simulation.simulate import simulate
 from workbench.studies.limits.bottlenecks import bottlenecks
 from workbench.studies.read_job import WorkloadChoice, read_job
+from workbench.studies.routings import routings_for
 from workbench.transport import Transport
 from workbench.units import TIMES
 from workbench.wording import NOTICEABLE, change, counted, differs, duration, listed, percent, routing_words, spoken
@@ -122,7 +123,7 @@ def report_run(
         if exposed is None:
             with gathering_warnings():  # The report shows the result's own.
                 limits = bottlenecks(job)
-        others_s = {mode: reruns.times_s(routing=mode).mean() for mode in COMPARED if mode != name}
+        others_s = {mode: reruns.times_s(routing=mode).mean() for mode in routings_for(job.fabric) if mode != name}
         repair = _repair(faults, reruns)
         _find_decision(report, upgrades, limits, name, others_s, repair, assumed=assumed)
         if exposed is None:
