@@ -1,14 +1,12 @@
 """Pictures of a change of cabling."""
 
-import plotly.graph_objects as go
-import polars as pl
-
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
 from workbench.fabric.diff_overlay import overlay_diff
 from workbench.plots.fabric import plot_fabric
 from workbench.plots.fabric_view import Focus
-from workbench.plots.style import COLORS, INK, Figure, new_figure, plain
+from workbench.plots.rows import LabelledBar, add_labelled_bars
+from workbench.plots.style import COLORS, Figure, new_figure, plain
 from workbench.studies.blame.cabling_impact import CablingImpact
 from workbench.tables import TableLike
 from workbench.wording import change, routing_words
@@ -57,34 +55,16 @@ def plot_cabling_impact(impact: CablingImpact, *, title: str | None = None) -> F
     """
     if not isinstance(impact, CablingImpact):
         raise WorkbenchError(f"Expected the answer of wb.cabling_impact, not {type(impact).__name__}.")
-    singles = impact.changes.drop_nulls("alone_slowdown").head(CHANGES_SHOWN).select("cable", slowdown="alone_slowdown")
-    bars = pl.concat([pl.DataFrame({"cable": ["All changes together"], "slowdown": [impact.slowdown]}), singles])
-    extra = bars["slowdown"] - 1
-    figure = new_figure(
-        plain(title or f"What each changed cable costs, with {routing_words(impact.routing[1])}"),
-        "Extra job time",
-        height=150 + 34 * bars.height,
-    )
-    figure.add_trace(
-        go.Bar(
-            x=extra.replace(float("inf"), 0).to_list(),
-            y=list(range(bars.height)),
-            orientation="h",
-            marker_color=[COLORS[5], *[COLORS[0]] * singles.height],
-            text=[_cost_text(slowdown) for slowdown in bars["slowdown"]],
-            textposition="outside",
-            textfont_color=INK,
-            cliponaxis=False,
-            hoverinfo="skip",
-        )
-    )
-    figure.update_xaxes(tickformat=".3~%", rangemode="tozero")
-    labels = [plain(cable) for cable in bars["cable"]]
-    figure.update_yaxes(tickvals=list(range(bars.height)), ticktext=labels, autorange="reversed", showgrid=False)
-    return figure.update_layout(margin_r=70)
+    singles = impact.changes.drop_nulls("alone_slowdown").head(CHANGES_SHOWN)
+    bars = [_cost_bar("All changes together", impact.slowdown, COLORS[5])]
+    bars += [_cost_bar(cable, slowdown, COLORS[0]) for cable, slowdown in singles["cable", "alone_slowdown"].rows()]
+    heading = title or f"What each changed cable costs, with {routing_words(impact.routing[1])}"
+    figure = new_figure(plain(heading), "Extra job time", height=150 + 34 * len(bars))
+    add_labelled_bars(figure, bars)
+    return figure.update_xaxes(tickformat=".3~%", rangemode="tozero").update_layout(margin_r=70)
 
 
-def _cost_text(slowdown: float) -> str:
+def _cost_bar(label: str, slowdown: float, color: str) -> LabelledBar:
     if slowdown == float("inf"):
-        return "cannot run"
-    return change(1, slowdown, fine=True).replace("unchanged", "+0.0%")
+        return LabelledBar(label, 0, "cannot run", color)
+    return LabelledBar(label, slowdown - 1, change(1, slowdown, fine=True).replace("unchanged", "+0.0%"), color)

@@ -1,9 +1,7 @@
 """Measured against predicted times."""
 
 import numpy as np
-import plotly.graph_objects as go
 import polars as pl
-from plotly.subplots import make_subplots
 
 from workbench.errors import WorkbenchError
 from workbench.plots.style import COLORS, GRID, Figure, new_figure, plain
@@ -40,7 +38,7 @@ def plot_calibration(calibration: Calibration, *, title: str | None = None) -> F
     how = "on scales left out of the fit" if runs["held_out_us"].is_not_null().any() else "on the fitted runs"
     median = np.median(runs.filter("fitted")["percent"].abs())
     figure = new_figure(plain(title or f"Median error {median:.1f}% {how}"), height=460)
-    make_subplots(cols=2, horizontal_spacing=0.13, figure=figure)
+    figure.set_subplots(cols=2, horizontal_spacing=0.13)
     is_mixed = runs["collective"].n_unique() > 1
     series = runs.group_by("collective", "algorithm", "ranks", "fitted", maintain_order=True)
     for number, ((collective, algorithm, ranks, fitted), part) in enumerate(series):
@@ -50,20 +48,18 @@ def plot_calibration(calibration: Calibration, *, title: str | None = None) -> F
         shared = {"x": part["size_bytes"], "name": label, "legendgroup": label, "text": part["predicted_algorithm"]}
         points = {"mode": "markers", "marker": {"color": color, "size": 6, "symbol": symbol}, **shared}
         size = "%{x:.3s}B: "
-        figure.add_trace(go.Scatter(y=part["time_us"] * S_PER_US, hovertemplate=size + "%{y:.3s}s measured", **points))
-        figure.add_trace(
-            go.Scatter(
-                y=part["shown_us"] * S_PER_US,
-                mode="lines",
-                visible=fitted,
-                line={"color": color, "width": 1.5},
-                showlegend=False,
-                hovertemplate=size + "%{y:.3s}s predicted, by %{text}",
-                **shared,
-            )
+        figure.add_scatter(y=part["time_us"] * S_PER_US, hovertemplate=size + "%{y:.3s}s measured", **points)
+        figure.add_scatter(
+            y=part["shown_us"] * S_PER_US,
+            mode="lines",
+            visible=fitted,
+            line={"color": color, "width": 1.5},
+            showlegend=False,
+            hovertemplate=size + "%{y:.3s}s predicted, by %{text}",
+            **shared,
         )
-        errors = go.Scatter(y=part["percent"], showlegend=False, hovertemplate=size + "%{y:+.1f}%", **points)
-        figure.add_trace(errors, row=1, col=2)
+        error_hover = size + "%{y:+.1f}%"
+        figure.add_scatter(y=part["percent"], showlegend=False, hovertemplate=error_hover, row=1, col=2, **points)
     figure.add_hrect(-_BAND_PERCENT, _BAND_PERCENT, fillcolor=GRID, line_width=0, layer="below", row=1, col=2)
     figure.update_xaxes(type="log", title="buffer size", tickformat="~s", ticksuffix="B", dtick=3)
     time_axis = {"type": "log", "tickformat": "~s", "ticksuffix": "s", "dtick": 1}

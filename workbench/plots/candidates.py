@@ -26,28 +26,14 @@ def plot_candidates(choice: FabricChoice, title: str | None = None) -> Figure:
     )
     figure = new_figure(plain(title or "Price against goodput"), f"price ({currency}{word})", "goodput", height=480)
     frontier = points.filter("on_frontier")
-    figure.add_scatter(
-        x=[*frontier["x"], points["x"][-1]],
-        y=[*frontier["y"], frontier["y"][-1]],
-        name="frontier",
-        mode="lines",
-        line={"color": INK, "shape": "hv", "width": 1.5},
-        hoverinfo="skip",
-    )
+    _add_guide(figure, "frontier", [*frontier["x"], points["x"][-1]], [*frontier["y"], frontier["y"][-1]], shape="hv")
     ends = candidates["cost"].to_numpy()[[0, -1]]
     if choice.max_slowdown is None:
         name, limit = "same cost for its work", choice.goodput * (1 + (ends - choice.cost) / choice.total_cost)
     else:
         name = f"limit: +{percent(choice.max_slowdown - 1)} time"
         limit = np.full(2, choice.goodput * choice.slowdown / choice.max_slowdown)
-    figure.add_scatter(
-        x=ends / scale,
-        y=limit,
-        name=name,
-        mode="lines",
-        line={"color": INK, "dash": "dot", "width": 1.5},
-        hoverinfo="skip",
-    )
+    _add_guide(figure, name, ends / scale, limit, dash="dot")
     for family, color, symbol in zip(FAMILIES, COLORS, _SYMBOLS, strict=False):
         if (designs := points.filter(family=family)).height:
             figure.add_scatter(
@@ -76,3 +62,7 @@ def plot_candidates(choice: FabricChoice, title: str | None = None) -> Figure:
         figure.add_annotation(text=note, x=1, xref="paper", y=foot, yshift=-16, showarrow=False)
     margin = 0.1 * (goodputs.max() - foot) + 0.002
     return figure.update_yaxes(range=[foot - margin, goodputs.max() + margin], tickformat=".1%")
+
+
+def _add_guide(figure: Figure, name: str, x: object, y: object, **line: str) -> None:
+    figure.add_scatter(x=x, y=y, name=name, mode="lines", line={"color": INK, "width": 1.5, **line}, hoverinfo="skip")

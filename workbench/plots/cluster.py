@@ -7,7 +7,7 @@ import polars as pl
 
 from workbench.fabric.core import Fabric, check_fabric
 from workbench.plots.scheduler_parts import blank
-from workbench.plots.style import COLORS, GRID, INK, Figure, new_figure, plain
+from workbench.plots.style import COLORS, DASHES, GRID, INK, Figure, new_figure, plain
 from workbench.scheduler.history import Moment, SchedulerHistory, check_history
 from workbench.studies.cluster.comparison import GOODPUTS
 from workbench.studies.cluster.host_tree import host_tree
@@ -16,7 +16,6 @@ from workbench.tables import TableLike
 from workbench.units import format_ratio
 from workbench.wording import counted, moment_text
 
-_DASHES = ("solid", "dash", "dot", "dashdot")
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up")
 # Only jobs that span racks have a colour of their own. With a fill pattern each, six colours tell 18 jobs apart.
 _PATTERNS = ("", "/", ".")
@@ -54,7 +53,7 @@ def plot_goodput(table: TableLike, *, title: str | None = None) -> Figure:
             text=[plain(each) for each in line["fabric"]],
             hovertemplate="%{text} %{x:.3g}:1, goodput %{y:.1%}",
             mode="lines+markers",
-            line={"color": color, "dash": _DASHES[networks.index(network) % len(_DASHES)]},
+            line={"color": color, "dash": DASHES[networks.index(network) % len(DASHES)]},
             marker={"size": 8, "symbol": _SYMBOLS[nth % len(_SYMBOLS)]},
             name=name,
         )

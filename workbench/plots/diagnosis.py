@@ -2,10 +2,9 @@
 
 import textwrap
 
-import plotly.graph_objects as go
-
 from workbench.errors import WorkbenchError
-from workbench.plots.style import COLORS, INK, Figure, new_figure, plain
+from workbench.plots.rows import LabelledBar, add_labelled_bars
+from workbench.plots.style import COLORS, Figure, new_figure, plain
 from workbench.studies.blame.diagnosis import Diagnosis
 from workbench.wording import percent
 
@@ -29,28 +28,17 @@ def plot_diagnosis(diagnosis: Diagnosis, *, title: str | None = None) -> Figure:
     if not isinstance(diagnosis, Diagnosis):
         raise WorkbenchError(f"Expected the answer of wb.diagnose, not {type(diagnosis).__name__}.")
     causes = diagnosis.causes.head(CAUSES_SHOWN).select("kind", "subject", "share").rows()
-    bars = [(f"{kind}: {subject}", share, COLORS[0]) for kind, subject, share in causes]
+    bars = [_share_bar(f"{kind}: {subject}", share, COLORS[0]) for kind, subject, share in causes]
     if (rest := diagnosis.causes.slice(CAUSES_SHOWN)).height:
-        bars.append((f"{rest.height:,} more", rest["share"].sum() or None, COLORS[0]))
+        bars.append(_share_bar(f"{rest.height:,} more", float(rest["share"].sum()) or None, COLORS[0]))
     if diagnosis.unexplained:
-        bars.append(("unexplained", diagnosis.unexplained, COLORS[6]))
+        bars.append(_share_bar("unexplained", diagnosis.unexplained, COLORS[6]))
     heading = title or ("What the slowdown is made of" if bars else "No cause was found")
     figure = new_figure(plain(heading), "Share of the slowdown", height=150 + 40 * max(1, len(bars)))
-    rows = list(range(len(bars)))
-    figure.add_trace(
-        go.Bar(
-            x=[share or 0 for _, share, _ in bars],
-            y=rows,
-            orientation="h",
-            marker_color=[color for _, _, color in bars],
-            text=["not known" if share is None else percent(share) for _, share, _ in bars],
-            textposition="outside",
-            textfont_color=INK,
-            cliponaxis=False,
-            hoverinfo="skip",
-        )
-    )
-    labels = [plain(textwrap.shorten(label, 80, placeholder="…")) for label, _, _ in bars]
-    figure.update_xaxes(tickformat=".0%", range=[0, 1])
-    figure.update_yaxes(tickvals=rows, ticktext=labels, autorange="reversed", showgrid=False)
-    return figure.update_layout(margin_r=60)
+    add_labelled_bars(figure, bars)
+    return figure.update_xaxes(tickformat=".0%", range=[0, 1]).update_layout(margin_r=60)
+
+
+def _share_bar(label: str, share: float | None, color: str) -> LabelledBar:
+    text = "not known" if share is None else percent(share)
+    return LabelledBar(textwrap.shorten(label, 80, placeholder="…"), share or 0, text, color)

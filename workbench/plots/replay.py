@@ -1,7 +1,8 @@
 """The figures of a replay."""
 
-from workbench.plots.scheduler_parts import LEGEND_ABOVE, ROWS_DRAWN, accept, rows_height, shown_of, with_label
-from workbench.plots.style import COLORS, GRID, INK, Figure, new_figure, plain
+from workbench.plots.rows import shown_of
+from workbench.plots.scheduler_parts import LEGEND_ABOVE, ROWS_DRAWN, accept, rows_height, with_label
+from workbench.plots.style import COLORS, GRID, REFERENCE_LINE, Figure, new_figure, plain
 from workbench.studies.cluster.replay import JOBS, Replay
 from workbench.tables import TableLike
 
@@ -39,7 +40,7 @@ def plot_replay(replay: Replay | TableLike, *, title: str | None = None) -> Figu
             name=name,
             marker_color=color,
         )
-    figure.add_vline(1, line={"color": INK, "dash": "dot", "width": 1})
+    figure.add_vline(1, line=REFERENCE_LINE)
     return figure.update_yaxes(autorange="reversed", type="category").update_layout(legend=LEGEND_ABOVE, margin_t=80)
 
 
@@ -58,5 +59,5 @@ def _over_time(replay: Replay, title: str | None) -> Figure:
         marker = {"color": color, "symbol": symbol, "size": 7}
         figure.add_scatter(x=replay.moments["time"], y=level, mode="markers", name=name, marker=marker)
     figure.add_hrect(low, high, fillcolor=GRID, line_width=0, layer="below")
-    figure.add_hline(replay.goodput, line={"color": INK, "dash": "dot", "width": 1})
+    figure.add_hline(replay.goodput, line=REFERENCE_LINE)
     return figure.update_layout(legend=LEGEND_ABOVE, margin_t=80, yaxis_tickformat=".1~%")

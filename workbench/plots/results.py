@@ -1,11 +1,11 @@
 """Pictures of one run: when its steps ran, how long its flows took, and how busy its links were."""
 
 import numpy as np
-import plotly.graph_objects as go
 import polars as pl
 
 from workbench.errors import WorkbenchError
 from workbench.fabric.schemas import UNLIMITED_GBPS
+from workbench.plots.rows import row_axis
 from workbench.plots.style import COLORS, Figure, new_figure, plain, time_unit
 from workbench.simulation.result import Result
 from workbench.units import format_seconds
@@ -56,10 +56,7 @@ def plot_timeline(result: Result, *, title: str | None = None) -> Figure:
             ],
             hoverinfo="text",
         )
-    ticks = {"tickvals": list(range(len(lanes))), "ticktext": [plain(spoken(name)) for name in lanes]}
-    return figure.update_layout(
-        barmode="overlay", xaxis_showgrid=True, yaxis={**ticks, "autorange": "reversed", "showgrid": False}
-    )
+    return figure.update_layout(barmode="overlay", xaxis_showgrid=True, yaxis=row_axis(map(spoken, lanes)))
 
 
 def plot_flow_times(result: Result, *, title: str | None = None) -> Figure:
@@ -120,16 +117,14 @@ def plot_links(result: Result, *, title: str | None = None) -> Figure:
     for (tier,), members in links.partition_by("tier", as_dict=True).items():
         ranks = _spread(members.height)
         shown = members.sort("utilization", descending=True, maintain_order=True)[np.append(ranks, ranks[-1])]
-        figure.add_trace(
-            go.Scatter(
-                x=np.append(ranks / members.height, 1),
-                y=shown["utilization"].to_numpy(),
-                mode="lines",
-                line={"shape": "hv", "width": 2.5},
-                name=f"{plain(tier)} ({members.height:,})",
-                hovertext=[plain(link) for link in shown["link"]],
-                hovertemplate="%{hovertext}: %{y:.1%}",
-            )
+        figure.add_scatter(
+            x=np.append(ranks / members.height, 1),
+            y=shown["utilization"].to_numpy(),
+            mode="lines",
+            line={"shape": "hv", "width": 2.5},
+            name=f"{plain(tier)} ({members.height:,})",
+            hovertext=[plain(link) for link in shown["link"]],
+            hovertemplate="%{hovertext}: %{y:.1%}",
         )
     return figure.update_layout(
         xaxis={"tickformat": ".0%"}, yaxis={"tickformat": ".3~%", "rangemode": "tozero"}, showlegend=True

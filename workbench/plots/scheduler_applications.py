@@ -4,6 +4,7 @@ from itertools import cycle
 
 import polars as pl
 
+from workbench.plots.rows import shown_of
 from workbench.plots.scheduler_parts import (
     LEGEND_ABOVE,
     ROWS_DRAWN,
@@ -18,7 +19,6 @@ from workbench.plots.scheduler_parts import (
     rows_height,
     shared_range,
     shared_span,
-    shown_of,
     with_label,
 )
 from workbench.plots.style import COLORS, GRID, Figure, new_figure, plain

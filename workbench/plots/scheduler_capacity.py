@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from workbench.fabric.grouping import natural_order
+from workbench.plots.rows import shown_of
 from workbench.plots.scheduler_parts import (
     LEGEND_ABOVE,
     ROWS_DRAWN,
@@ -15,7 +16,6 @@ from workbench.plots.scheduler_parts import (
     rows_height,
     shared_range,
     shared_span,
-    shown_of,
     with_label,
 )
 from workbench.plots.style import COLORS, SEQUENTIAL, Figure, new_figure, plain

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from workbench.plots.rows import shown_of
 from workbench.plots.scheduler_parts import (
     LEGEND_ABOVE,
     ROWS_DRAWN,
@@ -11,7 +12,6 @@ from workbench.plots.scheduler_parts import (
     lower_bound_marks,
     queue_columns,
     rows_height,
-    shown_of,
     with_label,
 )
 from workbench.plots.style import COLORS, GRID, Figure, new_figure, plain

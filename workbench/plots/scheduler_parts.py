@@ -94,11 +94,6 @@ def rows_height(rows: int, per_row: int = 28) -> int:
     return max(260, 150 + per_row * rows)
 
 
-def shown_of(shown: int, total: int, what: str) -> str:
-    """The end of a title that says what was left out."""
-    return f" ({what} {shown:,} of {total:,})" if shown < total else ""
-
-
 def blank(figure: Figure, message: str) -> Figure:
     """Say why there is nothing to draw."""
     figure.update_layout(height=160, xaxis_visible=False, yaxis_visible=False)

@@ -4,6 +4,7 @@ import polars as pl
 
 from workbench.checks import whole_number
 from workbench.errors import WorkbenchError
+from workbench.plots.rows import row_axis
 from workbench.plots.style import Figure, new_figure, plain
 from workbench.tables import TableLike, as_polars
 
@@ -60,12 +61,11 @@ def plot_sensitivity(table: TableLike, *, top: int = 15, title: str | None = Non
             hoverinfo="text",
         )
     has_legend = by == "link" or len(series) > 1
-    ticks = {"tickvals": shown["place"].to_list(), "ticktext": [plain(label) for label in shown[by]]}
     return figure.update_layout(
         barmode="overlay" if by == "link" else "group",
         legend={"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
         margin={"t": 75 if has_legend else 50, "r": 45},
         showlegend=has_legend,
         xaxis={"showgrid": True, "rangemode": "tozero"},
-        yaxis={**ticks, "autorange": "reversed", "showgrid": False},
+        yaxis=row_axis(shown[by]),
     )

@@ -5,7 +5,8 @@ import polars as pl
 
 from workbench.checks import whole_number
 from workbench.plots.candidates import plot_candidates
-from workbench.plots.style import COLORS, INK, Figure, new_figure, plain, time_unit
+from workbench.plots.rows import row_axis, shown_of
+from workbench.plots.style import COLORS, INK, REFERENCE_LINE, Figure, new_figure, plain, time_unit
 from workbench.studies.design.choice import FabricChoice
 from workbench.studies.design.optimize import FRONTIER, Design
 from workbench.studies.limits.bottlenecks import BY_TIER
@@ -14,8 +15,6 @@ from workbench.studies.limits.failures import FAILURES
 from workbench.tables import TableLike
 from workbench.units import TIMES
 from workbench.wording import counted, spoken
-
-ALARM = "#D55E00"
 
 
 def plot_bottlenecks(table: TableLike, *, top: int = 15, title: str | None = None) -> Figure:
@@ -41,8 +40,8 @@ def plot_bottlenecks(table: TableLike, *, top: int = 15, title: str | None = Non
     shown = steps.sort("time_s", descending=True, maintain_order=True).head(top).with_row_index("place")
     shown = shown.with_columns(floor=pl.coalesce("floor_s", "time_s"))
     unit, per_s = time_unit(shown["time_s"].to_numpy().max(initial=0))
-    part = f" (the longest {shown.height} of {steps.height:,})" if shown.height < steps.height else ""
-    figure = _bar_figure(plain(title or "What limits each step") + part, f"time ({unit})", shown["name"])
+    heading = plain(title or "What limits each step") + shown_of(shown.height, steps.height, "the longest")
+    figure = _bar_figure(heading, f"time ({unit})", shown["name"])
     _add_bars(figure, shown, shown["floor"] * per_s, "left after the upgrade", marker_color="rgba(128,128,128,0.3)")
     for color, bars in zip(COLORS * top, shown.drop_nulls("tier").partition_by("tier"), strict=False):
         advice = [_advice(*row) for row in bars.select("useful_upgrade", "next_tier").rows()]
@@ -77,10 +76,9 @@ def plot_failures(table: TableLike, *, top: int = 15, title: str | None = None) 
     groups = alike.agg(pl.first("failed"), count=pl.len()).sort("slowdown", descending=True, maintain_order=True)
     shown = groups.head(whole_number(top, "top")).with_row_index("place")
     labels = [name + f" and {count - 1:,} alike" * (count > 1) for name, count in shown["failed", "count"].rows()]
-    part = f" (the worst {shown['count'].sum():,} of {failures.height:,})" if shown.height < groups.height else ""
-    figure = _bar_figure(
-        plain(title or "Slowdown after a single failure") + part, "job time over the intact fabric's", labels
-    )
+    part = shown_of(int(shown["count"].sum()), failures.height, "the worst")
+    heading = plain(title or "Slowdown after a single failure") + part
+    figure = _bar_figure(heading, "job time over the intact fabric's", labels)
     timed = pl.col("slowdown").is_finite().fill_null(False)
     edge = 1.15 * shown.filter(timed)["slowdown"].to_numpy().max(initial=1)
     for color, bars in zip(COLORS * top, shown.filter(timed).partition_by("kind", "tier"), strict=False):
@@ -89,9 +87,9 @@ def plot_failures(table: TableLike, *, top: int = 15, title: str | None = None) 
         _add_bars(figure, bars, bars["slowdown"], name, texts, marker_color=color)
     for bars in shown.filter(~timed).partition_by("partitioned"):
         name = "partitioned" if bars["partitioned"][0] else "error"
-        style = {"color": ALARM, "pattern_shape": "/", "opacity": 0.6}
+        style = {"color": COLORS[5], "pattern_shape": "/", "opacity": 0.6}
         _add_bars(figure, bars, pl.Series([edge] * bars.height), name, [name] * bars.height, marker=style)
-    figure.add_vline(1, line={"color": INK, "dash": "dot", "width": 1})
+    figure.add_vline(1, line=REFERENCE_LINE)
     return figure.update_traces(width=0.7).update_layout(barmode="overlay", xaxis_range=[0, 1.15 * edge])
 
 
@@ -116,10 +114,8 @@ def plot_comparison(table: TableLike, *, top: int = 12, title: str | None = None
     longest_s = times["time_s"].fill_null(0).to_numpy().max(initial=1e-9)
     unit, per_s = time_unit(longest_s)
     results = times.join(kept, on="step", maintain_order="left").partition_by("result")
-    part = f" (the longest {kept.height} of {steps.height:,})" if kept.height < steps.height else ""
-    figure = _bar_figure(
-        plain(title or "Time of each step") + part, f"time ({unit})", kept["step"], 12 + 18 * len(results)
-    )
+    heading = plain(title or "Time of each step") + shown_of(kept.height, steps.height, "the longest")
+    figure = _bar_figure(heading, f"time ({unit})", kept["step"], 12 + 18 * len(results))
     for bars in results:
         texts = ["" if ratio is None or abs(ratio - 1) < 5e-4 else f"{ratio - 1:+.1%}" for ratio in bars["slowdown"]]
         _add_bars(figure, bars, bars["time_s"] * per_s, plain(bars["result"][0]), texts)
@@ -180,12 +176,8 @@ def _link_bottlenecks(links: pl.DataFrame, top: int, title: str | None) -> Figur
     shown = shown.with_row_index("place")
     unit, per_s = time_unit(shown["saved_s"].to_numpy().max(initial=0))
     labels = [f"{step}: {link}" for step, link in shown["name", "link"].rows()]
-    part = f" (the first {shown.height} of {links.height:,})" if shown.height < links.height else ""
-    figure = _bar_figure(
-        plain(title or "Links that limit a step") + part,
-        f"time saved by 1% more capacity, shared among ties ({unit})",
-        labels,
-    )
+    heading = plain(title or "Links that limit a step") + shown_of(shown.height, links.height, "the first")
+    figure = _bar_figure(heading, f"time saved by 1% more capacity, shared among ties ({unit})", labels)
     for bars in shown.partition_by("tier"):
         _add_bars(figure, bars, bars["saved_s"] * per_s, plain(bars["tier"][0]))
     return figure.update_traces(width=0.7).update_layout(barmode="overlay")
@@ -215,7 +207,7 @@ def _failure_trials(trials: pl.DataFrame, title: str | None) -> Figure:
             fillcolor="rgba(128,128,128,0.15)",
             line_width=1,
         )
-    figure.add_hline(1, line={"color": INK, "dash": "dot", "width": 1})
+    figure.add_hline(1, line=REFERENCE_LINE)
     x_axis = {"tickvals": list(range(len(ticks))), "ticktext": ticks, "range": [-0.5, len(ticks) - 0.5]}
     return figure.update_layout(showlegend=False, xaxis=x_axis | {"showgrid": False})
 
@@ -227,10 +219,8 @@ def _advice(factor: float, next_tier: str | None) -> str:
 
 
 def _bar_figure(title: str, x_title: str, labels: pl.Series | list[str], row_height: int = 28) -> Figure:
-    """Rows for horizontal bars. Rows are numbered, as plotly would merge labels or read them as dates."""
     figure = new_figure(title, x_title, height=max(240, 150 + row_height * len(labels)))
-    ticks = {"tickvals": list(range(len(labels))), "ticktext": [plain(spoken(label)) for label in labels]}
-    return figure.update_layout(showlegend=True, yaxis={**ticks, "autorange": "reversed", "showgrid": False})
+    return figure.update_layout(showlegend=True, yaxis=row_axis(map(spoken, labels)))
 
 
 def _add_bars(

@@ -11,6 +11,8 @@ COLORS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#99
 SEQUENTIAL = ("#9DC3E0", "#3F8FC5", "#8F7BB8", "#E69F00", "#D53E00")
 INK = "#777B80"
 GRID = "rgba(128,128,128,0.22)"
+DASHES = ("solid", "dash", "dot", "dashdot")
+REFERENCE_LINE = {"color": INK, "dash": "dot", "width": 1}
 CONFIG = {
     "showSendToCloud": False,
     "displaylogo": False,

@@ -6,12 +6,11 @@ from plotly.colors import hex_to_rgb
 
 from workbench.checks import number
 from workbench.errors import choose
-from workbench.plots.style import COLORS, Figure, column_title, new_figure, plain, time_unit
+from workbench.plots.style import COLORS, DASHES, Figure, column_title, new_figure, plain, time_unit
 from workbench.studies.design.sweep import SEED_SUMMARY, summarize_seeds
 from workbench.tables import TableLike
 from workbench.wording import counted
 
-DASHES = ("solid", "dash", "dot", "dashdot")
 LOG_FROM_RATIO = 50
 MOST_TICKS = 12
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 import numpy as np
-import plotly.graph_objects as go
 import polars as pl
 
 from workbench.errors import WorkbenchError
+from workbench.plots.rows import row_axis
 from workbench.plots.style import COLORS, GRID, Figure, new_figure, plain, time_unit
 from workbench.routing.modes import routing_name
 from workbench.simulation.job import Job
@@ -65,21 +65,18 @@ def plot_exposed_communication(tables: TableLike | Mapping[str, TableLike], *, t
     )
     parts = table.sort(place, maintain_order=True).group_by("dimension", "is_compute", maintain_order=True)
     for number, ((name, is_compute), part) in enumerate(parts):
-        figure.add_trace(
-            go.Bar(
-                x=part["exposed_s"] * per_s,
-                y=part["bar"],
-                orientation="h",
-                name=plain(spoken(name)),
-                marker_color=_GREYS[number % len(_GREYS)] if is_compute else _HUES[colors.index(name) % len(_HUES)],
-                customdata=part["share"],
-                hovertemplate=f"%{{x:.4g}} {unit}, %{{customdata:.1%}} of the time",
-            )
+        figure.add_bar(
+            x=part["exposed_s"] * per_s,
+            y=part["bar"],
+            orientation="h",
+            name=plain(spoken(name)),
+            marker_color=_GREYS[number % len(_GREYS)] if is_compute else _HUES[colors.index(name) % len(_HUES)],
+            customdata=part["share"],
+            hovertemplate=f"%{{x:.4g}} {unit}, %{{customdata:.1%}} of the time",
         )
     for bar, total_s in totals_s.items():
         figure.add_annotation(x=total_s * per_s, y=bar, text=format_seconds(total_s), showarrow=False, xanchor="left")
-    ticks = {"tickvals": list(range(len(labelled))), "ticktext": list(map(plain, labelled))}
-    figure.update_yaxes(autorange="reversed", showgrid=False, ticklabelstandoff=6, **ticks)
+    figure.update_yaxes(row_axis(labelled), ticklabelstandoff=6)
     figure.update_xaxes(range=[0, 1.12 * per_s * max(totals_s.values(), default=1)])
     return figure.update_layout(barmode="stack", legend_traceorder="normal")
 
@@ -116,24 +113,21 @@ def plot_pipeline(result: Result | Job, *, title: str | None = None) -> Figure:
         if bars.is_empty():
             continue
         is_thin, is_odd = phase in _DATA_COLORS, bars["microbatch"].fill_null(0) % 2
-        figure.add_trace(
-            go.Bar(
-                name=phase,
-                base=bars["start_s"] * per_s,
-                x=(bars["finish_s"] - bars["start_s"]) * per_s,
-                y=bars["row"],
-                orientation="h",
-                offset=0.24 if is_thin else -0.42,
-                width=0.2 if is_thin else 0.64,
-                marker={"color": color, "line_width": 0, "opacity": 1 - 0.3 * is_odd},
-                hovertext=bars["part"],
-                hovertemplate=f"%{{hovertext}}<br>from %{{base:.4g}} to %{{x:.4g}} {unit}<extra></extra>",
-            )
+        figure.add_bar(
+            name=phase,
+            base=bars["start_s"] * per_s,
+            x=(bars["finish_s"] - bars["start_s"]) * per_s,
+            y=bars["row"],
+            orientation="h",
+            offset=0.24 if is_thin else -0.42,
+            width=0.2 if is_thin else 0.64,
+            marker={"color": color, "line_width": 0, "opacity": 1 - 0.3 * is_odd},
+            hovertext=bars["part"],
+            hovertemplate=f"%{{hovertext}}<br>from %{{base:.4g}} to %{{x:.4g}} {unit}<extra></extra>",
         )
     is_one_job = stages["job"].n_unique() == 1
-    labels = [str(stage) if is_one_job else plain(f"{job}, {stage}") for _, job, stage in rows.rows()]
-    figure.update_yaxes(autorange="reversed", showgrid=False, tickvals=list(range(shown)), ticktext=labels)
-    return figure.update_layout(barmode="overlay")
+    labels = [stage if is_one_job else f"{job}, {stage}" for _, job, stage in rows.rows()]
+    return figure.update_layout(barmode="overlay", yaxis=row_axis(labels))
 
 
 def plot_training_errors(predictions: TableLike, *, title: str | None = None) -> Figure:
@@ -158,7 +152,7 @@ def plot_training_errors(predictions: TableLike, *, title: str | None = None) ->
     figure = new_figure(plain(heading), "measured step time (s)", "error of the prediction (band: 10%)")
     names = [plain(name or "") for name in table["run_id"]] if "run_id" in table.columns else None
     hover = "%{x:.4g} s, %{y:+.1f}%<extra>%{hovertext}</extra>" if names else "%{x:.4g} s, %{y:+.1f}%<extra></extra>"
-    figure.add_trace(go.Scatter(x=table["step_s"], y=percent, mode="markers", hovertext=names, hovertemplate=hover))
+    figure.add_scatter(x=table["step_s"], y=percent, mode="markers", hovertext=names, hovertemplate=hover)
     figure.add_hrect(-10, 10, fillcolor=GRID, opacity=0.5, line_width=0, layer="below")
     figure.update_yaxes(ticksuffix="%", autorangeoptions_include=[-15, 15])
     return figure.update_xaxes(type="log", minorloglabels="complete", tickformat="~g")
