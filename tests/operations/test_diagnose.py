@@ -145,6 +145,13 @@ def test_a_training_step_is_moved_as_if_it_had_been_placed_there(tmp_path):
         assert found.after_s == pytest.approx(expected_s)
 
 
+def test_a_broadcast_among_hosts_keeps_its_root_host_when_it_is_moved():
+    fabric = wb.fat_tree(4)
+    step = wb.broadcast(["host0", "host1"], "1GB", root=1)
+    moved = wb.diagnose(fabric, fabric, step, hosts={"before": "host[0-1]", "after": "host[2-3]"}).workload
+    assert moved.ranks[moved.root] == host_endpoints(fabric)["host3"][0]
+
+
 def test_every_setting_reaches_the_runs_of_each_study():
     numerics = {"device": "cpu", "precision": "float32", "tolerance": 0.01, "kernel": "local"}
     for study in (wb.diagnose, wb.cabling_impact):

@@ -12,8 +12,7 @@ from workbench.sharp.jobs import SharpJobs
 from workbench.studies.blame.case import Case
 from workbench.studies.blame.cause import Cause
 from workbench.studies.blame.job_runs import NOISE
-from workbench.studies.blame.model import Effect, uses_sharp
-from workbench.studies.blame.moving import steps_of
+from workbench.studies.blame.model import Effect
 from workbench.studies.blame.slow_hosts import THRESHOLD, judged_runs, suspect_in_words, suspects
 from workbench.wording import counted, listed, longer, percent
 
@@ -168,7 +167,7 @@ def lost_sharp(case: Case) -> list[Cause]:
         evidence = f"It meets the tree of {listed(rivals)} where only one can stream."
     else:
         return []
-    effect = Effect(without_sharp=True) if any(map(uses_sharp, steps_of(case.after.model.job.workload))) else None
+    effect = Effect(without_sharp=True) if case.after.model.uses_sharp else None
     action = "Reserve SHARP for the job, or keep the other jobs that use it off these switches."
     alibi = "That was so before too." if rivals_before and rivals and case.is_placed else None
     cause = Cause("SHARP", subject, [evidence], action, effect, alibi=alibi)

@@ -5,8 +5,6 @@ import polars as pl
 from workbench.formats.slurm.sacct_text import EXPORT
 from workbench.studies.blame.case import Case
 from workbench.studies.blame.cause import Cause
-from workbench.studies.blame.model import uses_sharp
-from workbench.studies.blame.moving import steps_of
 from workbench.studies.blame.readings import Readings
 from workbench.tables import Column, Schema
 from workbench.wording import listed
@@ -18,7 +16,6 @@ MISSING = Schema(
     Column("would_show", pl.String, "the causes that only it shows"),
     Column("command", pl.String, "the command that gets it, or the argument that gives it"),
 )
-COUNTERS_COMMAND = "(date -Is; ibqueryerrors; ibqueryerrors --counters) > counters-1.txt"
 _ON_ETHERNET = {
     "cabling": ("the cabling now", "a slow, missing or moved cable", "lldpctl -f json, on each switch"),
     "earlier cabling": ("the cabling before, or the wiring plan", "a missing or moved cable", "the plan's cable list"),
@@ -34,7 +31,7 @@ def missing_evidence(case: Case, readings: Readings, causes: list[Cause]) -> pl.
     """Where the job ran comes first, and then what would settle the first cause that is only possible."""
     before, after, candidates = case.before.evidence, case.after.evidence, case.runs.candidates
     tested = set() if after.nccl_runs is None else set(after.nccl_runs["host_names"].explode(empty_as_null=False))
-    has_sharp = any(map(uses_sharp, steps_of(case.after.model.job.workload))) or before.sharp_jobs is not None
+    has_sharp = case.after.model.uses_sharp or before.sharp_jobs is not None
     needed = next((cause.needs for cause in causes if cause.confidence == "possible"), None)
     wanted = {
         "job": (
@@ -59,7 +56,7 @@ def missing_evidence(case: Case, readings: Readings, causes: list[Cause]) -> pl.
             not readings.saw(case.after.run),
             "two timed readings of the port counters while the job runs",
             "other jobs' traffic" if readings.is_rise else "a flapping cable, and other jobs' traffic",
-            COUNTERS_COMMAND,
+            "(date -Is; ibqueryerrors; ibqueryerrors --counters) > counters-1.txt",
         ),
         "nccl-tests": (
             len(tested) < len(case.after.hosts),

@@ -18,8 +18,7 @@ from workbench.simulation.evaluate import Runner, evaluate
 from workbench.simulation.job import Job
 from workbench.simulation.result import Result
 from workbench.simulation.runs import Outcome
-from workbench.studies.blame.moving import with_steps
-from workbench.workload.types import Collective, Workload
+from workbench.workload.types import Collective, Traffic
 
 LEAST_SHARE_LEFT = 0.05  # Other traffic backs off before it takes a whole link.
 
@@ -59,8 +58,12 @@ class Model:
     seeds: int
     _outcomes: dict[frozenset[Effect], Outcome] = field(default_factory=dict, init=False)
 
-    def with_job(self, **changes: object) -> "Model":
-        return replace(self, job=self.job.replace(**changes))
+    @property
+    def uses_sharp(self) -> bool:
+        return any(map(_is_on_sharp, self.job.workload._traffic))
+
+    def with_routing(self, routing: Routing) -> "Model":
+        return replace(self, job=self.job.replace(routing=routing))
 
     def outcomes(self, cases: Iterable[Iterable[Effect]]) -> list[Outcome]:
         keys = list(map(frozenset, cases))
@@ -114,7 +117,7 @@ def _job_under(job: Job, change: PartialChange, effects: Collection[Effect]) -> 
     if any(effect.limit_gbps or effect.taken_gbps for effect in effects):
         fabric = fabric.with_capacity(_capacity_left(fabric, effects))
     if any(effect.without_sharp for effect in effects):
-        job = job.replace(workload=with_steps(job.workload, _as_ring))
+        job = job.replace(workload=job.workload._with_traffic(_as_ring))
     return job.replace(fabric=fabric) if routing is None else job.replace(fabric=fabric, routing=routing)
 
 
@@ -130,9 +133,9 @@ def _capacity_left(fabric: Fabric, effects: Collection[Effect]) -> np.ndarray:
     return np.maximum(gbps - taken, LEAST_SHARE_LEFT * gbps)
 
 
-def _as_ring(step: Workload) -> Workload:
-    return replace(step, algorithm="ring", tree=None) if uses_sharp(step) else step
+def _as_ring(step: Traffic) -> Traffic:
+    return replace(step, algorithm="ring", tree=None) if _is_on_sharp(step) else step
 
 
-def uses_sharp(step: Workload) -> TypeGuard[Collective]:
+def _is_on_sharp(step: Traffic) -> TypeGuard[Collective]:
     return isinstance(step, Collective) and step.algorithm == "sharp"

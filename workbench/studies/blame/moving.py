@@ -1,15 +1,16 @@
-"""A job on other cabling or other hosts, or with another algorithm."""
+"""A job on other cabling or other hosts."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from itertools import cycle
 
+import numpy as np
 import polars as pl
 
 from workbench.fabric.core import Fabric, check_fabric
-from workbench.fabric.ranks import host_endpoints, rank_endpoints
+from workbench.fabric.ranks import host_endpoints
 from workbench.simulation.job import Job
-from workbench.workload.types import Collective, Flows, Group, Repeat, Workload
+from workbench.studies.cluster.relocation import endpoints_used, relocated
+from workbench.workload.types import Collective, Flows, Traffic, Workload
 
 
 def job_on(job: Job, cabling: Fabric) -> Job:
@@ -19,66 +20,29 @@ def job_on(job: Job, cabling: Fabric) -> Job:
     return job.replace(fabric=cabling if cabling.network == network else cabling.replace(network=network))
 
 
-def steps_of(workload: Workload) -> list[Workload]:
-    """Each step once, however many times it is used."""
-    steps: list[Workload] = []
-
-    def note(step: Workload) -> Workload:
-        steps.append(step)
-        return step
-
-    with_steps(workload, note)
-    return steps
-
-
-def with_steps(workload: Workload, change: Callable[[Workload], Workload]) -> Workload:
-    """The same tree with `change` made to each step. A part that is used many times stays one object."""
-
-    @cache
-    def changed(part: Workload) -> Workload:
-        if isinstance(part, Group):
-            return replace(part, members=tuple(map(changed, part.members)))
-        return replace(part, body=changed(part.body)) if isinstance(part, Repeat) else change(part)
-
-    return changed(workload)
-
-
 def hosts_of(workload: Workload, fabric: Fabric) -> list[str]:
     """The hosts that a workload runs on, in the fabric's order."""
-    used = set[str]()
-    for step in steps_of(workload):
-        if isinstance(step, Collective):
-            used.update(_names(step.ranks, fabric))
-        elif isinstance(step, Flows):
-            used.update(*(_names(step.table[end].unique(), fabric) for end in ("source", "target")))
+    names = pl.Series(fabric.endpoints)
+    # A position past the end is refused, with its own message, when the workload is simulated.
+    used = set(names.gather(endpoints_used(fabric, workload).clip(max=len(names) - 1)))
     return [host for host, endpoints in host_endpoints(fabric).items() if not used.isdisjoint(endpoints)]
 
 
 def moved(workload: Workload, fabric: Fabric, targets: dict[str, str]) -> Workload:
     """The workload with each host's ranks on its target host. Pinned paths and SHARP trees stay behind."""
     endpoints = host_endpoints(fabric)
-    new = {
-        node: endpoints[target][position % len(endpoints[target])]
+    position = {node: nth for nth, node in enumerate(fabric.endpoints)}
+    moves = {
+        position[node]: position[new_node]
         for host, target in targets.items()
-        for position, node in enumerate(endpoints[host])
+        for node, new_node in zip(endpoints[host], cycle(endpoints[target]))
     }
-
-    def move(step: Workload) -> Workload:
-        if isinstance(step, Collective):
-            return replace(step, ranks=_names(step.ranks, fabric).replace(new), tree=None)
-        if isinstance(step, Flows):
-            ends = [_names(step.table[end], fabric).replace(new).alias(end) for end in ("source", "target")]
-            return replace(
-                step, table=step.table.with_columns(*ends, pl.lit(None, step.table["path"].dtype).alias("path"))
-            )
-        return step
-
-    return with_steps(workload, move)
+    workload = workload._placed_from(0)._with_traffic(_unpinned)
+    old = endpoints_used(fabric, workload)
+    return relocated(fabric, workload, old, np.array([moves.get(each, each) for each in old]))
 
 
-def _names(ranks: pl.Series, fabric: Fabric) -> pl.Series:
-    if ranks.dtype == pl.String:
-        return rank_endpoints(fabric, ranks)
-    endpoints = pl.Series(fabric.endpoints)
-    # A position past the end is refused, with its own message, when the workload is simulated.
-    return endpoints.gather(ranks.clip(0, len(endpoints) - 1))
+def _unpinned(step: Traffic) -> Traffic:
+    if isinstance(step, Flows):
+        return replace(step, table=step.table.with_columns(path=pl.lit(None, step.table["path"].dtype)))
+    return replace(step, tree=None) if isinstance(step, Collective) else step

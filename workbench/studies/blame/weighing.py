@@ -90,7 +90,7 @@ def _routing_blind_spot(case: Case, cause: Cause) -> str | None:
     if not (cables["lower_level"] > 0).any():
         return None
     if model.job.routing == "adaptive":
-        times_s = {words: model.with_job(routing=mode).times_s([[], [effect]]) for mode, words in _BLIND.items()}
+        times_s = {words: model.with_routing(mode).times_s([[], [effect]]) for mode, words in _BLIND.items()}
         hurt = {words: (sound.mean(), alone.mean()) for words, (sound, alone) in times_s.items()}
         costs = [f"{longer(*pair)} with {words}" for words, pair in hurt.items() if pair[1] > pair[0] * (1 + NOISE)]
         if costs:
