@@ -120,6 +120,9 @@ def test_a_slow_uplink_stays_a_suspect_though_adaptive_routing_would_avoid_it():
     assert doubtful.causes.select("kind", "share", "confidence").rows() == [("slow cable", None, "possible")]
     assert "as long with spraying" in doubtful.verdict
     assert (sprayed.causes["share"][0], sprayed.routing) == (pytest.approx(1), "spray")
+    doubt = wb.diagnose(FABRIC.replace(network="infiniband"), after, RING_OF_8, slowdown=2).causes["doubt"][0]
+    assert "with static routes" in doubt
+    assert "spraying" not in doubt, "InfiniBand does not spray."
 
 
 def test_scattering_over_thin_uplinks():

@@ -11,6 +11,7 @@ from workbench.studies.blame.case import Case
 from workbench.studies.blame.cause import Cause
 from workbench.studies.blame.job_runs import NOISE
 from workbench.studies.blame.neighbour_causes import OldTraffic
+from workbench.studies.routings import routings_for
 from workbench.wording import listed, longer, percent
 
 _BLIND = {"ecmp": "static routes (ECMP)", "spray": "spraying"}
@@ -90,7 +91,8 @@ def _routing_blind_spot(case: Case, cause: Cause) -> str | None:
     if not (cables["lower_level"] > 0).any():
         return None
     if model.job.routing == "adaptive":
-        times_s = {words: model.with_routing(mode).times_s([[], [effect]]) for mode, words in _BLIND.items()}
+        blind = {mode: words for mode, words in _BLIND.items() if mode in routings_for(model.job.fabric)}
+        times_s = {words: model.with_routing(mode).times_s([[], [effect]]) for mode, words in blind.items()}
         hurt = {words: (sound.mean(), alone.mean()) for words, (sound, alone) in times_s.items()}
         costs = [f"{longer(*pair)} with {words}" for words, pair in hurt.items() if pair[1] > pair[0] * (1 + NOISE)]
         if costs:
