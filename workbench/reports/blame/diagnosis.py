@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import reduce, wraps
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -24,7 +24,7 @@ from workbench.simulation.evaluate import SEEDS
 from workbench.simulation.job import Job
 from workbench.studies.blame.attribution import range_in_words
 from workbench.studies.blame.diagnose import diagnose
-from workbench.studies.blame.diagnosis import Diagnosis
+from workbench.studies.blame.diagnosis import FROM_CAUSES, Diagnosis
 from workbench.studies.read_job import WorkloadChoice
 from workbench.transport import Transport
 from workbench.wording import change, counted, percent, routing_words, spoken
@@ -126,8 +126,7 @@ def _add_findings(report: Report, found: Diagnosis) -> None:
         report.add_finding(" ".join(filter(None, [opening, doubt, cause["action"]])))
         explain_routings(report, [mode for mode in EXPLAINED if routing_words(mode) in doubt])
     # A cause's doubt and its action are in its own finding.
-    told = found.causes.select("doubt", "action").unpivot()["value"].drop_nulls()
-    remainder = reduce(str.removeprefix, told, str(found.remainder)).strip()
+    remainder = " ".join(sentence for sentence in found.remainder if sentence.code != FROM_CAUSES)
     overshoot = [notice for notice in found.notices if notice.code == "more-than-measured"]
     for finding in filter(None, [*overshoot, remainder]):
         report.add_finding(finding)

@@ -38,6 +38,8 @@ RULED_OUT = Schema(
     Column("reason", pl.String, "why it is not to blame"),
 )
 WORTH_EXPLAINING = 0.2
+FROM_CAUSES = "from-causes"
+"""The code of a sentence of the verdict that repeats a doubt or an action of `causes`."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -90,7 +92,7 @@ class Diagnosis(Noted):
     @property
     def verdict(self) -> str:
         """The finding, in a few sentences, with the argument or command for what the files cannot tell."""
-        return " ".join(filter(None, [self.main_finding, with_hint(self.remainder)]))
+        return " ".join([self.main_finding, *map(with_hint, self.remainder)])
 
     @property
     def main_finding(self) -> str:
@@ -130,31 +132,32 @@ class Diagnosis(Noted):
         return f"In the model the job takes {longer(self.before_s, self.after_s)}" + f" ({luck})" * bool(luck)
 
     @property
-    def remainder(self) -> Notice:
-        """What is unexplained and what would settle it; empty if little is. Its `hint` is the command or argument."""
+    def remainder(self) -> list[Notice]:
+        """Sentences on what is unexplained, unless little is, and what would settle it, with the command as `hint`."""
         file, would_show, command = self.missing.row(0)
-        is_argument = command.partition("=")[0].isidentifier()
-        ask = f"Next, {'give' if is_argument else 'get'} {file}. That would show {would_show}."
-        hint = f"{'Pass' if is_argument else 'Use'}: {command}"
+        get, use = ("give", "Pass") if command.partition("=")[0].isidentifier() else ("get", "Use")
+        ask = Notice(f"Next, {get} {file}. That would show {would_show}.", hint=f"{use}: {command}")
         shown = self.causes.filter(pl.col("confidence") != "possible")
         if self.unexplained is None and (self.slowdown is not None or shown.height):
-            return Notice("")
+            return []
         if self.causes.is_empty() or not self.is_placed:
-            return Notice(ask, hint=hint)
+            return [ask]
         if shown.is_empty():
-            return Notice(f"{self.causes['doubt'][0]} {ask}", hint=hint)
+            return [Notice(self.causes["doubt"][0], FROM_CAUSES), ask]
         assert self.unexplained is not None
         if self.unexplained < WORTH_EXPLAINING:
-            return Notice("")
+            return []
         part = f"the other {percent(self.unexplained)}" if shown["share"].count() else "the slowdown"
         if (untimed := shown.filter(pl.col("share").is_null())).height:
             kind, action = untimed.select("kind", "action").row(0)
+            if kind == "job size":
+                return [Notice(action, FROM_CAUSES)]
             test = f"To see whether it explains {part}, put it right and run the job again."
-            return Notice(action if kind == "job size" else f"What the {kind} costs cannot be simulated. {test}")
+            return [Notice(f"What the {kind} costs cannot be simulated. {test}")]
         if shown.height < self.causes.height:
             kind, subject = self.causes.select("kind", "subject").row(shown.height)
-            return Notice(f"A possible cause of {part} is {_with_article(kind)}: {subject}. {ask}", hint=hint)
-        return Notice(f"Nothing here is shown to explain {part}. {ask}", hint=hint)
+            return [Notice(f"A possible cause of {part} is {_with_article(kind)}: {subject}."), ask]
+        return [Notice(f"Nothing here is shown to explain {part}."), ask]
 
     def __repr__(self) -> str:
         return f"<Diagnosis: {self.verdict}>"
