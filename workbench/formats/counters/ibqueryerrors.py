@@ -16,7 +16,7 @@ from workbench.fabric.guids import GUID_DIGITS
 from workbench.formats.counters.table import EVENTS, counter_named, counter_table, printed_times
 from workbench.formats.format import COUNTERS, Content, Format
 from workbench.formats.infiniband.lines import account_for_rest, matching, numbered_lines
-from workbench.notices import Notice, merged, warning
+from workbench.notices import Notice, warning
 
 _HEADING = r"^(?<kind>Errors|Data Counters) for\b"
 _PORT = (
@@ -31,9 +31,10 @@ _NODES = r"^## Summary: (?<nodes_checked>\d{1,9}) nodes checked"
 def parse_ibqueryerrors(content: Content) -> tuple[pl.DataFrame, list[Notice]]:
     """`PORT_COUNTERS`, and warnings."""
     source = content.source
-    lines, times = numbered_lines(content.text, source, comments=True), printed_times(content.text)
+    lines = numbered_lines(content.text, source, comments=True)
+    times = printed_times(lines)
     headings, rows, summaries = (matching(lines, pattern) for pattern in (_HEADING, _PORT, _SUMMARY))
-    warnings = account_for_rest(
+    notices = account_for_rest(
         lines,
         [headings, rows, times],
         source,
@@ -76,7 +77,7 @@ def parse_ibqueryerrors(content: Content) -> tuple[pl.DataFrame, list[Notice]]:
         for counter in EVENTS
         if counter.column not in suppressed
     )
-    notices, unread = list(merged(warnings)), "ports that it does not list count as unread."
+    unread = "ports that it does not list count as unread."
     if summaries.is_empty() or is_thinned:
         lack = "It lists fewer ports than its summary counts" if is_thinned else "The summary is missing"
         notices.append(warning("cut-off-output", f"{lack}, so the output is cut off: {unread}", "Save all of it."))

@@ -10,7 +10,7 @@ from workbench.errors import WorkbenchError
 from workbench.formats.counters.table import ALL_PORTS, counter_table, printed_times
 from workbench.formats.format import COUNTERS, Content, Format
 from workbench.formats.infiniband.lines import account_for_rest, line_list, matching, numbered_lines, under_headings
-from workbench.notices import Notice, merged, warning
+from workbench.notices import Notice, warning
 
 _HEADING = (
     r"^# (?<kind>[a-z][\w\x20]*?)(?:\s counters)?: (?:Lid (?<lid>\d{1,5})\b)?.*?"
@@ -23,7 +23,8 @@ _SELECTORS = r"^\w+:\.*\s*0x[0-9a-f]+$|^#"
 def parse_perfquery(content: Content) -> tuple[pl.DataFrame, list[Notice]]:
     """`PORT_COUNTERS`, and warnings."""
     source = content.source
-    lines, times = numbered_lines(content.text, source, comments=True), printed_times(content.text)
+    lines = numbered_lines(content.text, source, comments=True)
+    times = printed_times(lines)
     headings, values = matching(lines, _HEADING), matching(lines, _VALUE)
     warnings = account_for_rest(
         lines,
@@ -46,7 +47,7 @@ def parse_perfquery(content: Content) -> tuple[pl.DataFrame, list[Notice]]:
         text = f"Skipped sums over all ports, which fit no link; add -l to -a: {line_list(summed)}."
         warnings.append(warning("summed-ports", text))
     values = values.with_columns(wide=kind == "port extended")
-    return counter_table(ports.filter(pl.col("port") != ALL_PORTS), values), list(merged(warnings))
+    return counter_table(ports.filter(pl.col("port") != ALL_PORTS), values), warnings
 
 
 FORMATS = (Format("the output of perfquery", COUNTERS, r"#\s*Port (?:extended )?counters:", parse_perfquery),)

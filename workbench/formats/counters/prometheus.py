@@ -14,10 +14,10 @@ import polars as pl
 
 from workbench.errors import WorkbenchError
 from workbench.fabric.guids import canonical_guid
-from workbench.formats.counters.table import BYTES_PER_WORD, counter_table, parse_moment, printed_times
+from workbench.formats.counters.table import BYTES_PER_WORD, counter_table, moments, printed_times
 from workbench.formats.format import COUNTERS, Content, Format
 from workbench.formats.infiniband.lines import account_for_rest, line_list, matching, numbered_lines
-from workbench.notices import Notice, merged
+from workbench.notices import Notice
 from workbench.tables import UTC_TIME
 
 _OURS = r"(?:node_infiniband|infiniband_(?:switch|hca))_"
@@ -54,7 +54,8 @@ _COUNTS_WORDS = r'(?m)^\s*infiniband_exporter_build_info\{.*\bversion="v?0\.[0-9
 def parse_prometheus(content: Content) -> tuple[pl.DataFrame, list[Notice]]:
     """`PORT_COUNTERS`, and warnings."""
     source = content.source
-    lines, times = numbered_lines(content.text, source, comments=True), printed_times(content.text)
+    lines = numbered_lines(content.text, source, comments=True)
+    times = printed_times(lines)
     samples = matching(lines, _SAMPLE).with_columns(pl.col("metric").str.to_lowercase())
     expected = 'a metric and its value, such as node_infiniband_link_downed_total{device="mlx5_0",port="1"} 2'
     notices = account_for_rest(lines, [samples, times], source, damaged=rf"^\W*{_OURS}", expected=expected, known="^#")
@@ -90,7 +91,7 @@ def parse_prometheus(content: Content) -> tuple[pl.DataFrame, list[Notice]]:
         value=pl.when(is_bytes).then(pl.col("value") / BYTES_PER_WORD).otherwise("value"),
     )
     ports = values.select("record", *_PORT).unique("record", maintain_order=True)
-    return counter_table(ports, values.drop_nulls("value")), list(merged(notices))
+    return counter_table(ports, values.drop_nulls("value")), notices
 
 
 def _label(name: str) -> pl.Expr:
@@ -110,10 +111,8 @@ def _with_scrapes(samples: pl.DataFrame, times: pl.DataFrame, file_name: str) ->
         host=pl.coalesce(told("node_uname_info", _label("nodename")), "target", pl.lit(file_name.partition(".")[0])),
         clock_s=told("node_time_seconds", pl.col("value").cast(pl.Float64)),
     )
-    stamps = {stamp: parse_moment(stamp) for stamp in samples["stamp"].drop_nulls().unique()}
-    stamped = pl.col("stamp").replace_strict(stamps, default=None, return_dtype=UTC_TIME) if stamps else None
     clock = pl.when(pl.col("clock_s").is_between(1e9, 7e9)).then(pl.col("clock_s") * 1e9).cast(pl.Int64).cast(UTC_TIME)
-    return samples.with_columns(time=pl.coalesce(stamped, clock, "time"))
+    return samples.with_columns(time=pl.coalesce(moments(samples["stamp"]), clock, "time"))
 
 
 FORMATS = (

@@ -106,22 +106,25 @@ def counter_table(ports: pl.DataFrame, values: pl.DataFrame) -> pl.DataFrame:
     return table.with_columns(guid=canonical_guid(pl.col("guid")))
 
 
-def printed_times(text: str) -> pl.DataFrame:
+def printed_times(lines: pl.DataFrame) -> pl.DataFrame:
     """`line` and `time` of each line that holds only a date, as `date`, `date -Is` or `date +%s` print it.
 
     A time that names no offset is taken as UTC. Only differences between readings are used, so that does no harm.
     """
-    lines = pl.DataFrame({"text": text.split("\n")}).select(
-        line=pl.int_range(1, pl.len() + 1), text=pl.col("text").str.strip_chars("# \t")
-    )
-    dated = lines.filter(
+    bare = lines.with_columns(pl.col("text").str.strip_chars("# \t"))
+    dated = bare.filter(
         pl.col("text").str.contains(r"^(?:[0-9]{10}(?:\.[0-9]+)?|.{0,24}[0-9]:[0-9]{2}:[0-9]{2}.{0,24})$")
     )
-    rows = [(line, time) for line, text in dated.rows() if (time := parse_moment(text))]
-    return pl.DataFrame(rows, {"line": pl.Int64, "time": UTC_TIME}, orient="row")
+    return dated.select("line", time=moments(dated["text"])).drop_nulls()
 
 
-def parse_moment(text: str) -> datetime | None:
+def moments(texts: pl.Series) -> pl.Series:
+    """The time that each text spells, or null."""
+    times = {text: _moment(text) for text in texts.drop_nulls().unique()}
+    return texts.replace_strict(times, default=None, return_dtype=UTC_TIME).cast(UTC_TIME)
+
+
+def _moment(text: str) -> datetime | None:
     """A date and time, or a count since the epoch of seconds, milliseconds, microseconds or nanoseconds."""
     if epoch := re.fullmatch(r"([0-9]{10})((?:[0-9]{3}){0,3})(\.[0-9]+)?", text):
         time = datetime.fromtimestamp(float(f"{epoch[1]}.{epoch[2]}0" if epoch[2] else text), UTC)

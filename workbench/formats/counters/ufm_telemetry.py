@@ -7,8 +7,6 @@ Despite its name, `Infiniband_MBOut` is documented as PortXmitData, in words of 
 that name. Their packet counts give them away, and they are read as bytes with a warning.
 """
 
-import csv
-import io
 import json
 import re
 from typing import Any
@@ -17,12 +15,12 @@ import polars as pl
 
 from workbench.errors import WorkbenchError, some
 from workbench.fabric.guids import canonical_guid
-from workbench.formats.counters.table import BYTES_PER_WORD, counter_named, counter_table, parse_moment
+from workbench.formats.counters.table import BYTES_PER_WORD, counter_named, counter_table, moments
 from workbench.formats.format import COUNTERS, Content, Format
 from workbench.formats.infiniband.lines import parse_saved_json
+from workbench.formats.text_tables import split_cells
 from workbench.limits import check_limit
 from workbench.notices import Notice, warning
-from workbench.tables import UTC_TIME
 
 _HEADER = r"^[^\n{}:]*(?:port|node)_?\s?guid[^\n{}:]*$"
 _GUIDS, _PORTS = ("nodeguid", "portguid"), ("portnum", "portnumber")
@@ -44,23 +42,18 @@ def parse_ufm_telemetry(content: Content) -> tuple[pl.DataFrame, list[Notice]]:
             f"{source} has the fields {some(table.columns[2:], 8)}. UFM's telemetry needs port_guid or node_guid, "
             "port_num, and counters such as PortXmitDataExtended."
         )
-    stamps = (
-        table[folded["timestamp"]].replace("", None)
-        if "timestamp" in folded
-        else pl.Series([None] * table.height, dtype=pl.String)
-    )
-    moments = {stamp: parse_moment(stamp) for stamp in stamps.drop_nulls().unique()}
+    stamp = folded.get("timestamp")
     ports = table.select(
         "record",
         guid=pl.coalesce(canonical_guid(pl.col(name)) for name in guids),
         port=pl.col(numbers[0]).str.extract(r"^([0-9]{1,3})(?:\.0)?$").cast(pl.Int64),
-        time=pl.Series([moments.get(stamp) for stamp in stamps], dtype=UTC_TIME),
+        time=moments(table[stamp]) if stamp else None,
     )
     _refuse(table, ports["guid"].is_null(), guids[0], "a GUID; a spreadsheet may have turned it into a number", source)
     _refuse(table, ports["port"].is_null(), numbers[0], "a port number", source)
-    if "timestamp" in folded:
-        unreadable = ports["time"].is_null() & stamps.is_not_null()
-        _refuse(table, unreadable, folded["timestamp"], "a year-first time or a count since the epoch", source)
+    if stamp:
+        unreadable = ports["time"].is_null() & (table[stamp] != "")
+        _refuse(table, unreadable, stamp, "a year-first time or a count since the epoch", source)
 
     values = []
     for name in names:
@@ -103,24 +96,20 @@ def _csv_table(content: Content) -> pl.DataFrame:
     header_line = re.search(_HEADER, text, re.IGNORECASE | re.MULTILINE)
     if not header_line:
         raise WorkbenchError(f"{content.source} is neither JSON nor a CSV file with a column of GUIDs. Fetch it again.")
-    start = header_line.start()
     check_limit("table_rows", text.count("\n"), f"The number of lines in {content.source}")
-    separator = max(",;|\t", key=text[start:].partition("\n")[0].count)
-    lines, above, rows = csv.reader(io.StringIO(text[start:]), delimiter=separator), text.count("\n", 0, start), []
-    try:
-        header = next(lines)
-        for cells in lines:
-            if any(cell.strip() for cell in cells) and cells != header:
-                if len(cells) < len(header) - (not header[-1]) or any(cells[len(header) :]):
-                    raise csv.Error(f"there are {len(cells)} fields, but the header has {len(header)}")
-                rows.append([f"line {above + lines.line_num}", *[*cells, ""][: len(header)]])
-    except csv.Error as error:
-        raise WorkbenchError(f"{content.source}, line {above + lines.line_num}: {error}. Fetch it again.") from None
-    positions = {
-        name.strip(): position for position, name in enumerate(header, 1) if name.strip() not in ("", "record")
+    above = text.count("\n", 0, header_line.start())
+    _, header, lines = split_cells(text.split("\n")[above:], content.source)
+    rows = {
+        line: cells for line, cells in enumerate(lines, above + 2) if any(map(str.strip, cells)) and cells != header
     }
-    columns = {name: [row[position] for row in rows] for name, position in (positions | {"place": 0}).items()}
-    return pl.DataFrame(columns, dict.fromkeys(columns, pl.String)).select("place", pl.exclude("place"))
+    for line, cells in rows.items():
+        if len(cells) < len(header) - (not header[-1]) or any(cells[len(header) :]):
+            problem = f"there are {len(cells)} fields, but the header has {len(header)}"
+            raise WorkbenchError(f"{content.source}, line {line}: {problem}. Fetch it again.")
+    named = {name.strip(): at for at, name in enumerate(header) if name.strip() not in ("", "place", "record")}
+    columns = {"place": [f"line {line}" for line in rows]}
+    columns |= {name: [cells[at] for cells in rows.values()] for name, at in named.items()}
+    return pl.DataFrame(columns, dict.fromkeys(columns, pl.String))
 
 
 def _json_table(content: Content) -> pl.DataFrame:
