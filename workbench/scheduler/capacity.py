@@ -5,7 +5,7 @@ import polars as pl
 from workbench.checks import number
 from workbench.errors import choose
 from workbench.scheduler.history import SchedulerHistory, check_history, lineage
-from workbench.scheduler.schemas import NODE, PARTITION, QUEUE, RESOURCES
+from workbench.scheduler.schemas import IS_LEAF, NODE, PARTITION, QUEUE, RESOURCES
 from workbench.tables import UTC_TIME, Column, Schema
 from workbench.units import parse_size
 
@@ -14,7 +14,7 @@ _RESOURCE = Column("resource", pl.String, "gpus, vcores or memory_bytes, which i
 _QUEUE_COLUMNS = (
     PARTITION,
     QUEUE,
-    Column("is_leaf", pl.Boolean, "whether it takes applications; parents include their children's use"),
+    IS_LEAF,
     _RESOURCE,
     Column("used", pl.Float64, "allocated"),
     Column("pending", pl.Float64, "asked for and not yet allocated"),

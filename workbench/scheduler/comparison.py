@@ -1,5 +1,7 @@
 """Two periods, clusters or queue configs side by side."""
 
+from itertools import pairwise
+
 import polars as pl
 
 from workbench.errors import WorkbenchError
@@ -12,6 +14,7 @@ from workbench.scheduler.window import recorded_window
 from workbench.tables import Column, Schema
 
 _TOTALS = ("applications", "waiting", "gpu_hours", "vcore_hours", "mean_gpus")
+_PLACE = ("partition", "queue")
 _QUOTAS = pl.col("^(guaranteed|max)_.*$")
 FIGURES = (*_TOTALS, "median_wait_s", "p95_wait_s", "median_run_s")
 _BOUNDS = {"median_wait_s": "median_is_lower_bound", "p95_wait_s": "p95_is_lower_bound"}
@@ -117,19 +120,16 @@ def _changes_within(history: SchedulerHistory) -> pl.DataFrame:
         for poll in queues.join(new, on="time", how="semi").sort("time").partition_by("time")
     ]
     found = [CONFIG_COMPARISON.empty().select(new["time"].clear(), pl.all())]
-    for nth in range(1, len(settings)):
-        changes = _differences(settings[nth - 1], settings[nth]) if configured else _live_changes(settings, nth)
+    for nth, (earlier, later) in enumerate(pairwise(settings), 1):
+        changes = _differences(earlier, later) if configured else _live_changes(earlier, later)
         found.append(new[nth].select("time").join(changes, how="cross", maintain_order="right"))
     return pl.concat(found)
 
 
-def _live_changes(settings: list[pl.DataFrame], nth: int) -> pl.DataFrame:
+def _live_changes(old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
     """Live queues come and go with their users, and the root's maximum follows the nodes. Neither is a setting."""
-    place = ["partition", "queue"]
-    old, new = (settings[at].filter(pl.col("queue") != "root") for at in (nth - 1, nth))
-    return _differences(
-        *(one.join(other, on=place, how="semi", nulls_equal=True) for one, other in ((old, new), (new, old)))
-    )
+    lasting = old.join(new, on=_PLACE, how="semi", nulls_equal=True).filter(pl.col("queue") != "root")
+    return _differences(lasting, new.join(lasting, on=_PLACE, how="semi", nulls_equal=True))
 
 
 def _differences(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
@@ -172,26 +172,25 @@ def _figures(history: SchedulerHistory, keys: list[str], side: str) -> pl.DataFr
 
 def _settings(history: SchedulerHistory, queues: pl.DataFrame, configured: bool) -> pl.DataFrame:
     """A row for each setting that has a value, in one poll of the queues."""
-    place = ["partition", "queue"]
 
     def listed(table: pl.DataFrame) -> pl.DataFrame:
         spelt = table.with_columns(
             pl.col(pl.Float64).cast(pl.String).str.strip_suffix(".0"), pl.col(pl.Int64).cast(pl.String)
         )
-        index = [column for column in (*place, "kind", "name") if column in table.columns]
+        index = [column for column in (*_PLACE, "kind", "name") if column in table.columns]
         return spelt.unpivot(index=index, variable_name="setting").drop_nulls("value")
 
     kind = pl.when("is_leaf").then(pl.lit("leaf")).otherwise(pl.lit("parent"))
     settings = [
-        queues.select(*place, setting=pl.lit("queue"), value=kind),
-        listed(queues.select(*place, _QUOTAS, "properties")),
+        queues.select(*_PLACE, setting=pl.lit("queue"), value=kind),
+        listed(queues.select(*_PLACE, _QUOTAS, "properties")),
     ]
     if configured:
         current = pl.col("time").dt.epoch("ns").eq_missing(queues["time"].dt.epoch("ns")[0])
-        limits = listed(history.queue_limits.filter(current).select(*place, "kind", "name", _QUOTAS))
+        limits = listed(history.queue_limits.filter(current).select(*_PLACE, "kind", "name", _QUOTAS))
         settings += [
-            listed(queues.select(*place, "submit_acl", "admin_acl", "child_template", "partition_settings")),
-            limits.select(*place, pl.format("{} of {} {}", "setting", "kind", "name").alias("setting"), "value"),
+            listed(queues.select(*_PLACE, "submit_acl", "admin_acl", "child_template", "partition_settings")),
+            limits.select(*_PLACE, pl.format("{} of {} {}", "setting", "kind", "name").alias("setting"), "value"),
             history.placement_rules.filter(current).select(
                 "partition",
                 queue=pl.lit("root"),

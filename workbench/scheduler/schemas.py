@@ -48,7 +48,7 @@ _QUOTAS = (
     Column("properties", pl.String, "the queue's properties, as a JSON object"),
 )
 _PARENT = Column("parent", pl.String, "the parent's full path; null for the root")
-_IS_LEAF = Column("is_leaf", pl.Boolean, "whether it takes applications; parents include their children's use")
+IS_LEAF = Column("is_leaf", pl.Boolean, "whether it takes applications; parents include their children's use")
 
 _table(
     "applications",
@@ -168,7 +168,7 @@ _table(
     PARTITION,
     QUEUE,
     _PARENT,
-    _IS_LEAF,
+    IS_LEAF,
     Column("state", pl.String, "its state"),
     Column("running_applications", pl.Int64, "applications running, from 1.2"),
     Column("priority", pl.Int64, "the highest pending priority; null if nothing is pending"),
@@ -279,7 +279,7 @@ _table(
     PARTITION,
     QUEUE,
     _PARENT,
-    _IS_LEAF,
+    IS_LEAF,
     *_QUOTAS,
     Column("submit_acl", pl.String, "who may submit"),
     Column("admin_acl", pl.String, "who may administer"),

@@ -1,6 +1,5 @@
 """Where one scheduler history is divided into a before and an after."""
 
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 import polars as pl
@@ -16,15 +15,8 @@ Sides = tuple[SchedulerHistory, SchedulerHistory]
 _LEAST_SHARE = 0.05
 
 
-@dataclass(frozen=True)
-class Division:
-    sides: Sides
-    moment: datetime
-    why: str
-
-
-def divide(history: SchedulerHistory, split: Moment | None, changes: pl.DataFrame) -> Division:
-    """At `split`; else where most queue settings changed; else in the middle."""
+def divide(history: SchedulerHistory, split: Moment | None, changes: pl.DataFrame) -> tuple[Sides, datetime, str]:
+    """The two sides, the moment between them, and why: `split`, or where most settings changed, or the middle."""
     window = recorded_window(history)
     if split is None or (window.start and window.end and window.start < as_time(split) < window.end):
         history = window
@@ -52,7 +44,7 @@ def divide(history: SchedulerHistory, split: Moment | None, changes: pl.DataFram
         moment, why = middle, "in the middle"
     else:
         moment, why = submitted[len(submitted) // 2], "in the middle of the submissions"
-    return Division((history.filter(end=moment), history.filter(start=moment)), moment, why)
+    return (history.filter(end=moment), history.filter(start=moment)), moment, why
 
 
 def period_text(history: SchedulerHistory) -> str | None:

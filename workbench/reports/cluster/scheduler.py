@@ -62,11 +62,11 @@ def report_scheduler(
     wholes = [as_history(source, timezone) for source in (before, after) if source is not None]
     within = pl.concat(map(_changes_within, wholes))
     if after is None:
-        division = divide(wholes[0], split, within)
-        sides, changes = division.sides, within
+        sides, moment, why = divide(wholes[0], split, within)
+        changes = within
         report = Report(f"Scheduler comparison: {wholes[0].name}").add_input(before, "history")
-        report.subtitle = f"Before: {period_text(sides[0])}. After: {period_text(sides[1])}. Divided {division.why}."
-        report.add_settings(split=f"{division.moment:%Y-%m-%d %H:%M:%S} UTC")
+        report.subtitle = f"Before: {period_text(sides[0])}. After: {period_text(sides[1])}. Divided {why}."
+        report.add_settings(split=f"{moment:%Y-%m-%d %H:%M:%S} UTC")
     else:
         sides = (recorded_window(wholes[0]), recorded_window(wholes[1]))
         changes = compare_queue_configs(*sides) if all(map(_has_queues, sides)) else within.drop("time").clear()
@@ -120,8 +120,7 @@ def _cause(changes: pl.DataFrame, slowed: list[str], after: SchedulerHistory) ->
     if cuts.is_empty():
         return ""
     cut = cuts.row(0, named=True)
-    when = f" on {moment_text(cut['time'])} UTC" if "time" in cut else ""
-    return f", after {change_in_words(cut, its=cut['queue'] == slowed[0])}{when}"
+    return f", after {change_in_words(cut, its=cut['queue'] == slowed[0])}{_when(cuts.head(1))}"
 
 
 def _find_load(report: Report, sides: Sides) -> None:
@@ -218,11 +217,10 @@ def _add_reasons(report: Report, sides: Sides) -> None:
     figure = plot_pending_reasons(both).update_yaxes(categoryarray=order)
     report.add_section("Why applications waited").add_figure(figure)
     if new.height:
-        reason, count = new.group_by("reason").len().sort("len", "reason", descending=[True, False]).row(0)
-        tied = new.group_by("reason").len().filter(len=count).height > 1
+        reason, *tied = new["reason"].mode().sort()
         report.add_finding(
             f"{'One of the commonest obstacles' if tied else 'The commonest obstacle'} in the later period was "
-            f'"{reason}". It held up {counted(count, "application")}, '
+            f'"{reason}". It held up {counted(new.filter(reason=reason).height, "application")}, '
             f"against {old.filter(reason=reason).height:,} before."
         )
 
