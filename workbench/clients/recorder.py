@@ -69,8 +69,7 @@ def _poll(scheduler: YuniKorn, cursor: EventCursor) -> tuple[Observations, Event
     except WorkbenchError as error:
         # The next poll asks for the same events again. Releases before 1.4 have none.
         if not (isinstance(error, StatusError) and error.status == httpx.codes.NOT_FOUND):
-            seen.source = scheduler.url
-            seen.warn("not-read", f"events were not read. {error}")
+            seen.warn("not-read", f"events were not read. {error}", source=scheduler.url)
     return seen, cursor
 
 

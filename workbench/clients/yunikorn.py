@@ -3,7 +3,8 @@
 import json
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -88,7 +89,7 @@ class YuniKorn(HttpClient):
             >>> scheduler.clusters().height
             1
         """
-        return self._table("clusters", [self._first("clusters")])
+        return self._table("clusters", self._first("clusters"))
 
     def partitions(self) -> pl.DataFrame:
         """The capacity and use of each partition.
@@ -100,7 +101,7 @@ class YuniKorn(HttpClient):
             >>> scheduler.partitions()["partition"].to_list()
             ['default']
         """
-        return self._table("partitions", [self._first("partitions")])
+        return self._table("partitions", self._first("partitions"))
 
     def queues(self, partition: str | None = None) -> pl.DataFrame:
         """The quotas and use of every queue.
@@ -231,7 +232,7 @@ class YuniKorn(HttpClient):
         """
         named = [f"{kind}/{segment(name)}" for kind, name in {"user": user, "group": group}.items() if name is not None]
         at = f"partition/{segment(partition)}/usage"
-        return self._table("usage", [self._first(f"{at}/{path}") for path in named or ("users", "groups")])
+        return self._table("usage", *(self._first(f"{at}/{path}") for path in named or ("users", "groups")))
 
     def utilization(self) -> pl.DataFrame:
         """How many nodes are in each of ten bands of use. In 0.12 and from 1.4.
@@ -243,7 +244,7 @@ class YuniKorn(HttpClient):
             >>> bands = scheduler.utilization()
         """
         paths = ("scheduler/node-utilizations", "scheduler/node-utilization", "nodes/utilization")
-        return self._table("utilization", [self._first(*paths)])
+        return self._table("utilization", self._first(*paths))
 
     def cluster_utilization(self) -> pl.DataFrame:
         """Totals for each resource. Only in 0.12; `partitions` has the same figures in every release.
@@ -254,7 +255,7 @@ class YuniKorn(HttpClient):
         Example:
             >>> totals = old_scheduler.cluster_utilization()
         """
-        return self._table("cluster_utilization", [self._first("clusters/utilization")])
+        return self._table("cluster_utilization", self._first("clusters/utilization"))
 
     def placement_rules(self, partition: str | None = None) -> pl.DataFrame:
         """The rules that put applications in queues: those in force, or before 1.6 the configured ones.
@@ -281,7 +282,7 @@ class YuniKorn(HttpClient):
         Example:
             >>> counts = scheduler.history()
         """
-        return self._table("history", [self._first("history/apps"), self._first("history/containers")])
+        return self._table("history", self._first("history/apps"), self._first("history/containers"))
 
     def health_checks(self) -> pl.DataFrame:
         """The last health checks. An unhealthy scheduler gives failed rows, not an error.
@@ -293,7 +294,7 @@ class YuniKorn(HttpClient):
             >>> scheduler.health_checks()["succeeded"].all()
             True
         """
-        return self._table("health_checks", [self._health()])
+        return self._table("health_checks", self._health())
 
     def metrics(self) -> pl.DataFrame:
         """The scheduler's Prometheus metrics.
@@ -304,7 +305,7 @@ class YuniKorn(HttpClient):
         Example:
             >>> samples = scheduler.metrics()
         """
-        return self._table("metrics", [self._first("metrics")])
+        return self._table("metrics", self._first("metrics"))
 
     def stacks(self) -> pl.DataFrame:
         """What each of the scheduler's goroutines is doing.
@@ -315,7 +316,7 @@ class YuniKorn(HttpClient):
         Example:
             >>> traces = scheduler.stacks()
         """
-        return self._table("stacks", [self._debug("stack")])
+        return self._table("stacks", self._debug("stack"))
 
     def events(self, start: int = 0, *, page_size: int = 10_000) -> pl.DataFrame:
         """The events that the scheduler still holds, fetched page by page. From 1.4.
@@ -398,14 +399,14 @@ class YuniKorn(HttpClient):
         Example:
             >>> allowed, reason = scheduler.validate_config(scheduler.config())
         """
-        request = {"changes": False, "content": _config_text(config).encode()}
+        post = partial(self.send, "POST", changes=False, content=_config_text(config).encode())
         try:
-            reply = self.send("POST", f"{API}/validate-conf", **request)  # type: ignore[arg-type]
+            reply = post(f"{API}/validate-conf")
         except StatusError as error:
             if not _route_is_missing(error):
                 raise
-            reply = self.send("POST", f"{API}/config", params={"dry_run": 1}, **request)  # type: ignore[arg-type]
-        for allowed, reason in self._table("health_checks", [reply]).select("succeeded", "message").rows():
+            reply = post(f"{API}/config", params={"dry_run": 1})
+        for allowed, reason in self._table("health_checks", reply).select("succeeded", "message").rows():
             return allowed, reason or ""
         raise RemoteError(f"{reply.source} gave no verdict. Check that the address is a YuniKorn scheduler.")
 
@@ -421,7 +422,9 @@ class YuniKorn(HttpClient):
         """
         content = _config_text(config)
         if checksum is not None:
-            content = f"{_CHECKSUM.sub('', content).rstrip()}\nchecksum: {_checked_checksum(checksum)}\n"
+            if not re.fullmatch(r"[0-9A-Fa-f]{64}", str(checksum)):
+                raise WorkbenchError(f"{checksum!r} is not a checksum. Give the 64 hexadecimal digits from config().")
+            content = f"{_CHECKSUM.sub('', content).rstrip()}\nchecksum: {checksum.upper()}\n"
         if self.allow_writes and not _CHECKSUM.search(content):
             raise WorkbenchError("The config has no checksum. Edit the text from config(), or pass its checksum=.")
         try:
@@ -507,8 +510,7 @@ class YuniKorn(HttpClient):
             try:
                 self._read(seen, [reply] if (reply := fetch()) else [], polled)  # type: ignore[arg-type]
             except WorkbenchError as error:
-                seen.source = self.url
-                seen.warn("not-read", f"{name} were not read. {error}")
+                seen.warn("not-read", f"{name} were not read. {error}", source=self.url)
 
     def observe_events(self, seen: Observations, cursor: EventCursor, page_size: int = 10_000) -> EventCursor:
         """Add the new events to a recorder's observations. In a notebook, use `events`.
@@ -565,8 +567,7 @@ class YuniKorn(HttpClient):
             try:
                 self._read(seen, [self._first(path)], now)
             except StatusError as error:
-                seen.source = self.url
-                seen.warn("not-read", f"{path} was not read. {error}")
+                seen.warn("not-read", f"{path} was not read. {error}", source=self.url)
         seen.add("polls", {"time": now})
 
     def _applications(self, at: str) -> list[Reply]:
@@ -623,12 +624,12 @@ class YuniKorn(HttpClient):
             self._read(seen, fetch(f"partition/{segment(seen.partition)}"), now)
         return getattr(seen.history(self.url), name).filter(pl.col("partition").is_in(partitions))
 
-    def _table(self, name: str, replies: list[Reply]) -> pl.DataFrame:
+    def _table(self, name: str, *replies: Reply) -> pl.DataFrame:
         seen = Observations()
         self._read(seen, replies, time.time_ns())
         return seen.table(name)
 
-    def _read(self, seen: Observations, replies: list[Reply], now: int | None) -> None:
+    def _read(self, seen: Observations, replies: Iterable[Reply], now: int | None) -> None:
         for reply in replies:
             read_response(seen, reply.text, f"The answer to {reply.source}", now)
 
@@ -651,9 +652,3 @@ def _route_is_missing(error: StatusError) -> bool:
 def _config_text(config: str | Path) -> str:
     """YAML always holds a colon or a line break, and so cannot be mistaken for a path."""
     return config if isinstance(config, str) and re.search(r"\n|: ", config) else read_text(config)
-
-
-def _checked_checksum(checksum: str) -> str:
-    if not re.fullmatch(r"[0-9A-Fa-f]{64}", str(checksum)):
-        raise WorkbenchError(f"{checksum!r} is not a checksum. Give the 64 hexadecimal digits from config().")
-    return checksum.upper()

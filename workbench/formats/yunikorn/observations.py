@@ -37,9 +37,9 @@ class Observations:
     def warnings(self) -> list[Notice]:
         return list(self._warnings.values())
 
-    def warn(self, code: str, text: str, hint: str = "") -> None:
-        """Note a warning once, under the first source that gave it."""
-        self._warnings.setdefault(text, warning(code, f"{self.source}: {text}", hint))
+    def warn(self, code: str, text: str, hint: str = "", *, source: str = "") -> None:
+        """Note a warning once, under the first source that gave it: by default, the one being read."""
+        self._warnings.setdefault(text, warning(code, f"{source or self.source}: {text}", hint))
 
     def instant(self, value: Any) -> int | None:
         """A time in nanoseconds; None if it is unset or out of range."""

@@ -66,8 +66,7 @@ def _read_folder(seen: Observations, folder: Path, period: Period) -> bool:
         except LimitError:
             raise
         except WorkbenchError as error:
-            seen.source = str(folder)
-            seen.warn("skipped-file", f"a file was not read to its end. {error}")
+            seen.warn("skipped-file", f"a file was not read to its end. {error}", source=str(folder))
     return found
 
 
