@@ -183,9 +183,7 @@ def _parsed(text: str, source: str) -> Catalog:
         if str(key).lower() == "version" and str(version).removesuffix(".0") not in ("1", "2"):
             report.add((key,), f"version {version!r} is not known", f"This release reads versions 1 to {VERSION}.")
             raise report.error()
-    catalog = report.validate(Catalog, tree)
-    if catalog is None:
-        raise report.error()
+    catalog = report.require(Catalog, tree)
     for section in _LISTS:
         seen: Counter[str] = Counter()
         for position, part in enumerate(getattr(catalog, section)):

@@ -69,9 +69,7 @@ def read_training_step(path: PathLike, **changes: Any) -> TrainingStep:
     report, tree = FaultReport(str(path), text), parse_document(text, str(path))
     if isinstance(tree, dict) and isinstance(tree.get("gpu"), str):
         tree = tree | {"gpu": {"preset": tree["gpu"]}}
-    job = report.validate(_Job, tree)
-    if job is None:
-        raise report.error()
+    job = report.require(_Job, tree)
     if job.version != VERSION:
         report.add(("version",), f"version {job.version} is not known", f"This release reads version {VERSION}.")
     for place, part in (((), job), (("model",), job.model)):

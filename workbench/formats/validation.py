@@ -1,8 +1,8 @@
 """Collects every fault of a JSON or YAML document, each with its place, its line and a likely fix.
 
 report = FaultReport(source, text)
-config = report.validate(Config, tree)      # shape; None if too broken for further checks
-if config and config.count > 8:
+config = report.require(Config, tree)      # shape; raises if too broken for further checks
+if config.count > 8:
     report.add(("count",), "is too many", "Use at most 8.")
 report.raise_any()
 """
@@ -86,6 +86,13 @@ class FaultReport:
                     path = _path_in(tree, details["loc"], missing=details["type"] == "missing")
                     self.add((*at, *path), *_explained(details))
                 return None
+
+    def require(self, model: type[Model], tree: Any, at: KeyPath = ()) -> Model:
+        """`validate`, for a part without which nothing further can be checked: a broken one raises the faults."""
+        checked = self.validate(model, tree, at)
+        if checked is None:
+            raise self.error()
+        return checked
 
     def _mend_key(self, model: type[Model], tree: Any, location: KeyPath, at: KeyPath) -> bool:
         """Report an unknown key, then rename it to the key that it resembles or else remove it."""

@@ -140,11 +140,9 @@ class _Infrastructure(StrictModel):
 _Entry = TypeVar("_Entry", bound=_Named)
 
 
-def graph_blueprint(tree: Any, at: KeyPath, name: str, report: FaultReport) -> Blueprint | None:
-    """The blueprint that lies `at` a path, or None if its outline is broken. Faults go to `report`."""
-    document = report.validate(_Infrastructure, tree, at)
-    if document is None:
-        return None
+def graph_blueprint(tree: Any, at: KeyPath, name: str, report: FaultReport) -> Blueprint:
+    """The blueprint that lies `at` a path. Faults go to `report`, and are raised if its outline is broken."""
+    document = report.require(_Infrastructure, tree, at)
     devices = {
         key: _device(device, place, report) if device else None
         for key, device, place in _entries(_Device, document.devices, (*at, "devices"), report)

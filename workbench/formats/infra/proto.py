@@ -99,11 +99,9 @@ class _Infrastructure(StrictModel):
 _Entry = TypeVar("_Entry", bound=_Named)
 
 
-def proto_blueprint(tree: dict[str, Any], name: str, report: FaultReport) -> Blueprint | None:
-    """The blueprint in a document, or None if its outline is broken. Faults go to `report`."""
-    document = report.validate(_Infrastructure, tree)
-    if document is None:
-        return None
+def proto_blueprint(tree: dict[str, Any], name: str, report: FaultReport) -> Blueprint:
+    """The blueprint in a document. Faults go to `report`, and are raised if its outline is broken."""
+    document = report.require(_Infrastructure, tree)
     devices = {
         key: _device(key, device, at, report) if device else None
         for key, device, at in _entries(_Device, document.inventory.devices, ("inventory", "devices"), report)

@@ -61,8 +61,6 @@ def parse_infra(
     """
     report = FaultReport(source, text)
     blueprint, annotation_tree = _blueprint(tree, report)
-    if blueprint is None:
-        raise report.error()
     expansion = InfraExpansion(blueprint, report)
     annotations = Annotations(annotation_tree, expansion, blueprint.link_names(), report)
     report.raise_any()
@@ -127,7 +125,7 @@ def _keys(tree: Any) -> set[str]:
     return keys | {"infrastructure"} if isinstance(tree.get("annotations"), dict) else keys
 
 
-def _blueprint(tree: Any, report: FaultReport) -> tuple[Blueprint | None, Any]:
+def _blueprint(tree: Any, report: FaultReport) -> tuple[Blueprint, Any]:
     """The cluster in any of the forms, and its annotations."""
     keys, name = _keys(tree), PurePath(report.source).name.partition(".")[0] or "fabric"
     if keys & _SUPERSEDED_KEYS:
@@ -139,8 +137,7 @@ def _blueprint(tree: Any, report: FaultReport) -> tuple[Blueprint | None, Any]:
         return proto_blueprint(tree, name, report), None
     if keys & {"devices", "instances"}:
         return graph_blueprint(tree, (), name, report), None
-    if not (wrapper := report.validate(_Annotated, tree)):
-        return None, None
+    wrapper = report.require(_Annotated, tree)
     return graph_blueprint(wrapper.infrastructure, ("infrastructure",), name, report), wrapper.annotations
 
 

@@ -14,9 +14,7 @@ _NAMES_KEY = {"background_traffic": "flow_names", "drop_frames": "config_names"}
 def changed_state(stopped: StoppedItems, document: Any, config: Config) -> StoppedItems:
     """`stopped` after a state document's changes. An empty list of names stands for all."""
     report = FaultReport("The state")
-    state = report.validate(State, document)
-    if state is None:
-        raise report.error()
+    state = report.require(State, document)
     changed = {}
     for kind, known in _item_names(config).items():
         now = stopped.get(kind, frozenset())
