@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Callable
 
 import polars as pl
 
@@ -24,22 +25,23 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\W_]+", "_", name.lower()).strip("_")
 
 
-def split_cells(lines: list[str], source: str) -> tuple[str, list[str], list[list[str]]]:
-    """The separator, the header and the rows of lines that start with a header."""
-    separator = max(",;\t|", key=lines[0].count)
-    try:
-        header, *rows = csv.reader(io.StringIO("\n".join(lines)), delimiter=separator, skipinitialspace=True)
-    except csv.Error as error:
-        raise WorkbenchError(f"{source} is not a CSV file: {error}. Check its quotes.") from None
-    return separator, header, rows
+def likely_separator(header: str) -> str:
+    return max(",;\t|", key=header.count)
 
 
-def text_table(text: str, header_pattern: str, source: str) -> pl.DataFrame:
-    """The cells as text, from the first line that matches the pattern on."""
+def text_table(text: str, header_pattern: str, source: str, spelt: Callable[[str], str] = str) -> pl.DataFrame:
+    """The cells as text, from the first line that matches the pattern on. `spelt` names the column of a heading."""
     lines = text.split("\n")
     first = pl.Series(lines).str.contains(f"(?i){header_pattern}").arg_max() or 0
-    _, header, rows = split_cells(lines[first:], source)
+    body = io.StringIO("\n".join(lines[first:]))
+    try:
+        header, *rows = csv.reader(body, delimiter=likely_separator(lines[first]), skipinitialspace=True)
+    except csv.Error as error:
+        raise WorkbenchError(f"{source} is not a CSV file: {error}. Check its quotes.") from None
     kept = [at for at, name in enumerate(header) if name.strip()]
+    columns = {spelt(header[at]): pl.String for at in kept}
+    if len(columns) < len(kept):
+        raise WorkbenchError(f"{source}, line {first + 1}: the header names a column twice. Keep one of each.")
     cells = []
     for number, row in enumerate(rows, first + 2):
         if any(map(str.strip, row)) and row != header:
@@ -48,9 +50,7 @@ def text_table(text: str, header_pattern: str, source: str) -> pl.DataFrame:
                     f"{source}, line {number}: {len(row)} cells stand under {len(header)} column names."
                 )
             cells.append([row[at].strip() or None for at in kept])
-    if len({header[at] for at in kept}) < len(kept):
-        raise WorkbenchError(f"{source}, line {first + 1}: the header names a column twice. Keep one of each.")
-    return pl.DataFrame(cells, {header[at]: pl.String for at in kept}, orient="row")
+    return pl.DataFrame(cells, columns, orient="row")
 
 
 def numbers_or_times(cells: pl.Series, source: str, *, may_be_time: bool) -> pl.Series:

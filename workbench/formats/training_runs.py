@@ -6,7 +6,7 @@ import polars as pl
 
 from workbench.errors import Fault, ValidationError, WorkbenchError
 from workbench.files import PathLike, read_text
-from workbench.formats.text_tables import split_cells
+from workbench.formats.text_tables import likely_separator, text_table
 from workbench.tables import Column, Schema, TableLike, as_polars, row_faults
 
 RUNS = Schema(
@@ -46,6 +46,7 @@ RUNS = Schema(
     Column("tflops_per_gpu", pl.Float64, "the source's own figure, which no fit uses"),
     Column("note", pl.String, "anything else"),
 )
+_HEADER = r"\bglobal[_ ]batch\b"
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _BLANKS = ("", "na", "n/a", "nan", "null", "-")
 
@@ -62,26 +63,17 @@ def read_training_runs(path: PathLike) -> pl.DataFrame:
     >>> wb.read_training_runs("data/training/runs.csv").select("gpus", "tp", "pp").row(0)
     (8, 1, 1)
     """
-    lines = read_text(path).split("\n")
-    first = next((number for number, line in enumerate(lines) if re.search(r"(?i)\bglobal[_ ]batch\b", line)), None)
-    if first is None:
+    text = read_text(path)
+    header = re.search(rf"(?im)^.*{_HEADER}.*", text)
+    if header is None:
         raise WorkbenchError(f"{path} has no header with a global_batch column. Give a CSV file of training runs.")
-    separator, header, rows = split_cells(lines[first:], str(path))
-    names = [name.strip() for name in header]
-    known = [re.sub(r"\s+", "_", name.lower()) for name in names]
-    names = [ours if ours in RUNS.dtypes else name for name, ours in zip(names, known, strict=True)]
-    named = [name for name in names if name]
-    if len(set(named)) < len(named):
-        raise WorkbenchError(f"{path}, line {first + 1}: the header names a column twice. Keep one of each.")
-    cells = []
-    for number, row in enumerate(rows, first + 2):
-        if not any(map(str.strip, row)):
-            continue
-        if len(row) < len(named) or any(map(str.strip, row[len(names) :])):
-            raise WorkbenchError(f"{path}, line {number}: {len(row)} cells stand under {len(names)} column names.")
-        cells.append([cell for name, cell in zip(names, row, strict=False) if name])
-    table = pl.DataFrame(cells, dict.fromkeys(named, pl.String), orient="row")
-    return checked_runs(table if separator == "," else _with_decimal_points(table, path), str(path))
+    table = text_table(text, _HEADER, str(path), _column_name)
+    return checked_runs(table if likely_separator(header[0]) == "," else _with_decimal_points(table, path), str(path))
+
+
+def _column_name(heading: str) -> str:
+    ours = "_".join(heading.lower().split())
+    return ours if ours in RUNS.dtypes else heading.strip()
 
 
 def _with_decimal_points(table: pl.DataFrame, path: PathLike) -> pl.DataFrame:
