@@ -18,8 +18,8 @@ import polars as pl
 import workbench as wb
 from workbench.fabric.guids import cable_ends
 from workbench.fabric.host_lists import compress_hosts
-from workbench.formats.fabrics import parse_fabric
 from workbench.formats.format import Content
+from workbench.formats.registry import identify
 
 FOLDER = Path(__file__).parent.parent / "operations"
 PLANTED = ("half-rate cable", "flapping cable", "slow host", "scattered placement", "noisy neighbour")
@@ -123,7 +123,8 @@ class World:
 
     def fabric(self, day: Day) -> wb.Fabric:
         if (cabling := self.cluster.ibnetdiscover(day.slow_ports)) not in self._fabrics:
-            fabric, server = parse_fabric(Content(cabling, "cabling")), SERVERS.get(self.cluster.rails)
+            content = Content(cabling.encode(), "cabling")
+            fabric, server = identify(content).reader(content), SERVERS.get(self.cluster.rails)
             self._fabrics[cabling] = wb.fill_hosts(fabric, server) if server else fabric
         return self._fabrics[cabling]
 

@@ -5,8 +5,8 @@ from functools import cache
 
 import workbench as wb
 from tests.support import ROOT, sample
-from workbench.formats.fabrics import parse_fabric
 from workbench.formats.format import Content
+from workbench.formats.registry import identify
 
 DATA = ROOT / "data" / "infiniband"
 
@@ -51,7 +51,8 @@ def discovered(*cables):
 
 
 def cabled(*cables, **options):
-    return parse_fabric(Content(discovered(*cables), "cabling"), **options)
+    content = Content(discovered(*cables).encode(), "cabling")
+    return identify(content).reader(content, **options)
 
 
 def switch(number):

@@ -66,11 +66,6 @@ def read_fabric(path: Any, *, network: str | None = None, **options: Any) -> Fab
     return fabric.replace(network=network, warnings=notices) if notices or network else fabric
 
 
-def parse_fabric(content: Content, **options: Any) -> Fabric:
-    """For text that is in no file."""
-    return identify(content, FABRIC).reader(content, **options)
-
-
 def _is_roles(devices: Any) -> bool:
     return isinstance(devices, Mapping) and all(isinstance(role, str) for role in devices.values())
 

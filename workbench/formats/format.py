@@ -34,9 +34,9 @@ TRAINING = "training file"
 
 @dataclass(frozen=True)
 class Content:
-    """A file's unpacked bytes, or text that is in no file, and the name by which messages call it."""
+    """A file's unpacked bytes, and the name by which messages call it."""
 
-    raw: bytes | str
+    raw: bytes
     source: str
 
     @classmethod
@@ -46,14 +46,12 @@ class Content:
     @cached_property
     def text(self) -> str:
         """Refuses what is not UTF-8."""
-        if isinstance(self.raw, bytes) and "\ufffd" in self.lenient_text:
-            return as_text(self.raw, self.source)
-        return self.lenient_text
+        return as_text(self.raw, self.source) if "\ufffd" in self.lenient_text else self.lenient_text
 
     @cached_property
     def lenient_text(self) -> str:
         """With a replacement character for each byte that is not UTF-8."""
-        return self.raw if isinstance(self.raw, str) else clean_text(self.raw.decode("utf-8", "replace"))
+        return clean_text(self.raw.decode("utf-8", "replace"))
 
     @cached_property
     def tree(self) -> Any:

@@ -53,7 +53,7 @@ class Sheet:
 
 
 def sheets_of(content: Content, columns: Mapping[str, str] | None) -> list[Sheet]:
-    if isinstance(content.raw, bytes) and content.raw.startswith(b"PK\x03\x04"):
+    if content.raw.startswith(b"PK\x03\x04"):
         return _workbook(content.raw, content.source)
     return [_delimited(content, separator_of(content.text, columns) or ",")]
 

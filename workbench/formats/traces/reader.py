@@ -82,7 +82,6 @@ def _read(found: Format, content: Content) -> RankFile | simai.SimaiFile:
         named = re.search(r"(?i)(?:rank|worker)[-_]?(\d+)", name)
         return read_kineto(content.lenient_text, content.source, int(named[1]) if named else None)
     named = re.search(r"(?i)(\d+)\.et(\.gz)?$", name)
-    assert isinstance(content.raw, bytes)
     return read_chakra(content.raw, content.source, int(named[1]) if named else None)
 
 
