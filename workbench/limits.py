@@ -1,6 +1,6 @@
 """Limits on input size. They are well above real clusters; `set_limits` changes them."""
 
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass
 
 from workbench.checks import whole_number
 from workbench.errors import LimitError, choose
@@ -38,7 +38,7 @@ def set_limits(**changes: int) -> dict[str, int]:
         >>> wb.set_limits(**earlier)["flows"]
         100000000
     """
-    earlier = {field.name: getattr(LIMITS, field.name) for field in fields(LIMITS)}
+    earlier = asdict(LIMITS)
     checked = {choose(name, earlier, "limit"): whole_number(value, name) for name, value in changes.items()}
     for name, value in checked.items():
         setattr(LIMITS, name, value)

@@ -107,12 +107,12 @@ def gathering_warnings() -> Iterator[list[Notice]]:
 
 def raise_warnings(notices: Iterable[str]) -> None:
     """For a function whose answer has no `warnings`. They point at the user's line, however deep this call is."""
+    to_raise = [notice for notice in merged(notices) if not notice.is_assumption]
     if (gathered := _GATHERED.get()) is not None:
-        gathered += [notice for notice in merged(notices) if not notice.is_assumption]
+        gathered += to_raise
         return
     frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
     ours = takewhile(lambda frame: frame.f_globals.get("__name__", "").startswith("workbench."), frames)
     level = 1 + len(list(ours))
-    for notice in merged(notices):
-        if not notice.is_assumption:
-            warnings.warn(WorkbenchWarning(notice), stacklevel=level)
+    for notice in to_raise:
+        warnings.warn(WorkbenchWarning(notice), stacklevel=level)

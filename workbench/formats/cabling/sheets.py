@@ -16,6 +16,7 @@ import polars as pl
 from workbench.errors import WorkbenchError
 from workbench.formats.cabling.headings import ROWS_SEARCHED, Row, find_layout
 from workbench.formats.format import Content
+from workbench.formats.infiniband.lines import line_list
 from workbench.limits import check_limit
 from workbench.tables import as_polars
 
@@ -45,11 +46,9 @@ class Sheet:
         is_header = pl.all_horizontal(pl.col(name).eq_missing(pl.col(name).first()) for name in position)
         return table.filter(~is_header, pl.any_horizontal(pl.col(name).is_not_null() for name in position))
 
-    def where(self, rows: pl.DataFrame, most: int = 5) -> str:
+    def where(self, rows: pl.DataFrame) -> str:
         """The place of some rows, for a message."""
-        lines = rows["line"].unique().sort()
-        numbers = ", ".join(map(str, lines[:most])) + ", ..." * (len(lines) > most)
-        return f"{self.place}, {self.row_word}{'s' * (len(lines) > 1)} {numbers}"
+        return f"{self.place}, {line_list(rows, self.row_word)}"
 
 
 def sheets_of(content: Content, columns: Mapping[str, str] | None) -> list[Sheet]:

@@ -48,7 +48,7 @@ def read_whole_list(
 ) -> Fabric:
     """`link_gbps` and `latency_us` fill empty cells."""
     declared = {*LINK_TYPES, *_RESERVED, *(f"{end}.{name}" for end in ENDS for name in (*NODE_TYPES, "row"))}
-    headings = {_unescaped(heading): at for at, heading in enumerate(layout.headings) if heading}
+    headings = {heading.removeprefix("'"): at for at, heading in enumerate(layout.headings) if heading}
     rows = sheet.below(
         layout.row,
         {name.lower() if name.lower() in declared else name: at for name, at in headings.items() if name != "line"},
@@ -70,10 +70,6 @@ def read_whole_list(
         name=str(stated["fabric"] or PurePath(sheet.place).name),
         network=network or str(stated["network"] or "roce"),
     )
-
-
-def _unescaped(heading: str) -> str:
-    return heading.removeprefix("'")
 
 
 def _nodes(rows: pl.DataFrame, sheet: Sheet) -> pl.DataFrame:

@@ -15,6 +15,7 @@ from workbench.fabric.core import Fabric
 from workbench.fabric.guids import INFINIBAND_LINKS, INFINIBAND_NODES, cable_ends, canonical_guid, guid_rows
 from workbench.fabric.rates import SHARP_GENERATIONS, rate_gbps
 from workbench.formats.cabling.assembly import NODE_KINDS, assemble, distinct_cables, mirrored
+from workbench.formats.cabling.table import typed
 from workbench.formats.format import FABRIC, Content, Format, checked_options
 from workbench.formats.infiniband.names import AGGREGATION_NODE, tidy, with_names
 from workbench.limits import check_limit
@@ -79,7 +80,7 @@ def build_fabric(
         details: Another view of the fabric, which gives the names and rates that the sightings lack.
     """
     check_limit("links", sightings.height / 2, source)
-    sightings = _typed(sightings)
+    sightings = _tidied(sightings)
     if details is not None:
         sightings = _with_details(sightings, details)
     nodes, cables = _nodes(sightings), _cables(sightings)
@@ -114,9 +115,8 @@ def build_fabric(
     return Fabric(nodes, links, name=PurePath(source).name, network="infiniband", warnings=notices)
 
 
-def _typed(sightings: pl.DataFrame) -> pl.DataFrame:
-    table = sightings.with_columns(pl.lit(None).alias(name) for name in SIGHTINGS if name not in sightings.columns)
-    table = table.select(pl.col(name).cast(dtype) for name, dtype in SIGHTINGS.items())
+def _tidied(sightings: pl.DataFrame) -> pl.DataFrame:
+    table = typed(sightings, SIGHTINGS)
     for end in ("", "peer_"):
         guid = canonical_guid(pl.col(f"{end}guid"))
         table = table.with_columns(

@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from workbench.errors import Fault, ValidationError
+from workbench.errors import Fault, ValidationError, some
 from workbench.formats.documents import parse_json
 from workbench.limits import check_limit
 from workbench.notices import Notice, warning
@@ -75,10 +75,10 @@ def account_for_rest(
     return [warning("skipped-lines", text)]
 
 
-def line_list(rows: pl.DataFrame, most: int = 5) -> str:
+def line_list(rows: pl.DataFrame, word: str = "line") -> str:
     """The first few values of `line`, for a message."""
     numbers = rows["line"].unique().sort()
-    return f"line{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:most]))}{', ...' * (len(numbers) > most)}"
+    return f"{word}{'s' * (len(numbers) > 1)} {some(numbers)}"
 
 
 def _shown(text: str) -> str:

@@ -13,10 +13,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 import polars as pl
-from scipy.sparse import coo_array, csgraph
 
 from workbench.errors import WorkbenchError, some
 from workbench.fabric.core import Fabric
+from workbench.fabric.domains import joined_by
 from workbench.formats.onex.cabling import DEFAULT_LATENCY_US, DEFAULT_LINK_GBPS
 from workbench.formats.onex.fabric import parse_onex_fabric
 from workbench.formats.onex.schema_fabric import GBPS_OF_LINK_SPEED, ROUTING_OF_ECMP_MODE
@@ -85,17 +85,12 @@ def _placed(fabric: Fabric, lower: np.ndarray, upper: np.ndarray) -> pl.DataFram
     nodes, gbps = fabric.nodes, fabric.links["capacity_gbps"].to_numpy()
     level = nodes["level"].to_numpy()
 
-    def joined_above(lower_level: int) -> np.ndarray:
-        ends = (lower[level[lower] == lower_level], upper[level[lower] == lower_level])
-        graph = coo_array((np.ones(len(ends[0])), ends), shape=(nodes.height,) * 2)
-        return csgraph.connected_components(graph, directed=False)[1]
-
     in_pod = pl.col("level").is_in([1, 2])
-    planes = joined_above(2) * (level >= 2) * (level == 3).any()
+    planes = joined_by(fabric, level[lower] == 2) * (level >= 2) * (level == 3).any()
     placed = (
         nodes.select("node", "level", "uplink_mode", "downlink_mode")
         .with_columns(
-            pod=pl.Series(joined_above(1)),
+            pod=pl.Series(joined_by(fabric, level[lower] == 1)),
             plane=pl.Series(planes),
             down=pl.Series(np.bincount(upper, gbps, nodes.height)),
             up=pl.Series(np.bincount(lower, gbps, nodes.height)),
