@@ -11,13 +11,12 @@ from workbench.fabric.diff import match_nodes
 from workbench.fabric.networks import NETWORKS
 from workbench.files import PathLike, is_path
 from workbench.formats.cabling.cable_list import CABLE_LIST, is_inventory, read_inventory, read_table
-from workbench.formats.cabling.ethernet import CablingReader
 from workbench.formats.cabling.graphs import read_networkx
 from workbench.formats.cabling.lldp import LLDP
 from workbench.formats.cabling.sheets import WORKBOOK_MARK, is_table
 from workbench.formats.fabric_documents import ONEX
 from workbench.formats.format import FABRIC, Content, Format, files_of, is_folder
-from workbench.formats.registry import find_format, identify, is_in_parts
+from workbench.formats.registry import find_format, identify
 from workbench.notices import warning
 
 
@@ -57,8 +56,8 @@ def read_fabric(path: Any, *, network: str | None = None, **options: Any) -> Fab
         raise WorkbenchError(f"Expected the path of a file, a table of cables or a graph, not {path!r:.60}.")
     found, contents, skipped = _one_view(given, has_columns="columns" in options)
     source = contents[0].source if len(contents) == 1 else str(Path(contents[0].source).absolute().parent)
-    if isinstance(found.reader, CablingReader):
-        fabric = found.reader.read(contents, source, network=network, **options)
+    if found.joins_files:
+        fabric = found.reader(contents, source, network=network, **options)
     else:
         fabric = found.reader(contents[0], **options)
     text = f"Skipped files that are unreadable or hold no cabling: {some(skipped, 8)}."
@@ -92,8 +91,7 @@ def _one_view(given: list[PathLike], has_columns: bool) -> tuple[Format, list[Co
     if not by_format:
         raise WorkbenchError(f"{some(map(str, given))} holds no file that describes a fabric. Give the file itself.")
     (found, contents), *others = by_format.items()
-    is_joined = isinstance(found.reader, CablingReader)
-    if any(other.reader != found.reader for other, _ in others) or (len(contents) > 1 and not is_joined):
+    if any(other.reader != found.reader for other, _ in others) or (len(contents) > 1 and not found.joins_files):
         names = [Path(content.source).name for own in by_format.values() for content in own[: 1 if others else 3]]
         raise WorkbenchError(f"{some(names)} are different views of a fabric. Give one, and another as details=.")
     contents += [content for _, own in others for content in own]
@@ -108,7 +106,7 @@ def views_among(paths: Sequence[PathLike]) -> list[list[PathLike]]:
     found = None
     for place, path in enumerate(paths):
         found = None if is_folder(path) else find_format(Content.of(path), FABRIC, found)
-        groups[found if is_in_parts(found) else place].append(path)
+        groups[found if found and found.comes_in_parts else place].append(path)
     return list(groups.values())
 
 

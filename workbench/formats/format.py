@@ -81,6 +81,8 @@ class Format:
         advice: What to give in place of a format that is not read.
         file_name: A pattern for the name of a file whose content has no mark.
         is_decisive: Whether one match settles it, whatever else the file holds. A format that need not be UTF-8 is.
+        joins_files: Whether several files can make one fabric. `read` then takes all their contents, and their name.
+        comes_in_parts: Whether several such files are never several fabrics, as LLDP's views are not.
     """
 
     name: str
@@ -91,6 +93,8 @@ class Format:
     advice: str = ""
     file_name: str = ""
     is_decisive: bool = False
+    joins_files: bool = False
+    comes_in_parts: bool = False
 
     def matches(self, content: Content) -> int:
         """How often the mark is in a file, or 1 if the file has this format's name."""

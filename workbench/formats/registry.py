@@ -73,7 +73,7 @@ def role_of(path: PathLike) -> str:
             return roles.TRACE
         if found and not found.advice:
             found_formats.add(found)
-    if len(found_formats) == 1 and is_in_parts(next(iter(found_formats))):
+    if len(found_formats) == 1 and next(iter(found_formats)).comes_in_parts:
         return roles.FABRIC
     found_roles = {one.role for one in found_formats}
     return roles.FOLDER if found_roles - {roles.HISTORY, roles.TRAINING, roles.CATALOG, roles.STUDY} else roles.HISTORY
@@ -120,18 +120,13 @@ def identify(content: Content, role: str | None = None) -> Format:
     return found
 
 
-def is_in_parts(found: Format | None) -> bool:
-    """Whether many files of a format make one fabric, as LLDP's views do."""
-    return found is not None and getattr(found.read, "comes_in_parts", False)
-
-
 def find_format(content: Content, role: str | None = None, last: Format | None = None) -> Format | None:
     """The format with the most marks in the whole text, and by preference one of `role`.
 
     A text that is plainly meant as JSON or YAML of some format, but is damaged, raises its syntax error. `last` is the
     format of the file before: trying that first saves most of the time on a folder of a thousand parts.
     """
-    if last is not None and is_in_parts(last) and last.matches(content):
+    if last is not None and last.comes_in_parts and last.matches(content):
         return last
     if decided := next((one for one in formats() if one.is_decisive and one.matches(content)), None):
         return decided

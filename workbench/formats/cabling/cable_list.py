@@ -17,7 +17,7 @@ from workbench.fabric.networks import NETWORKS
 from workbench.fabric.schemas import SCALE_UP
 from workbench.files import is_path
 from workbench.formats.cabling import quantities
-from workbench.formats.cabling.ethernet import CablingReader, build_fabric
+from workbench.formats.cabling.ethernet import build_fabric
 from workbench.formats.cabling.headings import (
     Layout,
     checked_columns,
@@ -65,13 +65,6 @@ _RATES = ("rate_gbps", "rate_mbps", "rate_kbps", "rate_bps", "rate")
 _UNIT_NAMES = {"gbps": "Gb/s", "mbps": "Mb/s", "kbps": "kb/s", "bps": "b/s"}
 
 
-class _CableListReader(CablingReader):
-    def read(self, contents: Sequence[Content], source: str, *, columns: Any = None, **options: Any) -> Fabric:
-        columns = None if columns is None else checked_columns(columns)
-        sheets = [sheet for content in contents for sheet in sheets_of(content, columns)]
-        return _read_sheets(sheets, source, columns, **options)
-
-
 class _DelimitedFormat(Format):
     def matches(self, content: Content) -> int:
         """Headers are too varied for a pattern. One with only two ends may as well be that of a table of flows."""
@@ -84,9 +77,14 @@ class _DelimitedFormat(Format):
         return separator_of(content.lenient_text) is not None and not re.match(r"\s*[\[{<]", content.lenient_text)
 
 
+def _read_files(contents: Sequence[Content], source: str, *, columns: Any = None, **options: Any) -> Fabric:
+    columns = checked_columns(columns)
+    sheets = [sheet for content in contents for sheet in sheets_of(content, columns)]
+    return _read_sheets(sheets, source, columns, **options)
+
+
 def read_table(table: Any, *, columns: Any = None, **options: Any) -> Fabric:
-    columns = None if columns is None else checked_columns(columns)
-    return _read_sheets([frame_sheet(table, "The table")], "table", columns, **options)
+    return _read_sheets([frame_sheet(table, "The table")], "table", checked_columns(columns), **options)
 
 
 def is_inventory(content: Content) -> bool:
@@ -113,14 +111,10 @@ def _inventory(sheet: Sheet) -> Cabling | None:
 def _read_sheets(sheets: list[Sheet], source: str, columns: Mapping[str, str] | None, **options: Any) -> Fabric:
     if len(sheets) == 1 and columns is None and (layout := find_layout(sheets[0].head)) and is_whole_list(layout):
         return read_whole_list(sheets[0], layout, **checked_options(read_whole_list, options))
-    return build_fabric(parse_sheets(sheets, columns), source, **checked_options(build_fabric, options))
+    return build_fabric(_parse_sheets(sheets, columns), source, **checked_options(build_fabric, options))
 
 
-def _parse_files(contents: Sequence[Content]) -> Cabling:
-    return parse_sheets([sheet for content in contents for sheet in sheets_of(content, None)], None)
-
-
-def parse_sheets(sheets: Sequence[Sheet], columns: Mapping[str, str] | None) -> Cabling:
+def _parse_sheets(sheets: Sequence[Sheet], columns: Mapping[str, str] | None) -> Cabling:
     """Each sheet is a list of cables or of devices. Any other is passed over, with a warning."""
     lists, inventories, skipped = [], [], []
     for sheet in sheets:
@@ -388,6 +382,8 @@ def _with_untyped_panels(cables: pl.DataFrame, devices: pl.DataFrame) -> pl.Data
     return cables.with_columns(source_part=parts[: cables.height], target_part=parts[cables.height :])
 
 
-_READER = _CableListReader(_parse_files)
-CABLE_LIST = _DelimitedFormat("a cable list or NetBox's cables, as CSV", FABRIC, read=_READER)
-FORMATS = (CABLE_LIST, Format("a cable list, as XLSX", FABRIC, WORKBOOK_MARK, _READER, is_decisive=True))
+CABLE_LIST = _DelimitedFormat("a cable list or NetBox's cables, as CSV", FABRIC, read=_read_files, joins_files=True)
+FORMATS = (
+    CABLE_LIST,
+    Format("a cable list, as XLSX", FABRIC, WORKBOOK_MARK, _read_files, is_decisive=True, joins_files=True),
+)

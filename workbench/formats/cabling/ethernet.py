@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fnmatch import translate
 from pathlib import PurePath
 from typing import Any
@@ -30,18 +30,13 @@ _LINK_COLUMNS = ("link", "source", "target", "capacity_gbps", "latency_us", "tie
 _RATE_COLUMNS = ("rate", "disputed_rate", "rate_assumed", "one_sided")
 
 
-@dataclass(frozen=True)
-class CablingReader:
-    """The `read` of a format that fills the table of cables. `parse` takes all the files of that format at once."""
+def cabling_reader(parse: Callable[[Sequence[Content]], Cabling]) -> Callable[..., Fabric]:
+    """The `read` of a format that `joins_files`, and whose `parse` fills the table of cables from them."""
 
-    parse: Callable[[Sequence[Content]], Cabling]
-    comes_in_parts: bool = False  # Several such files are never several fabrics.
+    def read(contents: Sequence[Content], source: str, **options: Any) -> Fabric:
+        return build_fabric(parse(contents), source, **checked_options(build_fabric, options))
 
-    def __call__(self, content: Content, **options: Any) -> Fabric:
-        return self.read([content], content.source, **options)
-
-    def read(self, contents: Sequence[Content], source: str, **options: Any) -> Fabric:
-        return build_fabric(self.parse(contents), source, **checked_options(build_fabric, options))
+    return read
 
 
 def build_fabric(

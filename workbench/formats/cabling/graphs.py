@@ -75,7 +75,7 @@ def read_graph(graph: CableGraph, source: str, *, columns: Any = None, **options
     )
     if has_kinds and columns is None and all(facts.get("capacity_gbps") is not None for _, _, facts in edges):
         return _whole(graph, source, **checked_options(_whole, options))
-    cabling = _cabling(graph, source, None if columns is None else checked_columns(columns))
+    cabling = _cabling(graph, source, checked_columns(columns))
     return build_fabric(cabling, source, **checked_options(build_fabric, options))
 
 

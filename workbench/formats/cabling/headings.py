@@ -104,8 +104,10 @@ def device_columns(rows: Sequence[Row]) -> tuple[int, dict[str, int]] | None:
     return None
 
 
-def checked_columns(columns: object) -> dict[str, str]:
+def checked_columns(columns: object) -> dict[str, str] | None:
     """The user's mapping from fields to headings. The other way round, as for a dataframe's `rename`, does too."""
+    if columns is None:
+        return None
     if not isinstance(columns, Mapping) or not all(isinstance(word, str) for pair in columns.items() for word in pair):
         raise WorkbenchError(f"columns is a dict such as {{'source': 'From', 'target': 'To'}}, not {columns!r:.80}.")
     if not columns.keys() <= set(FIELDS) and set(columns.values()) <= set(FIELDS):

@@ -1,11 +1,12 @@
 """The topologies of virtual labs: containerlab's YAML and NVIDIA Air's JSON. Neither has rates."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from workbench.errors import WorkbenchError, suggest
-from workbench.formats.cabling.ethernet import CablingReader
+from workbench.fabric.core import Fabric
+from workbench.formats.cabling.ethernet import cabling_reader
 from workbench.formats.cabling.table import CABLES, DEVICES, Cabling, combined, dig, typed, word
 from workbench.formats.documents import as_list, line_of
 from workbench.formats.format import FABRIC, Content, Format
@@ -103,15 +104,12 @@ def _cabling(
     return Cabling(typed(cables, CABLES), typed([device | {"declared": True} for device in devices], DEVICES), notices)
 
 
-def _reader(parse: Callable[[Content], Cabling]) -> CablingReader:
-    def parse_all(contents: Sequence[Content]) -> Cabling:
-        return combined([parse(content) for content in contents])
-
-    return CablingReader(parse_all)
+def _reader(parse: Callable[[Content], Cabling]) -> Callable[..., Fabric]:
+    return cabling_reader(lambda contents: combined([parse(content) for content in contents]))
 
 
 _CONTAINERLAB_MARK = r"""^[ \t]*["']?topology["']?[ \t]*:[ \t]*(?:#.*)?\n(?s:.)*?^[ \t]+["']?nodes["']?[ \t]*:"""
 FORMATS = (
-    Format("a containerlab topology", FABRIC, _CONTAINERLAB_MARK, _reader(_containerlab)),
-    Format("NVIDIA Air's topology, as JSON", FABRIC, r'"interface"\s*:', _reader(_air), _is_air),
+    Format("a containerlab topology", FABRIC, _CONTAINERLAB_MARK, _reader(_containerlab), joins_files=True),
+    Format("NVIDIA Air's topology, as JSON", FABRIC, r'"interface"\s*:', _reader(_air), _is_air, joins_files=True),
 )

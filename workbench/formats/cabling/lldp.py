@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from workbench.errors import WorkbenchError, some
 from workbench.fabric.interfaces import other_spellings
-from workbench.formats.cabling.ethernet import CablingReader
+from workbench.formats.cabling.ethernet import cabling_reader
 from workbench.formats.cabling.table import CABLES, DEVICES, MAC_ADDRESS, Cabling, dig, typed, word
 from workbench.formats.documents import as_list
 from workbench.formats.format import FABRIC, Content, Format
@@ -294,6 +294,11 @@ def _sonic_table(lines: list[str], header: int, source: str) -> list[_Neighbour]
 
 _MARK = rf'"lldpNeighbors"\s*:|(?:\A\s*|^)\{{\s*"lldp"\s*:|"lldp_loc_chassis"\s*:|{_SONIC_HEADER}'
 LLDP = Format(
-    "LLDP neighbours, from lldpd, Arista or SONiC", FABRIC, _MARK, CablingReader(parse_lldp, comes_in_parts=True)
+    "LLDP neighbours, from lldpd, Arista or SONiC",
+    FABRIC,
+    _MARK,
+    cabling_reader(parse_lldp),
+    joins_files=True,
+    comes_in_parts=True,
 )
 FORMATS = (LLDP,)

@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from workbench.errors import WorkbenchError, some
-from workbench.formats.cabling.ethernet import CablingReader
+from workbench.formats.cabling.ethernet import cabling_reader
 from workbench.formats.cabling.panels import PATCHED, RearPorts, paired, part_of, split_breakouts, through_panels
 from workbench.formats.cabling.quantities import metres, rate_with_unit
 from workbench.formats.cabling.table import CABLES, DEVICES, ENDS, Cabling, dig, for_each_value, typed, word
@@ -224,5 +224,12 @@ def _with_interfaces(cables: pl.DataFrame, interfaces: list[_Record], names: dic
 
 _MARK = r'"(?:[ab]_terminations|termination_a_type|mgmt_only|rear_ports?|device_role)"\s*:|/api/dcim/[\w-]+/[0-9]'
 FORMATS = (
-    Format("NetBox's cables, as its API's JSON", FABRIC, _MARK, CablingReader(parse_netbox, comes_in_parts=True)),
+    Format(
+        "NetBox's cables, as its API's JSON",
+        FABRIC,
+        _MARK,
+        cabling_reader(parse_netbox),
+        joins_files=True,
+        comes_in_parts=True,
+    ),
 )
