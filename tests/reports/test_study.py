@@ -235,3 +235,18 @@ def test_a_key_that_two_reports_share_is_read_as_each_means_it():
     assert wb.make_report(hosts="2", **options).title == "Which fabric to buy for 16 GPUs"
     with pytest.raises(wb.WorkbenchError, match="hosts: should be a valid integer"):
         wb.make_report(hosts="gpu[00-03]", **options)
+
+
+def test_naming_the_network_that_a_fabric_has_changes_nothing():
+    files, options = (DATA / "ethernet" / "plan.csv", DATA / "ethernet" / "lldp"), {"seeds": 1, "max_changes": 0}
+    options |= {"latency_us": 2, "workload": {"collective": "all_reduce"}}
+    plain, named = (wb.make_report(*files, **options, network=network) for network in (None, "roce"))
+    assert (named.findings, named.inputs) == (plain.findings, plain.inputs)
+    assert named.settings["latency_us"] == plain.settings["latency_us"]
+
+
+def test_each_report_of_a_fabric_takes_its_network(tmp_path):
+    assert wb.make_report(SHARP_JOBS, BEFORE, network="roce").settings["routing"] == "ecmp"
+    (tmp_path / "jobs.csv").write_text("submit_s,hosts,duration_s\n0,2,3600\n")
+    replayed = wb.make_report(tmp_path / "jobs.csv", wb.fat_tree(4), network="roce", moments=2)
+    assert replayed.settings["network"] == "hashed Ethernet (RoCE)"

@@ -16,10 +16,7 @@ from workbench.reports.recipe import WORKLOAD_SLOT, Recipe
 from workbench.reports.registry import RECIPES
 from workbench.reports.study import VERSION, StudyHead, checked_study, own_options, read_study
 from workbench.simulation.job import Job
-from workbench.studies.read_job import as_source
 from workbench.wording import counted, listed
-
-_READ_WITH = ("network", "link_gbps", "latency_us")
 
 
 def make_report(*inputs: Job | Fabric | PathLike, **options: Any) -> Report:
@@ -92,21 +89,10 @@ def _build(study: StudyHead, sources: list[tuple[str, Any]]) -> Report:
         raise WorkbenchError(
             f"{some(foreign)} does not apply to the {recipe.kind} report on these inputs. Leave it out."
         )
-    read_here = _fabric_arguments(recipe, arguments) if "network" in options else {}
-    reading = {name: options.pop(name, None) for name in _READ_WITH if read_here}
-    arguments |= {name: as_source(source, **reading) for name, source in read_here.items()}
     report = recipe.build(**arguments, **own_options(recipe, options))
-    for name, source in read_here.items():
-        if is_path(source):
-            report.add_input(source, name)
     report.title = study.title or report.title
     report.study = study.model_copy(update={"report": recipe.kind}).to_yaml()
     return report
-
-
-def _fabric_arguments(recipe: Recipe, arguments: dict[str, Any]) -> dict[str, Any]:
-    names = [slot.argument for slot in recipe.slots if slot.roles == (FABRIC,)]
-    return {name: arguments[name] for name in names if name in arguments}
 
 
 def _nothing_fits(kind: str | None, roles: list[str]) -> str:
@@ -120,8 +106,7 @@ def _nothing_fits(kind: str | None, roles: list[str]) -> str:
 
 def _foreign(options: dict[str, Any], recipe: Recipe, arguments: dict[str, Any]) -> list[str]:
     """The options that the recipe's function does not take, or that an input has filled."""
-    taken = {*inspect.signature(recipe.build).parameters}
-    taken |= {"network"} if _fabric_arguments(recipe, arguments) else set()
+    taken = inspect.signature(recipe.build).parameters
     return [name for name in options if name not in taken or name in arguments]
 
 

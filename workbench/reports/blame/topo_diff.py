@@ -20,12 +20,15 @@ from workbench.studies.read_job import as_fabric
 from workbench.tables import TableLike
 
 
-def report_topo_diff(diff: TableLike | PathLike, fabric: Fabric | PathLike | None = None) -> Report:
+def report_topo_diff(
+    diff: TableLike | PathLike, fabric: Fabric | PathLike | None = None, *, network: str | None = None
+) -> Report:
     """A report of UFM's topology diff: which cables differ, and where. A diff has no rates, so nothing is timed.
 
     Args:
         diff: UFM's saved report, or a table from `read_topo_diff` or `diff_fabrics`.
         fabric: The cabling before or after it, on which the changes are drawn.
+        network: As for `read_fabric`.
 
     Returns:
         A `Report`.
@@ -35,7 +38,8 @@ def report_topo_diff(diff: TableLike | PathLike, fabric: Fabric | PathLike | Non
     '1 cable differs: 1 removed.'
     """
     changes = read_topo_diff(diff) if is_path(diff) else accept_diff(diff)
-    report = report_changes(changes, None if fabric is None else as_fabric(fabric), "From a topology diff.")
+    drawn = None if fabric is None else as_fabric(fabric, network=network)
+    report = report_changes(changes, drawn, "From a topology diff.")
     report.add_input(diff, "diff")
     if fabric is not None:
         report.add_input(fabric, "fabric")

@@ -49,6 +49,7 @@ def report_replay(
     transport: Transport | str | None = None,
     seed: int = 0,
     timezone: str | None = None,
+    network: str | None = None,
 ) -> Report:
     """A report of a cluster's goodput: what its jobs lose and to what, and what block placement would win back.
 
@@ -59,6 +60,7 @@ def report_replay(
             and get those of the tree rule if they have none.
         period, models, gpu, failures, moments, routing, transport, seed: As for `wb.replay`.
         timezone: The zone in which `sacct` ran.
+        network: As for `read_fabric`.
 
     Returns:
         A `Report`, whose first finding gives the goodput and its losses.
@@ -67,7 +69,7 @@ def report_replay(
     >>> wb.report_replay(jobs, wb.fat_tree(8), failures=False, moments=2).headlines["Goodput"][0]
     '100.0%'
     """
-    given, cluster = as_submissions(history, timezone), as_fabric(fabric)
+    given, cluster = as_submissions(history, timezone), as_fabric(fabric, network=network)
     if placement is None and not given.allocations["node"].count():
         placement = "tree"
     ran = given if placement is None else schedule(given, cluster, placement, seed=seed)

@@ -43,6 +43,7 @@ def report_sharp(
     routing: Routing | None = None,
     transport: Transport | str | None = None,
     seed: int | None = None,
+    network: str | None = None,
 ) -> Report:
     """A report of SHARP use: the jobs and their trees, which of them contend, and what each gains over a ring.
 
@@ -52,6 +53,7 @@ def report_sharp(
         generation: As for `sharp_contention`.
         size: The buffer of the all-reduce that is timed.
         routing, transport, seed: As for `simulate`.
+        network: As for `read_fabric`.
 
     Returns:
         A `Report`, whose first finding says which jobs contend, or that none does.
@@ -61,7 +63,7 @@ def report_sharp(
     """
     active = read_sharp_jobs(jobs) if isinstance(jobs, str | os.PathLike) else jobs
     check_jobs(active)
-    cabling, size_bytes = None if fabric is None else as_fabric(fabric), parse_size(size)
+    cabling, size_bytes = None if fabric is None else as_fabric(fabric, network=network), parse_size(size)
     contention = sharp_contention(active, cabling, generation=generation)
     active = active.on(cabling) if cabling else active
 
@@ -97,7 +99,8 @@ def report_sharp(
         columns |= {"limit": "limit", "generation": "limit of"}
         report.add_section("Contention").add_table(worst, "Where streaming trees outnumber the limit", columns=columns)
     if cabling:
-        job = as_job(fabric if isinstance(fabric, Job) else cabling, compute(0), routing, transport, seed)
+        source = fabric.replace(fabric=cabling) if isinstance(fabric, Job) else cabling
+        job = as_job(source, compute(0), routing, transport, seed)
         _add_gain(report, active, job, broken, size_bytes)
     if reservations is not None:
         _add_reservations(report, active, reservations)
