@@ -29,15 +29,21 @@ def likely_separator(header: str) -> str:
     return max(",;\t|", key=header.count)
 
 
+def split_cells(lines: list[str], source: str) -> tuple[list[str], list[list[str]]]:
+    """The header and the rows of lines that start with a header."""
+    separator = likely_separator(lines[0])
+    try:
+        header, *rows = csv.reader(io.StringIO("\n".join(lines)), delimiter=separator, skipinitialspace=True)
+    except csv.Error as error:
+        raise WorkbenchError(f"{source} is not a CSV file: {error}. Check its quotes.") from None
+    return header, rows
+
+
 def text_table(text: str, header_pattern: str, source: str, spelt: Callable[[str], str] = str) -> pl.DataFrame:
     """The cells as text, from the first line that matches the pattern on. `spelt` names the column of a heading."""
     lines = text.split("\n")
     first = pl.Series(lines).str.contains(f"(?i){header_pattern}").arg_max() or 0
-    body = io.StringIO("\n".join(lines[first:]))
-    try:
-        header, *rows = csv.reader(body, delimiter=likely_separator(lines[first]), skipinitialspace=True)
-    except csv.Error as error:
-        raise WorkbenchError(f"{source} is not a CSV file: {error}. Check its quotes.") from None
+    header, rows = split_cells(lines[first:], source)
     kept = [at for at, name in enumerate(header) if name.strip()]
     columns = {spelt(header[at]): pl.String for at in kept}
     if len(columns) < len(kept):

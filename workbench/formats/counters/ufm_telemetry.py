@@ -98,7 +98,7 @@ def _csv_table(content: Content) -> pl.DataFrame:
         raise WorkbenchError(f"{content.source} is neither JSON nor a CSV file with a column of GUIDs. Fetch it again.")
     check_limit("table_rows", text.count("\n"), f"The number of lines in {content.source}")
     above = text.count("\n", 0, header_line.start())
-    _, header, lines = split_cells(text.split("\n")[above:], content.source)
+    header, lines = split_cells(text.split("\n")[above:], content.source)
     rows = {
         line: cells for line, cells in enumerate(lines, above + 2) if any(map(str.strip, cells)) and cells != header
     }
