@@ -88,11 +88,10 @@ def _named_rate(text: str) -> tuple[str, float]:
 
 
 def _summary(result: "Result", workload: str, top: int, *, by_flow: bool) -> list[str]:
-    from workbench.fabric.schemas import UNLIMITED_GBPS
+    from workbench.reports.limits.upgrades import loaded_links
     from workbench.routing.modes import routing_name
 
-    used = result.links.filter(result.links["bytes"] > 0, result.links["capacity_gbps"] < UNLIMITED_GBPS)
-    busiest = used.sort("utilization", descending=True, maintain_order=True).head(top)
+    busiest = loaded_links(result).head(top)
     links = [
         (link, tier, format_gbps(gbps), f"{utilization:.1%}")
         for link, tier, gbps, utilization in busiest["link", "tier", "capacity_gbps", "utilization"].rows()

@@ -67,8 +67,7 @@ def record_given(report: Report, workload: object, transport: Transport | str | 
 
 def explain_routings(report: Report, modes: Iterable[str]) -> None:
     for mode in modes:
-        explained = EXPLAINED[mode]
-        report.add_term(explained.term, f"{explained.does} Found in {explained.found_in}.")
+        report.add_term(*EXPLAINED[mode])
 
 
 def add_tiers(report: Report, fabric: Fabric) -> None:

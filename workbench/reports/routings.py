@@ -1,7 +1,5 @@
 """Routings as a reader knows them: what each is called, what it does, and which fabrics have it."""
 
-from dataclasses import dataclass
-
 import polars as pl
 
 from workbench.errors import choose
@@ -9,37 +7,31 @@ from workbench.fabric.core import Fabric
 from workbench.routing.modes import MODES, Routing, routing_name
 from workbench.routing.routers import ROUTERS
 
-
-@dataclass(frozen=True)
-class Explained:
-    term: str
-    does: str
-    found_in: str
-
-
 EXPLAINED = {
-    "adaptive": Explained(
+    "adaptive": (
         "Adaptive routing",
-        "Packets take all paths, in proportion to the room on each, so they avoid a slow or missing cable.",
+        "Packets take all paths, in proportion to the room on each, so they avoid a slow or missing cable. Found in "
         "InfiniBand with adaptive routing turned on, Spectrum-X, Slingshot, and senders that spray and react to "
-        "trimmed packets, as in Ultra Ethernet",
+        "trimmed packets, as in Ultra Ethernet.",
     ),
-    "spray": Explained(
+    "spray": (
         "Spraying",
-        "Each flow's packets are dealt evenly over all shortest paths, blind to their load and rate.",
-        "lossless Ethernet that balances packet by packet",
+        "Each flow's packets are dealt evenly over all shortest paths, blind to their load and rate. Found in "
+        "lossless Ethernet that balances packet by packet.",
     ),
-    "ecmp": Explained(
+    "ecmp": (
         "ECMP",
-        "Each flow stays on one path, picked by a hash, so flows can collide. A hash seed is one draw of that luck.",
-        "most Ethernet and RoCE fabrics; InfiniBand without adaptive routing is static too, by planned tables",
+        "Each flow stays on one path, picked by a hash, so flows can collide. A hash seed is one draw of that luck. "
+        "Found in most Ethernet and RoCE fabrics; InfiniBand without adaptive routing is static too, by planned "
+        "tables.",
     ),
-    "ecmp_3_tuple": Explained(
+    "ecmp_3_tuple": (
         "3-tuple ECMP",
-        "All flows between two hosts stay on one path, picked by a hash. A hash seed is one draw of that luck.",
-        "Ethernet switches that hash on addresses and protocol alone",
+        "All flows between two hosts stay on one path, picked by a hash. A hash seed is one draw of that luck. "
+        "Found in Ethernet switches that hash on addresses and protocol alone.",
     ),
 }
+"""The term for each mode, and its meaning."""
 
 
 def modes_used(fabric: Fabric, routing: Routing) -> list[str]:

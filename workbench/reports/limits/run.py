@@ -96,23 +96,21 @@ def report_run(
     options: dict[str, Any] = {"link_gbps": link_gbps, "latency_us": latency_us, "network": network}
     job = read_job(fabric, workload, transport, routing=routing, seed=seed, **options)
     reruns, result = Reruns(job, whole_number(seeds, "seeds")), simulate(job)
+    subject = "Serving" if serves(job.workload) else "Job time"
+    report = Report(f"{subject} on {job.fabric.name}", job_subtitle(job))
+    record_job(report, job, workload, [job.routing], transport)
+    report.add_input(fabric, "fabric").add_settings(seed=job.seed, link_gbps=link_gbps, latency_us=latency_us)
     if serves(job.workload):
-        report = Report(f"Serving on {job.fabric.name}", job_subtitle(job))
-        record_job(report, job, workload, [job.routing], transport)
         add_latencies(report, result, reruns)
         if not loaded_links(result).is_empty():
             _add_load(report, result)
         add_tiers(report, job.fabric)
-        return report.add_input(fabric, "fabric").add_settings(
-            seed=job.seed, link_gbps=link_gbps, latency_us=latency_us
-        )
+        return report
     upgrades = try_upgrades(result, reruns)
     jct_s, faults, name = upgrades.jct_s, faults_of(job.fabric), resolved_name(job.fabric, job.routing)
     assumed = routing is None and job.fabric.network != "configured" and job.routing == routing_of(job.fabric, None)
 
-    report = Report(f"Job time on {job.fabric.name}", job_subtitle(job))
     report.add_headline("Job time", duration(jct_s), f"{_spread(upgrades) or 'simulated'}, with {routing_words(name)}")
-    record_job(report, job, workload, [job.routing], transport)
     limits, free_s, exposed = None, 0.0, exposed_times(result)
     if exposed is not None and upgrades.is_luck:
         exposed = mean_exposed_times(reruns)
@@ -164,7 +162,6 @@ def report_run(
     add_tiers(report, job.fabric)
     if faults.height:
         add_faults(report, faults, "Cabling faults")
-    report.add_input(fabric, "fabric").add_settings(seed=job.seed, link_gbps=link_gbps, latency_us=latency_us)
     return report.add_assumptions(result.notices)
 
 
