@@ -159,10 +159,9 @@ class FabricExplorer(FabricPanel):
             self._add_run(run, of_run)
         return fabric
 
-    def _inputs(self) -> list[Term]:
-        terms = [self._fabric, self._job, self._result]
-        terms += [term for way in self._colorings.values() for term in (way.values, way.fabric)]
-        return [term for term in terms if term is not None]
+    def _inputs(self) -> list[Term | None]:
+        of_colorings = (term for way in self._colorings.values() for term in (way.values, way.fabric))
+        return [self._fabric, self._job, self._result, *of_colorings]
 
     def _path_entered(self) -> None:
         if path := self.path.value.strip().strip("\"'"):

@@ -178,9 +178,9 @@ class Panel(ui.VBox):
         self._table.show(self.table, description.caption, description.columns, description.marked, self._sorted_by)
         name = re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", type(self).__name__)
         self._explain(code_of(f"{name}_view", headline, displayed), merged(description.notices, raised))
-        self._memo.keep_view([headline, *displayed, *self._inputs()])
+        self._memo.keep_view([headline, *displayed, *filter(None, self._inputs())])
 
-    def _inputs(self) -> list[Term]:
+    def _inputs(self) -> list[Term | None]:
         """Terms whose values must outlast any view, such as files that may since have changed."""
         return []
 

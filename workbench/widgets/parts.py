@@ -159,11 +159,11 @@ def cell_text(column: str, cell: object) -> str:
     if not isinstance(cell, float):
         return format_cell(cell)
     if column in (*SHARES, "recovered"):
-        return f"{round(cell, 3) + 0:.1%}"
+        return f"{cell:z.1%}"
     if column == "oversubscription":
         return f"{cell:.3g}:1"
     if column in ("alone_slowdown", "against_pin_1"):
-        return "cannot run" if cell == float("inf") else f"{round(cell - 1, 3) + 0:+.1%}"
+        return "cannot run" if cell == float("inf") else f"{cell - 1:+z.1%}"
     if _unit_of(column) == "_s":
         return "cannot run" if cell == float("inf") else format_seconds(cell)
     if _unit_of(column) == "_gbps":

@@ -197,8 +197,8 @@ class SchedulerBrowser(Panel):
         headline = call(answers.replay_headline, replays)
         return Description(headline, figures, table, "Jobs, the most slowed first", columns, self._row, notices)
 
-    def _inputs(self) -> list[Term]:
-        return [term for term in (self._whole, self._fabric) if term is not None]
+    def _inputs(self) -> list[Term | None]:
+        return [self._whole, self._fabric]
 
     def _picked_words(self) -> str:
         return ", ".join(cell or "(unknown)" for cell in self._picked.values())

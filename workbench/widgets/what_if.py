@@ -134,8 +134,8 @@ class WhatIf(Panel):
         built = Built.of(memo.value(fabric))
         return Runs(memo, fabric, built, job, traffic, routings, whole_number(seed, "seed", least=0), settings)
 
-    def _inputs(self) -> list[Term]:
-        return [term for term in (self._runs.fabric, self._runs.job, self._runs.workload) if term is not None]
+    def _inputs(self) -> list[Term | None]:
+        return [self._runs.fabric, self._runs.job, self._runs.workload]
 
     def _axis_slider(self, description: str, axis: str, label: Callable[[float], str]) -> ui.SelectionSlider:
         built, stops = getattr(self._runs.built, axis), self._runs.built.stops(axis)

@@ -54,7 +54,7 @@ def changes_headline(listed: pl.DataFrame, every: pl.DataFrame, impact: CablingI
         facts["job time before"] = format_seconds(impact.before_s)
         facts["after all changes"] = "cannot run"
         if math.isfinite(impact.after_s):
-            facts["after all changes"] = f"{format_seconds(impact.after_s)} ({round(impact.slowdown - 1, 3) + 0:+.1%})"
+            facts["after all changes"] = f"{format_seconds(impact.after_s)} ({impact.slowdown - 1:+z.1%})"
             least, most = impact.slowdown_range
             if least != most:
                 facts[f"over {impact.seeds} hash seeds"] = f"{least - 1:+.1%} to {most - 1:+.1%}"

@@ -129,8 +129,7 @@ def device_headline(fabric: Fabric, name: str, links: pl.DataFrame) -> Headline:
         "SHARP": "yes" if nodes["sharp"].any() else None,
         "endpoints": int((nodes["kind"] == "endpoint").sum()) or None,
     }
-    stated = {label: fact for label, fact in facts.items() if fact is not None}
-    return Headline({**stated, device["tier"]: name, **links_headline(links)})
+    return Headline({**facts, device["tier"]: name, **links_headline(links)})
 
 
 def find_devices(fabric: Fabric, text: str) -> pl.DataFrame:

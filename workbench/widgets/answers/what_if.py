@@ -39,7 +39,7 @@ def what_if_headline(
     facts: dict[str, object] = {
         "job time": format_seconds(jct_s),
         "tokens a second": round(tokens / jct_s) if tokens and jct_s else None,
-        "against pin 1": f"{round(jct_s / pin_1_s - 1, 3) + 0:+.1%}" if pin_1_s else None,
+        "against pin 1": f"{jct_s / pin_1_s - 1:+z.1%}" if pin_1_s else None,
     }
     if tiers is not None:
         facts["limiting tier"] = limiting_tier(tiers)
