@@ -7,18 +7,23 @@ from scipy.sparse import coo_array, csgraph
 from workbench.errors import WorkbenchError
 from workbench.fabric.completion import positions
 from workbench.fabric.core import Fabric
-from workbench.fabric.diff import match_nodes
+from workbench.fabric.diff import diff_fabrics, match_nodes
 from workbench.fabric.guids import INFINIBAND_LINKS, INFINIBAND_NODES
 from workbench.fabric.interfaces import port_key
 from workbench.fabric.ports import cable_table
+from workbench.notices import gathering_warnings
 
 
 class PartialChange:
     """Nodes keep the names and rows that they had before, so that one workload runs on every such fabric."""
 
-    def __init__(self, before: Fabric, after: Fabric, diff: pl.DataFrame) -> None:
+    def __init__(self, before: Fabric, after: Fabric) -> None:
         _check_rates_compare(before, after)
-        self._before, self._diff = before, diff
+        with gathering_warnings() as unseen:
+            diff = diff_fabrics(before, after)
+        self._before, self.after, self.diff = before, after, diff
+        self.unseen = unseen
+        """Warnings of the cables that the diff leaves out, since LLDP did not look at them."""
         old, new = INFINIBAND_NODES.arrange(before.nodes), INFINIBAND_NODES.arrange(after.nodes)
         rows = _rows_before(before, after, diff)
         taken = pl.col("node").is_in(old["node"].implode())
@@ -40,7 +45,7 @@ class PartialChange:
         """The fabric with the changes that `made` marks. `new_addresses` gives every node its later GUID and LID."""
         # A cable that stays in place has the rate that `made` says, and the port GUID that the addresses say.
         swapped = pl.Series(np.where(self.rewires, made, new_addresses))
-        gbps = self._diff["new_gbps"].zip_with(pl.Series(made), self._diff["old_gbps"])
+        gbps = self.diff["new_gbps"].zip_with(pl.Series(made), self.diff["old_gbps"])
         old = self._before.links.with_columns(order=pl.int_range(pl.len()))
         new = (
             self._new_links.with_columns(capacity_gbps=gbps, order=self._old_rows).filter(swapped).drop_nulls("source")

@@ -1,17 +1,16 @@
 """The report of a cabling change."""
 
 import math
-from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
 import polars as pl
 import pydantic
 
+from workbench.checks import whole_number
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
 from workbench.fabric.diff import diff_fabrics, match_nodes
-from workbench.fabric.lint import lint_fabric
 from workbench.fabric.partial_change import PartialChange
 from workbench.fabric.schemas import UNLIMITED_GBPS
 from workbench.files import PathLike
@@ -26,9 +25,10 @@ from workbench.reports.common import add_faults, explain_routings, fabric_size, 
 from workbench.reports.page.report import Report
 from workbench.reports.recipe import WORKLOAD_SLOT, Recipe, Slot
 from workbench.routing.modes import Routing
-from workbench.simulation.evaluate import SEEDS
+from workbench.simulation.evaluate import SEEDS, Runner
 from workbench.simulation.job import Job
-from workbench.studies.blame.cabling_impact import COSTLY, CablingImpact, cabling_impact, routing_pair
+from workbench.studies.blame.cabling_impact import COSTLY, CablingImpact, impact_under, routing_pair
+from workbench.studies.blame.model import Model
 from workbench.studies.blame.moving import job_on
 from workbench.studies.read_job import MOST_DEFAULT_ALL_TO_ALL_RANKS, WorkloadChoice, as_fabric, as_source, read_job
 from workbench.studies.routings import routings_for
@@ -86,15 +86,16 @@ def report_cabling(
     source = as_source(before, **options)
     old, given = as_fabric(source), workload
     seen = as_fabric(after, **options) if isinstance(after, Job | Fabric) else read_with_plan(after, old, **options)
-    new = _with_unseen_cables(old, seen)
     if isinstance(workload, Job):
         source, workload = job_on(workload, old), None
-    old_faults, faults = faults_of(old), faults_of(new)
+    old_faults = faults_of(old)
     if given is None and len(old.endpoints) - old_faults.filter(check="cut_off").height < 2:
-        untimed = report_changes(diff_fabrics(old, new), new, f"From {old.name}.")
-        untimed.add_input(before, "before").add_input(after, "after")
-        return untimed.add_assumptions(f"No job was timed, since {old.name} has no two hosts that reach each other.")
-    lost = _lost_endpoints(old, new, faults)
+        return _untimed(old, seen).add_input(before, "before").add_input(after, "after")
+    recabling = PartialChange(as_fabric(source), seen)
+    # What hangs from a switch whose LLDP view is missing is not gone.
+    new = recabling.fabric(np.ones(recabling.diff.height, bool)).replace(name=seen.name) if recabling.unseen else seen
+    faults = faults_of(new)
+    lost = _lost_endpoints(old, new, recabling.diff, old_faults, faults)
     if lost and len(old.endpoints) - len(lost) < 2:
         raise WorkbenchError(
             f"{new.name} reaches {len(old.endpoints) - len(lost)} of the {counted(len(old.endpoints), 'endpoint')} of "
@@ -102,17 +103,17 @@ def report_cabling(
         )
     collective = "all_to_all" if len(old.endpoints) <= MOST_DEFAULT_ALL_TO_ALL_RANKS else "all_reduce"
     job = read_job(source, workload, transport, seed=seed, collective=collective, without=lost)
-    impact_of = partial(cabling_impact, job, seen, seeds=seeds, max_changes=max_changes, executor=executor)
-    impact = impact_of(routing=routing)
+    model = Model(job, recabling, Runner(executor=executor), whole_number(seeds, "seeds"))
+    impact = impact_under(routing, model, max_changes)
     others = []
     if impact.changes.height and math.isfinite(impact.after_s):
         modes = [mode for mode in routings_for(job.fabric) if impact.routing != (mode, mode)]
-        others = sorted((impact_of(routing=mode, max_changes=0) for mode in modes), key=lambda other: -other.slowdown)
+        others = sorted((impact_under(mode, model, 0) for mode in modes), key=lambda other: -other.slowdown)
     if not any(differs(impact.slowdown, other.slowdown) for other in others):
         others = []
     impacts = [impact]
     if others and others[0].slowdown > max(1, impact.slowdown) * (1 + NOTICEABLE):
-        impacts.append(impact_of(routing=others[0].routing[0]))
+        impacts.append(impact_under(others[0].routing[0], model, max_changes))
     faults = faults.join(old_faults, on=["check", "node", "port"], how="anti", nulls_equal=True, maintain_order="left")
 
     names = old.name if old.name == new.name else f"From {old.name} to {new.name}"
@@ -144,13 +145,11 @@ def report_cabling(
     return report.add_assumptions(notice for one in impacts for notice in one.notices)
 
 
-def _with_unseen_cables(old: Fabric, seen: Fabric) -> Fabric:
-    """What hangs from a switch whose LLDP view is missing is not gone."""
+def _untimed(old: Fabric, seen: Fabric) -> Report:
     with gathering_warnings() as unseen:
         diff = diff_fabrics(old, seen)
-    if not unseen:
-        return seen
-    return PartialChange(old, seen, diff).fabric(np.ones(diff.height, bool)).replace(name=seen.name)
+    reason = f"No job was timed, since {old.name} has no two hosts that reach each other."
+    return report_changes(diff, seen, f"From {old.name}.").add_assumptions([reason, *unseen])
 
 
 def _routed(impact: CablingImpact) -> str:
@@ -240,12 +239,14 @@ def _find_capacity(report: Report, tiers: pl.DataFrame) -> None:
             )
 
 
-def _lost_endpoints(old: Fabric, new: Fabric, faults: pl.DataFrame) -> list[str]:
+def _lost_endpoints(
+    old: Fabric, new: Fabric, diff: pl.DataFrame, old_faults: pl.DataFrame, faults: pl.DataFrame
+) -> list[str]:
     """Endpoints of `old` that `new` lacks or cannot reach. One whose HCA was replaced is not lost."""
-    diff, cut_off = diff_fabrics(old, new), faults.filter(check="cut_off")["node"]
+    cut_off = faults.filter(check="cut_off")["node"]
     reached = match_nodes(old, new).filter(~new.nodes["node"].is_in(cut_off.implode())).drop_nulls()
     kept = {*old.nodes["node"].gather(reached), *diff.filter(reason="replaced_hca")["old_target"]}
-    kept |= set(lint_fabric(old).filter(check="cut_off")["node"])
+    kept |= set(old_faults.filter(check="cut_off")["node"])
     return [endpoint for endpoint in old.endpoints if endpoint not in kept]
 
 

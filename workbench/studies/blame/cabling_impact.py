@@ -10,11 +10,11 @@ from workbench.checks import whole_number
 from workbench.display import summary_html
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric, check_fabric
-from workbench.fabric.diff import DIFF, cable_in_words, diff_fabrics
+from workbench.fabric.diff import DIFF, cable_in_words
 from workbench.fabric.networks import NETWORKS
 from workbench.fabric.partial_change import PartialChange
 from workbench.files import PathLike
-from workbench.notices import Noted, Notice, assumption, gathering_warnings, merged, warning
+from workbench.notices import Noted, Notice, assumption, merged, warning
 from workbench.routing.modes import Routing, routing_name
 from workbench.simulation.evaluate import SEEDS, Runner
 from workbench.simulation.job import Job, as_job, routing_of
@@ -178,17 +178,21 @@ def cabling_impact(
     >>> wb.cabling_impact(before, after, wb.all_reduce(8, "1GB", "ring"), "adaptive").verdict
     'With adaptive routing, this job is 25.0% slower (35 ms before, 43.75 ms after), because of this cable: ...'
     """
-    max_changes = whole_number(max_changes, "max_changes", least=0)
-    first, last = routing_pair(routing)
     if isinstance(workload, Job):
         before, workload = job_on(workload, before.fabric if isinstance(before, Job) else before), None
-    job = as_job(before, workload, first, transport, seed, background)
+    job = as_job(before, workload, None, transport, seed, background)
     check_fabric(after, "after")
-    later_routing = job.routing if last is None else routing_of(after, last)
-    with gathering_warnings() as unseen:
-        diff = diff_fabrics(job.fabric, after)
     runner = Runner(numerics_of(tolerance, device, precision, kernel), executor, folder, progress)
-    model = Model(job, PartialChange(job.fabric, after, diff), runner, whole_number(seeds, "seeds"))
+    model = Model(job, PartialChange(job.fabric, after), runner, whole_number(seeds, "seeds"))
+    return impact_under(routing, model, max_changes)
+
+
+def impact_under(routing: Routing | tuple[Routing, Routing] | None, model: Model, max_changes: int) -> CablingImpact:
+    max_changes = whole_number(max_changes, "max_changes", least=0)
+    first, last = routing_pair(routing)
+    model = model if first is None else model.with_routing(first)
+    job, after, diff = model.job, model.change.after, model.change.diff
+    later_routing = job.routing if last is None else routing_of(after, last)
 
     loads = model.loads().links.select("utilization", old_link="link")
     load = diff.join(loads, on="old_link", how="left", maintain_order="left")["utilization"].fill_null(0).to_numpy()
@@ -215,7 +219,7 @@ def cabling_impact(
         seeds=max(len(found.sound_s), len(found.faulty_s)),
         changes=changes,
         routing=(routing_name(job.routing), routing_name(later_routing)),
-        notices=merged(found.notices, after.notices, unseen, notices),
+        notices=merged(found.notices, after.notices, model.change.unseen, notices),
     )
 
 

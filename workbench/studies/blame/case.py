@@ -10,7 +10,7 @@ import polars as pl
 
 from workbench.errors import RoutingError, WorkbenchError, some
 from workbench.fabric.core import Fabric
-from workbench.fabric.diff import diff_fabrics, match_nodes
+from workbench.fabric.diff import match_nodes
 from workbench.fabric.edits import as_names
 from workbench.fabric.lint import lint_fabric
 from workbench.fabric.partial_change import PartialChange
@@ -19,7 +19,7 @@ from workbench.fabric.server_guess import guess_server
 from workbench.fabric.servers import NO_INNER_LINKS
 from workbench.formats.cabling.assembly import DEFAULT_LINK_GBPS
 from workbench.formats.hosts import fill_hosts
-from workbench.notices import assumption, gathering_warnings, warning
+from workbench.notices import assumption, warning
 from workbench.routing.modes import Routing
 from workbench.simulation.evaluate import Runner
 from workbench.simulation.job import Job, as_job
@@ -132,10 +132,8 @@ def open_case(
     earlier = before.fabric or (_repaired(cabling, notes) if after.fabric else cabling)
     earlier = _filled(earlier, server or after.host_topology or before.host_topology, notes)
     notes += [notice for notice in cabling.notices if notice != NO_INNER_LINKS]
-    with gathering_warnings() as unseen:
-        diff = diff_fabrics(earlier, cabling)
-    notes += unseen
-    change = PartialChange(earlier, cabling, diff)
+    change = PartialChange(earlier, cabling)
+    notes += change.unseen
     base = as_job(job_on(asked, earlier) if asked else Job(earlier, compute(0)), **settings)
     routings = [base.routing] * 2 if settings["routing"] else _routings(before, after, base.routing, change, notes)
     base, workload = base.replace(routing=routings[0]), asked.workload if asked else workload
@@ -162,7 +160,7 @@ def open_case(
     old_model = model if old == new else Model(_job_at(base, old, workload, own_hosts), change, runner, seeds)
     sides = Side(before, old, old_model, runs.before), Side(after, new, model, runs.after)
     changes = model.cable_effects(routings[1])
-    return Case(*sides, runs, cabling, diff, changes, known is not None, workload is not None, is_placed, notes)
+    return Case(*sides, runs, cabling, change.diff, changes, known is not None, workload is not None, is_placed, notes)
 
 
 def _one_switch(before: Evidence, after: Evidence, notes: list[str]) -> Fabric:
