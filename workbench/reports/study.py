@@ -83,14 +83,12 @@ def own_options(recipe: Recipe, options: dict[str, Any]) -> dict[str, Any]:
     """The options, with the recipe's own keys read as it declares them."""
     own: dict[str, Any] = {name: (kind, ...) for name, kind in recipe.keys.items() if name in options}
     faults = FaultReport(f"The {recipe.kind} report's choice of options")
-    read = faults.validate(pydantic.create_model("Own", __base__=Section, **own), {name: options[name] for name in own})
-    if read is None or faults:
-        raise faults.error()
+    read = faults.require(pydantic.create_model("Own", __base__=Section, **own), {name: options[name] for name in own})
+    faults.raise_any()
     return options | read.model_dump()
 
 
 def checked_study(tree: Any, faults: FaultReport) -> StudyHead:
-    study = faults.validate(Study, tree)
-    if study is None or faults:
-        raise faults.error()
+    study = faults.require(Study, tree)
+    faults.raise_any()
     return study
