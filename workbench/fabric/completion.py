@@ -5,6 +5,7 @@ import polars as pl
 from scipy.sparse import coo_array, csgraph
 
 from workbench.errors import Fault, ValidationError, some, suggest
+from workbench.fabric.components import connected_parts
 from workbench.fabric.schemas import KINDS, LINKS, NODES, TERMINALS, UNLIMITED_GBPS
 from workbench.limits import check_limit
 from workbench.notices import Notice, warning
@@ -57,9 +58,8 @@ def _assumed(links: pl.DataFrame) -> list[Notice]:
 
 def island_warnings(nodes: pl.DataFrame, ends: np.ndarray) -> list[Notice]:
     """A warning if no cables, live or not, join some endpoints to the others."""
-    graph = coo_array((np.ones(len(ends), bool), tuple(ends.T)), shape=(nodes.height,) * 2)
     is_terminal = nodes["kind"].is_in(TERMINALS).to_numpy()
-    _, first = np.unique(csgraph.connected_components(graph, directed=False)[1][is_terminal], return_index=True)
+    _, first = np.unique(connected_parts(ends, nodes.height)[is_terminal], return_index=True)
     if len(first) < 2:
         return []
     examples = some(nodes["node"].filter(is_terminal)[np.sort(first)])

@@ -1,8 +1,8 @@
 """Which GPUs reach one another without the network, and which have lost it."""
 
 import numpy as np
-from scipy.sparse import coo_array, csgraph
 
+from workbench.fabric.components import connected_parts
 from workbench.fabric.core import Fabric
 from workbench.fabric.schemas import SCALE_UP
 
@@ -30,6 +30,4 @@ def _is_inside(fabric: Fabric) -> np.ndarray:
 
 def joined_by(fabric: Fabric, links: np.ndarray) -> np.ndarray:
     """A number for each node, the same for those that the marked links join."""
-    ends = fabric.link_ends[links]
-    graph = coo_array((np.ones(len(ends), bool), tuple(ends.T)), shape=(fabric.nodes.height,) * 2)
-    return csgraph.connected_components(graph, directed=False)[1]
+    return connected_parts(fabric.link_ends[links], fabric.nodes.height)

@@ -1,10 +1,9 @@
 """Finds the cabling faults that cost a job time."""
 
-import numpy as np
 import polars as pl
-from scipy.sparse import coo_array, csgraph
 
 from workbench.fabric.core import Fabric, check_fabric
+from workbench.fabric.domains import joined_by
 from workbench.fabric.guids import INFINIBAND_LINKS, INFINIBAND_NODES, cable_ends
 from workbench.fabric.interfaces import ETHERNET_LINKS, port_key
 from workbench.fabric.ports import port_use
@@ -100,11 +99,8 @@ def _overfull(fabric: Fabric, switch_ports: int | None) -> pl.DataFrame:
 
 
 def _cut_off(fabric: Fabric) -> pl.DataFrame:
-    nodes, live = fabric.nodes, fabric.link_ends[fabric.links["capacity_gbps"].to_numpy() > 0]
-    graph = coo_array((np.ones(len(live)), tuple(live.T)), shape=(nodes.height,) * 2)
-    endpoints = nodes.with_columns(island=csgraph.connected_components(graph, directed=False)[1]).filter(
-        pl.col("kind").is_in(TERMINALS)
-    )
+    island = joined_by(fabric, fabric.links["capacity_gbps"].to_numpy() > 0)
+    endpoints = fabric.nodes.with_columns(island=island).filter(pl.col("kind").is_in(TERMINALS))
     stranded = endpoints.filter(pl.col("island") != pl.col("island").mode().min())
     problem = pl.lit("no live path to the largest group of endpoints")
     return stranded.with_columns(problem=problem, lost_share=1.0).select("node", "problem", "lost_share")

@@ -5,10 +5,10 @@ from itertools import pairwise
 
 import numpy as np
 import polars as pl
-from scipy.sparse import coo_array, csgraph
 
 from workbench.checks import whole_number
 from workbench.errors import WorkbenchError, choose, some
+from workbench.fabric.components import connected_parts
 from workbench.fabric.core import Fabric, check_fabric
 from workbench.wording import counted
 
@@ -50,9 +50,7 @@ def place_ranks(
 def islands(fabric: Fabric, kept: np.ndarray) -> np.ndarray:
     """For each node, the number of the part of the fabric that it is in when only the `kept` links join devices."""
     device = fabric.nodes["device"].rank("dense").to_numpy().astype(np.int64) - 1
-    ends = device[fabric.link_ends[kept]]
-    graph = coo_array((np.ones(len(ends)), tuple(ends.T)), shape=(len(device),) * 2)
-    return csgraph.connected_components(graph, directed=False)[1][device]
+    return connected_parts(device[fabric.link_ends[kept]], len(device))[device]
 
 
 def _arranged(fabric: Fabric, endpoints: pl.DataFrame, placement: str, seed: int) -> pl.Series:

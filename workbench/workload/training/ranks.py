@@ -4,8 +4,8 @@ from functools import cached_property
 from math import gcd
 
 import numpy as np
-from scipy.sparse import coo_array, csgraph
 
+from workbench.fabric.components import connected_parts
 from workbench.workload.training.job import TrainingSettings
 
 _AXES = {False: ("pipeline", "data", "context", "tensor"), True: ("pipeline", "data", "expert", "tensor")}
@@ -42,8 +42,7 @@ class RankGrid:
         if self._job.model.expert_layers:
             tied.append(self.groups((0,), "expert", "tensor", routed=True))
         ends = np.concatenate([[groups[:, :1].repeat(groups.shape[1]), groups.ravel()] for groups in tied], axis=1)
-        places, count = np.searchsorted(self._by_stage[0], ends), self._by_stage.shape[1]
-        ties = coo_array((np.ones(places.shape[1], bool), tuple(places)), shape=(count, count))
+        places = np.searchsorted(self._by_stage[0], ends)
         replica = np.empty(self._job.gpus, np.int64)
-        replica[self._by_stage] = csgraph.connected_components(ties, directed=False)[1]
+        replica[self._by_stage] = connected_parts(places.T, self._by_stage.shape[1])
         return replica
