@@ -8,6 +8,7 @@ import polars as pl
 
 from workbench.checks import number, whole_number
 from workbench.errors import WorkbenchError
+from workbench.fabric.ports import ports_taken
 from workbench.fabric.scale_up import MESHED, NVLS_SHARES
 from workbench.fabric.schemas import SCALE_UP, UNLIMITED_GBPS
 from workbench.notices import Notice, assumption, warning
@@ -164,23 +165,16 @@ def cables(source: pl.Series, target: pl.Series, capacity_gbps: float, latency_u
 
 
 def plugged_in(links: pl.DataFrame, port_gbps: float) -> pl.DataFrame:
-    """Cables with port numbers from 1, in the order of their rows, and with names that tell parallel ones apart.
+    """Cables with port numbers from 1, in the order of their rows.
 
     A cable faster than `port_gbps` takes several ports in a row, and has the number of the first.
     """
-    ends = pl.concat(links.with_row_index("row").select("row", "capacity_gbps", node=end) for end in _ENDS)
-    taken = (pl.col("capacity_gbps") / port_gbps).round(6).ceil().cast(pl.Int64)
-    port = ends.select((taken.cum_sum() - taken + 1).over("node", order_by="row")).to_series()
-    nth = pl.int_range(1, pl.len() + 1).over(_ENDS)
-    plain = pl.format("{}--{}", *_ENDS)
-    return links.with_columns(
-        link=pl.when(nth > 1).then(pl.format("{}#{}", plain, nth)).otherwise(plain),
-        source_port=port[: links.height],
-        target_port=port[links.height :],
+    ends = pl.concat(
+        links.with_row_index("row").select("row", "capacity_gbps", node=end) for end in ("source", "target")
     )
-
-
-_ENDS = ("source", "target")
+    taken = ports_taken(pl.col("capacity_gbps"), pl.lit(port_gbps))
+    port = ends.select((taken.cum_sum() - taken + 1).over("node", order_by="row")).to_series()
+    return links.with_columns(source_port=port[: links.height], target_port=port[links.height :])
 
 
 def uplink_rate(link_gbps: float, uplink_gbps: float | None) -> tuple[float, int]:

@@ -107,14 +107,13 @@ def fat_tree(
     between_switches = int(upper.leaf_spine.cables.sum() + upper.spine_core.cables.sum())
     check_limit("links", spec.host_side_links + spec.networks * between_switches, "This fat tree")
 
-    switch_nodes, switch_names = _switches(spec, leaves, upper, flag(sharp, "sharp"))
+    switch_nodes, numbers = _switches(spec, leaves, upper, flag(sharp, "sharp"))
     parts = machines.build(latency_us)
-    links = [building.cables(*ends, link_gbps, latency_us) for ends in _downlinks(spec, leaves, parts, switch_names[0])]
-    for lower_names, upper_names, bundles in zip(
-        switch_names, switch_names[1:], (upper.leaf_spine, upper.spine_core), strict=False
-    ):
-        lower, above = bundles.one_by_one()
-        links.append(building.cables(lower_names.of_all(lower), upper_names.of_all(above), uplink_gbps, latency_us))
+    links = [building.cables(*ends, link_gbps, latency_us) for ends in _downlinks(spec, leaves, parts, numbers["leaf"])]
+    for lower, above, bundles in (("leaf", "spine", upper.leaf_spine), ("spine", "core", upper.spine_core)):
+        sources = names(lower, numbers[lower][:, bundles.lower.repeat(bundles.cables)].ravel())
+        targets = names(above, numbers[above][:, bundles.upper.repeat(bundles.cables)].ravel())
+        links.append(building.cables(sources, targets, uplink_gbps, latency_us))
     nodes = [
         _placed(parts.nodes, "host_number", leaves.host_leaf, leaves, upper),
         _placed(building.storage_servers(spec.storage).with_row_index(), "index", leaves.storage_leaf, leaves, upper),
@@ -257,28 +256,17 @@ def _upper_tiers(spec: _Spec, leaves: _Leaves) -> UpperTiers:
     return two_tiers(count, leaves.uplinks, ports, equal=spec.ratio <= 1)
 
 
-@dataclass(frozen=True)
-class _Names:
-    """The names of one tier's switches. `number` has a row per network and a column per switch of that network."""
+def _switches(
+    spec: _Spec, leaves: _Leaves, upper: UpperTiers, sharp: bool
+) -> tuple[pl.DataFrame, dict[str, np.ndarray]]:
+    """The switches of all networks, numbered so that those of a unit or a pod are together.
 
-    tier: str
-    number: np.ndarray
-
-    def of(self, network: np.ndarray, switch: np.ndarray) -> pl.Series:
-        return names(self.tier, self.number[network, switch])
-
-    def of_all(self, switch: np.ndarray) -> pl.Series:
-        """The same switches in every network."""
-        return names(self.tier, self.number[:, switch].ravel())
-
-
-def _switches(spec: _Spec, leaves: _Leaves, upper: UpperTiers, sharp: bool) -> tuple[pl.DataFrame, list[_Names]]:
-    """The switches of all networks, numbered so that those of a unit or a pod are together."""
-    leaf_rail = leaves.rail if spec.rails == "optimized" and leaves.uplinks else np.full(len(leaves.rail), -1)
-    if leaves.uplinks:
-        leaf_rail = np.where(np.isin(np.arange(len(leaf_rail)), leaves.storage_leaf), -1, leaf_rail)
+    Each tier's numbers have a row per network and a column per switch of that network.
+    """
+    leaf_rail = leaves.rail.copy() if spec.rails == "optimized" and leaves.uplinks else np.full(len(leaves.rail), -1)
+    leaf_rail[leaves.storage_leaf] = -1
     spine_rail = upper.spine_rail if spec.rails == "optimized" else np.full(len(upper.spine_rail), -1)
-    tables, numbered = [], []
+    tables, numbers = [], {}
     for level, tier, block, pod, rail in (
         (1, "leaf", leaves.unit, upper.leaf_pod, leaf_rail),
         (2, "spine", upper.spine_pod, upper.spine_pod, spine_rail),
@@ -286,7 +274,7 @@ def _switches(spec: _Spec, leaves: _Leaves, upper: UpperTiers, sharp: bool) -> t
     ):
         network, switch = grid(spec.networks, len(block))
         order = np.argsort(block[switch], kind="stable")
-        numbered.append(_Names(tier, np.argsort(order).reshape(spec.networks, -1)))
+        numbers[tier] = np.argsort(order).reshape(spec.networks, -1)
         network, switch = network[order], switch[order]
         plane, own_rail = np.divmod(network, spec.networks // spec.planes)
         table = building.switches(tier, level, len(order), sharp).with_columns(
@@ -295,11 +283,11 @@ def _switches(spec: _Spec, leaves: _Leaves, upper: UpperTiers, sharp: bool) -> t
         if pod is not None:
             table = table.with_columns(pod=names("pod", pod[switch]))
         tables.append(table.with_columns(rack=names("rack", block[switch])) if level == 1 else table)
-    return pl.concat(tables, how="diagonal"), numbered
+    return pl.concat(tables, how="diagonal"), numbers
 
 
 def _downlinks(
-    spec: _Spec, leaves: _Leaves, parts: building.HostParts, leaf_names: _Names
+    spec: _Spec, leaves: _Leaves, parts: building.HostParts, leaf_number: np.ndarray
 ) -> list[tuple[pl.Series, pl.Series]]:
     """The two ends of the hosts' cables, and of the storage servers'."""
     port, plane = grid(len(parts.nic_node), spec.planes)
@@ -313,8 +301,8 @@ def _downlinks(
         leaf = leaves.host_leaf[host]
     server, server_network = grid(spec.storage, spec.networks)
     return [
-        (parts.nic_node[port], leaf_names.of(network, leaf)),
-        (names("storage", server), leaf_names.of(server_network, leaves.storage_leaf[server])),
+        (parts.nic_node[port], names("leaf", leaf_number[network, leaf])),
+        (names("storage", server), names("leaf", leaf_number[server_network, leaves.storage_leaf[server]])),
     ]
 
 

@@ -4,7 +4,6 @@ All of it is about one network: a plane, or one rail of a rail-only plane. Each 
 """
 
 import math
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -20,24 +19,19 @@ class Bundles(NamedTuple):
     upper: np.ndarray
     cables: np.ndarray
 
-    def one_by_one(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.lower.repeat(self.cables), self.upper.repeat(self.cables)
+
+_NOTHING = np.zeros(0, np.int64)
 
 
-def _nothing() -> np.ndarray:
-    return np.zeros(0, np.int64)
-
-
-@dataclass(frozen=True)
-class UpperTiers:
+class UpperTiers(NamedTuple):
     """What stands above the leaves. A spine's rail is -1 where it serves several."""
 
     leaf_pod: np.ndarray
-    spine_pod: np.ndarray = field(default_factory=_nothing)
-    spine_rail: np.ndarray = field(default_factory=_nothing)
+    spine_pod: np.ndarray = _NOTHING
+    spine_rail: np.ndarray = _NOTHING
     cores: int = 0
-    leaf_spine: Bundles = field(default_factory=lambda: Bundles(_nothing(), _nothing(), _nothing()))
-    spine_core: Bundles = field(default_factory=lambda: Bundles(_nothing(), _nothing(), _nothing()))
+    leaf_spine: Bundles = Bundles(_NOTHING, _NOTHING, _NOTHING)
+    spine_core: Bundles = Bundles(_NOTHING, _NOTHING, _NOTHING)
 
 
 def uplinks_for(down: int, ratio: float, width: int = 1) -> int:
