@@ -125,11 +125,7 @@ def fail_switch(fabric: Fabric, switch: Names) -> Fabric:
         [0, 2]
     """
     check_fabric(fabric)
-    return fail_links(fabric, _switch_links(fabric, switch))
-
-
-def _switch_links(fabric: Fabric, switch: Names) -> pl.Series:
-    """The names of the links that leave the switches. Inside a host, a switch is one node; outside, a whole device."""
+    # Inside a host, a switch is one node; outside, a whole device.
     nodes = fabric.nodes.with_columns(unit=pl.when(pl.col("host").is_null()).then("device").otherwise("node"))
     switches = nodes.filter(pl.col("kind") != "endpoint")
     units = []
@@ -140,7 +136,7 @@ def _switch_links(fabric: Fabric, switch: Names) -> pl.Series:
             raise WorkbenchError(f"{fabric.name} has no switch {name!r}. {hint} To cut off a host, fail its links.")
         units += found["unit"].to_list()
     inside = nodes["unit"].is_in(units).to_numpy()[fabric.link_ends]
-    return fabric.links["link"].filter(inside[:, 0] != inside[:, 1])
+    return fabric.with_capacity(np.where(inside[:, 0] != inside[:, 1], 0.0, fabric.links["capacity_gbps"]))
 
 
 def in_tiers(fabric: Fabric, tier: Names | None) -> np.ndarray:
