@@ -60,48 +60,25 @@ class Job(Noted):
             raise WorkbenchError(f"background must come from wb.background, not be a {type(background).__name__}.")
         given = (fabric, workload, routing, transport, seed, background, description, merged(warnings))
         self._given: dict[str, Any] = dict(zip(_PARTS, given, strict=True))
-        self._routing = routing_of(fabric, routing)
-        self._transport = as_transport(NETWORKS[fabric.network].transport if transport is None else transport)
-        self._seed = whole_number(seed, "seed", least=0)
+        self.fabric = fabric
+        self.routing = routing_of(fabric, routing)
+        self.transport = as_transport(NETWORKS[fabric.network].transport if transport is None else transport)
+        self.seed = whole_number(seed, "seed", least=0)
+        self.background = background
+        has_other_transport = transport is not None or self.transport != PRESETS["ideal"]
+        self.workload = workload._without_profiles if has_other_transport else workload
         self.notices = merged(fabric.notices, self._given["warnings"])
 
-    @property
-    def fabric(self) -> Fabric:
-        """Where it runs."""
-        return self._given["fabric"]
-
-    @property
-    def workload(self) -> Workload:
-        """What runs."""
-        workload = self._given["workload"]
-        has_other_transport = self._given["transport"] is not None or self._transport != PRESETS["ideal"]
-        return workload._without_profiles if has_other_transport else workload
-
-    @property
-    def routing(self) -> Routing:
-        """The routing that was given, or else the fabric's."""
-        return self._routing
-
-    @property
-    def transport(self) -> Transport:
-        """The transport that was given, or else the fabric's."""
-        return self._transport
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self):
+            raise AttributeError(f"A job does not change. For another {name}, use job.replace({name}=...).")
+        super().__setattr__(name, value)
 
     @property
     def transport_name(self) -> str:
         """What carries its traffic, in words: `transport`, and any that steps have of their own."""
         names = dict.fromkeys((step.transport or self.transport).name for step in self.workload._traffic)
         return " and ".join(names) or self.transport.name
-
-    @property
-    def seed(self) -> int:
-        """The seed of the ECMP hash."""
-        return self._seed
-
-    @property
-    def background(self) -> Background | None:
-        """The constant load beside it, if any."""
-        return self._given["background"]
 
     @property
     def description(self) -> str:
@@ -111,10 +88,10 @@ class Job(Noted):
     @property
     def is_hashed(self) -> bool:
         """Whether the seed can change its routes, and so its time."""
-        if self._routing == "configured":
+        if self.routing == "configured":
             switches = self.fabric.nodes.filter(kind="switch")
             return not all(switches[side].eq_missing("spray").all() for side in ("uplink_mode", "downlink_mode"))
-        return router_for(self._routing).hashes
+        return router_for(self.routing).hashes
 
     def replace(self, **changes: Any) -> "Job":
         """This job with some parts changed. A routing or transport that was never given follows a new fabric.
