@@ -5,8 +5,6 @@ replica is the slowest throughout. Where different ones are held up in different
 Only the routes tell, so this looks at a compiled program. It judges each collective alone, by its busiest links.
 """
 
-from typing import Any
-
 import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
@@ -53,13 +51,9 @@ def replicas_apart(job: Job, program: Program) -> tuple[Workload | None, list[No
                 f"time. Those that move in lockstep make the step about {excess:.1%} too slow."
             )
             notices.append(assumption("replicas-in-lockstep", text))
-
-    def rebuilt(part: Workload) -> Any:
-        if id(part) not in changed:
-            changed[id(part)] = part if isinstance(part, TrainingStep) else part._with_parts(rebuilt)
-        return changed[id(part)]
-
-    return rebuilt(objects[-1]) if changed else None, notices
+    if not changed:
+        return None, notices
+    return objects[-1]._with_each(TrainingStep, lambda step: changed.get(id(step), step)), notices
 
 
 class _TimesAlone:

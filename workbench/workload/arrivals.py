@@ -47,10 +47,4 @@ def arrivals(ranks: Ranks, count: int, per_s: float, size: Any, seed: int = 0, *
     if not np.isfinite(start_s).all():
         raise WorkbenchError(f"per_s is {per_s}, so the start times overflow. Give flows per second.")
     table = pl.DataFrame({"bytes": random.choice(sizes_bytes.ravel(), count), "start_s": start_s})
-    unset = (pl.lit(None, dtype).alias(name) for name, dtype in FLOWS.dtypes.items() if name not in table.columns)
-    return Flows(
-        table=table.with_columns(unset)
-        .with_columns(source=members[source], target=members[target])
-        .select(*FLOWS.dtypes),
-        name=name,
-    )
+    return Flows(table=FLOWS.arrange(table).with_columns(source=members[source], target=members[target]), name=name)

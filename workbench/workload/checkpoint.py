@@ -9,10 +9,9 @@ from workbench.checks import number, whole_number
 from workbench.errors import WorkbenchError
 from workbench.notices import assumption
 from workbench.workload.compose import FLOWS, repeat
+from workbench.workload.training.memory import ADAM_STATE_BYTES
 from workbench.workload.training.step import TrainingStep
 from workbench.workload.types import Checkpoint, Parallel, Workload
-
-_ADAM_STATE_BYTES = 12
 
 
 def checkpoint(
@@ -50,7 +49,7 @@ def checkpoint(
             "nodes, and wb.mark_storage marks them in cabling."
         )
     if bytes_per_parameter is None:
-        bytes_per_parameter = _ADAM_STATE_BYTES + step.job.parameter_bytes * (step.job.zero < 3)
+        bytes_per_parameter = ADAM_STATE_BYTES + step.job.parameter_bytes * (step.job.zero < 3)
     total_bytes = step.job.model.parameters * number(bytes_per_parameter, "bytes_per_parameter", positive=True)
     ranks, servers = _ranks(step), pl.Series(list(dict.fromkeys(names)))
     # The file is cut wherever a GPU's part or a server's part ends, in units that make both whole.

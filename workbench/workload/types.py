@@ -105,12 +105,16 @@ class Workload(Noted):
         return self._with_traffic(lambda step: replace(step, priority=priority))
 
     def _with_traffic(self, change: Callable[["Traffic"], "Traffic"]) -> Self:
-        """This workload with every step that moves bytes changed. A part that is used many times stays one object."""
+        """This workload with every step that moves bytes changed."""
+        return self._with_each(Traffic, change)
+
+    def _with_each(self, kind: type, change: Callable[[Any], "Workload"]) -> Self:
+        """This workload with every part of one kind changed. A part that is used many times stays one object."""
         changed: dict[int, Any] = {}
 
         def visit(part: Workload) -> Any:
             if id(part) not in changed:
-                changed[id(part)] = change(part) if isinstance(part, Traffic) else part._with_parts(visit)
+                changed[id(part)] = change(part) if isinstance(part, kind) else part._with_parts(visit)
             return changed[id(part)]
 
         return visit(self)

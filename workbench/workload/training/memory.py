@@ -10,7 +10,7 @@ from workbench.workload.training.schedules import BACKWARD, FORWARD, WEIGHT_GRAD
 from workbench.workload.training.work import Costs
 
 _MASTER_BYTES = 4
-_ADAM_STATE_BYTES = 3 * _MASTER_BYTES  # The master copy and two moments.
+ADAM_STATE_BYTES = 3 * _MASTER_BYTES  # The master copy and two moments.
 _KEEPS = {FORWARD: 1, BACKWARD: -1, WEIGHT_GRADIENT: -1}
 
 MEMORY = Schema(
@@ -46,7 +46,7 @@ def memory_table(job: TrainingSettings, costs: Costs) -> pl.DataFrame:
         layers = [unit for unit in units if unit in (DENSE_LAYER, EXPERT_LAYER)]
         if job.recompute == "full":
             activations += max((costs.kept_bytes(unit, "none") for unit in set(layers)), default=0)
-        parts = (weights * job.parameter_bytes, gradient_bytes, shard * _ADAM_STATE_BYTES, activations)
+        parts = (weights * job.parameter_bytes, gradient_bytes, shard * ADAM_STATE_BYTES, activations)
         rows.append((stage, len(layers), *(part / 1e9 for part in parts), sum(parts) / 1e9))
     return pl.DataFrame(rows, MEMORY.dtypes, orient="row")
 
