@@ -2,11 +2,10 @@
 
 import dataclasses
 import hashlib
-import json
 import pickle
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Final, Literal
 
 import numpy as np
 import polars as pl
@@ -15,7 +14,7 @@ import pydantic
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, read_text, write_text
 
-FORMAT_VERSION = 1
+FORMAT_VERSION: Final = 1
 MODEL_REVISION = 3
 """It starts every run's name. Raise it with any change that gives the same transfers on one fabric another time."""
 
@@ -49,10 +48,10 @@ def read_kept(folder: PathLike) -> dict[str, KeptRun]:
     return kept
 
 
-def keep(folder: PathLike, runs: Mapping[str, KeptRun]) -> None:
+def keep(folder: PathLike, runs: dict[str, KeptRun]) -> None:
     """Add a file of runs. Files are never rewritten, so several sweeps may share a folder at once."""
-    document = {"format_version": FORMAT_VERSION, "runs": {key: run.model_dump() for key, run in runs.items()}}
-    write_text(Path(folder) / f"runs-{fingerprint(list(runs))}.json", json.dumps(document, indent=1))
+    document = _File(format_version=FORMAT_VERSION, runs=runs)
+    write_text(Path(folder) / f"runs-{fingerprint(list(runs))}.json", document.model_dump_json(indent=1))
 
 
 def run_name(*parts: object) -> str:

@@ -24,7 +24,7 @@ from workbench.routing.hops import expand as ranges
 from workbench.routing.modes import Routing
 from workbench.simulation.job import Job, as_job
 from workbench.simulation.numerics import Numerics, numerics_of
-from workbench.simulation.rerouted import OnHost, rerouted
+from workbench.simulation.rerouted import rerouted
 from workbench.simulation.solve import solve
 from workbench.simulation.timeline import Timeline
 from workbench.simulation.timing import ANSWERS, flow_rows
@@ -339,7 +339,7 @@ class FlowModel(Noted):
         if self._variants.may_move_routes(changes):
             shape = (len(rows),) if rows is not None else self.compute_s.shape if of == "steps" else ()
             value = partial(self._on_host, of, numerics=self._numerics.exact())
-            return rerouted(OnHost(shape, value, lambda at, bar: self._linearized(of, at)[1](bar)[0]), changes)
+            return rerouted(shape, value, lambda at, bar: self._linearized(of, at)[1](bar)[0], changes)
         _check_fed(self._variants.with_stated_routes(changes), changes)
         return self._traced(changes)(of, changes) if rows is None else self._traced(changes)("instances", changes)[rows]
 

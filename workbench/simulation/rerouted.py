@@ -6,7 +6,7 @@ cannot trace that, so it calls back to the host in both directions, and the host
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,19 +17,12 @@ from workbench.engine.problem import Array
 from workbench.errors import WorkbenchError
 from workbench.simulation.traced import differentiated_once, in_one_dtype
 
-Changes = dict[str, Any]
 
+def rerouted(shape: tuple[int, ...], value: Callable, pull_back: Callable, changes: dict[str, Any]) -> Array:
+    """The answer in the caller's dtype. Under a transformation nothing can raise, so bad values give NaN there.
 
-class OnHost(NamedTuple):
-    """A function of numpy arrays."""
-
-    shape: tuple[int, ...]
-    value: Callable[[Changes], Array]
-    pull_back: Callable[[Changes, np.ndarray], Changes]
-
-
-def rerouted(function: OnHost, changes: Changes) -> Array:
-    """The answer in the caller's dtype. Under a transformation nothing can raise, so bad values give NaN there."""
+    `value(changes)` has this `shape`. It works on numpy arrays, as does `pull_back(changes, cotangent)`.
+    """
     changes = in_one_dtype(changes)
     leaves, structure = jax.tree.flatten(changes)
     is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
@@ -37,21 +30,21 @@ def rerouted(function: OnHost, changes: Changes) -> Array:
 
     def flat(call: Callable, size: int, values: np.ndarray, *bar: np.ndarray) -> np.ndarray:
         parts = np.split(values.astype(np.float64), ends[:-1])
-        parts = [part.reshape(shape)[()] for part, shape in zip(parts, shapes, strict=True)]
+        parts = [part.reshape(own)[()] for part, own in zip(parts, shapes, strict=True)]
         given = jax.tree.unflatten(structure, parts)
         try:
             if not (np.isfinite(values) & (values >= 0)).all():
                 raise WorkbenchError("A model's parameters must be finite numbers of at least 0.")
-            found = call(given, *(each.astype(np.float64).reshape(function.shape) for each in bar))
+            found = call(given, *(each.astype(np.float64).reshape(shape) for each in bar))
         except WorkbenchError:
             if not is_traced:
                 raise
             return np.full(size, np.nan, values.dtype)
         return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(found)]).astype(values.dtype)
 
-    size = int(np.prod(function.shape))
-    calls = partial(flat, function.value, size), partial(flat, function.pull_back, ends[-1])
-    return _called(*calls, size, jnp.concatenate([leaf.ravel() for leaf in leaves])).reshape(function.shape)
+    size = int(np.prod(shape))
+    calls = partial(flat, value, size), partial(flat, pull_back, ends[-1])
+    return _called(*calls, size, jnp.concatenate([leaf.ravel() for leaf in leaves])).reshape(shape)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))
