@@ -23,14 +23,12 @@ class Call:
 
     Attributes:
         ranks: Rows of `fabric.nodes`. Each group has a row here, which starts at its root.
-        keeps_order: Whether a ring follows the ranks as they are listed. NCCL's own rings go host by host.
     """
 
     step: Collective
     fabric: Fabric
     transport: Transport
     ranks: np.ndarray
-    keeps_order: bool
 
     @property
     def count(self) -> int:
@@ -39,7 +37,8 @@ class Call:
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout(self.ranks, self.fabric, self.transport.channels, keep_order=self.keeps_order)
+        """A ring that is asked for follows the ranks as they are listed. NCCL's own rings go host by host."""
+        return Layout(self.ranks, self.fabric, self.transport.channels, keep_order=self.step.algorithm == "ring")
 
     @cached_property
     def has_nvls(self) -> np.ndarray:
@@ -75,4 +74,4 @@ def call_of(step: Collective, fabric: Fabric, transport: Transport) -> Call:
         root = len(rank_endpoints(fabric, members[:root]))
         members, _ = members_of([rank_endpoints(fabric, group).to_list() for group in groups])
     rows = rank_rows(fabric, members).reshape(step.groups, -1)
-    return Call(step, fabric, transport, np.roll(rows, -root, axis=1), keeps_order=step.algorithm == "ring")
+    return Call(step, fabric, transport, np.roll(rows, -root, axis=1))
