@@ -20,6 +20,7 @@ from workbench.engine.local.network import ENTRY, EPSILON, record
 ROOM, LEAST_ROOM = 1.25, 1.02
 # Sums of weights that differ by more, as those of priorities do, lose their digits when one is taken away.
 MOST_WEIGHT_RATIO = 1e6
+WORK_PER_LINK = 8
 
 CLASS = record(
     sent="f8",  # By each of its transfers.
@@ -55,6 +56,9 @@ def classes_of(
     total, fastest = np.bincount(weights.indices, weights.data, len(capacity)), np.zeros(len(capacity))
     np.maximum.at(fastest, weights.indices, rate.repeat(np.diff(weights.indptr)))
     may_fill = capacity < ROOM * fastest * total
+    link_work = WORK_PER_LINK * np.count_nonzero(may_fill)
+    if link_work > most_work:
+        return None
     tight, roomy = weights[:, may_fill], weights[:, ~may_fill]
     tight.sort_indices()
     # Two random projections tell routes apart, short of a 64-bit collision.
@@ -62,7 +66,7 @@ def classes_of(
     order = np.lexsort((size, *keys.T))
     first = np.flatnonzero(np.append(True, np.diff(keys[order], axis=0).any(axis=1)))
     by_class = tight[order[first]]
-    if 2 * by_class.nnz + 8 * tight.shape[1] > most_work:
+    if 2 * by_class.nnz + link_work > most_work:
         return None
     by_link, roomy = by_class.T.tocsr(), roomy[order]
     classes, links, transfers = (

@@ -72,7 +72,7 @@ class _Notice(event.Listener):
 @contextmanager
 def saying_so(function: Any, part: str = "the flow kernel") -> Iterator[None]:
     """Explain the wait, if calling `function` has to compile it."""
-    if function.signatures:
+    if function.overloads:
         yield
         return
     is_kept = isinstance(function._cache, _ForgivingCache)

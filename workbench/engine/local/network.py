@@ -19,15 +19,16 @@ def record(**fields: str) -> np.dtype:
     return np.dtype(list(fields.items()), align=True)
 
 
+# Row numbers are unsigned where they can be, which spares the inner loops numba's check for negative indices.
 LINK = record(
     capacity="f8",
     load="f8",
     level="f8",  # The highest rate that it allows; infinite while it has room.
     weight="f8",  # The sum over its running members.
     first="i8",  # Its members are `count` rows of `members` from here. Those that have left are swept out later.
-    count="i4",
-    running="i4",
-    soonest="i4",  # The first to finish among the transfers that it holds.
+    count="u4",
+    running="u4",
+    soonest="u4",  # The first to finish among the transfers that it holds.
     is_dirty="?",
 )
 TRANSFER = record(
@@ -36,14 +37,14 @@ TRANSFER = record(
     since="f8",
     cap="f8",
     began="f8",
-    first="i4",  # Its links are the rows `first` to `end` of `entries`.
-    end="i4",
+    first="u4",  # Its links are the rows `first` to `end` of `entries`.
+    end="u4",
     holder="i4",
     cap_holder="i1",  # Its holder while it runs at `cap`.
     is_running="?",
 )
-ENTRY = record(weight="f8", number="i8")
-OFFER = record(rate="f8", weight="f8", holder="i4", transfer="i4")
+ENTRY = record(weight="f8", number="u4")
+OFFER = record(rate="f8", weight="f8", holder="i4", transfer="u4")
 CROWD = record(capacity="f8", offered="f8", lost="f8", role="i1", is_listed="?")
 STATUS = record(
     now="f8",

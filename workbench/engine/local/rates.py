@@ -86,12 +86,11 @@ def check(net: Network, number: int) -> None:
 def sweep(net: Network, link: np.record) -> None:
     """Drop the members that have left, and sum the weight anew: a higher class's takes all its digits along."""
     if link.count > link.running:
-        kept, weight = link.first, 0.0
-        for at in range(link.first, link.first + link.count):
-            member = net.members[at]
+        members, kept, weight = net.members[link.first : link.first + link.count], 0, 0.0
+        for member in members:
             is_running = net.transfers[member.number].is_running
             weight += member.weight * is_running
-            net.members[kept] = member
+            members[kept] = member
             kept += is_running
         link.count, link.weight = link.running, weight
 
@@ -137,8 +136,8 @@ def _gather_offers(net: Network, number: int) -> None:
     link = net.links[number]
     sweep(net, link)
     is_rising = link.load < link.capacity
-    for at in range(link.count):
-        member, offer = net.members[link.first + at], net.offers[at]
+    for at, member in enumerate(net.members[link.first : link.first + link.count]):
+        offer = net.offers[at]
         transfer = net.transfers[member.number]
         offer.transfer, offer.weight = member.number, member.weight
         if transfer.holder != number:
