@@ -1,7 +1,9 @@
 """The workload that a widget is given, as an object or as the path of any file that holds one."""
 
+import os
+
 from workbench.errors import WorkbenchError
-from workbench.files import PathLike, is_path
+from workbench.files import PathLike
 from workbench.formats.format import TRAINING
 from workbench.formats.onex.scenario import read_workload
 from workbench.formats.registry import workload_role
@@ -13,7 +15,7 @@ from workbench.workload.types import Workload
 
 
 def workload_term(memo: Memo, workload: Workload | PathLike) -> Term:
-    role = workload_role(workload) if is_path(workload) else None
+    role = workload_role(workload) if isinstance(workload, str | os.PathLike) else None
     if role is None:
         term = given_or_read(memo, "workload", workload, read_workload)
     elif role == TRAINING:
