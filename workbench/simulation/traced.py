@@ -12,7 +12,9 @@ import numpy as np
 from workbench.compile.lower import Program, instance_delay_s, lower, unhindered
 from workbench.compile.moving import Worth, conditions_of, moving_bar
 from workbench.compile.types import Parameters
+from workbench.engine.array.batches import ArraySolver
 from workbench.engine.choice import Engine
+from workbench.engine.local.callback import LocalSolver
 from workbench.engine.problem import Array, Backward
 from workbench.errors import WorkbenchError
 from workbench.simulation.timing import ANSWERS, Timing, with_waits
@@ -36,7 +38,8 @@ class TracedProgram:
     def __init__(self, program: Program, stated: Parameters, engine: Engine, most_spread: float = np.inf) -> None:
         self._program, self._stated, self.engine = program, stated, engine
         self.backward = Backward(np.zeros((), engine.dtype), np.asarray(most_spread, engine.dtype))
-        solver, delay_s = _solver_for(engine), instance_delay_s(program)
+        solver: Any = LocalSolver if engine.kernel == "local" else ArraySolver
+        delay_s = instance_delay_s(program)
         self._solvers = [solver(pieces, delay_s, engine.dtype) for pieces in program.rounds if pieces]
         self._waits_known_at = 1 if program.rounds[0] else 0
         self._stretch = jax.jit(self._until_next_round, static_argnums=(0, 1))
@@ -159,16 +162,6 @@ def in_one_dtype(changes: dict[str, Any]) -> dict[str, Any]:
     changes = jax.tree.map(lambda values: jnp.asarray(values) * 1.0, changes)
     dtype = jnp.result_type(*jax.tree.leaves(changes))
     return jax.tree.map(lambda values: values.astype(dtype), changes)
-
-
-def _solver_for(engine: Engine) -> Any:
-    if engine.kernel == "local":
-        from workbench.engine.local.callback import LocalSolver
-
-        return LocalSolver
-    from workbench.engine.array.batches import ArraySolver
-
-    return ArraySolver
 
 
 # A caller's `grad` transposes after our scope has ended, so each pass has to enter the scope by itself.
