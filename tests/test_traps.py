@@ -65,6 +65,13 @@ def test_a_bare_table_raises_the_warnings_of_its_run(study):
     assert [(each.message.notice.code, each.filename) for each in raised] == [("shared-gpus", __file__)]
 
 
+def test_a_job_refuses_a_change_that_its_copies_would_forget():
+    job = wb.Job(wb.clos(4, 4), wb.all_reduce(4, "1GB"))
+    with pytest.raises(AttributeError, match=r"job\.replace\(routing="):
+        job.routing = "spray"
+    assert pickle.loads(pickle.dumps(job)).routing == "ecmp"
+
+
 KEPT = """
 import numba
 from workbench.engine.local.compiling import kept_on_disk
