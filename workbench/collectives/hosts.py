@@ -19,6 +19,7 @@ _FAST_GBPS = 300  # Between the 200 Gb/s of a channel that is not doubled twice 
 class Machines(NamedTuple):
     """Each array has a value for each row of `fabric.nodes`."""
 
+    host: np.ndarray  # A number for its host; a node without one has a number of its own.
     island: np.ndarray  # Its scale-up domain, or else what other links inside its host join it to.
     is_meshed: np.ndarray  # Whether its scale-up links go straight to other GPUs.
     scale_up_link: np.ndarray  # The first that leaves it, directed; or `NO_LINK`.
@@ -71,7 +72,9 @@ def _machines(fabric: Fabric) -> Machines:
     model = nodes.get_column("gpu_model", default=pl.repeat(None, nodes.height, eager=True))
     model = model.cast(pl.String).str.to_uppercase()
     share = model.replace_strict(NVLS_SHARES, default=0.0, return_dtype=pl.Float64).fill_null(0.0).to_numpy()
+    host = pl.coalesce(pl.col("host").rank("dense"), -pl.int_range(pl.len()))
     return Machines(
+        host=nodes.select(host).to_series().to_numpy(),
         island=np.where(np.bincount(domain)[domain] > 1, domain, topology.inner.island),
         is_meshed=is_meshed,
         scale_up_link=scale_up_link,

@@ -99,12 +99,12 @@ def _assumed(call: Call, asked: str, algorithm: str) -> Iterator[Notice]:
     if algorithm.startswith("nvls") and not call.has_nvls.all():
         text = "NVLS assumes that each host's scale-up switch can reduce."
         yield assumption("assumed-nvls", text, "Build the fabric with gpu= to say so.")
-    first_rows = layout.rows[layout.first_rank]
-    islands = machines_of(call.fabric).island[first_rows] * len(layout.hosts) + layout.host_group
+    machines, first_rows = machines_of(call.fabric), layout.rows[layout.first_rank]
+    islands = machines.island[first_rows] * len(layout.hosts) + layout.host_group
     if len(np.unique(islands)) < len(islands):
         text = "Ranks of one host that a ring does not list together talk as if they were in separate hosts."
         yield warning("scattered-ring", text, "List each host's ranks together, or leave the algorithm to 'auto'.")
-    elif call.fabric.nodes["host"][first_rows[: layout.hosts[0]]].drop_nulls().is_duplicated().any():
+    elif len(np.unique(machines.host[first_rows[: layout.hosts[0]]])) < layout.hosts[0]:
         text = "Ranks of one host that no link inside it joins talk as if they were in separate hosts."
         yield assumption("unjoined-ranks", text, "wb.fill_hosts adds such links.")
     if algorithm != "pxn" and (layout.lanes < layout.widest)[layout.hosts > 1].any():
