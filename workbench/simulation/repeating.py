@@ -36,11 +36,12 @@ def repeated(result: Result, passes: int | None = None) -> Repeats:
     phase = _Phase(result)
     alone_s, together_s = phase.once_s.copy(), phase.once_s.copy()
     offsets = np.random.default_rng(result.seed).random(len(alone_s))
-    for number in np.flatnonzero(np.bincount(phase.group) > 1):
-        members = np.flatnonzero(phase.group == number)
-        for member in members.tolist():
-            alone_s[member] = phase.ends_s([member], np.ones(1, int), np.zeros(1))[0][0]
-        if passes != 0:
+    sharing = np.flatnonzero(np.bincount(phase.group)[phase.group] > 1)
+    if count := len(sharing):
+        alone_s[sharing] = np.concatenate(phase.ends_s(sharing, np.ones(count), np.zeros(count), apart=True))
+    if passes != 0:
+        for number in np.unique(phase.group[sharing]):
+            members = np.flatnonzero(phase.group == number)
             together_s[members] = _settled_s(phase, members, alone_s[members], offsets[members], passes)
     return Repeats(phase.once_s, alone_s, together_s, phase.group)
 
@@ -105,8 +106,10 @@ class _Phase:
         self._problem = problem._replace(weights=problem.weights[:, kept], roles=problem.roles[kept])
         self._given = given.at(kept, slice(None))
 
-    def ends_s(self, members: np.ndarray | list[int], counts: np.ndarray, starts_s: np.ndarray) -> list[np.ndarray]:
-        """When each pass of these members ends, with no others running."""
+    def ends_s(
+        self, members: np.ndarray, counts: np.ndarray, starts_s: np.ndarray, *, apart: bool = False
+    ) -> list[np.ndarray]:
+        """When each pass of these members ends, with no others running. `apart` gives each its own copy of a link."""
         owns = [np.flatnonzero(self.member == member) for member in members]
         check_limit("flows", counts @ [len(own) for own in owns], "Repeating the shorter jobs beside the longest")
         columns, pass_ends, barriers = [], [], 0
@@ -120,13 +123,24 @@ class _Phase:
             pass_ends.append(firsts[1:])
             barriers = firsts[-1] + 1
         transfers, after, before, waits_s = map(np.concatenate, zip(*columns, strict=True))
-        given = self._given.at(slice(None), transfers)
+        weights, route, links = _used_part(self._problem, transfers, self.member[transfers] * apart)
+        given = self._given.at(links, transfers)
         given = given._replace(delay=given.delay + waits_s)
         order = Order(after.astype(np.int32), before.astype(np.int32), int(barriers))
-        problem = self._problem._replace(route=self._problem.route[transfers], order=order)
+        problem = Problem(weights, route, self._problem.roles[links], order)
         times, _ = self._engine.run(problem, given, self._tolerance, lambda _: check_not_stopped())
         opens_s = segment_max(times.start + times.busy + given.latency, before, order.barriers)
         return [opens_s[each] for each in pass_ends]
+
+
+def _used_part(problem: Problem, transfers: np.ndarray, copy: np.ndarray) -> tuple[csr_array, np.ndarray, np.ndarray]:
+    """The weights that these transfers need, their rows, and each column's link. Each `copy` has links of its own."""
+    routes, links = problem.weights.shape
+    rows, route = np.unique(copy * routes + problem.route[transfers], return_inverse=True)
+    uses = problem.weights[rows % routes]
+    keys = (rows // routes * links).repeat(np.diff(uses.indptr)) + uses.indices
+    columns, column = np.unique(keys, return_inverse=True)
+    return csr_array((uses.data, column, uses.indptr), shape=(len(rows), len(columns))), route, columns % links
 
 
 def _member_of_nodes(result: Result) -> np.ndarray:
