@@ -212,3 +212,22 @@ def test_an_interrupt_stops_at_once(monkeypatch):
 def test_bad_input(options, message):
     with pytest.raises(wb.WorkbenchError, match=message):
         wb.replay(HISTORY, THIN, **options)
+
+
+def test_jobs_run_without_a_host_that_is_cut_off_and_a_warning_names_it():
+    fabric = wb.fail_links(wb.scale_links(THIN, 0.5, tier="leaf-spine"), "host0--leaf0")
+    found = wb.replay(history_of(("a", [0, 2, 3], 0, 1)), fabric, one_second, period="all", failures=False)
+    assert found.jobs["hosts"].to_list() == [["host2", "host3"]]
+    assert found.goodput == pytest.approx(1)
+    assert "no live path to 1 host ('host0')" in found.warnings[0]
+    with pytest.raises(wb.WorkbenchError, match="no job ran elsewhere"):
+        wb.replay(history_of(("a", [0], 0, 1)), fabric, one_second)
+
+
+@pytest.mark.parametrize("rule", ["tree", "block", "consecutive", "random"])
+def test_no_job_is_placed_on_hosts_that_are_cut_off(rule):
+    fabric = wb.fail_links(THIN, "leaf0--spine0")
+    history = wb.schedule({"submit_s": [0, 0], "hosts": [4, 5], "duration_s": 60}, fabric, rule)
+    assert sorted(history.allocations["node"]) == ["host2", "host3", "host4", "host5"]
+    assert history.applications["state"].to_list() == ["Completed", "Rejected"]
+    assert "No job is placed on 2 cut-off hosts: 'host0', 'host1'." in history.warnings

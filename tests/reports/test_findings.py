@@ -98,6 +98,13 @@ def test_on_selene_the_worst_leaves_come_first_and_routing_is_adaptive():
     assert "with adaptive routing" in report.lead
 
 
+def test_copies_of_a_job_leave_out_a_cut_off_host_and_say_so():
+    fabric = small_clos()
+    fabric = wb.fail_links(fabric, host_link(fabric, "host0"))
+    report = wb.report_oversubscription(fabric, wb.all_to_all(2, "1GB"), "spray", ratios=[1, 4], moments=2)
+    assert "No job is placed on 1 cut-off host: 'host0'." in report.warnings
+
+
 def test_a_stand_in_collective_leaves_out_a_cut_off_host_and_says_so():
     fabric = small_clos()
     report = wb.report_run(wb.fail_links(fabric, host_link(fabric, "host3")))

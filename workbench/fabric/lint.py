@@ -55,7 +55,7 @@ def lint_fabric(fabric: Fabric, switch_ports: int | None = None) -> pl.DataFrame
     checks = {
         "port_used_twice": _ports_used_twice(fabric),
         "too_many_cables": _overfull(fabric, switch_ports),
-        "cut_off": _cut_off(fabric),
+        "cut_off": cut_off(fabric),
         "one_sided": _at_cables(cables.filter("one_sided"), pl.lit("only one end lists this cable")),
         "link_down": _at_cables(cables.filter(capacity_gbps=0), pl.lit("the cable is down or disabled"), pl.lit(1.0)),
         "no_peer": _without_peers(fabric),
@@ -98,7 +98,7 @@ def _overfull(fabric: Fabric, switch_ports: int | None) -> pl.DataFrame:
     )
 
 
-def _cut_off(fabric: Fabric) -> pl.DataFrame:
+def cut_off(fabric: Fabric) -> pl.DataFrame:
     island = joined_by(fabric, fabric.links["capacity_gbps"].to_numpy() > 0)
     endpoints = fabric.nodes.with_columns(island=island).filter(pl.col("kind").is_in(TERMINALS))
     stranded = endpoints.filter(pl.col("island") != pl.col("island").mode().min())

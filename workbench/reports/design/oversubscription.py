@@ -9,7 +9,6 @@ from workbench.checks import whole_number
 from workbench.display import progress_bar
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
-from workbench.fabric.ranks import host_endpoints
 from workbench.files import PathLike, is_path
 from workbench.formats.catalog import CatalogLike, as_catalog
 from workbench.formats.format import CATALOG, FABRIC
@@ -27,6 +26,7 @@ from workbench.scheduler.history import SchedulerHistory
 from workbench.simulation.evaluate import SEEDS, Runner
 from workbench.simulation.job import Job, as_job, routing_of
 from workbench.studies.cluster.failures import FailureRates
+from workbench.studies.cluster.host_tree import host_tree
 from workbench.studies.cluster.models import Models
 from workbench.studies.cluster.stream import job_stream
 from workbench.studies.design.bill import catalog_notices
@@ -182,7 +182,7 @@ def _job_and_work(
     source: Job | Fabric, workload: Any, history: Any, stream: Any, transport: Transport | str | None, seed: int | None
 ) -> tuple[Job, Work]:
     """A job with the settings and the description, and what the cluster runs."""
-    hosts = len(host_endpoints(as_fabric(source)))
+    hosts = len(host_tree(as_fabric(source)).in_order)
     idle = as_job(source, compute(0), None, transport, seed)
     work, notices = many_jobs(workload, history, stream, hosts, idle.seed), []
     if work is None and workload is None and isinstance(source, Fabric):

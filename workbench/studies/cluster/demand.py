@@ -52,10 +52,11 @@ def _mix_demand(workloads: list[Workload], shares: list[float], fabric: Fabric, 
     tree, senders = host_tree(fabric), WorkloadMix(workloads, fabric)
     cluster = len(tree.in_order)
     is_odd = any((tree.width[hosts] != tree.usual_width).any() for hosts in senders.hosts)
-    if is_odd or any(map(is_pinned, workloads)) or min(map(len, senders.hosts)) == cluster:
+    sizes = [len(hosts) for hosts in senders.hosts]
+    if is_odd or any(map(is_pinned, workloads)) or min(sizes) == cluster or max(sizes) > cluster:
         senders.can_move = False
         return ClusterDemand(_in_turn(senders, shares, fabric), senders, is_fixed=True)
-    classes = [JobClass(str(kind), len(senders.hosts[kind]), share) for kind, share in enumerate(shares)]
+    classes = [JobClass(str(kind), sizes[kind], share) for kind, share in enumerate(shares)]
     classes.append(JobClass(FILLER, 1, FILLER_SHARE / (1 - FILLER_SHARE)))
     stream = stream_of(cluster, classes, MIX_DAYS, MIX_LOAD, seed, tree.usual_width)
     text = (

@@ -255,8 +255,8 @@ class ClusterStudy:
             if self._placement is not None and not is_fixed:
                 history = placed(history, tree, self._placement, seed=self._seed, progress=self._runner.progress)
             sending = replace(history, allocations=history.allocations.filter(pl.col("queue").ne_missing(FILLER)))
-            needs_gpus = not isinstance(senders, OwnWorkloads)
-            occupancy = occupancy_of(sending, tree, self._span, self._hosts, needs_gpus=needs_gpus)
+            needs = {"needs_gpus": not isinstance(senders, OwnWorkloads), "needs_network": not is_fixed}
+            occupancy = occupancy_of(sending, tree, self._span, self._hosts, **needs)
             self._settings[tree.key] = Setting(history, occupancy, *self._sampled(occupancy))
         return self._settings[tree.key]
 

@@ -108,8 +108,12 @@ def occupancy_of(
     hosts: Mapping[str, str] | None = None,
     *,
     needs_gpus: bool = False,
+    needs_network: bool = False,
 ) -> Occupancy:
-    """With `needs_gpus`, jobs without any are left out; if the history counts none at all, hosts are whole."""
+    """With `needs_gpus`, jobs without any are left out; if the history counts none at all, hosts are whole.
+
+    With `needs_network`, jobs run without their hosts that are cut off.
+    """
     spans = _spans(history, span)
     if spans.is_empty():
         when = "" if span == ALWAYS or not span[0] else f" at {time_of(span[0]):%Y-%m-%d %H:%M}"
@@ -131,6 +135,14 @@ def occupancy_of(
         text = f"The fabric has no host for {counted(unmatched_nodes.height, 'node')} ({names}), so"
         text += f" {counted(jobs.n_unique(), 'job')} ran without them, or not at all."
         notices.append(warning("unmatched-nodes", text, "See .unmatched_nodes, and pass hosts={node: host}."))
+    if needs_network and (is_lost := tree.is_cut_off[spans["host"].to_numpy()]).any():
+        lost, spans = spans.filter(is_lost), spans.filter(~is_lost)
+        names = lost["node"].unique().sort()
+        text = f"The fabric has no live path to {counted(len(names), 'host')} ({some(names)})"
+        if spans.is_empty():
+            raise WorkbenchError(f"{text}, and no job ran elsewhere. wb.lint_fabric lists the faults.")
+        text += f", so {counted(lost['application'].n_unique(), 'job')} ran without them, or not at all."
+        notices.append(warning("cut-off-hosts", text, "wb.lint_fabric lists the faults."))
     if needs_gpus and not spans["gpus"].sum():
         spans = spans.with_columns(gpus=tree.width[spans["host"].to_numpy()] * 1.0)
         notices.append(assumption("whole-hosts", "No job here is known to hold GPUs, so each is given whole hosts."))

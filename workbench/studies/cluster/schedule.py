@@ -168,7 +168,11 @@ def _notices(tree: HostTree, placement: str) -> Iterator[Notice]:
         f"Jobs start in order of submission, with conservative backfill, and are placed by {_RULES[placement]}. The "
         "scheduler knows each job's true duration, and has no priorities, quotas or preemption.",
     )
-    if others := [name for name, width in zip(tree.names, tree.width, strict=True) if width != tree.usual_width]:
+    names = pl.Series(tree.names)
+    if len(unreachable := names.filter(tree.is_cut_off)):
+        text = f"No job is placed on {counted(len(unreachable), 'cut-off host')}: {some(unreachable)}."
+        yield warning("cut-off-hosts", text, "wb.lint_fabric lists the faults.")
+    if len(others := names.filter((tree.width != tree.usual_width) & ~tree.is_cut_off)):
         text = f"Only hosts with {counted(tree.usual_width, 'endpoint')} get jobs, which leaves out {some(others)}."
         yield warning("unused-hosts", text, "If they are GPU hosts like the others, mend the fabric's cabling.")
 
