@@ -24,9 +24,26 @@ def codes(fabric, workload):
     return [warning.code for warning in wb.simulate(fabric, workload).warnings]
 
 
-def test_collectives_side_by_side_that_share_gpus_warn_and_placed_ones_do_not():
-    assert codes(TREE, wb.parallel(wb.all_reduce(32, "1GB"), wb.all_reduce(32, "1GB"))) == ["shared-gpus"]
-    assert codes(TREE, wb.parallel(wb.all_reduce(range(32), "1GB"), wb.all_reduce(range(32, 64), "1GB"))) == []
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda ranks: wb.all_reduce(ranks, "1GB"),
+        lambda ranks: wb.all_to_all_v(ranks, [[1e6] * 32] * 32),
+        lambda ranks: wb.expert_exchange(ranks, tokens=128, hidden=4096, experts_per_token=8),
+    ],
+    ids=["all_reduce", "all_to_all_v", "expert_exchange"],
+)
+def test_collectives_side_by_side_that_share_gpus_warn_and_placed_ones_do_not(step):
+    assert codes(TREE, wb.parallel(step(32), step(32))) == ["shared-gpus"]
+    assert codes(TREE, wb.parallel(step(range(32)), step(range(32, 64)))) == []
+
+
+def test_traces_side_by_side_get_gpus_of_their_own():
+    trace = wb.read_trace(ROOT / "data/training/two-layers.simai.txt")
+    alone_s = wb.simulate(TREE, trace.workload()).jct_s
+    assert wb.simulate(TREE, wb.parallel(trace.workload(), trace.workload())).jct_s == pytest.approx(alone_s)
+    on_the_first = trace.workload(range(trace.ranks))
+    assert wb.simulate(TREE, wb.parallel(on_the_first, on_the_first)).jct_s > 1.05 * alone_s
 
 
 def test_training_steps_side_by_side_get_gpus_of_their_own():

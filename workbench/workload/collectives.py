@@ -148,6 +148,7 @@ def all_to_all_v(ranks: Ranks, sizes: Any, *, name: str | None = None) -> Collec
         name=name,
         groups=groups,
         sizes=table,
+        is_placed=not isinstance(ranks, Integral),
     )
 
 

@@ -32,8 +32,15 @@ def shifted(workload: Moved, offset: int) -> Moved:
     return workload._with_traffic(shift) if offset else workload
 
 
+def placed_from(workload: Moved, first: int) -> Moved:
+    """With its jobs that name no ranks on the endpoints from this position on, for good."""
+    if workload._movable_gpus:
+        return replace(shifted(workload, first), _movable_gpus=0)
+    return workload._with_parts(lambda part: placed_from(part, first)) if workload._unplaced_gpus else workload
+
+
 def apart(parts: tuple[Workload, ...]) -> tuple[Workload, ...]:
-    """Each training step that names no ranks on the first run of endpoints that the others' named ranks leave free."""
+    """Each job that names no ranks on the first run of endpoints that the others' named ranks leave free."""
     if not any(part._unplaced_gpus for part in parts):
         return parts
     taken = np.unique(np.concatenate([[-1], *(_named_positions(part) for part in parts if not part._unplaced_gpus)]))
@@ -44,7 +51,7 @@ def apart(parts: tuple[Workload, ...]) -> tuple[Workload, ...]:
             first = int(taken[np.argmax(np.diff(taken, append=np.inf) > gpus)]) + 1
             taken = np.union1d(taken, np.arange(first, first + gpus))
             # One that stays where it was may still meet ranks that were given as a count or by name.
-            part = part._placed_from(first) if first else part
+            part = placed_from(part, first) if first else part
         placed.append(part)
         firsts.append(first)
     if not any(isinstance(step, Checkpoint) for part in parts for step in part._traffic):

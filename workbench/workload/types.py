@@ -34,6 +34,7 @@ class Workload(Noted):
 
     name: str | None = None
     notices: tuple[Notice, ...] = ()
+    _movable_gpus: int = 0  # Its size, if it is a whole job that names no ranks: a training step, service or trace.
 
     @property
     def parts(self) -> tuple["Workload", ...]:
@@ -135,12 +136,8 @@ class Workload(Noted):
 
     @cached_property
     def _unplaced_gpus(self) -> int:
-        """The size of its largest training step that names no ranks."""
-        return max((part._unplaced_gpus for part in self.parts), default=0)
-
-    def _placed_from(self, first: int) -> Self:
-        """With its training steps that name no ranks on the endpoints from this position on."""
-        return self._with_parts(lambda part: part._placed_from(first)) if self._unplaced_gpus else self
+        """The size of its largest job that names no ranks."""
+        return self._movable_gpus or max((part._unplaced_gpus for part in self.parts), default=0)
 
     def _with_parts(self, change: Callable[["Workload"], "Workload"]) -> Self:
         return self

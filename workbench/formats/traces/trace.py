@@ -69,7 +69,8 @@ class Trace(Noted):
         """The whole trace, to run on any fabric. A collective starts once all its ranks are ready for it.
 
         Args:
-            ranks: The endpoints in rank order, as from `wb.place_ranks`; the first ones by default.
+            ranks: The endpoints in rank order, as from `wb.place_ranks`. By default it takes the first ones, or
+                in `wb.parallel` the first that are free.
 
         Returns:
             A workload whose steps are named `compute`, or for their kind of call.
@@ -83,7 +84,8 @@ class Trace(Noted):
         if len(members) != self.ranks:
             raise WorkbenchError(f"The trace has {counted(self.ranks, 'rank')}, but {len(members):,} are given.")
         workload = self._replay(members.to_numpy())
-        return replace(workload, notices=merged(self.notices, workload.notices))
+        notices = merged(self.notices, workload.notices)
+        return replace(workload, notices=notices, _movable_gpus=self.ranks if ranks is None else 0)
 
     def describe(self) -> str:
         """The trace in a few words.

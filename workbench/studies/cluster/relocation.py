@@ -21,7 +21,7 @@ def endpoints_used(fabric: Fabric, workload: Workload) -> np.ndarray:
     positions = [each.to_numpy() for each in ends if each.dtype != pl.String]
     if names := [rank_endpoints(fabric, each).rename("") for each in ends if each.dtype == pl.String]:
         positions.append(np.flatnonzero(pl.Series(fabric.endpoints).is_in(pl.concat(names).implode())))
-    return np.unique(np.concatenate([np.arange(getattr(workload, "_unplaced_gpus", 0)), *positions]))
+    return np.unique(np.concatenate([np.arange(workload._unplaced_gpus), *positions]))
 
 
 def is_pinned(workload: Workload) -> bool:

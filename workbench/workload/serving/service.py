@@ -1,8 +1,7 @@
 """`wb.serving`."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,6 @@ from workbench.tables import TableLike
 from workbench.units import format_seconds
 from workbench.wording import counted
 from workbench.workload.experts import USUAL_NODES_PER_TOKEN
-from workbench.workload.placing import shifted
 from workbench.workload.serving.plan import planned
 from workbench.workload.serving.pool import checked_pool, placed
 from workbench.workload.serving.requests import checked_requests
@@ -44,18 +42,10 @@ class Serving(Graph):
     decode: Roofline
     requests: pl.DataFrame
     spells: pl.DataFrame
-    is_placed: bool
 
     @property
     def gpus(self) -> int:
         return self.prefill.pool.gpus + self.decode.pool.gpus
-
-    @cached_property
-    def _unplaced_gpus(self) -> int:
-        return 0 if self.is_placed else self.gpus
-
-    def _placed_from(self, first: int) -> "Serving":
-        return self if self.is_placed else replace(shifted(self, first), is_placed=True)
 
     def describe(self) -> str:
         span_s = float(np.ptp(self.requests["arrival_s"].to_numpy()))
@@ -147,7 +137,7 @@ def serving(
         decode=second,
         requests=plan.requests,
         spells=plan.spells,
-        is_placed=any(each is not None for each in given),
+        _movable_gpus=first.pool.gpus + second.pool.gpus if all(each is None for each in given) else 0,
     )
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 
 import polars as pl
 
@@ -11,7 +10,6 @@ from workbench.errors import WorkbenchError
 from workbench.wording import counted
 from workbench.workload.collectives import Ranks, members_of
 from workbench.workload.graph import graph
-from workbench.workload.placing import shifted
 from workbench.workload.training.assumptions import notices_of
 from workbench.workload.training.gpus import Gpu
 from workbench.workload.training.job import TrainingSettings, checked_job
@@ -32,7 +30,6 @@ class TrainingStep(Graph):
         job: The settings, with every default filled in.
         memory: What a GPU of each pipeline stage needs at its peak.
         labels: The stage, phase, chunk, microbatch and timeline of each part of the graph.
-        is_placed: Whether it was given ranks. If not, `wb.parallel` gives it GPUs of its own.
         name, assumptions, warnings, notices: As for any workload.
         members, keys, edges, turn: The graph, as from `wb.graph`.
 
@@ -44,7 +41,11 @@ class TrainingStep(Graph):
     job: TrainingSettings
     memory: pl.DataFrame
     labels: pl.DataFrame
-    is_placed: bool
+
+    @property
+    def is_placed(self) -> bool:
+        """Whether it was given ranks. If not, `wb.parallel` gives it GPUs of its own."""
+        return not self._movable_gpus
 
     @property
     def gpus(self) -> int:
@@ -71,13 +72,6 @@ class TrainingStep(Graph):
             A new training step, without any transport that `using` gave this one.
         """
         return replace(_built(self.job, ranks), name=self.name)
-
-    @cached_property
-    def _unplaced_gpus(self) -> int:
-        return 0 if self.is_placed else self.gpus
-
-    def _placed_from(self, first: int) -> "TrainingStep":
-        return self if self.is_placed else replace(shifted(self, first), is_placed=True)
 
     def describe(self) -> str:
         """The job in a few words.
@@ -190,4 +184,5 @@ def _built(job: TrainingSettings, ranks: Ranks | None) -> TrainingStep:
     plain = replace(graph(wiring.parts, wiring.after, name="training step"), notices=notices_of(job, memory))
     labels = pl.DataFrame(dict(zip(_LABELS, zip(*wiring.labels, strict=True), strict=True)), _LABELS)
     inherited = {each.name: getattr(plain, each.name) for each in fields(plain)}
-    return TrainingStep(**inherited, job=job, memory=memory, labels=labels, is_placed=ranks is not None)
+    inherited["_movable_gpus"] = job.gpus if ranks is None else 0
+    return TrainingStep(**inherited, job=job, memory=memory, labels=labels)
