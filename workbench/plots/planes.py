@@ -4,9 +4,9 @@ from functools import lru_cache
 
 import numpy as np
 import polars as pl
-from scipy.sparse import coo_array, csgraph
 
 from workbench.fabric.completion import positions
+from workbench.fabric.components import connected_parts
 from workbench.fabric.core import Fabric
 from workbench.fabric.grouping import DEVICE_OF_NODE, group_devices
 
@@ -22,8 +22,7 @@ def planes_of(fabric: Fabric) -> pl.Series:
     ends = device_of_node[fabric.link_ends]
     is_switch = (~devices["is_host"] & (devices["level"] > 0)).to_numpy()
     trunks = ends[is_switch[ends].all(axis=1)]
-    graph = coo_array((np.ones(len(trunks)), tuple(trunks.T)), shape=(devices.height, devices.height))
-    part = csgraph.connected_components(graph, directed=False)[1]
+    part = connected_parts(trunks, devices.height)
     number = pl.Series(np.where(is_switch, part, -1)).replace(-1, None).rank("dense") - 1
     count = number.drop_nulls().n_unique()
     near, far = np.concatenate([ends, ends[:, ::-1]]).T
