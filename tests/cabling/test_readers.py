@@ -73,6 +73,23 @@ def test_every_text_gives_the_same_fabric(form, tmp_path):
     assert set(fabric.links["capacity_gbps"]) == {200}
 
 
+def test_dot_with_subgraphs_defaults_and_comments(tmp_path):
+    text = """# A plan.
+    strict graph "plan" {
+        rankdir=LR; node [function=host]; gpu1 [label=<<b>#1</b>>]
+        NODE [function=leaf]
+        edge [speed="100G"]  // gpu1 -- gone
+        subgraph rack { edge [speed="400G" /* ] */]; gpu1:eth1:n -- "leaf" + "1":"swp1" }
+        { leaf1 -- leaf2 [speed="50G"] } -- spine1 [url="http://a.example/#b"][headport=swp9]
+    }"""
+    assert sorted(read(tmp_path, text).links.select("link", "capacity_gbps").rows(), key=str) == [
+        ("gpu1 eth1--leaf1[swp1]", 400),
+        ("leaf1--leaf2", 50),
+        ("leaf1--spine1[swp9]", 100),
+        ("leaf2--spine1[swp9]", 100),
+    ]
+
+
 def test_so_does_every_table_and_graph(tmp_path):
     graph = nx.MultiDiGraph([(a, b, {"source_port": p, "target_port": q}) for a, p, b, q in CABLES])
     TABLE.write_excel(tmp_path / "plan.xlsx", position="C4")
@@ -205,11 +222,14 @@ def test_a_breakout_and_a_missing_page_of_netbox(tmp_path):
         (CSV, {"devices": {"gpx*": "host"}}, "names no cabled device"),
         (CSV, {"link_gpbs": 1}, "Did you mean 'link_gbps'"),
         (TEXTS["dot"][:-9], {}, "not valid dot"),
+        ("graph G {\n/* a\nb */ leaf-01 -- spine1 }", {}, "line 3: not valid dot, at 'leaf-01"),
+        ("graph G { a -- b }\ngraph H { c -- d }", {}, "holds 2 graphs"),
+        ("graph G " + "{" * 200 + "}" * 200, {}, "nesting limit"),
         (TEXTS["graphml"][:-9], {}, "not valid XML"),
         (TEXTS["netbox"][:-9], {}, "not valid JSON"),
         (TEXTS["containerlab"].replace("gpu2:eth1", "gpu3:eth1"), {}, "line 5: 'gpu3' is no node"),
     ],
-    ids=range(10),
+    ids=range(13),
 )
 def test_faults_are_named(text, options, message, tmp_path):
     with pytest.raises(wb.WorkbenchError, match=message):
