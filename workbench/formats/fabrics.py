@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from workbench.errors import LimitError, WorkbenchError, choose, some
+from workbench.errors import WorkbenchError, choose, some
 from workbench.fabric.core import Fabric
-from workbench.fabric.diff import match_nodes
 from workbench.fabric.networks import NETWORKS
 from workbench.files import PathLike, is_path
 from workbench.formats.cabling.cable_list import CABLE_LIST, is_inventory, read_inventory, read_table
@@ -54,6 +54,24 @@ def read_fabric(path: Any, *, network: str | None = None, **options: Any) -> Fab
     given = list(path) if isinstance(path, list | tuple) else [path]
     if not given or not all(map(is_path, given)):
         raise WorkbenchError(f"Expected the path of a file, a table of cables or a graph, not {path!r:.60}.")
+    return _read_files(given, network, options)
+
+
+def read_with_plan(path: Any, plan: Fabric | None, **options: Any) -> Fabric:
+    """LLDP has no rates, and its own names for hosts' ports, so its views take those of the plan, if it fits."""
+    if plan is not None and not plan.nodes["guid"].count() and _is_lldp(path):
+        with suppress(WorkbenchError):  # The two share no device. Any other fault comes again below.
+            return read_fabric(path, details=plan, **options)
+    return read_fabric(path, **options)
+
+
+def _is_lldp(path: Any) -> bool:
+    """Whether a file, a folder or a list of them holds a view of LLDP's."""
+    paths = filter(is_path, path if isinstance(path, list | tuple) else [path])
+    return any(LLDP.matches(Content.of(file)) for file in files_of(*paths))
+
+
+def _read_files(given: list[PathLike], network: str | None, options: dict[str, Any]) -> Fabric:
     found, contents, skipped = _one_view(given, has_columns="columns" in options)
     source = contents[0].source if len(contents) == 1 else str(Path(contents[0].source).absolute().parent)
     if found.joins_files:
@@ -110,15 +128,6 @@ def views_among(paths: Sequence[PathLike]) -> list[list[PathLike]]:
     return list(groups.values())
 
 
-def read_with_plan(path: Any, plan: Fabric | None, **options: Any) -> Fabric:
-    """LLDP has no rates, and its own names for hosts' ports, so its views take those of the plan, if it fits."""
-    fabric = read_fabric(path, **options)
-    is_lldp = any(notice.code == "lldp-view" for notice in fabric.notices)
-    if plan is None or not is_lldp or plan.nodes["guid"].count() or not match_nodes(plan, fabric).count():
-        return fabric
-    return read_fabric(path, details=plan, **options)
-
-
 def read_views(paths: Sequence[PathLike], earlier: Fabric | None = None) -> list[Fabric]:
     """Each fabric among some files. A plan beside LLDP's views is not what runs, so it only gives them its rates.
 
@@ -129,12 +138,8 @@ def read_views(paths: Sequence[PathLike], earlier: Fabric | None = None) -> list
     others = [read_fabric(group) for group in groups if group not in live]
     plans = [fabric for fabric in others if fabric.nodes["guid"].is_null().all()]
     if live and len(plans) == 1:
-        try:
+        with suppress(WorkbenchError):  # As in `read_with_plan`.
             return [read_fabric(live[0], details=plans[0]), *(one for one in others if one is not plans[0])]
-        except LimitError:
-            raise
-        except WorkbenchError:  # The two share no device. Any other fault comes again below.
-            pass
     return [*(read_with_plan(group, earlier) for group in live), *others]
 
 
