@@ -90,6 +90,19 @@ def test_dot_with_subgraphs_defaults_and_comments(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("form", ["dot", "graphml", "node-link"])
+def test_the_network_asked_for_picks_the_cables_of_a_graph_file(form, tmp_path):
+    edges = [("gpu1", "leaf1", "ib"), ("gpu2", "leaf1", "ib"), ("gpu3", "leaf2", "ethernet")]
+    graph = nx.MultiGraph([(a, b, {"protocol": protocol}) for a, b, protocol in edges])
+    text = {
+        "dot": "graph G {" + "; ".join("{} -- {} [protocol={}]".format(*edge) for edge in edges) + "}",
+        "graphml": "\n".join(nx.generate_graphml(graph)),
+        "node-link": json.dumps(nx.node_link_data(graph, edges="edges")),
+    }[form]
+    assert read(tmp_path, text, network="roce").endpoints == ["gpu3"]
+    assert read(tmp_path, text).endpoints == ["gpu1", "gpu2"]
+
+
 def test_so_does_every_table_and_graph(tmp_path):
     graph = nx.MultiDiGraph([(a, b, {"source_port": p, "target_port": q}) for a, p, b, q in CABLES])
     TABLE.write_excel(tmp_path / "plan.xlsx", position="C4")

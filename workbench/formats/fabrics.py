@@ -76,6 +76,8 @@ def _read_files(given: list[PathLike], network: str | None, options: dict[str, A
     source = contents[0].source if len(contents) == 1 else str(Path(contents[0].source).absolute().parent)
     if found.joins_files:
         fabric = found.reader(contents, source, network=network, **options)
+    elif found.takes_network:
+        fabric = found.reader(contents[0], network=network, **options)
     else:
         fabric = found.reader(contents[0], **options)
     text = f"Skipped files that are unreadable or hold no cabling: {some(skipped, 8)}."

@@ -83,6 +83,7 @@ class Format:
         is_decisive: Whether one match settles it, whatever else the file holds. A format that need not be UTF-8 is.
         joins_files: Whether several files can make one fabric. `read` then takes all their contents, and their name.
         comes_in_parts: Whether several such files are never several fabrics, as LLDP's views are not.
+        takes_network: Whether `read` takes `network`, to choose among the cables. It does if it `joins_files`.
     """
 
     name: str
@@ -95,6 +96,7 @@ class Format:
     is_decisive: bool = False
     joins_files: bool = False
     comes_in_parts: bool = False
+    takes_network: bool = False
 
     def matches(self, content: Content) -> int:
         """How often the mark is in a file, or 1 if the file has this format's name."""

@@ -128,4 +128,4 @@ def _text(name: str) -> str:
 
 
 _MARK = r'^\s*(?:strict\s+)?(?:di)?graph\b\s*(?:"[^"\n]*"|\w*)\s*\{'
-FORMATS = (Format("Graphviz's dot, such as topology.dot", FABRIC, _MARK, _read),)
+FORMATS = (Format("Graphviz's dot, such as topology.dot", FABRIC, _MARK, _read, takes_network=True),)

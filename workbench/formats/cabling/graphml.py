@@ -66,4 +66,4 @@ def write_graphml(fabric: Fabric, path: Path) -> Path:
     return write_text(path, "\n".join(['<?xml version="1.0" encoding="UTF-8"?>', *lines, ""]))
 
 
-FORMATS = (Format("GraphML", FABRIC, r"<graphml[\s>]", _read, is_decisive=True),)
+FORMATS = (Format("GraphML", FABRIC, r"<graphml[\s>]", _read, is_decisive=True, takes_network=True),)

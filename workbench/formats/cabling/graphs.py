@@ -195,4 +195,8 @@ def _without(facts: Attributes, *keys: str) -> Attributes:
 
 
 _MARK = r"""^\W*multigraph\W?\s*:|"multigraph"\s*:"""
-FORMATS = (Format("NetworkX's node-link data, as JSON or YAML", FABRIC, _MARK, _read_node_link, _is_node_link),)
+FORMATS = (
+    Format(
+        "NetworkX's node-link data, as JSON or YAML", FABRIC, _MARK, _read_node_link, _is_node_link, takes_network=True
+    ),
+)
