@@ -11,7 +11,7 @@ from workbench.errors import WorkbenchError
 
 def plain_number(value: Any) -> Any:
     """A numpy scalar as Python's own; polars would cut the floats in a list that starts with a numpy integer."""
-    return value.item() if isinstance(value, Real) and hasattr(value, "item") else value
+    return value.item() if hasattr(value, "item") and isinstance(value, Real) else value
 
 
 def float_array(values: Any, what: str) -> np.ndarray:

@@ -3,9 +3,11 @@
 A duplicate key is an error, an unquoted `2:1` stays text, and nesting and alias expansion are limited.
 """
 
+import gc
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -128,6 +130,18 @@ def parse_yaml(text: str, source: str) -> Any:
         raise WorkbenchError(f"{source}, line {line}: {error.reason}. Save the file as plain UTF-8 text.") from None
     except (yaml.YAMLError, ValueError, LookupError, AttributeError, TypeError) as error:  # Tags raise the last four.
         raise WorkbenchError(f"{source}: not valid YAML ({error}). Check that it is a plain text file.") from None
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """A large file is millions of objects with no cycles among them. Searching them for some can double the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def as_list(value: Any) -> list[Any]:

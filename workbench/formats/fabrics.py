@@ -14,6 +14,7 @@ from workbench.formats.cabling.cable_list import CABLE_LIST, is_inventory, read_
 from workbench.formats.cabling.graphs import read_networkx
 from workbench.formats.cabling.lldp import LLDP
 from workbench.formats.cabling.sheets import WORKBOOK_MARK, is_table
+from workbench.formats.documents import collector_paused
 from workbench.formats.fabric_documents import ONEX
 from workbench.formats.format import FABRIC, Content, Format, files_of, is_folder
 from workbench.formats.registry import find_format, identify
@@ -54,7 +55,8 @@ def read_fabric(path: Any, *, network: str | None = None, **options: Any) -> Fab
     given = list(path) if isinstance(path, list | tuple) else [path]
     if not given or not all(map(is_path, given)):
         raise WorkbenchError(f"Expected the path of a file, a table of cables or a graph, not {path!r:.60}.")
-    return _read_files(given, network, options)
+    with collector_paused():
+        return _read_files(given, network, options)
 
 
 def read_with_plan(path: Any, plan: Fabric | None, **options: Any) -> Fabric:

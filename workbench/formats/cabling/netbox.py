@@ -28,12 +28,15 @@ _LISTS = {
     "devices": ("role", "device_role"),
 }
 _Record = dict[str, Any]
+_Ends = list[tuple[str | None, Any]]
 
 
 def parse_netbox(contents: Sequence[Content]) -> Cabling:
     lists, notices = _lists(contents)
-    names = _device_names(lists)
-    rows = _cable_rows(lists["cables"], names, notices)
+    terminations = [(_terminations(cable, "a"), _terminations(cable, "b")) for cable in lists["cables"]]
+    cabled = [end for first, second in terminations for end in (*first, *second)]
+    names = _device_names(lists, cabled)
+    rows = _cable_rows(lists["cables"], terminations, names, notices)
     kinds = dict.fromkeys(("source_type", "target_type", "length", "length_unit"), pl.String)
     cables = typed(rows, PATCHED | kinds).with_columns(length_m=metres(pl.col("length"), pl.col("length_unit")))
     for end in ENDS:
@@ -41,7 +44,7 @@ def parse_netbox(contents: Sequence[Content]) -> Cabling:
         part = part_of(pl.col(f"{end}_type")).fill_null("other")
         cables = cables.with_columns(pl.when(~is_interface.fill_null(False)).then(part).alias(f"{end}_part"))
     cables, traced = _with_traced_ends(cables.select(*PATCHED), lists["interfaces"], names)
-    cables, patched = through_panels(cables, _rear_ports(lists, names))
+    cables, patched = through_panels(cables, _rear_ports(lists, cabled, names))
     cables = _with_interfaces(pl.concat([cables, traced]), lists["interfaces"], names)
     devices = [
         {
@@ -85,7 +88,7 @@ def _lists(contents: Sequence[Content]) -> tuple[dict[str, list[_Record]], list[
     return {what: list(by_id[what].values()) for what in _LISTS}, notices
 
 
-def _terminations(cable: _Record, side: str) -> list[tuple[str | None, Any]]:
+def _terminations(cable: _Record, side: str) -> _Ends:
     """The type and the object of each end on one side, in the form before release 3.3 or since."""
     if f"termination_{side}_type" in cable:
         return [(word(cable[f"termination_{side}_type"]), cable.get(f"termination_{side}"))]
@@ -96,11 +99,12 @@ def _device_key(device: Any) -> str | None:
     return word(dig(device, "id")) or word(dig(device, "name"))
 
 
-def _device_names(lists: dict[str, list[_Record]]) -> dict[str | None, str]:
+def _device_names(lists: dict[str, list[_Record]], cabled: _Ends) -> dict[str | None, str]:
     """A name for each device's id. NetBox's own may be missing, or shared between sites."""
-    ports = [port for cable in lists["cables"] for side in "ab" for _, port in _terminations(cable, side)]
+    ports = [port for _, port in cabled]
     devices = [*(dig(port, "device") for port in (*ports, *lists["interfaces"])), *lists["devices"]]
-    own = {key: word(dig(device, "name")) or "device" for device in devices if (key := _device_key(device))}
+    by_key = {_device_key(device): device for device in devices}
+    own = {key: word(dig(device, "name")) or "device" for key, device in by_key.items() if key}
     uses = Counter(own.values())
     return {key: name if uses[name] == 1 and name != "device" else f"{name} ({key})" for key, name in own.items()}
 
@@ -113,12 +117,14 @@ def _label(value: Any) -> str | None:
     return word(dig(value, "value")) or word(dig(value, "name")) or word(value)
 
 
-def _cable_rows(cables: list[_Record], names: dict[str | None, str], notices: list[Notice]) -> list[_Record]:
+def _cable_rows(
+    cables: list[_Record], terminations: list[tuple[_Ends, _Ends]], names: dict[str | None, str], notices: list[Notice]
+) -> list[_Record]:
     rows, loose, unbuilt = [], [], []
-    for cable in cables:
+    for cable, own in zip(cables, terminations, strict=True):
         sides: list[list[_Record]] = [[], []]
-        for ends, end, side in zip(sides, ENDS, "ab", strict=True):
-            for kind, port in _terminations(cable, side):
+        for ends, end, side in zip(sides, ENDS, own, strict=True):
+            for kind, port in side:
                 device, name = _socket(port, names)
                 if kind == "dcim.interface" and not (device and name):
                     raise WorkbenchError(
@@ -142,10 +148,9 @@ def _cable_rows(cables: list[_Record], names: dict[str | None, str], notices: li
     return rows
 
 
-def _rear_ports(lists: dict[str, list[_Record]], names: dict[str | None, str]) -> RearPorts:
+def _rear_ports(lists: dict[str, list[_Record]], cabled: _Ends, names: dict[str | None, str]) -> RearPorts:
     """From release 4.5, a front port has a list, which names rear ports by id alone."""
-    ends = [end for cable in lists["cables"] for side in "ab" for end in _terminations(cable, side)]
-    rears = [*lists["rear ports"], *(port for kind, port in ends if kind == "dcim.rearport")]
+    rears = [*lists["rear ports"], *(port for kind, port in cabled if kind == "dcim.rearport")]
     name_of = {word(dig(port, "id")): word(dig(port, "name")) for port in rears}
     found = {}
     for front in lists["front ports"]:
@@ -167,6 +172,8 @@ def _with_traced_ends(
         kind = port.get("connected_endpoints_type") or port.get("connected_endpoint_type")
         if kind == "dcim.interface" and len(peers) == 1 and all(_socket(peers[0], names)):
             far[_socket(port, names)] = _socket(peers[0], names)
+    if not far:
+        return cables, cables.clear()
     far = {peer: own for own, peer in far.items()} | far
     links, is_traced = {}, []
     for row in cables.iter_rows(named=True):

@@ -25,6 +25,7 @@ DEVICES = {
     "polled": pl.Boolean,
     "declared": pl.Boolean,  # It is meant to be cabled, as one in an inventory need not be.
 }
+_SCALAR = str | int | float
 MAC_ADDRESS = r"(?i)^(?:[0-9a-f]{2}(?:[:-][0-9a-f]{2}){5}|[0-9a-f]{4}(?:\.[0-9a-f]{4}){2})$"
 
 
@@ -74,4 +75,4 @@ def dig(tree: Any, *keys: str) -> Any:
 
 def word(value: Any) -> str | None:
     """A document's text or number as text; None for anything else."""
-    return (str(value).strip() or None) if isinstance(value, str | int | float) else None
+    return (str(value).strip() or None) if isinstance(value, _SCALAR) else None

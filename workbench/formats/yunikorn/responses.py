@@ -1,14 +1,12 @@
 """Knows each response by its shape, since none states its endpoint or release."""
 
-import gc
 import json
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from workbench.errors import WorkbenchError
-from workbench.formats.documents import line_of, parse_json
+from workbench.formats.documents import collector_paused, line_of, parse_json
 from workbench.formats.yunikorn import cluster, config, diagnostics, events
 from workbench.formats.yunikorn.applications import read_application
 from workbench.formats.yunikorn.observations import Observations
@@ -42,7 +40,7 @@ def read_response(seen: Observations, content: str, source: str, time: int | Non
     """Add what a saved or fetched text holds. `time` stands for anything in it that has no time of its own."""
     seen.source, seen.time, seen.event_instance = source, time, None
     if opening := re.match(r"\s*(?=[\[{]|null\s*$)", content):
-        with _collector_paused():
+        with collector_paused():
             _read_values(seen, _json_values(seen, content, opening.end()), content)
     elif diagnostics.GOROUTINE.search(content):
         diagnostics.read_stacks(seen, content)
@@ -60,18 +58,6 @@ def read_response(seen: Observations, content: str, source: str, time: int | Non
             f"{source}{found} a YuniKorn response. Expected JSON, a queue config, metrics or goroutine stacks; "
             "for Slurm's accounting, use wb.read_sacct."
         )
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A large dump is millions of objects with no cycles among them; searching them for some takes a quarter longer."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _server_message(body: Any) -> str | None:
