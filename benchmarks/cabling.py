@@ -11,6 +11,7 @@ import polars as pl
 import workbench as wb
 from benchmarks.figures import Figure, print_figures
 from benchmarks.timing import timed
+from workbench.files import write_text
 
 HOSTS, RAILS, PER_LEAF, SPINES = 6272, 8, 64, 64
 TARGET_S = 3
@@ -40,8 +41,44 @@ def _lldp_views(table: pl.DataFrame, folder: Path) -> Path:
     return folder
 
 
+def _devices(table: pl.DataFrame) -> pl.Series:
+    return pl.concat([table["A Device"], table["Z Device"]]).unique(maintain_order=True)
+
+
+def _dot(table: pl.DataFrame) -> str:
+    edges = ('"{}":"{}" -- "{}":"{}" [speed="{}"]'.format(*row) for row in table.iter_rows())
+    return "\n".join(["graph plan {", *edges, "}"])
+
+
+def _graphml(table: pl.DataFrame) -> str:
+    edge = '<edge source="{}" sourceport="{}" target="{}" targetport="{}"><data key="d0">{}</data></edge>'
+    head = '<graphml><key id="d0" for="edge" attr.name="speed" attr.type="string"/><graph edgedefault="undirected">'
+    nodes = (f'<node id="{name}"/>' for name in _devices(table))
+    return "\n".join([head, *nodes, *(edge.format(*row) for row in table.iter_rows()), "</graph></graphml>"])
+
+
+def _containerlab(table: pl.DataFrame) -> str:
+    nodes = (f"    {name}: {{kind: {'linux' if name.startswith('gpu') else 'cvx'}}}" for name in _devices(table))
+    links = ('    - endpoints: ["{}:{}", "{}:{}"]'.format(*row) for row in table.iter_rows())
+    return "\n".join(["name: plan", "topology:", "  nodes:", *nodes, "  links:", *links])
+
+
+def _netbox(table: pl.DataFrame) -> str:
+    """With only the keys that are read. NetBox's own answer is several times as long."""
+    ids = defaultdict[str, int](lambda: len(ids) + 1)
+
+    def ends(device: str, port: str) -> list[dict]:
+        interface = {"device": {"id": ids[device], "name": device}, "name": port}
+        return [{"object_type": "dcim.interface", "object": interface}]
+
+    results = [
+        {"id": number, "a_terminations": ends(*row[:2]), "b_terminations": ends(*row[2:4]), "status": "connected"}
+        for number, row in enumerate(table.iter_rows(), 1)
+    ]
+    return json.dumps({"count": len(results), "results": results})
+
+
 def measure() -> list[Figure]:
-    """The target is a cable list's. The other formats are timed beside it."""
     table, rows = cables(), []
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -49,19 +86,21 @@ def measure() -> list[Figure]:
         table.write_excel(folder / "plan.xlsx")
         fabric = wb.read_fabric(table)
         sources = {
-            "a dataframe": (table, True),
-            "a CSV list": (folder / "plan.csv", True),
-            "an XLSX list": (folder / "plan.xlsx", True),
-            "write_fabric's CSV": (wb.write_fabric(fabric, folder / "whole.csv"), True),
-            "every switch's LLDP view": (_lldp_views(table, folder / "lldp"), False),
-            "write_fabric's GraphML": (wb.write_fabric(fabric, folder / "whole.graphml"), False),
+            "a dataframe": table,
+            "a CSV list": folder / "plan.csv",
+            "an XLSX list": folder / "plan.xlsx",
+            "write_fabric's CSV": wb.write_fabric(fabric, folder / "whole.csv"),
+            "every switch's LLDP view": _lldp_views(table, folder / "lldp"),
+            "NetBox's JSON": write_text(folder / "cables.json", _netbox(table)),
+            "a containerlab topology": write_text(folder / "plan.clab.yml", _containerlab(table)),
+            "dot": write_text(folder / "topology.dot", _dot(table)),
+            "GraphML with ports and rates": write_text(folder / "plan.graphml", _graphml(table)),
+            "write_fabric's GraphML": wb.write_fabric(fabric, folder / "whole.graphml"),
         }
-        for what, (source, has_target) in sources.items():
-            read_s, read = timed(partial(wb.read_fabric, source), repeats=2 if has_target else 1)
-            is_right = read.summary()["links"].to_list() == [HOSTS * RAILS] * 2
-            target = f"at most {TARGET_S} s" if has_target else "all cables"
-            is_met = is_right and (read_s <= TARGET_S or not has_target)
-            rows.append((f"{table.height:,} cables from {what}", f"{read_s:.1f} s", target, is_met))
+        for what, source in sources.items():
+            read_s, read = timed(partial(wb.read_fabric, source), repeats=2)
+            is_met = read.summary()["links"].to_list() == [HOSTS * RAILS] * 2 and read_s <= TARGET_S
+            rows.append((f"{table.height:,} cables from {what}", f"{read_s:.1f} s", f"at most {TARGET_S} s", is_met))
     return rows
 
 
