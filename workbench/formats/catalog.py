@@ -11,7 +11,7 @@ import pydantic
 from workbench.errors import WorkbenchError, choose
 from workbench.files import PathLike, read_text, write_text
 from workbench.formats.documents import format_yaml, parse_document
-from workbench.formats.validation import FaultReport, Integer, Number, StrictModel
+from workbench.formats.validation import AnyCaseModel, FaultReport, Integer, Number, checked
 from workbench.wording import counted
 
 VERSION = 2
@@ -23,20 +23,8 @@ Positive = Annotated[Number, pydantic.Field(gt=0, le=1e6)]
 Count = Annotated[Integer, pydantic.Field(ge=1, le=4096)]
 
 
-class _Entry(StrictModel):
-    """Keys match in any letter case."""
-
+class _Entry(AnyCaseModel):
     model_config = pydantic.ConfigDict(frozen=True)
-
-    @pydantic.model_validator(mode="before")
-    @classmethod
-    def _lower_keys(cls, tree: Any) -> Any:
-        if not isinstance(tree, dict):
-            return tree
-        lowered = {key.lower() if str(key).lower() in cls.model_fields else key: value for key, value in tree.items()}
-        if len(lowered) < len(tree):
-            raise ValueError("has keys that differ only in letter case. Keep one of each")
-        return lowered
 
 
 class Part(_Entry):
@@ -47,14 +35,11 @@ class Part(_Entry):
 
 
 def _network(name: Any) -> str:
-    try:
-        return choose(str(name).replace("_", "-").replace(" ", "-"), SWITCH_NETWORKS, "network")
-    except WorkbenchError as error:
-        raise ValueError(str(error)) from None
+    return choose(str(name).replace("_", "-").replace(" ", "-"), SWITCH_NETWORKS, "network")
 
 
 class Switch(Part):
-    network: Annotated[str, pydantic.BeforeValidator(_network)] = "infiniband"
+    network: Annotated[str, checked(_network, keep=False)] = "infiniband"
     ports: Annotated[dict[Positive, Count], pydantic.Field(min_length=1)]
     cages: Count | None = None  # One for each of its fastest ports, by default.
     rack_units: Amount | None = None

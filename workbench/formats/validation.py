@@ -10,12 +10,12 @@ report.raise_any()
 import copy
 import difflib
 import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 import pydantic
 
-from workbench.errors import Fault, ValidationError, suggest
+from workbench.errors import Fault, ValidationError, WorkbenchError, suggest
 from workbench.formats.documents import lines_of
 
 KeyPath = tuple[str | int, ...]
@@ -26,6 +26,19 @@ Model = TypeVar("Model", bound=pydantic.BaseModel)
 # Finding the closest word is slow, and nobody reads ten thousand suggestions.
 _FAULTS_WITH_SUGGESTIONS = 200
 _SHAPES = {"model_type": "a mapping of keys", "dict_type": "a mapping of keys", "list_type": "a list"}
+
+
+def checked(check: Callable[[Any], object], *, keep: bool = True) -> pydantic.BeforeValidator:
+    """Checks a value with the parser that will read it, so that a fault gets its line. `keep` keeps it as written."""
+
+    def validate(value: Any) -> Any:
+        try:
+            parsed = check(value)
+        except WorkbenchError as error:
+            raise ValueError(str(error)) from None
+        return value if keep else parsed
+
+    return pydantic.BeforeValidator(validate)
 
 
 def _refuse_bool(value: Any) -> Any:
@@ -44,6 +57,20 @@ class StrictModel(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(
         extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, str_strip_whitespace=True, defer_build=True
     )
+
+
+class AnyCaseModel(StrictModel):
+    """Keys match in any letter case."""
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _lower_keys(cls, tree: Any) -> Any:
+        if not isinstance(tree, dict):
+            return tree
+        known = {key: key.lower() for key in tree if isinstance(key, str) and key.lower() in cls.model_fields}
+        if len(set(known.values())) < len(known):
+            raise ValueError("has keys that differ only in letter case. Keep one of each")
+        return {known.get(key, key): value for key, value in tree.items()}
 
 
 class FaultReport:

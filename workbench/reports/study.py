@@ -19,10 +19,10 @@ from workbench.fabric.dragonfly import dragonfly
 from workbench.fabric.fat_tree import fat_tree
 from workbench.files import PathLike, read_text
 from workbench.formats.documents import format_yaml, parse_document
-from workbench.formats.validation import FaultReport
+from workbench.formats.validation import AnyCaseModel, FaultReport, checked
 from workbench.reports.recipe import Recipe
 from workbench.reports.registry import KINDS, RECIPES
-from workbench.reports.study_keys import LISTED, SHARED, Section, checked, one_of
+from workbench.reports.study_keys import LISTED, SHARED, one_of
 
 VERSION = 1
 BUILDERS: dict[str, Callable[..., Fabric]] = {"clos": clos, "fat_tree": fat_tree, "dragonfly": dragonfly}
@@ -37,7 +37,7 @@ def _version(version: object) -> int:
     return VERSION
 
 
-class StudyHead(Section):
+class StudyHead(AnyCaseModel):
     """The keys that are not arguments of a report's function."""
 
     study: Annotated[int, checked(_version, keep=False)]
@@ -83,7 +83,9 @@ def own_options(recipe: Recipe, options: dict[str, Any]) -> dict[str, Any]:
     """The options, with the recipe's own keys read as it declares them."""
     own: dict[str, Any] = {name: (kind, ...) for name, kind in recipe.keys.items() if name in options}
     faults = FaultReport(f"The {recipe.kind} report's choice of options")
-    read = faults.require(pydantic.create_model("Own", __base__=Section, **own), {name: options[name] for name in own})
+    read = faults.require(
+        pydantic.create_model("Own", __base__=AnyCaseModel, **own), {name: options[name] for name in own}
+    )
     faults.raise_any()
     return options | read.model_dump()
 

@@ -2,11 +2,11 @@
 
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
+from pydantic import AfterValidator, Discriminator, Field, Tag, field_validator, model_validator
 from pydantic_core import PydanticKnownError
 
 from workbench.errors import WorkbenchError, choose, some
-from workbench.formats.validation import Integer, StrictModel
+from workbench.formats.validation import Integer, StrictModel, checked
 from workbench.units import parse_ratio
 
 
@@ -26,10 +26,7 @@ def _ratio(written: Any) -> float:
     if isinstance(written, int) and written > 60:
         meant = f"{written // 60}:{written % 60}"
         raise ValueError(f"{written} is what PyYAML makes of an unquoted {meant}. Write the ratio in quotes")
-    try:
-        return parse_ratio(written)
-    except WorkbenchError as error:
-        raise ValueError(str(error)) from None
+    return parse_ratio(written)
 
 
 # The generations write some keys as a list and as one value. Picking by shape keeps each fault to one message.
@@ -43,7 +40,7 @@ Dscp = Annotated[Integer, Field(ge=0, le=63)]
 Mtu = Annotated[Integer, Field(ge=68, le=65535)]
 Name = Annotated[str, Field(min_length=1)]
 Names = Annotated[Annotated[Name, ONE] | Annotated[list[Name], MANY], BY_SHAPE]
-Ratio = Annotated[float, BeforeValidator(_ratio), Field(ge=1e-9, le=1e9)]
+Ratio = Annotated[float, checked(_ratio, keep=False), Field(ge=1e-9, le=1e9)]
 
 
 def refuse_both(**spellings: object) -> None:

@@ -11,13 +11,13 @@ from workbench.fabric.networks import NETWORKS
 from workbench.files import PathLike
 from workbench.formats.format import FABRIC, HISTORY, JOB_TABLE
 from workbench.formats.job_table import as_submissions
+from workbench.formats.validation import checked
 from workbench.plots.cluster import plot_placement
 from workbench.plots.replay import plot_replay
 from workbench.reports.common import fabric_size
 from workbench.reports.design.work import CLUSTER_KEYS
 from workbench.reports.page.report import Report
 from workbench.reports.recipe import Recipe, Slot
-from workbench.reports.study_keys import checked
 from workbench.routing.modes import Routing, routing_name
 from workbench.scheduler.history import SchedulerHistory
 from workbench.studies.cluster.comparison import mean_wait_s

@@ -10,6 +10,7 @@ from workbench.errors import WorkbenchError, choose
 from workbench.files import PathLike
 from workbench.formats.format import HISTORY
 from workbench.formats.histories import as_history
+from workbench.formats.validation import checked
 from workbench.plots.scheduler_applications import plot_pending_reasons
 from workbench.plots.scheduler_capacity import plot_queue_use
 from workbench.plots.scheduler_comparison import plot_history_comparison
@@ -20,7 +21,6 @@ from workbench.reports.cluster.queue_settings import add_settings_table, change_
 from workbench.reports.cluster.waits import Compared, add_wait_headline, find_waits, judged_waits
 from workbench.reports.page.report import Report
 from workbench.reports.recipe import Recipe, Slot
-from workbench.reports.study_keys import checked
 from workbench.scheduler.capacity import queue_use, stranded_gpus
 from workbench.scheduler.comparison import CONFIG_COMPARISON, compare_histories, compare_queue_configs
 from workbench.scheduler.history import Moment, SchedulerHistory, as_time, seconds_between

@@ -18,7 +18,7 @@ from workbench.fabric.ranks import host_endpoints
 from workbench.files import PathLike, is_path
 from workbench.formats.catalog import CatalogLike
 from workbench.formats.format import CATALOG
-from workbench.formats.validation import Integer, Number
+from workbench.formats.validation import Integer, Number, checked
 from workbench.plots.candidates import plot_candidates
 from workbench.plots.fabric import plot_fabric
 from workbench.reports.common import add_tiers, explain_routings, record_given
@@ -26,7 +26,7 @@ from workbench.reports.design.verdict import Verdict
 from workbench.reports.design.work import CLUSTER_KEYS, HISTORY_SLOT, many_jobs, work_in_words
 from workbench.reports.page.report import Report
 from workbench.reports.recipe import WORKLOAD_SLOT, Recipe, Slot
-from workbench.reports.study_keys import LISTED, Count, checked
+from workbench.reports.study_keys import LISTED, Count
 from workbench.scheduler.history import SchedulerHistory
 from workbench.simulation.job import Job
 from workbench.studies.cluster.failures import FailureRates

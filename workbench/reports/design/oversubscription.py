@@ -12,6 +12,7 @@ from workbench.fabric.core import Fabric
 from workbench.files import PathLike, is_path
 from workbench.formats.catalog import CatalogLike, as_catalog
 from workbench.formats.format import CATALOG, FABRIC
+from workbench.formats.validation import checked
 from workbench.notices import assumption
 from workbench.plots.fabric import plot_fabric
 from workbench.reports.common import add_faults, add_tiers, fabric_size, faults_in_words, faults_of, record_job
@@ -20,7 +21,6 @@ from workbench.reports.design.work import CLUSTER_KEYS, HISTORY_SLOT, many_jobs,
 from workbench.reports.page.report import Report
 from workbench.reports.recipe import WORKLOAD_SLOT, Recipe, Slot
 from workbench.reports.routings import modes_used, resolved_name
-from workbench.reports.study_keys import checked
 from workbench.routing.modes import Routing
 from workbench.scheduler.history import SchedulerHistory
 from workbench.simulation.evaluate import SEEDS, Runner

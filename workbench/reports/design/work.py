@@ -11,9 +11,9 @@ from workbench.files import is_path
 from workbench.formats.format import HISTORY, JOB_TABLE
 from workbench.formats.job_table import as_submissions
 from workbench.formats.registry import role_of
-from workbench.formats.validation import Integer, Number
+from workbench.formats.validation import AnyCaseModel, Integer, Number
 from workbench.reports.recipe import Slot
-from workbench.reports.study_keys import Section, one_of
+from workbench.reports.study_keys import one_of
 from workbench.scheduler.history import SchedulerHistory
 from workbench.simulation.job import described
 from workbench.studies.cluster.host_choice import PLACEMENTS
@@ -26,7 +26,7 @@ _Amount = Annotated[Number, pydantic.Field(ge=0)]
 _Positive = Annotated[Number, pydantic.Field(gt=0)]
 
 
-class _Stream(Section):
+class _Stream(AnyCaseModel):
     days: _Positive | None = None
     load: _Positive | None = None
     sizes: str | dict[int, _Amount] | None = None
