@@ -11,7 +11,8 @@ from workbench.errors import WorkbenchError
 
 def plain_number(value: Any) -> Any:
     """A numpy scalar as Python's own; polars would cut the floats in a list that starts with a numpy integer."""
-    return value.item() if hasattr(value, "item") and isinstance(value, Real) else value
+    item = getattr(value, "item", None)  # Asked first, as `isinstance` is slow on each cell of a large table.
+    return item() if item is not None and isinstance(value, Real) else value
 
 
 def float_array(values: Any, what: str) -> np.ndarray:

@@ -116,10 +116,10 @@ class FaultReport:
 
     def require(self, model: type[Model], tree: Any, at: KeyPath = ()) -> Model:
         """`validate`, for a part without which nothing further can be checked: a broken one raises the faults."""
-        checked = self.validate(model, tree, at)
-        if checked is None:
+        valid = self.validate(model, tree, at)
+        if valid is None:
             raise self.error()
-        return checked
+        return valid
 
     def _mend_key(self, model: type[Model], tree: Any, location: KeyPath, at: KeyPath) -> bool:
         """Report an unknown key, then rename it to the key that it resembles or else remove it."""
