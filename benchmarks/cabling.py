@@ -15,6 +15,7 @@ from workbench.files import write_text
 
 HOSTS, RAILS, PER_LEAF, SPINES = 6272, 8, 64, 64
 TARGET_S = 3
+NETBOX_PAGE = 1000  # The most records that NetBox sends at once, by default.
 
 
 def cables() -> pl.DataFrame:
@@ -63,7 +64,7 @@ def _containerlab(table: pl.DataFrame) -> str:
     return "\n".join(["name: plan", "topology:", "  nodes:", *nodes, "  links:", *links])
 
 
-def _netbox(table: pl.DataFrame) -> str:
+def _netbox_pages(table: pl.DataFrame, folder: Path) -> Path:
     """With only the keys that are read. NetBox's own answer is several times as long."""
     ids = defaultdict[str, int](lambda: len(ids) + 1)
 
@@ -75,7 +76,11 @@ def _netbox(table: pl.DataFrame) -> str:
         {"id": number, "a_terminations": ends(*row[:2]), "b_terminations": ends(*row[2:4]), "status": "connected"}
         for number, row in enumerate(table.iter_rows(), 1)
     ]
-    return json.dumps({"count": len(results), "results": results})
+    folder.mkdir()
+    for first in range(0, len(results), NETBOX_PAGE):
+        page = {"count": len(results), "results": results[first : first + NETBOX_PAGE]}
+        (folder / f"{first}.json").write_text(json.dumps(page))
+    return folder
 
 
 def measure() -> list[Figure]:
@@ -91,7 +96,7 @@ def measure() -> list[Figure]:
             "an XLSX list": folder / "plan.xlsx",
             "write_fabric's CSV": wb.write_fabric(fabric, folder / "whole.csv"),
             "every switch's LLDP view": _lldp_views(table, folder / "lldp"),
-            "NetBox's JSON": write_text(folder / "cables.json", _netbox(table)),
+            "NetBox's pages of JSON": _netbox_pages(table, folder / "netbox"),
             "a containerlab topology": write_text(folder / "plan.clab.yml", _containerlab(table)),
             "dot": write_text(folder / "topology.dot", _dot(table)),
             "GraphML with ports and rates": write_text(folder / "plan.graphml", _graphml(table)),
