@@ -2,10 +2,10 @@
 
 import numpy as np
 import polars as pl
-from scipy.sparse import coo_array, csgraph
 
 from workbench.errors import WorkbenchError
 from workbench.fabric.completion import positions
+from workbench.fabric.components import connected_parts
 from workbench.fabric.core import Fabric
 from workbench.fabric.diff import diff_fabrics, match_nodes
 from workbench.fabric.guids import INFINIBAND_LINKS, INFINIBAND_NODES
@@ -68,9 +68,8 @@ def _groups(diff: pl.DataFrame) -> np.ndarray:
         )
         for role in ("source", "old_target", "new_target")
     ).drop_nulls()
-    first = sockets.select(pl.col("change").min().over("socket")).to_series()
-    graph = coo_array((np.ones(len(first)), (first.to_numpy(), sockets["change"].to_numpy())), shape=(diff.height,) * 2)
-    return csgraph.connected_components(graph, directed=False)[1]
+    pairs = sockets.select("change", first=pl.col("change").min().over("socket"))
+    return connected_parts(pairs.to_numpy(), diff.height)
 
 
 def _link_rows(fabric: Fabric, names: pl.Series) -> pl.Series:

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy.sparse import coo_array, csgraph
 
 from workbench.errors import WorkbenchError, some
 from workbench.fabric.completion import positions
+from workbench.fabric.components import connected_parts
 from workbench.fabric.core import Fabric
 from workbench.fabric.domains import scale_up_domains
 from workbench.fabric.grouping import DEVICE_OF_NODE, group_devices, shared_uplinks
@@ -108,8 +108,7 @@ def _tree(fabric: Fabric, hosts: pl.Series) -> list[_Switch]:
                 roots = {name: theirs for name, theirs in roots.items() if name not in children} | {parent: rows}
 
     # What only cables within a tier join, as in a dragonfly, goes by its pod and then under one top.
-    graph = coo_array((np.ones(len(ends), bool), tuple(ends.T)), shape=(devices.height,) * 2)
-    island, tops = csgraph.connected_components(graph, directed=False)[1], list(roots)
+    island, tops = connected_parts(ends, devices.height), list(roots)
     places = [(island[tree.row(top)], devices["pod"][tree.row(top)]) for top in tops]
     pods = _by(tops, places)
     tops = [tree.join([pod or "top"], children) for (_, pod), children in pods.items()]

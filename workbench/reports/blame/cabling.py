@@ -11,6 +11,7 @@ from workbench.checks import whole_number
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric
 from workbench.fabric.diff import diff_fabrics, match_nodes
+from workbench.fabric.lint import cut_off
 from workbench.fabric.partial_change import PartialChange
 from workbench.fabric.schemas import UNLIMITED_GBPS
 from workbench.files import PathLike
@@ -88,14 +89,12 @@ def report_cabling(
     seen = as_fabric(after, **options) if isinstance(after, Job | Fabric) else read_with_plan(after, old, **options)
     if isinstance(workload, Job):
         source, workload = job_on(workload, old), None
-    old_faults = faults_of(old)
-    if given is None and len(old.endpoints) - old_faults.filter(check="cut_off").height < 2:
+    if given is None and len(old.endpoints) - cut_off(old).height < 2:
         return _untimed(old, seen).add_input(before, "before").add_input(after, "after")
     recabling = PartialChange(as_fabric(source), seen)
     # What hangs from a switch whose LLDP view is missing is not gone.
     new = recabling.fabric(np.ones(recabling.diff.height, bool)).replace(name=seen.name) if recabling.unseen else seen
-    faults = faults_of(new)
-    lost = _lost_endpoints(old, new, recabling.diff, old_faults, faults)
+    lost = _lost_endpoints(old, new, recabling.diff)
     if lost and len(old.endpoints) - len(lost) < 2:
         raise WorkbenchError(
             f"{new.name} reaches {len(old.endpoints) - len(lost)} of the {counted(len(old.endpoints), 'endpoint')} of "
@@ -114,6 +113,7 @@ def report_cabling(
     impacts = [impact]
     if others and others[0].slowdown > max(1, impact.slowdown) * (1 + NOTICEABLE):
         impacts.append(impact_under(others[0].routing[0], model, max_changes))
+    old_faults, faults = faults_of(old), faults_of(new)
     faults = faults.join(old_faults, on=["check", "node", "port"], how="anti", nulls_equal=True, maintain_order="left")
 
     names = old.name if old.name == new.name else f"From {old.name} to {new.name}"
@@ -239,14 +239,11 @@ def _find_capacity(report: Report, tiers: pl.DataFrame) -> None:
             )
 
 
-def _lost_endpoints(
-    old: Fabric, new: Fabric, diff: pl.DataFrame, old_faults: pl.DataFrame, faults: pl.DataFrame
-) -> list[str]:
+def _lost_endpoints(old: Fabric, new: Fabric, diff: pl.DataFrame) -> list[str]:
     """Endpoints of `old` that `new` lacks or cannot reach. One whose HCA was replaced is not lost."""
-    cut_off = faults.filter(check="cut_off")["node"]
-    reached = match_nodes(old, new).filter(~new.nodes["node"].is_in(cut_off.implode())).drop_nulls()
+    reached = match_nodes(old, new).filter(~new.nodes["node"].is_in(cut_off(new)["node"].implode())).drop_nulls()
     kept = {*old.nodes["node"].gather(reached), *diff.filter(reason="replaced_hca")["old_target"]}
-    kept |= set(old_faults.filter(check="cut_off")["node"])
+    kept |= set(cut_off(old)["node"])
     return [endpoint for endpoint in old.endpoints if endpoint not in kept]
 
 
