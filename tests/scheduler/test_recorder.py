@@ -138,3 +138,11 @@ def test_other_folders_and_versions_are_refused(tmp_path):
     (tmp_path / "recording.json").write_text(json.dumps(recording.FORMAT | {"version": 2}))
     with pytest.raises(wb.WorkbenchError, match="upgrade"):
         wb.read_yunikorn(tmp_path)
+
+
+def test_a_recording_may_lie_under_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with serving("1.6") as server:
+        poll(server, "~/recording")
+    assert (tmp_path / "recording" / recording.MARKER).exists()
+    assert wb.read_yunikorn("~/recording").polls.height == 1

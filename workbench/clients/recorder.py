@@ -14,7 +14,7 @@ from workbench.checks import number, whole_number
 from workbench.clients.http import StatusError
 from workbench.clients.yunikorn import EventCursor, YuniKorn
 from workbench.errors import WorkbenchError
-from workbench.files import PathLike
+from workbench.files import PathLike, as_path
 from workbench.formats.yunikorn.observations import Observations
 from workbench.formats.yunikorn.recording import compact, list_parts, read_part, start_recording, write_part
 from workbench.notices import with_hint
@@ -32,7 +32,7 @@ def record(
 
     A poll that fails is stored as such and the next one is tried. `say` hears of each poll once it is on disk.
     """
-    interval_s, folder = number(interval_s, "The interval", positive=True), Path(folder)
+    interval_s, folder = number(interval_s, "The interval", positive=True), as_path(folder)
     turns = count() if polls is None else range(whole_number(polls, "The number of polls"))
     succeeded, said, due_s = 0, set(), time.monotonic()
     with _locked(folder):

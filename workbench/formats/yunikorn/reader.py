@@ -1,13 +1,12 @@
 """Reads files, folders and recordings into one history."""
 
-import os
 import re
 from datetime import datetime
 from pathlib import Path
 
 from workbench.errors import LimitError, WorkbenchError
-from workbench.files import PathLike, read_text
-from workbench.formats.format import HISTORY, Format
+from workbench.files import PathLike, as_path, is_path, read_text
+from workbench.formats.format import HISTORY, Format, is_folder
 from workbench.formats.yunikorn.observations import Observations
 from workbench.formats.yunikorn.recording import MARKER, list_parts, read_part
 from workbench.formats.yunikorn.responses import read_response
@@ -34,14 +33,14 @@ def read_yunikorn(
         >>> wb.read_yunikorn("data/scheduler/week", end="2025-03-04")
         <SchedulerHistory 'week': 56 applications, 6 queues, 32 nodes, 2025-03-03 00:00 to 2025-03-04 00:00 UTC>
     """
-    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
+    if not paths or not all(map(is_path, paths)):
         raise WorkbenchError("Give the paths of files or folders, as in wb.read_yunikorn('dumps') or (*paths).")
     if config_version is not None and not re.match(r"[0-9]+\.[0-9]+", str(config_version)):
         raise WorkbenchError(f"config_version must be a release such as '0.12' or '1.9', not {config_version!r}.")
     seen = Observations(None if config_version is None else str(config_version))
     period = (None if start is None else as_time(start), None if end is None else as_time(end))
-    for path in map(Path, paths):
-        if not os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises for some names that read_text explains.)
+    for path in map(as_path, paths):
+        if not is_folder(path):
             read_response(seen, read_text(path), str(path))
         elif not _read_folder(seen, path, period):
             reason = f" {seen.warnings[-1]}" if seen.warnings else ""
