@@ -10,7 +10,7 @@ import polars as pl
 
 from workbench.errors import WorkbenchError, some
 from workbench.fabric.core import Fabric
-from workbench.files import is_path
+from workbench.files import as_path, is_path
 from workbench.formats import format as roles
 from workbench.formats.counters.reader import read_counters
 from workbench.formats.counters.table import PORT_COUNTERS
@@ -101,7 +101,7 @@ def _sources(given: Any, side: str, notes: list[str]) -> Iterator[tuple[str, Any
         for item in given.values() if isinstance(given, Mapping) else given:
             yield from _sources(item, side, notes)
     elif is_folder(given):
-        yield from folder_sources(Path(given).expanduser(), notes)
+        yield from _folder_sources(as_path(given), notes)
     elif is_path(given):
         found = identify(Content.of(given))
         if found.role not in USED_ROLES:
@@ -124,7 +124,7 @@ def _sources(given: Any, side: str, notes: list[str]) -> Iterator[tuple[str, Any
         raise WorkbenchError(f"{side} takes files, folders and what the readers return, not {type(given).__name__}.")
 
 
-def folder_sources(folder: Path, notes: list[str]) -> Iterator[tuple[str, Any]]:
+def _folder_sources(folder: Path, notes: list[str]) -> Iterator[tuple[str, Any]]:
     """A folder may hold other things too, so a file that is of no use is a warning."""
     skipped = []
     for path, found in formats_in(folder):

@@ -1,6 +1,5 @@
 """`wb.link_health`: two readings of the port counters as rates per link."""
 
-import os
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from workbench.checks import number
 from workbench.errors import WorkbenchError
 from workbench.fabric.core import Fabric, check_fabric
 from workbench.fabric.guids import accept_with_guids
+from workbench.files import is_path
 from workbench.formats.counters.reader import read_counters
 from workbench.formats.counters.table import PORT_COUNTERS
 from workbench.notices import raise_warnings, warning
@@ -116,7 +116,7 @@ def health_table(
 
 def _readings(given: Any) -> pl.DataFrame:
     paths = given if isinstance(given, list | tuple) else [given]
-    if paths and all(isinstance(path, str | os.PathLike) for path in paths):
+    if paths and all(map(is_path, paths)):
         return read_counters(*paths)
     table = accept_with_guids(PORT_COUNTERS, given)
     if table.select(pl.coalesce("port", "ports_checked").count()).item() == 0:

@@ -1,7 +1,6 @@
 """`wb.slow_hosts`: what the slow runs of nccl-tests have in common."""
 
 import math
-import os
 from collections import defaultdict
 from statistics import median
 from typing import Any
@@ -12,6 +11,7 @@ from workbench.checks import number
 from workbench.errors import WorkbenchError, some
 from workbench.fabric.core import Fabric, check_fabric
 from workbench.fabric.ranks import host_endpoints, match_hosts
+from workbench.files import is_path
 from workbench.formats.nccl import NCCL_TESTS, read_nccl_tests
 from workbench.notices import raise_warnings, warning
 from workbench.studies.blame.run_fit import RunFit, Suspect
@@ -80,7 +80,7 @@ def slow_hosts(
 
 def _table(given: Any) -> pl.DataFrame:
     paths = given if isinstance(given, list | tuple) else [given]
-    if paths and all(isinstance(path, str | os.PathLike) for path in paths):
+    if paths and all(map(is_path, paths)):
         return read_nccl_tests(*paths)
     table = NCCL_TESTS.accept(given)
     if any(table[column].is_null().all() for column in ("run", "host_names", "size_bytes", "time_us")):
