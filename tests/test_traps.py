@@ -16,8 +16,8 @@ TREE = wb.fat_tree(8, 16)
 SHAPE = wb.ModelShape(layers=8, hidden=8192, mlp_hidden=28672, sequence=4096)
 
 
-def train(gpu="H100"):
-    return wb.training_step(SHAPE, tensor=8, data=2, gpu=gpu)
+def train(gpu="H100", **settings):
+    return wb.training_step(SHAPE, **{"tensor": 8, "data": 2} | settings, gpu=gpu)
 
 
 def codes(fabric, workload):
@@ -30,8 +30,9 @@ def codes(fabric, workload):
         lambda ranks: wb.all_reduce(ranks, "1GB"),
         lambda ranks: wb.all_to_all_v(ranks, [[1e6] * 32] * 32),
         lambda ranks: wb.expert_exchange(ranks, tokens=128, hidden=4096, experts_per_token=8),
+        lambda ranks: wb.arrivals(ranks, 20, 1e3, "1MB"),
     ],
-    ids=["all_reduce", "all_to_all_v", "expert_exchange"],
+    ids=["all_reduce", "all_to_all_v", "expert_exchange", "arrivals"],
 )
 def test_collectives_side_by_side_that_share_gpus_warn_and_placed_ones_do_not(step):
     assert codes(TREE, wb.parallel(step(32), step(32))) == ["shared-gpus"]
@@ -51,6 +52,65 @@ def test_training_steps_side_by_side_get_gpus_of_their_own():
     assert (both.jct_s, both.warnings) == (pytest.approx(wb.simulate(TREE, train()).jct_s), [])
     with pytest.raises(wb.WorkbenchError, match="endpoints"):
         wb.simulate(wb.fat_tree(2), wb.parallel(train(), train()))
+
+
+@pytest.mark.parametrize(
+    "three",
+    [
+        lambda step: wb.parallel(step, wb.parallel(step, step)),
+        lambda step: wb.parallel(wb.repeat(wb.parallel(step, step), 1), step),
+        lambda step: wb.parallel(step, wb.parallel(step, step.placed(range(16, 32)))),
+        lambda step: wb.parallel(wb.parallel(step.placed(range(16)), step), step),
+    ],
+)
+def test_jobs_in_nested_parallels_get_gpus_of_their_own(three):
+    result = wb.simulate(wb.fat_tree(6), three(train()))
+    assert (result.jct_s, result.warnings) == (pytest.approx(wb.simulate(wb.fat_tree(6), train()).jct_s), [])
+
+
+def test_a_small_job_does_not_make_its_neighbour_straddle_hosts():
+    fabric, small, whole = wb.fat_tree(3), train(tensor=4, data=1), train().named("whole")
+    result = wb.simulate(fabric, wb.parallel(small, whole))
+    assert result.jobs.filter(job="whole")["finish_s"].item() == pytest.approx(wb.simulate(fabric, whole).jct_s)
+    assert wb.steady_state(fabric, {"small": small, "whole": whole}).jobs["ranks"].to_list() == [4, 16]
+
+
+def test_checkpoints_follow_their_steps_through_nested_parallels():
+    fabric, (a, b, c) = wb.fat_tree(6, storage=1), (train() for _ in range(3))
+    of_b, of_c = (wb.checkpoint(step, fabric.storage).named(name) for step, name in ((b, "of b"), (c, "of c")))
+    late = wb.sequence(wb.compute(0.1), of_c)
+    result = wb.simulate(fabric, wb.parallel(a, wb.parallel(b, c, of_b), late))
+    sources = {name: set(result.flows.filter(name=name)["source"]) for name in ("of b", "of c")}
+    assert sources == {"of b": set(fabric.endpoints[16:32]), "of c": set(fabric.endpoints[32:])}
+    assert "shared-gpus" not in [each.code for each in result.warnings]
+    assert "shared-gpus" in codes(fabric, wb.parallel(of_b, of_c))
+    assert "shared-gpus" in codes(fabric, wb.parallel(of_b, c))
+
+
+def service(**prefill):
+    requests = {"arrival_s": [0], "prompt_tokens": 512, "output_tokens": 4}
+    return wb.serving(SHAPE, requests, prefill={"tensor": 8} | prefill, decode={"tensor": 8})
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        lambda: (train(ranks=16), train(ranks=16)),
+        lambda: [train(ranks=wb.place_ranks(TREE, 16)) for _ in range(2)],
+        lambda: (train(), train(), train(ranks=TREE.endpoints[16:32])),
+        lambda: (train(), train(), wb.arrivals(range(16, 32), 20, 1e3, "1MB")),
+        lambda: (service(ranks=range(32, 40)), service(ranks=range(40, 48))),
+    ],
+)
+def test_jobs_that_meet_on_gpus_warn_however_they_came_there(parts):
+    assert codes(TREE, wb.parallel(*parts())) == ["shared-gpus"]
+
+
+@pytest.mark.parametrize("step", [train(), train(ranks=range(16)), wb.all_reduce(16, "1GB")])
+def test_parts_of_a_graph_share_gpus_unless_one_waits_for_the_other(step):
+    parts = {"a": step, "pause": wb.compute(1e-6), "b": step}
+    assert codes(TREE, wb.graph(parts, {"b": "pause"})) == ["shared-gpus"]
+    assert codes(TREE, wb.graph(parts, {"b": "pause", "pause": "a"})) == []
 
 
 def test_a_tensor_group_that_crosses_nics_warns():

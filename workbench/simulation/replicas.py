@@ -53,7 +53,7 @@ def replicas_apart(job: Job, program: Program) -> tuple[Workload | None, list[No
             notices.append(assumption("replicas-in-lockstep", text))
     if not changed:
         return None, notices
-    return objects[-1]._with_each(TrainingStep, lambda step: changed.get(id(step), step)), notices
+    return objects[-1]._with_each(lambda part: bool(part._job_gpus), lambda job: changed.get(id(job), job)), notices
 
 
 class _TimesAlone:

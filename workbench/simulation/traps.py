@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import numpy as np
-import polars as pl
 
 from workbench.compile.types import TransferGraph
 from workbench.fabric.core import Fabric
@@ -11,12 +10,13 @@ from workbench.fabric.domains import scale_up_domains, without_network
 from workbench.notices import Notice, warning
 from workbench.simulation.incast import spreading_incast
 from workbench.simulation.job import Job
+from workbench.simulation.sharing import shared_gpus
 from workbench.transport import PRESETS
 from workbench.wording import counted, listed
 from workbench.workload.serving.service import Serving
 from workbench.workload.training.gpus import Gpu
 from workbench.workload.training.step import TrainingStep
-from workbench.workload.types import Checkpoint, Collective, Flows, Graph, Parallel, Traffic, Workload
+from workbench.workload.types import Flows, Graph, Parallel, Traffic, Workload
 
 
 def traps(job: Job, graph: TransferGraph) -> Iterator[Notice]:
@@ -33,7 +33,7 @@ def traps(job: Job, graph: TransferGraph) -> Iterator[Notice]:
             for pool in (part.prefill.pool, part.decode.pool):
                 yield from _split_tensor_groups(job.fabric, part, f"{pool.role} tensor", pool.tensor, senders)
         elif isinstance(part, Parallel | Graph):
-            yield from _shared_gpus(job.fabric, part, senders)
+            yield from shared_gpus(job.fabric, part, senders.nodes)
 
 
 class _Senders:
@@ -49,8 +49,8 @@ class _Senders:
         ends = [(stage.source, stage.target) for pattern in patterns for stage in pattern.expansion.stages]
         return np.concatenate([np.zeros((2, 0), np.int64), *ends], axis=1)
 
-    def nodes(self, part: Workload) -> np.ndarray:
-        return np.flatnonzero(np.bincount(self.hops(part._traffic).ravel()))
+    def nodes(self, steps: list[Workload]) -> np.ndarray:
+        return np.flatnonzero(np.bincount(self.hops(steps).ravel()))
 
 
 def _ignored_settings(job: Job, graph: TransferGraph) -> Iterator[Notice]:
@@ -104,7 +104,7 @@ def _spreading(job: Job, graph: TransferGraph) -> Iterator[Notice]:
 def _other_gpu(fabric: Fabric, step: Workload, gpu: Gpu | None, senders: _Senders) -> Iterator[Notice]:
     if gpu is None or "gpu_model" not in fabric.nodes.columns:
         return
-    models = fabric.nodes["gpu_model"][senders.nodes(step)].drop_nulls().unique(maintain_order=True).to_list()
+    models = fabric.nodes["gpu_model"][senders.nodes(step._traffic)].drop_nulls().unique(maintain_order=True).to_list()
     if others := [model for model in models if model != gpu.name]:
         name = gpu.name
         yield warning(
@@ -126,30 +126,3 @@ def _split_tensor_groups(fabric: Fabric, step: Workload, name: str, tensor: int,
             f"Tensor groups of {tensor} GPUs span scale-up domains, so their traffic crosses the NICs.",
             "Use hosts with that many GPUs, as wb.fat_tree builds, lower tensor, or place whole hosts.",
         )
-
-
-def _shared_gpus(fabric: Fabric, group: Parallel | Graph, senders: _Senders) -> Iterator[Notice]:
-    """Ranks that were given as a count all start at the first endpoint."""
-    members = group.members
-    if isinstance(group, Graph):
-        members = tuple(members[first] for first in np.setdiff1d(np.arange(len(members)), group.edges[:, 1]))
-    members = tuple(member for member in members if not isinstance(member, Checkpoint))
-    unplaced = [member for member in members if _names_no_ranks(member)]
-    if not unplaced or len(members) < 2:
-        return
-    users = np.bincount(np.concatenate([senders.nodes(member) for member in members]), minlength=fabric.nodes.height)
-    is_shared = np.zeros(fabric.nodes.height, bool)
-    is_shared[np.concatenate([senders.nodes(member) for member in unplaced])] = True
-    if names := fabric.nodes.filter(pl.Series(is_shared & (users > 1)), kind="endpoint")["node"].to_list():
-        yield warning(
-            "shared-gpus",
-            f"Parts that run side by side share {counted(len(names), 'GPU')} ({listed(names)}), since ranks that are "
-            "given as a count start at the first.",
-            "List each part's ranks, as in range(32) and range(32, 64), or use wb.place_ranks.",
-        )
-
-
-def _names_no_ranks(part: Workload) -> bool:
-    return bool(part._unplaced_gpus) or any(
-        isinstance(step, Collective) and not step.is_placed for step in part._traffic
-    )

@@ -1,5 +1,6 @@
 """Flows that arrive at random."""
 
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -47,4 +48,5 @@ def arrivals(ranks: Ranks, count: int, per_s: float, size: Any, seed: int = 0, *
     if not np.isfinite(start_s).all():
         raise WorkbenchError(f"per_s is {per_s}, so the start times overflow. Give flows per second.")
     table = pl.DataFrame({"bytes": random.choice(sizes_bytes.ravel(), count), "start_s": start_s})
-    return Flows(table=FLOWS.arrange(table).with_columns(source=members[source], target=members[target]), name=name)
+    table = FLOWS.arrange(table).with_columns(source=members[source], target=members[target])
+    return Flows(table=table, name=name, is_placed=not isinstance(ranks, Integral))

@@ -65,8 +65,8 @@ def checkpoint(
         "takes whatever its cables carry, and the copy to host memory takes no time.",
         "gpu_write_gbps sets a slower file system.",
     )
-    table, follows = FLOWS.arrange(table).with_columns(**ends), None if step.is_placed else step.job
-    written = Checkpoint(table=table, follows=follows, name="checkpoint", notices=(assumed,))
+    table = FLOWS.arrange(table).with_columns(**ends)
+    written = Checkpoint(table=table, follows=step.job, is_placed=step.is_placed, name="checkpoint", notices=(assumed,))
     if not (times := whole_number(beside_steps, "beside_steps", least=0)):
         return written
     return Parallel(members=(written, repeat(step, times, name="training")))
@@ -80,4 +80,4 @@ def _ranks(step: TrainingStep) -> pl.Series:
         return ranks if ranks.dtype == pl.String else ranks.sort()
     if step.is_placed:
         raise WorkbenchError("A step on one GPU does not keep its rank. Write its state with wb.flows.")
-    return pl.Series([0])
+    return pl.Series(step._movable_ranks)

@@ -105,8 +105,8 @@ def parallel(*parts: Workload, name: str | None = None) -> Parallel:
     """Start the parts together; they compete for links.
 
     Args:
-        parts: Any workloads. Those with a name get a row in `result.jobs`. Training steps that name no ranks get GPUs
-            of their own.
+        parts: Any workloads. Those with a name get a row in `result.jobs`. Training steps, services and traces that
+            name no ranks get GPUs of their own.
         name: Its name, which is the `group` of its steps in results.
 
     Returns:

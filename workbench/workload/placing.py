@@ -1,9 +1,9 @@
 """Moves workloads whose ranks are positions, so that jobs side by side get GPUs of their own."""
 
 from collections import ChainMap
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from itertools import chain
+from math import gcd
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,6 +11,7 @@ import polars as pl
 
 from workbench.workload.types import Checkpoint, Collective, Workload
 
+USUAL_HOST_GPUS = 8
 _ENDS = ["source", "target"]
 
 Moved = TypeVar("Moved", bound=Workload)
@@ -32,50 +33,78 @@ def shifted(workload: Moved, offset: int) -> Moved:
     return workload._with_traffic(shift) if offset else workload
 
 
-def placed_from(workload: Moved, first: int) -> Moved:
-    """With its jobs that name no ranks on the endpoints from this position on, for good."""
-    if workload._movable_gpus:
-        return replace(shifted(workload, first), _movable_gpus=0)
-    return workload._with_parts(lambda part: placed_from(part, first)) if workload._unplaced_gpus else workload
+def settled(workload: Moved) -> Moved:
+    """With its jobs that name no ranks staying where they are, whatever runs beside them."""
+    return _with_movable_jobs(workload, lambda job: replace(job, _movable_ranks=range(0)))
 
 
 def apart(parts: tuple[Workload, ...]) -> tuple[Workload, ...]:
-    """Each job that names no ranks on the first run of endpoints that the others' named ranks leave free."""
-    if not any(part._unplaced_gpus for part in parts):
+    """Each part's jobs that name no ranks, as a block, on endpoints that the other parts leave free."""
+    blocks = [movable_positions(part) for part in parts]
+    if not any(map(len, blocks)):
         return parts
-    taken = np.unique(np.concatenate([[-1], *(_named_positions(part) for part in parts if not part._unplaced_gpus)]))
-    placed, firsts = [], []
-    for part in parts:
-        first = 0
-        if gpus := part._unplaced_gpus:
-            first = int(taken[np.argmax(np.diff(taken, append=np.inf) > gpus)]) + 1
-            taken = np.union1d(taken, np.arange(first, first + gpus))
-            # One that stays where it was may still meet ranks that were given as a count or by name.
-            part = placed_from(part, first) if first else part
-        placed.append(part)
-        firsts.append(first)
-    if not any(isinstance(step, Checkpoint) for part in parts for step in part._traffic):
-        return tuple(placed)
+    named = [_named_positions(part) for part in parts]
+    listed, users = np.unique(np.concatenate(named), return_counts=True)
+    taken, offsets = np.zeros(0, np.int64), [0] * len(parts)
+    # Jobs of whole hosts go first, so that a smaller one does not make them straddle hosts.
+    for nth in sorted(range(len(parts)), key=lambda nth: -gcd(len(blocks[nth]), USUAL_HOST_GPUS)):
+        block = blocks[nth]
+        if len(block) and np.isin(block, np.append(taken, listed[users > np.isin(listed, named[nth])])).any():
+            busy = np.union1d(taken, np.append(-1, listed[listed >= 0]))
+            first = busy[np.argmax(np.diff(busy, append=np.inf) > np.ptp(block) + 1)] + 1
+            offsets[nth] = int(first - block[0])
+        taken = np.append(taken, block + offsets[nth])
+    placed = list(map(_with_jobs_moved, parts, offsets))
     # A checkpoint follows its step in its own part, or else in the first part that runs it.
-    own = [dict.fromkeys(_unplaced_jobs(part), first) for part, first in zip(parts, firsts, strict=True)]
-    return tuple(_with_checkpoints_moved(part, ChainMap(each, *own)) for part, each in zip(placed, own, strict=True))
+    own = list(map(_starts_of_steps, placed))
+    anywhere = dict(ChainMap(*own))
+    return tuple(_with_checkpoints_moved(*each, anywhere) for each in zip(placed, offsets, own, strict=True))
 
 
-def _unplaced_jobs(part: Workload) -> Iterator[int]:
-    """The identity of the `job` of each training step that names no ranks."""
-    if part._unplaced_gpus:
-        yield from [id(part.job)] if hasattr(part, "job") else chain.from_iterable(map(_unplaced_jobs, part.parts))
+def movable_positions(workload: Workload) -> np.ndarray:
+    """Where its jobs that name no ranks now are, in order."""
+    spans = {job._movable_ranks for job in workload._jobs}
+    return np.unique(np.concatenate([np.zeros(0, np.int64), *(np.arange(span.start, span.stop) for span in spans)]))
 
 
-def _with_checkpoints_moved(part: Workload, first_of_job: Mapping[int, int]) -> Workload:
-    moved = {
-        id(step): replace(shifted(step, first), follows=None)
-        for step in part._traffic
-        if isinstance(step, Checkpoint) and (first := first_of_job.get(id(step.follows)))
-    }
+def _with_movable_jobs(workload: Moved, change: Callable[[Workload], Workload]) -> Moved:
+    return workload._with_each(
+        lambda part: bool(part._job_gpus) or not part._jobs, lambda part: change(part) if part._movable_ranks else part
+    )
+
+
+def _with_jobs_moved(part: Workload, offset: int) -> Workload:
+    def move(job: Workload) -> Workload:
+        span = job._movable_ranks
+        return replace(shifted(job, offset), _movable_ranks=range(span.start + offset, span.stop + offset))
+
+    return _with_movable_jobs(part, move) if offset else part
+
+
+def _starts_of_steps(part: Workload) -> dict[int, list[int]]:
+    """The first position of each training step that names no ranks, by the identity of its `job`."""
+    starts: dict[int, list[int]] = {}
+    for step in part._jobs:
+        if step._movable_ranks and hasattr(step, "job"):
+            starts.setdefault(id(step.job), []).append(step._movable_ranks.start)
+    return starts
+
+
+def _with_checkpoints_moved(
+    part: Workload, offset: int, own: Mapping[int, list[int]], anywhere: Mapping[int, list[int]]
+) -> Workload:
+    moved = {}
+    for step in part._traffic:
+        if isinstance(step, Checkpoint) and not step.is_placed and id(step.follows) in anywhere:
+            starts, now = own.get(id(step.follows)) or anywhere[id(step.follows)], step.table["source"][0]
+            if distance := offset if now + offset in starts else starts[0] - now:
+                moved[id(step)] = shifted(step, distance)
     return part._with_traffic(lambda step: moved.get(id(step), step)) if moved else part
 
 
 def _named_positions(part: Workload) -> np.ndarray:
-    ranks = {id(step.ranks): step.ranks for step in part._traffic if isinstance(step, Collective) and step.is_placed}
-    return np.concatenate([np.zeros(0, np.int64), *(each for each in ranks.values() if each.dtype.is_integer())])
+    """Those that its collectives and jobs list, each once."""
+    movable = {id(step) for job in part._jobs if job._movable_ranks for step in job._traffic}
+    steps = [step for step in part._traffic if isinstance(step, Collective) and id(step) not in movable]
+    ranks = {id(step.ranks): step.ranks for step in steps if step.is_placed and step.ranks.dtype.is_integer()}
+    return np.unique(np.concatenate([np.zeros(0, np.int64), *ranks.values()]).astype(np.int64))

@@ -34,7 +34,8 @@ class Workload(Noted):
 
     name: str | None = None
     notices: tuple[Notice, ...] = ()
-    _movable_gpus: int = 0  # Its size, if it is a whole job that names no ranks: a training step, service or trace.
+    _job_gpus: int = 0  # Its size, if it is a whole job: a training step, a service or a trace.
+    _movable_ranks: range = range(0)  # Where that job now is, if it names no ranks.
 
     @property
     def parts(self) -> tuple["Workload", ...]:
@@ -107,15 +108,15 @@ class Workload(Noted):
 
     def _with_traffic(self, change: Callable[["Traffic"], "Traffic"]) -> Self:
         """This workload with every step that moves bytes changed."""
-        return self._with_each(Traffic, change)
+        return self._with_each(lambda part: isinstance(part, Traffic), change)
 
-    def _with_each(self, kind: type, change: Callable[[Any], "Workload"]) -> Self:
-        """This workload with every part of one kind changed. A part that is used many times stays one object."""
+    def _with_each(self, is_wanted: Callable[["Workload"], bool], change: Callable[[Any], "Workload"]) -> Self:
+        """This workload with every wanted part changed. A part that is used many times stays one object."""
         changed: dict[int, Any] = {}
 
         def visit(part: Workload) -> Any:
             if id(part) not in changed:
-                changed[id(part)] = change(part) if isinstance(part, kind) else part._with_parts(visit)
+                changed[id(part)] = change(part) if is_wanted(part) else part._with_parts(visit)
             return changed[id(part)]
 
         return visit(self)
@@ -135,9 +136,9 @@ class Workload(Noted):
         return self._with_traffic(lambda step: replace(step, transport=None) if step.is_from_profile else step)
 
     @cached_property
-    def _unplaced_gpus(self) -> int:
-        """The size of its largest job that names no ranks."""
-        return self._movable_gpus or max((part._unplaced_gpus for part in self.parts), default=0)
+    def _jobs(self) -> list["Workload"]:
+        """The distinct whole jobs in it."""
+        return [self] if self._job_gpus else list(dict.fromkeys(job for part in self.parts for job in part._jobs))
 
     def _with_parts(self, change: Callable[["Workload"], "Workload"]) -> Self:
         return self
@@ -190,6 +191,7 @@ class Traffic(Workload):
     queue: int = 0
     priority: int = 0
     is_from_profile: bool = False  # Whether an ONEx flow profile, not the user, chose that transport.
+    is_placed: bool = True  # False if its ranks were given as a count, or are those of a step that names none.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -226,7 +228,7 @@ class TokenSpread(NamedTuple):
 class Checkpoint(Flows):
     """Flows from a training step's GPUs, which it shares with that step by design."""
 
-    follows: object = None  # That step's `job`, for as long as the step may still be moved.
+    follows: object = None  # That step's `job`.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -250,7 +252,6 @@ class Collective(Traffic):
     calls: int = 1
     spread: TokenSpread | None = None
     overheads: Overheads | None = None
-    is_placed: bool = True  # False if the ranks were given as a count.
 
     @property
     def group_size(self) -> int:

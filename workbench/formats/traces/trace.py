@@ -85,7 +85,8 @@ class Trace(Noted):
             raise WorkbenchError(f"The trace has {counted(self.ranks, 'rank')}, but {len(members):,} are given.")
         workload = self._replay(members.to_numpy())
         notices = merged(self.notices, workload.notices)
-        return replace(workload, notices=notices, _movable_gpus=self.ranks if ranks is None else 0)
+        movable = range(self.ranks if ranks is None else 0)
+        return replace(workload, notices=notices, _job_gpus=self.ranks, _movable_ranks=movable)
 
     def describe(self) -> str:
         """The trace in a few words.

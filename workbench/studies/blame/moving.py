@@ -10,7 +10,7 @@ from workbench.fabric.core import Fabric, check_fabric
 from workbench.fabric.ranks import host_endpoints
 from workbench.simulation.job import Job
 from workbench.studies.cluster.relocation import endpoints_used, relocated
-from workbench.workload.placing import placed_from
+from workbench.workload.placing import settled
 from workbench.workload.types import Collective, Flows, Traffic, Workload
 
 
@@ -38,7 +38,7 @@ def moved(workload: Workload, fabric: Fabric, targets: dict[str, str]) -> Worklo
         for host, target in targets.items()
         for node, new_node in zip(endpoints[host], cycle(endpoints[target]))
     }
-    workload = placed_from(workload, 0)._with_traffic(_unpinned)
+    workload = settled(workload)._with_traffic(_unpinned)
     old = endpoints_used(fabric, workload)
     return relocated(fabric, workload, old, np.array([moves.get(each, each) for each in old]))
 

@@ -8,6 +8,7 @@ import polars as pl
 
 from workbench.fabric.core import Fabric
 from workbench.fabric.ranks import rank_endpoints
+from workbench.workload.placing import movable_positions
 from workbench.workload.types import Collective, Flows, Workload
 
 _ENDS = ("source", "target")
@@ -21,7 +22,7 @@ def endpoints_used(fabric: Fabric, workload: Workload) -> np.ndarray:
     positions = [each.to_numpy() for each in ends if each.dtype != pl.String]
     if names := [rank_endpoints(fabric, each).rename("") for each in ends if each.dtype == pl.String]:
         positions.append(np.flatnonzero(pl.Series(fabric.endpoints).is_in(pl.concat(names).implode())))
-    return np.unique(np.concatenate([np.arange(workload._unplaced_gpus), *positions]))
+    return np.unique(np.concatenate([movable_positions(workload), *positions]))
 
 
 def is_pinned(workload: Workload) -> bool:
@@ -46,7 +47,7 @@ def relocated(fabric: Fabric, workload: Workload, old: np.ndarray, new: np.ndarr
         if isinstance(step, Flows):
             if id(step.table) not in moved:
                 moved[id(step.table)] = step.table.with_columns(ends(step.table[end]) for end in _ENDS)
-            return replace(step, table=moved[id(step.table)])
+            return replace(step, table=moved[id(step.table)], is_placed=True)
         if id(step.ranks) not in moved:
             moved[id(step.ranks)] = ends(step.ranks)
         root = step.root and len(rank_endpoints(fabric, step.ranks[: step.root]))

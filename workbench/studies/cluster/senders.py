@@ -14,7 +14,7 @@ from workbench.studies.cluster.occupancy import Occupancy, Tenant
 from workbench.studies.cluster.relocation import endpoints_used, relocated
 from workbench.wording import listed, percent
 from workbench.workload.compose import check_workload
-from workbench.workload.placing import placed_from
+from workbench.workload.placing import settled
 from workbench.workload.training.gpus import Gpu, gpu_preset
 from workbench.workload.types import Collective, Workload
 
@@ -95,7 +95,7 @@ class ModelMix:
                     f"{self.names[kind]}({len(ranks)}) must give a workload whose ranks are a count, or positions "
                     f"below {len(ranks)}. To name endpoints, use workload_for."
                 )
-            self._steps[key] = placed_from(step, 0)
+            self._steps[key] = settled(step)
         return Step(self._steps[key], np.arange(len(ranks)), ranks)
 
 
@@ -103,7 +103,7 @@ class WorkloadMix:
     """Each job is a copy of a workload, on as many whole hosts. Its `name` is that workload's place in the mix."""
 
     def __init__(self, workloads: list[Workload], fabric: Fabric) -> None:
-        self._workloads = [placed_from(workload, 0) for workload in workloads]
+        self._workloads = [settled(workload) for workload in workloads]
         self.names = [workload.name or workload.describe() for workload in workloads]
         self.exposures = [_exposure(workload) for workload in workloads]
         self.notices: tuple[Notice, ...] = ()

@@ -13,11 +13,11 @@ from workbench.errors import WorkbenchError, choose, some
 from workbench.limits import check_limit
 from workbench.wording import counted
 from workbench.workload.collectives import members_of
+from workbench.workload.placing import USUAL_HOST_GPUS
 from workbench.workload.training.shape import ModelShape
 
 _COUNTS = {"instances": 1, "tensor": 1, "expert": 1, "redundant_experts": 0}
 _USUAL_BATCH = 256
-_USUAL_HOST_GPUS = 8
 
 
 @dataclass(frozen=True)
@@ -118,6 +118,6 @@ def placed(pools: list[Pool], given: list[pl.Series | None]) -> list[pl.Series]:
             for pool, ranks in zip(pools, given, strict=True)
         ]
     ranks = pl.Series("rank", free, pl.Int64)
-    if prefill.gpus % gcd(decode.instance_gpus, _USUAL_HOST_GPUS):  # After prefill, decode would straddle hosts.
+    if prefill.gpus % gcd(decode.instance_gpus, USUAL_HOST_GPUS):  # After prefill, decode would straddle hosts.
         return [ranks[decode.gpus :], ranks[: decode.gpus]]
     return [ranks[: prefill.gpus], ranks[prefill.gpus :]]

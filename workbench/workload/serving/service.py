@@ -119,7 +119,7 @@ def serving(
     checked = [checked_pool("prefill", prefill, model), checked_pool("decode", decode, model)]
     pools = [pool for pool, _ in checked]
     given = [ranks for _, ranks in checked]
-    ranks = placed(pools, given)
+    ranks, gpus = placed(pools, given), sum(pool.gpus for pool in pools)
     first, second = (Roofline(model, gpu, pool, precision, kv_bytes) for pool in pools)
     first.check_memory(table.select(pl.max("prompt_tokens")).item())
     second.check_memory(table.select((pl.col("prompt_tokens") + pl.col("output_tokens")).max()).item())
@@ -137,7 +137,8 @@ def serving(
         decode=second,
         requests=plan.requests,
         spells=plan.spells,
-        _movable_gpus=first.pool.gpus + second.pool.gpus if all(each is None for each in given) else 0,
+        _job_gpus=gpus,
+        _movable_ranks=range(gpus if all(each is None for each in given) else 0),
     )
 
 

@@ -45,7 +45,7 @@ class TrainingStep(Graph):
     @property
     def is_placed(self) -> bool:
         """Whether it was given ranks. If not, `wb.parallel` gives it GPUs of its own."""
-        return not self._movable_gpus
+        return not self._movable_ranks
 
     @property
     def gpus(self) -> int:
@@ -184,5 +184,5 @@ def _built(job: TrainingSettings, ranks: Ranks | None) -> TrainingStep:
     plain = replace(graph(wiring.parts, wiring.after, name="training step"), notices=notices_of(job, memory))
     labels = pl.DataFrame(dict(zip(_LABELS, zip(*wiring.labels, strict=True), strict=True)), _LABELS)
     inherited = {each.name: getattr(plain, each.name) for each in fields(plain)}
-    inherited["_movable_gpus"] = job.gpus if ranks is None else 0
+    inherited |= {"_job_gpus": job.gpus, "_movable_ranks": range(job.gpus if ranks is None else 0)}
     return TrainingStep(**inherited, job=job, memory=memory, labels=labels)
