@@ -15,7 +15,6 @@ dependencies:
   - jaxlib=*=cpu*
   - jinja2>=3.1
   - jupyterlab>=4.2
-  - lark>=1.2
   - lazy-loader>=0.4
   - networkx>=3.4
   - numba>=0.63,<0.69
@@ -29,6 +28,8 @@ dependencies:
   - pyarrow>=17
   - pydantic>=2.8
   - pydantic-core>=2.20
+  - pydot>=4
+  - pyparsing>=3.1
   - pyyaml>=6
   - scipy>=1.15
   - tqdm>=4.66

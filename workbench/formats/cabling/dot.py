@@ -4,8 +4,9 @@ graph G { "leaf01" [function="leaf"]  "leaf01":"swp51" -- "spine01":"swp1" }
 """
 
 import re
-from functools import cache, lru_cache
-from itertools import pairwise, product
+import warnings
+from collections.abc import Mapping
+from itertools import accumulate, product
 from typing import Any
 
 from workbench.errors import WorkbenchError
@@ -14,100 +15,79 @@ from workbench.formats.cabling.graphs import Attributes, CableGraph, read_graph
 from workbench.formats.format import FABRIC, Content, Format
 from workbench.limits import check_limit
 
-_QUOTED = r'"(?:[^"\\]++|\\[\s\S])*+"'
-_HTML = r"<(?:[^<>]++|<[^<>]*+>)*+>"
-_NAME = rf"(?:{_QUOTED}(?:\s*+\+\s*+{_QUOTED})*+|[\w.]++|(?<!\w)-[0-9.]++|{_HTML})"
-_END = rf"({_NAME})(?:\s*+:\s*+({_NAME}))?(?:\s*+:\s*+{_NAME})?"  # A node, its port, and a compass point.
-_ATTRIBUTE = rf"({_NAME})(?:\s*+=\s*+({_NAME}))?"
-# Text is matched too, even if its quote never closes, so that no comment is sought inside it.
-_COMMENT = rf"{_QUOTED}?|{_HTML}|(//.*|#.*|/\*[\s\S]*?(?:\*/|\Z))"
-# The parser's time goes by tokens, so a chain of nodes is one, with the space after it, and so is a list of attributes.
-_GRAMMAR = rf"""
-start: (HEAD "{{" block "}}")*
-block: (statement | defaults | _SETTING | ";")*
-defaults: KEYWORD ATTRIBUTES+
-statement: _operand (_ARROW _operand)* ATTRIBUTES*
-_operand: CHAIN | _SUBGRAPH? "{{" block "}}"
-HEAD: /(?:strict\s+)?(?:di)?graph\b\s*{_NAME}?/i
-KEYWORD.2: /(?:node|edge|graph)(?![\w.])/i
-_SUBGRAPH.2: /subgraph\b\s*{_NAME}?/i
-_SETTING.2: /{_NAME}\s*=\s*{_NAME}/
-_ARROW.2: /-[->]/
-CHAIN: /{_END}(?:\s*+-[->]\s*+(?!(?i:subgraph)\b){_END})*\s*/
-ATTRIBUTES: /\[(?:[\s,;]++|{_ATTRIBUTE})*+\]\s*/
-%ignore /\s+/
-"""
-_ENDS_OF_CHAIN = re.compile(rf"(?:-[->]\s*)?{_END}").findall
+_QUOTED = r'"(?:[^"\\]|\\.)*"'
+_NAME = rf'{_QUOTED}|[^:"]+'
+_MOST_NESTING = 4  # The parser's time grows severalfold with each level.
 
-_End = tuple[str, str]
-"""A node and its port, which may be empty."""
+_End = tuple[str, str | None]
+"""A node and its port."""
 
 
 def _read(content: Content, **options: Any) -> Fabric:
-    head, block = _parsed(content)
-    graph = CableGraph({}, [], {}, bool(re.match(r"(?i)(?:strict\s+)?digraph", head)), has_rates=False)
-    _add_block(graph, block, {"node": {}, "edge": {}, "graph": {}}, 1, content.source)
+    parsed = _parsed(content)
+    graph = CableGraph({}, [], {}, parsed["type"] == "digraph", has_rates=False)
+    _add(graph, parsed, {}, {}, content.source)
     return read_graph(graph, content.source, **options)
 
 
-@cache
-def _parser() -> Any:
-    import lark
+def _parsed(content: Content) -> Mapping[str, Any]:
+    import pyparsing
 
-    return lark.Lark(_GRAMMAR, parser="lalr")
+    with warnings.catch_warnings(action="ignore"):  # pydot builds its parser with names that pyparsing has replaced.
+        from pydot.dot_parser import GraphParser
 
-
-def _parsed(content: Content) -> list[Any]:
-    """The graph's head and its block."""
-    import lark
-
-    text = content.text
-    if content.count(r"/[/*]|#"):  # The search for comments stops at every name, so a file with none is spared it.
-        text = re.sub(_COMMENT, lambda found: " " + "\n" * found[1].count("\n") if found[1] else found[0], text)
+    braces = re.findall(r"[{}]", re.sub(_QUOTED, "", content.text))
+    if max(accumulate(1 if brace == "{" else -1 for brace in braces), default=0) > _MOST_NESTING:
+        raise WorkbenchError(f"{content.source} nests subgraphs more than {_MOST_NESTING - 1} deep. Flatten them.")
     try:
-        parts = _parser().parse(text).children
-    except lark.UnexpectedInput as error:
-        line = text.split("\n")[error.line - 1].strip()
+        # pydot's own functions print a syntax error, and do not raise it.
+        graphs = GraphParser.parser.parse_string(content.text, parse_all=True)
+    except pyparsing.ParseBaseException as error:
+        place = f"{content.source}, line {error.lineno}"
         raise WorkbenchError(
-            f"{content.source}, line {error.line}: not valid dot, at {line!r:.80}. Check the quotes and braces."
+            f"{place}: not valid dot, at {error.line.strip()!r:.80}. Check the quotes and braces."
         ) from None
-    if len(parts) != 2:
-        raise WorkbenchError(f"{content.source} holds {len(parts) // 2} graphs. Give a file with one.")
-    return parts
+    if len(graphs) != 1:
+        raise WorkbenchError(f"{content.source} holds {len(graphs)} graphs. Give a file with one.")
+    return graphs[0].obj_dict
 
 
-def _add_block(graph: CableGraph, block: Any, defaults: dict[str, Attributes], depth: int, source: str) -> list[_End]:
+def _add(
+    graph: CableGraph, scope: Mapping[str, Any], node_default: Attributes, edge_default: Attributes, source: str
+) -> list[_End]:
     """The statements of a graph or subgraph, in their order, since defaults hold from there on. Gives its nodes."""
-    check_limit("nesting", depth, f"The nesting of {source}")
-    members: dict[str, None] = {}
-    for statement in block.children:
-        groups: list[list[_End]] = []
-        facts: Attributes = {}
-        for part in statement.children:
-            if not isinstance(part, str):
-                groups.append(_add_block(graph, part, defaults, depth + 1, source))
-            elif part.startswith("["):
-                facts |= _attributes(str(part))
-            elif statement.data == "statement":
-                groups += [[(_text(node), _text(port))] for node, port in _ENDS_OF_CHAIN(part)]
-        if statement.data == "defaults":
-            kind = statement.children[0].lower()
-            defaults = defaults | {kind: defaults[kind] | facts}
-        for ends in groups:
-            for node, _ in ends:
-                members[node] = None
-                graph.nodes.setdefault(node, defaults["node"])
-        if len(groups) == 1:
-            graph.nodes.update((node, graph.nodes[node] | facts) for node, _ in groups[0])
-        for firsts, seconds in pairwise(groups):
+    statements = [one for kind in ("nodes", "edges", "subgraphs") for same in scope[kind].values() for one in same]
+    members: list[_End] = []
+    added: dict[int, list[_End]] = {}  # A subgraph in the middle of a chain is an end of two edges.
+
+    def ends_of(point: Any) -> list[_End]:
+        if isinstance(point, Mapping):
+            if id(point) not in added:
+                added[id(point)] = _add(graph, point, node_default, edge_default, source)
+            ends = added[id(point)]
+        else:
+            node, port, *_ = [*map(_text, re.findall(_NAME, str(point))), "", ""]
+            graph.nodes.setdefault(node, node_default)
+            ends = [(node, port or None)]
+        members.extend(ends)
+        return ends
+
+    for statement in sorted(statements, key=lambda one: one["sequence"]):
+        facts = {_text(name): _text(value) for name, value in statement["attributes"].items() if value is not None}
+        if statement["type"] == "edge":
+            firsts, seconds = map(ends_of, statement["points"])
             check_limit("links", len(graph.edges) + len(firsts) * len(seconds), source)
-            graph.edges.extend(_edge(*ends, defaults["edge"] | facts) for ends in product(firsts, seconds))
-    return [(node, "") for node in members]
-
-
-@lru_cache(maxsize=256)
-def _attributes(listed: str) -> Attributes:
-    return {_text(name): _text(value) for name, value in re.findall(_ATTRIBUTE, listed) if value}
+            graph.edges.extend(_edge(*ends, edge_default | facts) for ends in product(firsts, seconds))
+        elif statement["type"] != "node":
+            ends_of(statement)
+        elif statement["name"] == "node":
+            node_default = node_default | facts
+        elif statement["name"] == "edge":
+            edge_default = edge_default | facts
+        elif statement["name"] != "graph":
+            ((name, _),) = ends_of(statement["name"])
+            graph.nodes[name] = graph.nodes[name] | facts
+    return [(node, None) for node in dict(members)]
 
 
 def _edge(first: _End, second: _End, facts: Attributes) -> tuple[str, str, Attributes]:
@@ -118,13 +98,9 @@ def _edge(first: _End, second: _End, facts: Attributes) -> tuple[str, str, Attri
     return first[0], second[0], facts
 
 
-def _text(name: str) -> str:
-    """Quoted text may be in several pieces, joined by `+` or by a backslash at the end of a line."""
-    if not name.startswith('"'):
-        return name
-    if "+" in name or "\\" in name:
-        return "".join(piece[1:-1] for piece in re.findall(_QUOTED, name)).replace('\\"', '"').replace("\\\n", "")
-    return name[1:-1]
+def _text(value: Any) -> str:
+    text = str(value)
+    return text[1:-1].replace('\\"', '"') if len(text) > 1 and text[0] == text[-1] == '"' else text
 
 
 _MARK = r'^\s*(?:strict\s+)?(?:di)?graph\b\s*(?:"[^"\n]*"|\w*)\s*\{'
