@@ -36,7 +36,7 @@ from workbench.studies.design.choice import FabricChoice, choose_fabric
 from workbench.studies.design.designs import FAMILIES, BuildPlan
 from workbench.studies.design.mishaps import SCATTERED, SOUND, mishap_times
 from workbench.studies.design.mix import Work, is_mix, weighted
-from workbench.studies.design.search import ladder
+from workbench.studies.design.shortlist import ladder
 from workbench.studies.read_job import WorkloadChoice, read_job
 from workbench.studies.routings import routings_for
 from workbench.transport import Transport, as_transport

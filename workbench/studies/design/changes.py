@@ -10,7 +10,7 @@ import polars as pl
 from workbench.studies.cluster.host_choice import PLACEMENTS
 from workbench.studies.cluster.models import WIDE_GROUPS
 from workbench.studies.design.mix import is_mix, weighted
-from workbench.studies.design.trials import TIE, Option, Trials
+from workbench.studies.design.trials import TIE, AnyOption, Option, Trials
 from workbench.wording import BARELY_NOTICEABLE, spoken
 
 PRICE_SPAN = 10
@@ -36,11 +36,11 @@ class Rerun(NamedTuple):
 def price_changes(trials: Trials) -> tuple[PriceChange | None, PriceChange | None]:
     """The nearest lower and higher price of a GPU at which another design costs the same for its work."""
     chosen, price = trials.leader, trials.ownership.catalog.gpu_price
-    own = trials.score(chosen).goodput
+    own = trials.scores[chosen].goodput
     lower: list[PriceChange] = []
     higher: list[PriceChange] = []
     for design in trials.found:
-        other = trials.score(design).goodput
+        other = trials.scores[design].goodput
         if abs(other - own) > BARELY_NOTICEABLE * own:
             # Each total grows by the same amount, until the two are as their goodputs.
             growth = (trials.total_cost(design) * own - trials.total_cost(chosen) * other) / (other - own)
@@ -51,13 +51,13 @@ def price_changes(trials: Trials) -> tuple[PriceChange | None, PriceChange | Non
     return max(lower, key=by_price, default=None), min(higher, key=by_price, default=None)
 
 
-def quoted(trials: Trials) -> list[Option]:
+def quoted(trials: Trials[AnyOption]) -> list[AnyOption]:
     """The other designs whose goodput a verdict rests on or states. They need all the moments too."""
     designs = [trials.best_cheaper] if trials.leader is trials.anchor else []
     if trials.goal.max_slowdown is None:
         designs += [change.design for change in price_changes(trials) if change]
-    elif trials.top_speed > (1 + TIE) * trials.score(trials.fastest).speed:
-        designs.append(max(trials.found, key=lambda design: trials.score(design).speed))
+    elif trials.top_speed > (1 + TIE) * trials.scores[trials.fastest].speed:
+        designs.append(max(trials.found, key=lambda design: trials.scores[design].speed))
     return [design for design in designs if design]
 
 
@@ -78,10 +78,8 @@ def rerun(trials: Trials, designs: Sequence[Option], bar: Any, case: str, **chan
     again = trials.varied(dict.fromkeys([trials.anchor, chosen, *designs]), bar, **changes)
     if chosen in again.failed:
         raise again.failed[chosen]
-    best = again.leader
-    to_beat = again.ranks({best: again.score(best)})[best]
-    holds = again.ranks({chosen: again.score(chosen).times(1 + TIE)})[chosen] <= to_beat
-    return Rerun(case, chosen if holds else best, again.score(chosen).goodput, again.table())
+    holds = again.rank(chosen, again.scores[chosen].times(1 + TIE)) <= again.standing(again.leader)
+    return Rerun(case, chosen if holds else again.leader, again.scores[chosen].goodput, again.table())
 
 
 def _extremes(trials: Trials) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -31,9 +31,9 @@ from workbench.studies.design.designs import FAMILIES, BuildPlan, Need, blueprin
 from workbench.studies.design.goal import Goal, checked_slowdown
 from workbench.studies.design.mix import Work, is_mix, mix_table, weighted
 from workbench.studies.design.price_table import PriceTable
-from workbench.studies.design.search import search, usual_first
+from workbench.studies.design.shortlist import Shortlist, usual_first
 from workbench.studies.design.sweep import seed_values
-from workbench.studies.design.trials import MOMENTS, SCORES, Trials
+from workbench.studies.design.trials import MOMENTS, SCORES
 from workbench.tables import Column, Schema
 from workbench.transport import Transport
 from workbench.units import parse_ratio, ratio_warnings
@@ -116,7 +116,7 @@ class FabricChoice(Noted):
     catalog: Catalog
     notices: tuple[Notice, ...]
     _designs: list[BuildPlan] = field(kw_only=True)
-    _trials: Trials = field(kw_only=True)
+    _trials: Shortlist = field(kw_only=True)
 
     @property
     def frontier(self) -> pl.DataFrame:
@@ -276,8 +276,8 @@ def choose_fabric(
         "runner": runner,
     }
     with progress_bar(None, "choose_fabric", "run", show=progress) as bar:
-        trials = Trials(setup, goal, ownership, moments, bar)
-        search(designs, trials, shortlist)
+        trials = Shortlist(setup, goal, ownership, moments, bar)
+        trials.search(designs, shortlist)
     if not trials.found:
         raise WorkbenchError(f"The workload runs on no design. {next(iter(trials.failed.values()))}")
     return _choice(designs, trials, merged(refusals, *map(ratio_warnings, tapers)))
@@ -332,7 +332,7 @@ def _families(given: Names | None, need: Need) -> list[str]:
     return families
 
 
-def _choice(designs: list[BuildPlan], trials: Trials, notices: tuple[Notice, ...]) -> FabricChoice:
+def _choice(designs: list[BuildPlan], trials: Shortlist, notices: tuple[Notice, ...]) -> FabricChoice:
     chosen = trials.leader
     catalog = trials.ownership.catalog
 
@@ -369,7 +369,7 @@ def _choice(designs: list[BuildPlan], trials: Trials, notices: tuple[Notice, ...
     )
 
 
-def _search_notices(designs: list[BuildPlan], trials: Trials) -> Iterable[Notice]:
+def _search_notices(designs: list[BuildPlan], trials: Shortlist) -> Iterable[Notice]:
     if trials.failed:
         design, error = next(iter(trials.failed.items()))
         text = f"The job cannot run on {counted(len(trials.failed), 'design')}, such as {design.name}. {error}"

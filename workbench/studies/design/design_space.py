@@ -21,6 +21,7 @@ from workbench.studies.design.costs import CostModel, whole_cables
 _GROUPS = {"tier": ["tier"], "switch": ["tier", "lower_device"], "link": ["tier", "lower_device", "upper_device"]}
 # Hashing can make capacity beyond 1:1 worth having.
 HEADROOM = 2
+Counts = np.ndarray | tuple[int, ...]
 
 
 class DesignSpace:
@@ -99,7 +100,7 @@ class DesignSpace:
         """A gradient by capacity as a gradient by count."""
         return np.bincount(self.group, per_link[self.rows] * self.gbps_per_count_of_link)
 
-    def cables(self, counts: np.ndarray) -> np.ndarray:
+    def cables(self, counts: Counts) -> np.ndarray:
         """Whole cables on each sized link. A switch that is left with nothing below it gets no uplinks."""
         cables, rising = self._dealt(counts), self._rising
         while True:
@@ -109,21 +110,21 @@ class DesignSpace:
                 return cables
             cables = np.where(idle, 0, cables)
 
-    def cost(self, counts: np.ndarray) -> float:
+    def cost(self, counts: Counts) -> float:
         return self.costs.of(self.cables(counts), lambda: self.build(counts))
 
-    def fits(self, counts: np.ndarray) -> bool:
+    def fits(self, counts: Counts) -> bool:
         """Whether every switch has the ports for its cables."""
         return self.ports.first_overfull(self.cables(counts)) is None
 
-    def is_uniform(self, counts: np.ndarray) -> bool:
+    def is_uniform(self, counts: Counts) -> bool:
         return len(set(zip(self.tier, counts, strict=True))) == self.tier.max() + 1
 
-    def connects(self, counts: np.ndarray) -> bool:
+    def connects(self, counts: Counts) -> bool:
         """Whether all endpoints that reach each other now still do, even those that the workload leaves idle."""
         return self._parts(self._kept(self.cables(counts))) == self._endpoint_parts
 
-    def build(self, counts: np.ndarray) -> Fabric:
+    def build(self, counts: Counts) -> Fabric:
         """The design as a fabric, without the switches that it leaves uncabled."""
         cables, links, nodes = self.cables(counts), self.fabric.links, self.fabric.nodes
         gbps, copies = links["capacity_gbps"].to_numpy().copy(), np.ones(links.height, np.int64)
@@ -139,8 +140,8 @@ class DesignSpace:
         own = pl.when(pl.col("link").is_first_distinct()).then(pl.col("link", "source_port", "target_port"))
         return self.fabric.replace(nodes=nodes.filter(~gone), links=built.with_columns(own))
 
-    def _dealt(self, counts: np.ndarray) -> np.ndarray:
-        return (counts[self.group] - self.slot + self.slots_of_link - 1) // self.slots_of_link
+    def _dealt(self, counts: Counts) -> np.ndarray:
+        return (np.take(counts, self.group) - self.slot + self.slots_of_link - 1) // self.slots_of_link
 
     def _kept(self, cables: np.ndarray) -> np.ndarray:
         kept = self._live.copy()

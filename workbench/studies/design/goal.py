@@ -23,13 +23,10 @@ class Goal:
         if slowdown == math.inf:
             return math.inf, math.inf, cost
         if self.budget is not None:
-            return max(rounded(cost) - self.budget, 0), rounded(slowdown), rounded(cost)
+            return max(_rounded(cost) - self.budget, 0), _rounded(slowdown), _rounded(cost)
         if self.max_slowdown is not None:
-            return max(rounded(slowdown) - rounded(self.max_slowdown), 0), rounded(cost), rounded(slowdown)
-        return 0, rounded(cost * slowdown), rounded(cost)
-
-    def is_met(self, cost: float, slowdown: float) -> bool:
-        return not self.rank(cost, slowdown)[0]
+            return max(_rounded(slowdown) - _rounded(self.max_slowdown), 0), _rounded(cost), _rounded(slowdown)
+        return 0, _rounded(cost * slowdown), _rounded(cost)
 
 
 def checked_slowdown(max_slowdown: float | None) -> float | None:
@@ -45,5 +42,5 @@ def with_frontier(designs: pl.DataFrame) -> pl.DataFrame:
     return in_order.with_columns(on_frontier=slowdown < slowdown.cum_min().shift(fill_value=math.inf))
 
 
-def rounded(value: float) -> float:
+def _rounded(value: float) -> float:
     return float(f"{value:.{_DIGITS - 1}e}")

@@ -25,7 +25,7 @@ from workbench.studies.design.goal import Goal, with_frontier
 from workbench.studies.design.mix import Mix, Timed, Weighted, carried_bytes, mix_table, timed, weighted
 from workbench.studies.design.price_table import PriceTable
 from workbench.studies.design.relaxation import relax
-from workbench.studies.design.rounding import Rounding
+from workbench.studies.design.rounding import Cabling, Rounding
 from workbench.studies.design.sweep import seed_values
 from workbench.tables import Column, Schema
 from workbench.transport import Transport
@@ -217,9 +217,10 @@ def optimize(
             # Gradients see only the price of cables, and not what a catalog adds for hosts and whole switches.
             for_cables = None if goal.budget is None else goal.budget - least + space.least @ space.price
             shapes.append(relax(space, models, _by_load(space, given, per_s), for_cables, goal.max_slowdown))
-        search.run(shapes, simulations)
-    _check_met(search)
-    built = space.build(search.best.counts)
+        search.round(shapes, simulations)
+    if search.standing(search.leader)[0]:
+        raise _goal_missed(goal, search.scores[search.leader])
+    built = space.build(search.leader.counts)
     mix = [(job.workload, float(weight)) for job, weight in zip(jobs, weights, strict=True)]
     return _design(search, built, mix, given.times_s, timed(jobs, built, hash_seeds, runner), jobs[0].is_hashed)
 
@@ -232,13 +233,10 @@ def _by_load(space: DesignSpace, given: Timed, weights: np.ndarray) -> np.ndarra
     return np.maximum(need / (need.max() or 1), 1e-3)
 
 
-def _check_met(search: Rounding) -> None:
-    _, cost, slowdown = search.best
-    if search.goal.is_met(cost, slowdown):
-        return
-    if search.goal.budget is not None or slowdown == np.inf:
-        raise WorkbenchError("No design was found that connects the fabric and runs the workload. Allow more cables.")
-    raise WorkbenchError(
+def _goal_missed(goal: Goal, slowdown: float) -> WorkbenchError:
+    if goal.budget is not None or slowdown == np.inf:
+        return WorkbenchError("No design was found that connects the fabric and runs the workload. Allow more cables.")
+    return WorkbenchError(
         f"No design was found within that slowdown: the fastest has {slowdown:.4g}. "
         "max_slowdown is a ratio, so 1.05 allows 5% more time. Raise it or max_cables, or size more tiers."
     )
@@ -247,7 +245,7 @@ def _check_met(search: Rounding) -> None:
 def _design(
     search: Rounding, built: Fabric, mix: Weighted, given_s: np.ndarray, chosen: Timed, is_hashed: bool
 ) -> Design:
-    space, best = search.space, search.best
+    space, best = search.space, search.leader
     weights = np.array([weight for _, weight in mix])
     given_jct_s = float(weights @ given_s)
     by_seed_s = (weights / given_s * given_jct_s) @ [[run.jct_s for run in runs] for runs in chosen.outcomes]
@@ -272,7 +270,7 @@ def _design(
         cables=PriceTable(CABLES.arrange(cables)),
         workloads=mix_table((job.name or job.describe() for job, _ in mix), weights, chosen.times_s, given_s),
         frontier=PriceTable(_frontier(search).with_columns(jct_s=pl.col("slowdown") * given_jct_s)),
-        slowdown=best.slowdown,
+        slowdown=search.scores[best],
         jct_range_s=(float(by_seed_s.min()), float(by_seed_s.max())),
         notices=merged(chosen.notices, space.costs.notices, _notices(space, is_hashed and len(by_seed_s) == 1)),
     )
@@ -280,15 +278,13 @@ def _design(
 
 def _frontier(search: Rounding) -> pl.DataFrame:
     space = search.space
-    tried = list(search.tried.values())
-    series = {"best": tried, "uniform": [each for each in tried if space.is_uniform(each.counts)]}
-    tables = [
-        FRONTIER.from_rows(
-            {"series": name, "cost": cost, "slowdown": slowdown, "cables": space.cables(counts).sum()}
-            for counts, cost, slowdown in designs
-        )
-        for name, designs in {**series, "chosen": [search.best]}.items()
-    ]
+
+    def row(design: Cabling) -> dict[str, float]:
+        return {"cost": design.cost, "slowdown": search.scores[design], "cables": space.cables(design.counts).sum()}
+
+    uniform = [each for each in search.scores if space.is_uniform(each.counts)]
+    series = {"best": list(search.scores), "uniform": uniform, "chosen": [search.leader]}
+    tables = [FRONTIER.from_rows(row(each) | {"series": name} for each in designs) for name, designs in series.items()]
     given = {
         "series": "given",
         "cost": space.costs.given,

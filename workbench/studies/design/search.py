@@ -1,84 +1,54 @@
-"""Decides which of the catalog's designs are worth simulating.
+"""The search for the best of many designs, for `optimize` and `choose_fabric` alike.
 
-No design runs its jobs faster than one with no limit between its switches, nor than a fuller one of its own kind. It
-is left out if even that speed would not beat the best so far.
+Designs come in ladders, on which each rung is dearer and has more cables than the last. One is taken to be no faster
+than a fuller one that has run, and is left out if even that speed would not beat the best so far.
 """
 
-from workbench.studies.design.changes import quoted
-from workbench.studies.design.designs import BuildPlan
-from workbench.studies.design.trials import Score, Trials
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Generic, TypeVar
+
+from workbench.studies.design.goal import Goal
+
+D = TypeVar("D")  # A design,
+S = TypeVar("S")  # and what its simulation tells.
 
 
-def search(designs: list[BuildPlan], trials: Trials, shortlist: int) -> None:
-    """`designs` are sorted by cost."""
-    for_comparison = _for_comparison(designs)
-    while True:
-        waiting = [each for each in designs if each not in trials.found and each not in trials.failed]
-        next_design = next((each for each in for_comparison if each in waiting), None)
-        if next_design is None and not trials.found:
-            next_design = next(iter(waiting), None)
-        elif next_design is None:
-            next_design = _next_design(designs, waiting, trials, shortlist)
-        if next_design is None:
+class Search(Generic[D, S]):
+    """The designs that have run, and the `leader` among them."""
+
+    leader: D
+
+    def __init__(self, goal: Goal) -> None:
+        self.goal = goal
+        self.scores: dict[D, S] = {}
+
+    def rank(self, design: D, score: S) -> tuple:
+        """Where it would stand with that score. The least is best."""
+        raise NotImplementedError
+
+    def bound(self, design: D) -> S:
+        """The best score that it could have, by those that have run."""
+        raise NotImplementedError
+
+    def standing(self, design: D) -> tuple:
+        return self.rank(design, self.scores[design])
+
+    def could_win(self, design: D, score: S) -> bool:
+        return self.rank(design, score) < self.standing(self.leader)
+
+    def rivals(self, ladder: Sequence, design_at: Callable[[Any], D] = lambda rung: rung) -> Iterator[D]:
+        """The designs of a ladder to run, by bisection. What each one scores decides which comes next.
+
+        A long ladder has only stand-ins for its designs, and `design_at` makes the few that are looked at.
+        """
+        if not ladder:
             return
-        trials.run(next_design)
-
-
-def usual_first(designs: list[BuildPlan]) -> list[BuildPlan]:
-    """The fullest first. The very first is what would be bought without a study: one switch, or else rails at 1:1."""
-
-    def oddness(design: BuildPlan) -> tuple:
-        is_tree = design.family in ("rail-optimised", "fat tree")
-        is_one_switch = design.family == "fat tree" and design.figures["tiers"] == 1
-        is_rails = design.family == "rail-optimised" and design.oversubscription >= 1
-        return max(design.oversubscription, 1), not is_tree, design.network == "roce", not is_one_switch, not is_rails
-
-    return sorted(designs, key=oddness)
-
-
-def ladder(design: BuildPlan, designs: list[BuildPlan]) -> list[BuildPlan]:
-    """The designs that differ from this one only in their taper, the fullest first."""
-    kin = [each for each in designs if each.kind == design.kind]
-    fullest = min(kin, key=lambda each: each.oversubscription)
-    steepest = max(kin, key=lambda each: each.oversubscription)
-    tapered = (steepest if design is fullest else design).tapered_by
-    rungs = [each for each in kin if each is fullest or each.tapered_by == tapered]
-    return sorted(rungs, key=lambda each: each.oversubscription)
-
-
-def _for_comparison(designs: list[BuildPlan]) -> list[BuildPlan]:
-    """The fullest design of each family and of each network. A plain dragonfly is too slow to solve just for that."""
-    fullest: dict[str, BuildPlan] = {}
-    for design in usual_first(designs):
-        if design.family != "dragonfly":
-            for trait in (f"{design.family}, {design.nic_gbps}", design.network):
-                fullest.setdefault(trait, design)
-    return list(dict.fromkeys(fullest.values()))
-
-
-def _next_design(
-    designs: list[BuildPlan], waiting: list[BuildPlan], trials: Trials, shortlist: int
-) -> BuildPlan | None:
-    ran = {design: trials.best_case(design) for design in designs if design in trials.found}
-    top_speed = trials.top_speed
-    if promising := trials.rivals({design: _bound(design, ran, top_speed) for design in waiting}):
-        return next(design for design in waiting if design is promising[0])
-    if waiting and len(trials.found) < shortlist:
-        cost = trials.leader.cost
-        return min(waiting, key=lambda design: (design.family == "dragonfly", abs(design.cost - cost)))
-    if in_doubt := trials.in_doubt():
-        return next(design for design in designs if design is in_doubt)
-    leader = next(design for design in designs if design is trials.leader)
-    rough = [design for design in quoted(trials) if not trials.is_settled(design)]
-    rungs = [design for design in ladder(leader, designs) if design in waiting]
-    return next(iter(rungs or [design for design in designs if design in rough]), None)
-
-
-def _bound(design: BuildPlan, ran: dict[BuildPlan, Score], top_speed: float) -> Score:
-    """The best score that a design could have, by those that have run."""
-    ceiling = max(1.0, top_speed)
-    # What even the fastest design loses, as to latency or hashing, another shape might not.
-    speeds = [score.speed * ceiling / top_speed for other, score in ran.items() if other.outdoes(design)]
-    kept = [score.goodput / score.speed for other, score in ran.items() if other.planes == design.planes]
-    speed = min([ceiling, *speeds])
-    return Score(speed * max(kept, default=1.0), speed)
+        top = self.bound(design_at(ladder[-1]))
+        if hopeful := bisect_left(ladder, True, key=lambda rung: not self.could_win(design_at(rung), top)):
+            middle = (hopeful - 1) // 2
+            design = design_at(ladder[middle])
+            if design not in self.scores and self.could_win(design, self.bound(design)):
+                yield design
+            yield from self.rivals(ladder[middle + 1 : hopeful], design_at)
+            yield from self.rivals(ladder[:middle], design_at)

@@ -25,21 +25,19 @@ class Taper(Option):
         return self.fabric
 
 
-class TaperTrials(Trials):
+class TaperTrials(Trials[Taper]):
     """Its designs come with the lowest ratio first, and a slowdown is against that one."""
 
     @property
     def top_speed(self) -> float:
-        return self.score(self.anchor).speed
+        return self.scores[self.anchor].speed
 
-    @property
-    def leader(self) -> Option:
+    def _best(self) -> Taper:
         if self.goal.max_slowdown is None:
-            return super().leader
+            return super()._best()
         tapers = sorted(self.found, key=lambda taper: taper.oversubscription)
-        ranks = self.ranks({taper: self.score(taper) for taper in tapers})
         # Only ratios up to the first that is too slow count: a lucky hash beyond it proves nothing.
-        return list(takewhile(lambda taper: not ranks[taper][0], tapers))[-1]
+        return list(takewhile(lambda taper: not self.standing(taper)[0], tapers))[-1]
 
 
 def tapers(fabric: Fabric, ratios: list[float], tier: str | None, catalog: Catalog) -> tuple[list[Taper], Notice]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import polars as pl
@@ -15,6 +15,7 @@ from workbench.studies.cluster.goodput import ClusterStudy, Goodput
 from workbench.studies.design.costs import Ownership
 from workbench.studies.design.goal import Goal, with_frontier
 from workbench.studies.design.mix import is_mix, weighted
+from workbench.studies.design.search import Search
 from workbench.tables import Column
 from workbench.wording import percent
 from workbench.workload.serving.service import PACED
@@ -64,6 +65,9 @@ class Option:
         raise NotImplementedError
 
 
+AnyOption = TypeVar("AnyOption", bound=Option)
+
+
 class Score(NamedTuple):
     goodput: float
     speed: float  # The goodput with no failures.
@@ -72,7 +76,7 @@ class Score(NamedTuple):
         return Score(self.goodput * factor, self.speed * factor)
 
 
-class Trials:
+class Trials(Search[AnyOption, Score]):
     """Each design runs at a few moments, and only those that could be the best at more.
 
     The first design that runs is the anchor, and gets all the moments. Any other is scored by how it compares with
@@ -81,44 +85,44 @@ class Trials:
 
     def __init__(self, setup: dict[str, Any], goal: Goal, ownership: Ownership, most_moments: int, bar: Any) -> None:
         """`setup` has the arguments of `ClusterStudy`, and `bar` counts the runs."""
+        super().__init__(goal)
         self.setup = setup
-        self.goal = goal
         self.ownership = ownership
         self.study = ClusterStudy(**setup)
         self.is_sampled = self.study.history(setup["reference"]) is not None
         # A job that fills the cluster has no moments but its hash seeds and draws of what is down.
         self._first_moments = FIRST_MOMENTS if self.is_sampled else len(setup["seeds"])
         self.most_moments = self._first_moments << ((most_moments - 1) // self._first_moments).bit_length()
-        self.found: dict[Option, Goodput] = {}
-        self.failed: dict[Option, BaseException] = {}
-        self.fabrics: dict[Option, Fabric] = {}
+        self.found: dict[AnyOption, Goodput] = {}
+        self.failed: dict[AnyOption, BaseException] = {}
+        self.fabrics: dict[AnyOption, Fabric] = {}
         self.bar = bar
-        self._moments: dict[Option, int] = {}
+        self._moments: dict[AnyOption, int] = {}
         self._anchor: dict[int, Goodput] = {}  # By the count of moments.
 
-    def varied(self, options: Iterable[Option], bar: Any, **changes: Any) -> Self:
+    def varied(self, options: Iterable[AnyOption], bar: Any, **changes: Any) -> Self:
         """The same question among some of the designs, with another placement rule, job mix or routing."""
         other = type(self)(self.setup | changes, self.goal, self.ownership, self.most_moments, bar)
         other.fabrics = self.fabrics
         return other.run_all(options)
 
-    def run_all(self, options: Iterable[Option]) -> Self:
+    def run_all(self, options: Iterable[AnyOption]) -> Self:
         for option in options:
             self.run(option)
         while doubted := self.in_doubt():
             self.run(doubted)
         return self
 
-    def run_in_full(self, options: Iterable[Option]) -> Self:
+    def run_in_full(self, options: Iterable[AnyOption]) -> Self:
         for option in options:
             while option not in self.failed and not self.is_settled(option):
                 self.run(option)
         return self
 
-    def is_settled(self, option: Option) -> bool:
+    def is_settled(self, option: AnyOption) -> bool:
         return self._moments.get(option) == self.most_moments
 
-    def run(self, option: Option) -> None:
+    def run(self, option: AnyOption) -> None:
         """For the first time, or else at twice as many moments."""
         if option not in self.fabrics:
             self.fabrics[option] = option.build()
@@ -130,8 +134,14 @@ class Trials:
             if moments == self.most_moments:
                 break
             self._measure(option, 2 * moments)
+        self.scores = {each: self._against_anchor(each) for each in self.found}
+        if self.found:
+            self.leader = self._best()
 
-    def _measure(self, option: Option, moments: int) -> None:
+    def _best(self) -> AnyOption:
+        return min(self.found, key=self.standing)
+
+    def _measure(self, option: AnyOption, moments: int) -> None:
         (found,) = self.study.goodputs([self.fabrics[option]], moments=moments)
         self.bar.update()
         if found.failure is None:
@@ -143,78 +153,61 @@ class Trials:
             self.found.pop(option, None)
             self.failed[option] = found.failure
 
-    def score(self, option: Option) -> Score:
+    def _against_anchor(self, option: AnyOption) -> Score:
         own, then, at_last = map(
             _score, (self.found[option], self._anchor[self._moments[option]], self._anchor[self.most_moments])
         )
         return Score(*(mine * (last / same) for mine, same, last in zip(own, then, at_last, strict=True)))
 
-    def best_case(self, option: Option) -> Score:
+    def best_case(self, option: AnyOption) -> Score:
         """Its score if the moments that it has not run yet are kind to it, by two standard errors."""
         if self.is_settled(option):
-            return self.score(option)
+            return self.scores[option]
         moments = self._moments[option]
         ratios = self.found[option].samples / self._anchor[moments].samples
         scatter = max(np.std(ratios, ddof=len(ratios) > 1), LEAST_SCATTER * abs(1 - ratios.mean()))
-        return self.score(option).times(1 + 2 * scatter / math.sqrt(moments) / ratios.mean())
+        return self.scores[option].times(1 + 2 * scatter / math.sqrt(moments) / ratios.mean())
 
     @property
     def top_speed(self) -> float:
-        return max(self.score(option).speed for option in self.found)
+        return max(score.speed for score in self.scores.values())
 
-    def ranks(self, scores: dict[Option, Score]) -> dict[Option, tuple]:
-        """Where each would stand with that score. The least is best."""
+    def rank(self, design: AnyOption, score: Score) -> tuple:
         if self.goal.max_slowdown is None:
-            return {each: self.goal.rank(self.total_cost(each), 1 / score.goodput) for each, score in scores.items()}
-        top_speed = self.top_speed
-        return {each: self.goal.rank(each.cost, top_speed / score.speed) for each, score in scores.items()}
+            return self.goal.rank(self.total_cost(design), 1 / score.goodput)
+        return self.goal.rank(design.cost, self.top_speed / score.speed)
 
-    def total_cost(self, option: Option) -> float:
+    def could_win(self, design: AnyOption, score: Score) -> bool:
+        """By more than a tie. A faster design also moves the limit of a slowdown, and so can put the leader out."""
+        to_beat = self.scores[self.leader]
+        ousting = to_beat.speed * (self.goal.max_slowdown or math.inf) * (1 + 1e-9)
+        return self.rank(design, score) < self.rank(self.leader, to_beat.times(1 + TIE)) or score.speed > ousting
+
+    def total_cost(self, option: AnyOption) -> float:
         return self.ownership.total(option.cost, option.known_watts)
 
     @property
-    def anchor(self) -> Option:
+    def anchor(self) -> AnyOption:
         return next(iter(self.found))
 
     @property
-    def leader(self) -> Option:
-        return self._best_first(self.found)[0]
+    def best_cheaper(self) -> AnyOption | None:
+        cheaper = [option for option in self.found if option.cost < self.leader.cost - 0.01]
+        return min(cheaper, key=self.standing, default=None)
 
     @property
-    def best_cheaper(self) -> Option | None:
-        cost = self.leader.cost
-        return next(iter(self._best_first(option for option in self.found if option.cost < cost - 0.01)), None)
-
-    @property
-    def fastest(self) -> Option:
+    def fastest(self) -> AnyOption:
         """Of those that ran the same jobs as the leader. Ties go to the first that ran."""
         alike = [option for option in self.found if self.is_settled(option) or not self.is_sampled]
-        return max(alike, key=lambda option: self.score(option).speed)
+        return max(alike, key=lambda option: self.scores[option].speed)
 
-    def _best_first(self, options: Iterable[Option]) -> list[Option]:
-        ranks = self.ranks({option: self.score(option) for option in options})
-        return sorted(ranks, key=ranks.__getitem__)
-
-    def rivals(self, best_cases: dict[Option, Score]) -> list[Option]:
-        """Those that would beat the leader with these scores, by more than a tie. The most promising is first."""
-        leader = self.leader
-        score = self.score(leader)
-        to_beat = self.ranks({leader: score.times(1 + TIE)})[leader]
-        ranks = self.ranks(best_cases)
-        # A faster design moves the limit of a slowdown, and so can put the leader out.
-        ousting = score.speed * (self.goal.max_slowdown or math.inf) * (1 + 1e-9)
-        return sorted(
-            (each for each in ranks if ranks[each] < to_beat or best_cases[each].speed > ousting), key=ranks.__getitem__
-        )
-
-    def in_doubt(self) -> Option | None:
+    def in_doubt(self) -> AnyOption | None:
         """The design whose next moments matter most, or None once the choice is settled."""
-        unsettled = [option for option in self.found if not self.is_settled(option)]
-        if not unsettled:
-            return None
-        if (leader := self.leader) in unsettled:
-            return leader
-        return next(iter(self.rivals({option: self.best_case(option) for option in unsettled})), None)
+        if self.found and not self.is_settled(self.leader):
+            return self.leader
+        unsettled = {option: self.best_case(option) for option in self.found if not self.is_settled(option)}
+        rivals = [option for option, score in unsettled.items() if self.could_win(option, score)]
+        return min(rivals, key=lambda option: self.rank(option, unsettled[option]), default=None)
 
     @property
     def notices(self) -> tuple[Notice, ...]:
@@ -241,7 +234,7 @@ class Trials:
         """A row for each design that ran, the cheapest first: its `design`, `oversubscription` and `SCORES`."""
         leader, top_speed, rows = self.leader, self.top_speed, []
         for option, found in self.found.items():
-            goodput, speed = self.score(option)
+            goodput, speed = self.scores[option]
             has_range = self.is_settled(option) or not self.is_sampled or self._moments[option] >= FEWEST_FOR_A_RANGE
             low, high = (end * goodput / found.mean if has_range else None for end in found.range)
             total = self.total_cost(option)
