@@ -43,7 +43,8 @@ def exposed_communication(result: Result | Job) -> pl.DataFrame:
     result = as_result(result)
     training, steps = iterations(result), result.steps.select(_SPAN)
     in_training = pl.concat([steps["step"].clear(), *(each.steps["step"] for each in training)]).unique()
-    counted = pl.concat([steps.filter(~pl.col("step").is_in(in_training.implode())), *map(_holding_up, training)])
+    chains = [_holding_up(each) for each in training]
+    counted = pl.concat([steps.filter(~pl.col("step").is_in(in_training.implode())), *chains])
     instants = np.unique(steps.select("start_s", "finish_s").to_numpy())
     spans_s, taken, rows = np.diff(instants), np.zeros(len(instants[1:]), bool), []
     is_compute = pl.col("kind") == "compute"
@@ -51,7 +52,7 @@ def exposed_communication(result: Result | Job) -> pl.DataFrame:
         holds_up = _covered(instants, counted.filter(pl.col("name").eq_missing(name), is_compute == computes))
         busy_s, exposed_s = spans_s @ _covered(instants, part), spans_s @ (holds_up > taken)
         taken |= holds_up
-        bubble_s = min(exposed_s, sum(map(_bubble_s, training))) if (name, computes) == ("compute", True) else 0
+        bubble_s = min(exposed_s, sum(map(_bubble_s, training, chains))) if (name, computes) == ("compute", True) else 0
         rows.append((name, computes, busy_s, exposed_s - bubble_s, 0.0))
         if bubble_s:
             rows.append((BUBBLE, True, bubble_s, bubble_s, 0.0))
@@ -85,10 +86,10 @@ def _holding_up(iteration: Iteration) -> pl.DataFrame:
     return pl.concat(each.select(_SPAN) for each in spans)
 
 
-def _bubble_s(iteration: Iteration) -> float:
+def _bubble_s(iteration: Iteration, chain: pl.DataFrame) -> float:
     stages = iteration.step.job.pipeline
     if stages == 1:
         return 0.0
     seconds = (pl.col("finish_s") - pl.col("start_s")).filter(name="compute").sum()
     mean_s = iteration.steps.select(seconds).item() / stages / iteration.step.labels["timeline"].n_unique()
-    return max(0.0, _holding_up(iteration).select(seconds).item() - mean_s)
+    return max(0.0, chain.select(seconds).item() - mean_s)
