@@ -142,7 +142,7 @@ def _report(choice: FabricChoice) -> Report:
     setup, size = trials.setup, counted(len(host_endpoints(fabric)), "host")
     title = f"Which fabric to buy for {counted(len(fabric.endpoints), 'GPU')}"
     report = Report(title, f"{size}. Workload: {work_in_words(setup['work'])}.")
-    chosen = next(design for design in choice._designs if design.name == choice.design)
+    chosen = trials.leader
 
     verdict = Verdict(report, trials, trials.anchor, partial(_beside, chosen))
     verdict.add_decision(f"Buy {_in_words(chosen)}")

@@ -32,7 +32,7 @@ from workbench.studies.design.goal import Goal, checked_slowdown
 from workbench.studies.design.mix import Work, is_mix, mix_table, weighted
 from workbench.studies.design.price_table import PriceTable
 from workbench.studies.design.shortlist import Shortlist, usual_first
-from workbench.studies.design.sweep import seed_values
+from workbench.studies.design.sweep import seed_values, values_of
 from workbench.studies.design.trials import MOMENTS, SCORES
 from workbench.tables import Column, Schema
 from workbench.transport import Transport
@@ -126,7 +126,7 @@ class FabricChoice(Noted):
     @cached_property
     def bill(self) -> pl.DataFrame:
         """The `bill_of_materials` of `fabric`."""
-        return priced_parts(self.fabric, self.catalog, self.candidates.filter("chosen")["switch"].item())
+        return priced_parts(self.fabric, self.catalog, self._trials.leader.switch)
 
     def build(self, design: str) -> Fabric:
         """The fabric of any other design, to simulate, draw or price.
@@ -260,7 +260,7 @@ def choose_fabric(
     )
     prices = {"gpu_price": gpu_price, "kwh_price": kwh_price, "years": years}
     ownership = Ownership.of(need.hosts * need.gpus_per_host, as_catalog(catalog), **prices)
-    tapers = _listed(tapers)
+    tapers = values_of(tapers)
     designs, refusals = _designs(need, ownership.catalog, families, switches, nic_gbps, tapers, progress)
     # A goodput of 1 is the best on offer, so that a faster NIC or transport cannot hide what a taper costs.
     reference = max(usual_first(designs), key=lambda design: (design.nic_gbps, design.network == "infiniband"))
@@ -294,7 +294,7 @@ def _designs(
 ) -> tuple[list[BuildPlan], list[Notice]]:
     models = {model.name: model for model in catalog.switches}
     names = models if switches is None else [choose(name, models, "switch") for name in as_names(switches, "switches")]
-    rates_gbps = list(dict.fromkeys(number(gbps, "nic_gbps", positive=True) for gbps in _listed(nic_gbps)))
+    rates_gbps = list(dict.fromkeys(number(gbps, "nic_gbps", positive=True) for gbps in values_of(nic_gbps)))
     ratios = sorted({parse_ratio(taper) for taper in tapers})
     kinds = list(product(rates_gbps, _families(families, need), [models[name] for name in names]))
     with progress_bar(len(kinds), "Pricing", "kind", show=progress) as bar:
@@ -310,10 +310,6 @@ def _named_gpu(work: Any) -> Gpu | str | None:
     gpus = [step.job.gpu for step in steps if step.job.gpu]
     slowest = min(gpus, key=lambda gpu: gpu.scale_up_gbps, default=None)
     return slowest.name if slowest is not None and slowest in GPUS.values() else slowest
-
-
-def _listed(given: Any) -> list:
-    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 def _families(given: Names | None, need: Need) -> list[str]:

@@ -36,7 +36,6 @@ MIX = Schema(
 Mix = Workload | Mapping[Workload, float] | Iterable[tuple[Workload, float]]
 Work = SchedulerHistory | pl.DataFrame | PathLike | Mix
 """What a cluster runs: a stream or a history, a table of jobs or its file, or a mix."""
-Weighted = list[tuple[Workload, float]]
 
 
 def is_mix(work: Any) -> bool:
@@ -45,7 +44,7 @@ def is_mix(work: Any) -> bool:
     return isinstance(first[0] if isinstance(first, list | tuple) and first else first, Workload)
 
 
-def weighted(mix: Mix) -> Weighted:
+def weighted(mix: Mix) -> list[tuple[Workload, float]]:
     """Workloads with weights that add up to 1."""
     entries = mix.items() if isinstance(mix, Mapping) else mix if isinstance(mix, list | tuple) else [mix]
     pairs: list[Any] = [

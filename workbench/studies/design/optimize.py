@@ -22,10 +22,10 @@ from workbench.simulation.numerics import numerics_of
 from workbench.studies.design.costs import EXAMPLE_PRICES, CostModel, Prices, checked_prices
 from workbench.studies.design.design_space import DesignSpace
 from workbench.studies.design.goal import Goal, with_frontier
-from workbench.studies.design.mix import Mix, Timed, Weighted, carried_bytes, mix_table, timed, weighted
+from workbench.studies.design.mix import Mix, Timed, carried_bytes, mix_table, timed, weighted
 from workbench.studies.design.price_table import PriceTable
 from workbench.studies.design.relaxation import relax
-from workbench.studies.design.rounding import Cabling, Rounding
+from workbench.studies.design.rounding import Rounding
 from workbench.studies.design.sweep import seed_values
 from workbench.tables import Column, Schema
 from workbench.transport import Transport
@@ -221,8 +221,7 @@ def optimize(
     if search.standing(search.leader)[0]:
         raise _goal_missed(goal, search.scores[search.leader])
     built = space.build(search.leader.counts)
-    mix = [(job.workload, float(weight)) for job, weight in zip(jobs, weights, strict=True)]
-    return _design(search, built, mix, given.times_s, timed(jobs, built, hash_seeds, runner), jobs[0].is_hashed)
+    return _design(search, built, jobs, weights, given.times_s, timed(jobs, built, hash_seeds, runner))
 
 
 def _by_load(space: DesignSpace, given: Timed, weights: np.ndarray) -> np.ndarray:
@@ -243,12 +242,12 @@ def _goal_missed(goal: Goal, slowdown: float) -> WorkbenchError:
 
 
 def _design(
-    search: Rounding, built: Fabric, mix: Weighted, given_s: np.ndarray, chosen: Timed, is_hashed: bool
+    search: Rounding, built: Fabric, jobs: list[Job], weights: np.ndarray, given_s: np.ndarray, chosen: Timed
 ) -> Design:
     space, best = search.space, search.leader
-    weights = np.array([weight for _, weight in mix])
     given_jct_s = float(weights @ given_s)
     by_seed_s = (weights / given_s * given_jct_s) @ [[run.jct_s for run in runs] for runs in chosen.outcomes]
+    names = [job.workload.name or job.workload.describe() for job in jobs]
     bought = pl.col("bought")
     cables = (
         space.links.with_columns(bought=space.cables(best.counts))
@@ -268,31 +267,26 @@ def _design(
         given_cost=space.costs.given,
         given_jct_s=given_jct_s,
         cables=PriceTable(CABLES.arrange(cables)),
-        workloads=mix_table((job.name or job.describe() for job, _ in mix), weights, chosen.times_s, given_s),
+        workloads=mix_table(names, weights, chosen.times_s, given_s),
         frontier=PriceTable(_frontier(search).with_columns(jct_s=pl.col("slowdown") * given_jct_s)),
         slowdown=search.scores[best],
         jct_range_s=(float(by_seed_s.min()), float(by_seed_s.max())),
-        notices=merged(chosen.notices, space.costs.notices, _notices(space, is_hashed and len(by_seed_s) == 1)),
+        notices=merged(chosen.notices, space.costs.notices, _notices(space, jobs[0].is_hashed and len(by_seed_s) == 1)),
     )
 
 
 def _frontier(search: Rounding) -> pl.DataFrame:
-    space = search.space
-
-    def row(design: Cabling) -> dict[str, float]:
-        return {"cost": design.cost, "slowdown": search.scores[design], "cables": space.cables(design.counts).sum()}
-
-    uniform = [each for each in search.scores if space.is_uniform(each.counts)]
-    series = {"best": list(search.scores), "uniform": uniform, "chosen": [search.leader]}
-    tables = [FRONTIER.from_rows(row(each) | {"series": name} for each in designs) for name, designs in series.items()]
-    given = {
-        "series": "given",
-        "cost": space.costs.given,
-        "slowdown": 1,
-        "cables": space.costs.by_tier()["cables"].sum(),
-    }
-    unbeaten = (with_frontier(table).filter("on_frontier").drop("on_frontier") for table in tables)
-    return pl.concat([*unbeaten, FRONTIER.from_rows([given])]).with_columns(prices=pl.lit(space.costs.prices.name))
+    space, costs = search.space, search.space.costs
+    tried = FRONTIER.from_rows(
+        {"series": "best", "cost": cost, "slowdown": slowdown, "cables": space.cables(counts).sum()}
+        for (counts, cost), slowdown in search.scores.items()
+    )
+    is_uniform = pl.Series([space.is_uniform(each.counts) for each in search.scores])
+    uniform = tried.filter(is_uniform).with_columns(series=pl.lit("uniform"))
+    chosen = tried[list(search.scores).index(search.leader)].with_columns(series=pl.lit("chosen"))
+    given = {"series": "given", "cost": costs.given, "slowdown": 1, "cables": costs.by_tier()["cables"].sum()}
+    unbeaten = (with_frontier(table).filter("on_frontier").drop("on_frontier") for table in (tried, uniform))
+    return pl.concat([*unbeaten, chosen, FRONTIER.from_rows([given])]).with_columns(prices=pl.lit(costs.prices.name))
 
 
 def _notices(space: DesignSpace, has_one_hash: bool) -> Iterable[Notice]:

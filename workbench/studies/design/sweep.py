@@ -204,7 +204,7 @@ def summarize_seeds(table: TableLike) -> pl.DataFrame:
 
 def seed_values(seeds: int | Iterable[int], first: int) -> Sequence[int]:
     first = whole_number(first, "seed", least=0)
-    given = _values(seeds) if isinstance(seeds, Iterable) else range(first, first + whole_number(seeds, "seeds"))
+    given = values_of(seeds) if isinstance(seeds, Iterable) else range(first, first + whole_number(seeds, "seeds"))
     check_limit("table_rows", _count(given), "The number of seeds")
     if not len(given):
         raise WorkbenchError("seeds is empty. Give a count, or at least one seed.")
@@ -213,7 +213,7 @@ def seed_values(seeds: int | Iterable[int], first: int) -> Sequence[int]:
 
 def _points(grid: Any, runs_per_point: int) -> list[dict[str, Any]]:
     if isinstance(grid, Mapping):
-        axes = {name: _values(values) for name, values in grid.items()}
+        axes = {name: values_of(values) for name, values in grid.items()}
         check_limit("table_rows", math.prod(map(_count, axes.values())) * runs_per_point, "The sweep")
         points = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
     else:
@@ -227,7 +227,8 @@ def _points(grid: Any, runs_per_point: int) -> list[dict[str, Any]]:
     return points
 
 
-def _values(values: Any) -> Any:
+def values_of(values: Any) -> Any:
+    """Of an argument that takes one value or several."""
     if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
         return [values]
     return values if isinstance(values, range) else values.tolist() if hasattr(values, "tolist") else list(values)
