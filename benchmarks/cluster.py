@@ -1,15 +1,15 @@
 """Time to schedule and to replay a month, and what a taper costs a cluster that about 40 jobs share."""
 
 import sys
-from collections.abc import Callable, Iterator
-
-import numpy as np
+from collections.abc import Iterator
 
 import workbench as wb
 from benchmarks.figures import Figure, print_figures
+from benchmarks.published_jobs import RECIPES
 from benchmarks.timing import in_new_process, timed
+from workbench.simulation.evaluate import Runner
+from workbench.studies.cluster.goodput import ClusterStudy
 from workbench.studies.cluster.models import models_of
-from workbench.studies.cluster.relocation import relocated
 from workbench.workload.training.gpus import gpu_preset
 
 JOBS = 100_000
@@ -65,34 +65,38 @@ def tapers() -> Iterator[Figure]:
             yield f"Goodput at {ratio}:1, {network}, {rule} rule", measured, "", True
 
 
-def _shuffled(family: str, fabric: wb.Fabric) -> Callable[[int], wb.Workload]:
-    """The family's steps, with each job's hosts in a random order."""
-    (model,) = models_of(family, gpu_preset("H100"))
-
-    def step(gpus: int) -> wb.Workload:
-        ranks = np.arange(gpus)
-        order = np.random.default_rng(gpus).permutation(ranks.reshape(-1, 8)).ravel()
-        return relocated(fabric, model.step_for(gpus, 8).placed(ranks), ranks, order)
-
-    return step
+def traffic() -> Iterator[Figure]:
+    """What the default models and the published recipes send between hosts, on 512 GPUs under one leaf."""
+    fabric = wb.fat_tree(64, 128, network="adaptive-ethernet")
+    steps = {model.name: model.step_for(512, 8) for model in models_of(None, gpu_preset("H100"))}
+    for name, step in (steps | {name: recipe(512) for name, recipe in RECIPES.items()}).items():
+        sent_bytes = wb.simulate(fabric, step, progress=False).links.filter(tier="host-leaf")["forward_bytes"].sum()
+        yield f"Bytes between hosts for each MFLOP, {name}", f"{sent_bytes / step.model_flops * 1e6:.0f}", "", True
 
 
 def causes() -> Iterator[Figure]:
     """One thing changes at a time."""
-    large_leaves = wb.fat_tree(512, 128, hosts_per_leaf=105, oversubscription=7, network="adaptive-ethernet")
-    for leaves, fabric in {"32 hosts at 8:1": cluster(8, "adaptive-ethernet"), "105 at 7:1": large_leaves}.items():
-        cases: dict[str, tuple] = {
-            "the defaults": ("pretraining", None),
-            "all moe": ("pretraining", "moe"),
-            "half wide-moe": ("pretraining", {"dense": 0.5, "wide-moe": 0.5}),
-            "hosts in random order": ("pretraining", {_shuffled(each, fabric): 0.5 for each in ("dense", "moe")}),
-            "40 jobs, all wide-moe": (MANY_JOBS, "wide-moe"),
-        }
-        for case, (sizes, models) in cases.items():
-            history = wb.schedule(wb.job_stream(512, sizes=sizes), fabric, progress=False)
-            month = wb.replay(history, fabric, period="all", models=models, failures=False, moments=8, progress=False)
-            measured = "{:.3f} ({:.3f} to {:.3f})".format(month.goodput, *month.goodput_range)
-            yield f"Goodput under leaves of {leaves}, {case}", measured, "", True
+    fabrics = {
+        "4,096 GPUs, 105 hosts to a leaf at 7:1": wb.fat_tree(
+            512, 128, oversubscription=7, network="adaptive-ethernet"
+        ),
+        "1,024 GPUs, 49 at 7:1": wb.fat_tree(128, 64, oversubscription=7),
+        "4,096 GPUs, 32 at 8:1": cluster(8, "adaptive-ethernet"),
+    }
+    cases: dict[str, tuple[dict, dict]] = {
+        "the defaults": ({}, {}),
+        "smaller jobs that always queue": ({"sizes": MANY_JOBS, "load": 1.2}, {}),
+        "random placement": ({}, {"placement": "random"}),
+        "hosts in a random order": ({}, {"shuffled": True}),
+        "all wide-moe": ({}, {"models": "wide-moe"}),
+        **{f"all {name}": ({}, {"models": {recipe: 1}}) for name, recipe in RECIPES.items()},
+    }
+    for case, (stream, options) in cases.items():
+        for name, fabric in fabrics.items():
+            jobs = wb.job_stream(len(fabric.endpoints) // 8, **stream)
+            study = ClusterStudy(jobs, fabric, failures=False, runner=Runner(progress=False), **options)
+            (found,) = study.goodputs([fabric], moments=8)
+            yield f"Goodput on {name}, {case}", f"{found.mean:.3f} ± {found.margin:.3f}", "", True
 
 
 PARTS = {
@@ -100,6 +104,7 @@ PARTS = {
     "month": lambda: month(512, 30),
     "large": lambda: month(4096, 300),
     "tapers": tapers,
+    "traffic": traffic,
     "causes": causes,
 }
 

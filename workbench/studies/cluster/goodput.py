@@ -155,6 +155,7 @@ class ClusterStudy:
 
     A `placement` of None keeps a history's own nodes. Moment k is hashed with the k-th of `seeds`, or else `seed + k`.
     With `once`, the jobs of a moment start together and run once, on a sound fabric.
+    With `shuffled`, each job's ranks take its hosts in a random order, and not in the fabric's.
     """
 
     def __init__(
@@ -176,6 +177,7 @@ class ClusterStudy:
         span: Span = ALWAYS,
         hosts: Any = None,
         once: bool = False,
+        shuffled: bool = False,
         with_links: bool = False,
     ) -> None:
         check_fabric(reference)
@@ -183,6 +185,7 @@ class ClusterStudy:
         self._seeds = range(seed, seed + seeds) if isinstance(seeds, int) else seeds
         self._placement = None if placement is None else choose(placement, PLACEMENTS, "placement")
         self._rates, self._span, self._hosts, self._once = failure_rates(failures), span, hosts, once
+        self._shuffled = shuffled
         self._trains = workload_for is None and not is_mix(work)
         reference = self._as_run(reference)
         self._demand = demand_of(work, reference, models, workload_for, gpu, self._seed)
@@ -313,6 +316,8 @@ class ClusterStudy:
     def _visit(self, track: Track, draw: int, time_ns: int) -> Visit:
         senders, (_, occupancy, kinds, _) = self._demand.senders, track.setting
         tenants, steps, simulated, shapes = occupancy.tenants_at(time_ns), dict[str, Step](), [], []
+        if self._shuffled:
+            tenants = [tenant.shuffled(self._seed) for tenant in tenants]
         for place, tenant in enumerate(tenants):
             if (step := senders.step(occupancy, tenant, kinds[tenant.job], tenant.ranks)) is None:
                 continue

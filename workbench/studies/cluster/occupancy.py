@@ -41,6 +41,11 @@ class Tenant(NamedTuple):
     ranks: np.ndarray  # Those, as positions in `fabric.endpoints`.
     weight: float
 
+    def shuffled(self, seed: int) -> "Tenant":
+        """With its ranks on its hosts in a random order, which is the same at every moment."""
+        lots = np.random.default_rng([seed, 4, self.job]).random(len(self.hosts))
+        return self._replace(ranks=self.ranks[np.argsort(lots.repeat(self.counts), kind="stable")])
+
 
 @dataclass(frozen=True, eq=False)
 class Occupancy:
