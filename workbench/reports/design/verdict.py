@@ -10,7 +10,14 @@ from workbench.plots.cluster import plot_goodput, plot_placement
 from workbench.reports.page.report import Report
 from workbench.studies.cluster.occupancy import time_of
 from workbench.studies.cluster.senders import MODEL_MIX
-from workbench.studies.design.changes import PRICE_SPAN, Rerun, mix_reruns, placement_reruns, price_changes
+from workbench.studies.design.changes import (
+    PRICE_SPAN,
+    Rerun,
+    mix_reruns,
+    order_reruns,
+    placement_reruns,
+    price_changes,
+)
 from workbench.studies.design.trials import Option, Trials
 from workbench.wording import BARELY_NOTICEABLE, counted, differs, duration, listed, longer, money, percent, spoken
 
@@ -104,6 +111,7 @@ class Verdict:
         with progress_bar(None, "Other placements and mixes", "run") as bar:
             mixes = mix_reruns(self.trials, ladder, bar)
             placements = placement_reruns(self.trials, ladder, bar)
+            orders = order_reruns(self.trials, ladder, bar)
         self._find_price()
         self._find_assumed_traffic()
         if mixes:
@@ -114,10 +122,13 @@ class Verdict:
             self._find_reruns(placements, _RULES.__getitem__, "With {}", "placement rule")
         else:
             self.report.add_finding("The job runs where it is given, so no placement rule changes the choice.")
+        for run in orders:
+            self._find_order(run)
         self._find_losses()
         self._add_pictures(ladder, placements)
         reruns = {f"all jobs are {run.case}": run for run in mixes}
         reruns |= {f"jobs are placed with {_RULES[run.case]}": run for run in placements}
+        reruns |= {run.case: run for run in orders}
         if reruns:
             rows = [{"case": case, "goodput": run.goodput, "best": run.best.name} for case, run in reruns.items()]
             columns = {"case": "if", "goodput": "goodput of the choice", "best": "the best design then"}
@@ -167,8 +178,7 @@ class Verdict:
             if notice.code == MODEL_MIX:
                 self.report.add_finding(
                     f"The choice rests on assumed traffic. {notice} A taper costs little while expert groups stay "
-                    "under one leaf. It can cost many times more if they are wider, or if a job's ranks do not follow "
-                    "the cabling, so check both before you order."
+                    "under one leaf. It can cost many times more if they are wider, so check that before you order."
                 )
 
     def _find_reruns(self, reruns: list[Rerun], name: Callable[[str], str], opening: str, noun: str) -> None:
@@ -178,6 +188,15 @@ class Verdict:
             sentences.append(f"{opening.format(listed(held).replace(' and ', ' or '))}, the choice is the same.")
         verdict = f"The {noun} can change the choice." if changed else f"No {noun} that was tried changes the choice."
         self.report.add_finding(" ".join([verdict, *sentences]))
+
+    def _find_order(self, run: Rerun) -> None:
+        if run.best is self.chosen:
+            self.report.add_finding(f"If {run.case}, the choice is the same, and its goodput is {run.goodput:.1%}.")
+            return
+        self.report.add_finding(
+            f"The choice needs ranks that follow the cabling. If {run.case}, {self._instead(run)}. Slurm orders ranks "
+            "by node name, so number the hosts leaf by leaf. With any other launcher, check the order before you buy."
+        )
 
     def _instead(self, run: Rerun) -> str:
         advice, goodput = f"choose {self.words(run.best)} instead", run.table.filter(design=run.best.name)["goodput"][0]

@@ -1,4 +1,4 @@
-"""At which GPU price, job mix or placement rule another design would be the one to buy."""
+"""At which GPU price, job mix, placement rule or order of ranks another design would be the one to buy."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -65,6 +65,12 @@ def placement_reruns(trials: Trials, designs: Sequence[Option], bar: Any) -> lis
     """For each other rule; none if one job fills the cluster."""
     rules = [rule for rule in PLACEMENTS if trials.is_sampled and rule != trials.setup["placement"]]
     return [rerun(trials, designs, bar, rule, placement=rule) for rule in rules]
+
+
+def order_reruns(trials: Trials, designs: Sequence[Option], bar: Any) -> list[Rerun]:
+    """With ranks that do not follow the cabling; none if one job fills the cluster."""
+    case = "each job's ranks take its hosts in a random order"
+    return [rerun(trials, designs, bar, case, shuffled=True)] if trials.is_sampled else []
 
 
 def mix_reruns(trials: Trials, designs: Sequence[Option], bar: Any) -> list[Rerun]:
