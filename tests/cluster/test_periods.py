@@ -9,6 +9,8 @@ from polars.testing import assert_frame_equal
 import workbench as wb
 from tests.support import ROOT
 from workbench.simulation import runs
+from workbench.studies.cluster import demand
+from workbench.studies.cluster.goodput import ClusterStudy
 
 # Three leaves of two hosts, with one 100 Gb/s uplink each.
 THIN = wb.clos(6, 2, spines=1, oversubscription=2, link_gbps=100, latency_us=0)
@@ -231,3 +233,19 @@ def test_no_job_is_placed_on_hosts_that_are_cut_off(rule):
     assert sorted(history.allocations["node"]) == ["host2", "host3", "host4", "host5"]
     assert history.applications["state"].to_list() == ["Completed", "Rejected"]
     assert "No job is placed on 2 cut-off hosts: 'host0', 'host1'." in history.warnings
+
+
+@pytest.mark.parametrize("routing", ["spray", "ecmp"])
+def test_joining_the_messages_of_many_copies_hardly_changes_their_goodput(routing, monkeypatch):
+    fabric = wb.clos(160, 5, spines=2, oversubscription=5, latency_us=0)
+    job = wb.all_to_all("host[3-6]", "1GB")
+
+    def goodput():
+        return ClusterStudy(job, fabric, routing=routing, failures=False).goodputs([fabric], moments=2)[0]
+
+    joined = goodput()
+    monkeypatch.setattr(demand, "MANY_COPIES", np.inf)
+    apart = goodput()
+    assert ["joined-messages" in [each.code for each in found.notices] for found in (joined, apart)] == [True, False]
+    assert apart.mean < 0.9
+    assert joined.mean == pytest.approx(apart.mean, rel=0.03)

@@ -25,6 +25,7 @@ from workbench.routing.modes import Routing
 from workbench.scheduler.history import SchedulerHistory
 from workbench.simulation.evaluate import SEEDS, Runner
 from workbench.simulation.job import Job, as_job, routing_of
+from workbench.studies.cluster.demand import enough_moments
 from workbench.studies.cluster.failures import FailureRates
 from workbench.studies.cluster.host_tree import host_tree
 from workbench.studies.cluster.models import Models
@@ -65,7 +66,7 @@ def report_oversubscription(
     placement: str = "tree",
     models: Models | None = None,
     failures: bool | FailureRates = True,
-    moments: int = MOMENTS,
+    moments: int | None = None,
     catalog: CatalogLike = None,
     gpu_price: float | None = None,
     kwh_price: float | None = None,
@@ -87,8 +88,8 @@ def report_oversubscription(
         tier: The uplinks to resize, as in `set_oversubscription`; the lowest by default.
         max_slowdown: If given, the choice is instead the highest ratio within this factor of the lowest one's time.
         history, stream: In place of `workload`: a scheduler history or its path, or arguments of `wb.job_stream`.
-        placement, models, failures, moments, seeds, catalog, gpu_price, kwh_price, years, executor: As for
-            `choose_fabric`.
+        moments: As for `choose_fabric`. By default 16, or as few as 4 if those hold 512 copies of a small job.
+        placement, models, failures, seeds, catalog, gpu_price, kwh_price, years, executor: As for `choose_fabric`.
         transport, seed: As for `simulate`.
 
     Returns:
@@ -127,6 +128,7 @@ def report_oversubscription(
         "seeds": seed_values(seeds, job.seed),
         "runner": Runner(executor=executor, progress=False),
     }
+    moments = enough_moments(work, job.fabric, MOMENTS) if moments is None else moments
     moments = whole_number(moments, "moments", least=2)
     with progress_bar(None, "Ratios", "run") as bar:
         studies = [TaperTrials(setup | {"routing": each}, goal, ownership, moments, bar) for each in (*asked, *unasked)]

@@ -1,5 +1,6 @@
 """What a cluster is asked to run, in any form, as a history and what its jobs send."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -23,6 +24,8 @@ from workbench.workload.types import Workload
 # Without jobs of other sizes, copies of one job would always fall into the same tidy places.
 FILLER, FILLER_SHARE = "small jobs", 0.05
 MIX_DAYS, MIX_LOAD = 14, 0.9
+MANY_COPIES = 32  # At one moment.
+ENOUGH_COPIES, FEWEST_MOMENTS = 512, 4
 
 
 class ClusterDemand(NamedTuple):
@@ -48,6 +51,20 @@ def demand_of(
     return ClusterDemand(as_submissions(work), OwnWorkloads(workload_for, fabric))
 
 
+def enough_moments(work: Any, fabric: Fabric, usual: int) -> int:
+    """Fewer than usual for copies of a small job: one moment then averages over many, and costs as much more."""
+    if not is_mix(work):
+        return usual
+    workloads, shares = zip(*weighted(work), strict=True)
+    copies = _copies_at_once(WorkloadMix(list(workloads), fabric), shares, fabric)
+    return int(np.clip(np.ceil(ENOUGH_COPIES / copies), FEWEST_MOMENTS, usual))
+
+
+def _copies_at_once(senders: WorkloadMix, shares: Sequence[float], fabric: Fabric) -> float:
+    per_host = sum(share / len(hosts) for share, hosts in zip(shares, senders.hosts, strict=True))
+    return MIX_LOAD * len(host_tree(fabric).in_order) * per_host
+
+
 def _mix_demand(workloads: list[Workload], shares: list[float], fabric: Fabric, seed: int) -> ClusterDemand:
     tree, senders = host_tree(fabric), WorkloadMix(workloads, fabric)
     cluster = len(tree.in_order)
@@ -56,6 +73,8 @@ def _mix_demand(workloads: list[Workload], shares: list[float], fabric: Fabric, 
     if is_odd or any(map(is_pinned, workloads)) or min(sizes) == cluster or max(sizes) > cluster:
         senders.can_move = False
         return ClusterDemand(_in_turn(senders, shares, fabric), senders, is_fixed=True)
+    if _copies_at_once(senders, shares, fabric) > MANY_COPIES:
+        senders.expect_many(fabric)
     classes = [JobClass(str(kind), sizes[kind], share) for kind, share in enumerate(shares)]
     classes.append(JobClass(FILLER, 1, FILLER_SHARE / (1 - FILLER_SHARE)))
     stream = stream_of(cluster, classes, MIX_DAYS, MIX_LOAD, seed, tree.usual_width)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from workbench.fabric.completion import positions
 from workbench.fabric.core import Fabric
 from workbench.fabric.ranks import rank_endpoints
 from workbench.workload.placing import movable_positions
@@ -19,10 +20,10 @@ def endpoints_used(fabric: Fabric, workload: Workload) -> np.ndarray:
     ends = [step.ranks for step in workload._traffic if isinstance(step, Collective)]
     ends += [step.table[end] for step in workload._traffic if isinstance(step, Flows) for end in _ENDS]
     ends = list({id(each): each for each in ends}.values())
-    positions = [each.to_numpy() for each in ends if each.dtype != pl.String]
+    numbers = [each.to_numpy() for each in ends if each.dtype != pl.String]
     if names := [rank_endpoints(fabric, each).rename("") for each in ends if each.dtype == pl.String]:
-        positions.append(np.flatnonzero(pl.Series(fabric.endpoints).is_in(pl.concat(names).implode())))
-    return np.unique(np.concatenate([movable_positions(workload), *positions]))
+        numbers.append(np.flatnonzero(pl.Series(fabric.endpoints).is_in(pl.concat(names).implode())))
+    return np.unique(np.concatenate([movable_positions(workload), *numbers]))
 
 
 def is_pinned(workload: Workload) -> bool:
@@ -31,6 +32,18 @@ def is_pinned(workload: Workload) -> bool:
         step.tree is not None if isinstance(step, Collective) else step.table["path"].count() > 0
         for step in workload._traffic
     )
+
+
+def by_position(fabric: Fabric, workload: Workload) -> Workload:
+    """With its collectives' ranks as positions in `fabric.endpoints`, which are much quicker to move than names."""
+
+    def numbered(step: Any) -> Any:
+        if not isinstance(step, Collective) or step.ranks.dtype != pl.String:
+            return step
+        return replace(step, ranks=pl.Series(positions(step.ranks, names), dtype=pl.Int64))
+
+    names, used = pl.Series(fabric.endpoints), endpoints_used(fabric, workload)
+    return relocated(fabric, workload, used, used)._with_traffic(numbered)
 
 
 def relocated(fabric: Fabric, workload: Workload, old: np.ndarray, new: np.ndarray) -> Workload:

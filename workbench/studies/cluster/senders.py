@@ -1,6 +1,7 @@
 """What each job of a history sends: a model's training step, a workload of a mix, or what the user's function says."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -11,7 +12,7 @@ from workbench.notices import Notice, assumption
 from workbench.studies.cluster.host_tree import HostTree, host_tree
 from workbench.studies.cluster.models import Models, models_of
 from workbench.studies.cluster.occupancy import Occupancy, Tenant
-from workbench.studies.cluster.relocation import endpoints_used, relocated
+from workbench.studies.cluster.relocation import by_position, endpoints_used, relocated
 from workbench.wording import listed, percent
 from workbench.workload.compose import check_workload
 from workbench.workload.placing import settled
@@ -23,6 +24,7 @@ WorkloadFor = Callable[[dict[str, Any], list[str]], Workload | None]
 MODEL_MIX = "model-mix"
 # Rings and pipelines cross few leaves, so scattering them costs about this share of what it costs an all-to-all.
 _RING_EXPOSURE = 0.15
+_JOINED = assumption("joined-messages", "With so many copies, an all-to-all's messages keep the pace of the slowest.")
 
 
 class Step(NamedTuple):
@@ -111,6 +113,19 @@ class WorkloadMix:
         self.hosts = [_hosts_used(tree, fabric, workload) for workload in workloads]
         self._old = [tree.ranks(hosts, tree.width[hosts]) for hosts in self.hosts]
         self.can_move = True
+
+    def expect_many(self, fabric: Fabric) -> None:
+        """Makes each copy cheap. Its all-to-alls become one transfer each, as in a training step."""
+
+        def is_apart(step: Any) -> bool:
+            return isinstance(step, Collective) and step.kind == "all_to_all" and step.groups == 1 and not step.lockstep
+
+        def joined(step: Any) -> Any:
+            return replace(step, lockstep=True) if is_apart(step) else step
+
+        if any(is_apart(step) for workload in self._workloads for step in workload._traffic):
+            self.notices = (_JOINED,)
+        self._workloads = [by_position(fabric, workload)._with_traffic(joined) for workload in self._workloads]
 
     def kinds(self, occupancy: Occupancy) -> np.ndarray:
         return occupancy.jobs["name"].to_numpy().astype(np.int64)
