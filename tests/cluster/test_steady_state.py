@@ -26,6 +26,16 @@ def test_only_the_sending_part_of_a_step_is_slowed():
     assert found.jobs["together_s"].to_list() == pytest.approx([5, 0.1 / (1 - 0.5 * 2 / 5)], rel=2e-3)
 
 
+@pytest.mark.parametrize("groups", [2, 7])
+def test_exchanges_that_straddle_two_leaves_share_the_uplinks_of_each_rail(groups):
+    # Each of a group's 4 hosts under a leaf sends 4/7 of its rate to the other, and a leaf has 7 uplinks.
+    fabric = wb.fat_tree(98, 64, oversubscription=7, latency_us=0)
+    hosts = np.arange(4 * groups).reshape(groups, 4)
+    ranks = 8 * np.hstack([hosts, hosts + 49]).repeat(8, axis=1) + np.arange(64) % 8
+    found = wb.steady_state(fabric, wb.parallel(*(wb.all_to_all(each, "1GB") for each in ranks)), transport="ideal")
+    assert found.goodput == pytest.approx(min(1, 7 / (groups * 4 * 4 / 7)))
+
+
 def test_a_higher_class_is_not_slowed():
     first = wb.sequence(wb.compute(1), send(0, 4)).prioritized(1)
     found = wb.steady_state(THIN, {"first": first, "second": send(1, 5, 0.1)})

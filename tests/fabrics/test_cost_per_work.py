@@ -1,5 +1,6 @@
 """Buying for a cluster that many jobs share. It has 32 hosts of one GPU, and switches of 16 ports."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
@@ -7,6 +8,7 @@ import pytest
 
 import workbench as wb
 from tests.reports.cases import sacct
+from workbench.studies.cluster.demand import enough_moments
 from workbench.studies.design.changes import price_changes
 
 HOSTS = 32
@@ -108,7 +110,7 @@ def test_a_headline_its_tile_and_its_table_come_from_one_value(options):
     named = table.filter(pl.col("design").is_in([change.design.name for change in (below, above) if change]))
     assert set(named["moments"]) == {4}
     assert ["GPU price" in report.findings[1], "placement rule" in report.findings[3]] == [True, True]
-    scattered = report.tables["other-jobs-and-placements"].filter(pl.col("case").str.contains("random"))
+    scattered = report.tables["other-jobs-and-placements"].filter(pl.col("case").str.contains("random hosts"))
     assert scattered["goodput"].item() < own["goodput"]
 
 
@@ -193,3 +195,23 @@ def test_the_report_says_what_traffic_it_assumed_and_tries_wider_expert_groups()
     assert report.lead.startswith("Build 8:1")
     assert wide[0] < 0.6 < usual[0]
     assert wide[1].startswith("1:1")
+
+
+def test_the_report_chooses_again_with_ranks_that_do_not_follow_the_cabling():
+    # Eight pairs of neighbours, each under its own leaf until the order is lost.
+    def in_pairs(gpus):
+        return wb.flows({"source": range(0, gpus, 2), "target": range(1, gpus, 2), "bytes": 1e9})
+
+    fabric, jobs = wb.clos(16, 2, spines=1, latency_us=0), {"submit_s": [0], "hosts": [16], "duration_s": [60]}
+    options = {"models": {in_pairs: 1}, "ratios": [1, 8], "moments": 2, "failures": False}
+    report = wb.report_oversubscription(fabric, history=pl.DataFrame(jobs), routing="spray", **options)
+    assert report.lead.startswith("Build 8:1")
+    (finding,) = [each for each in report.findings if "random order" in each]
+    # At 8:1 an uplink has a quarter of a host's rate, for one flow or two.
+    assert re.search(r"choose 1:1 instead, which lifts goodput from (12\.5|25\.0)% to 100\.0%", finding)
+
+
+@pytest.mark.parametrize(("ranks", "moments"), [(1, 4), (4, 8), (16, 16)])
+def test_many_copies_of_a_job_need_fewer_moments(ranks, moments):
+    # 90% of 300 hosts hold 270, 67.5 and 17 copies, and 512 are enough.
+    assert enough_moments(wb.all_reduce(ranks, "1GB"), wb.clos(300, 30), 16) == moments

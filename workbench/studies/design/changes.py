@@ -68,9 +68,10 @@ def placement_reruns(trials: Trials, designs: Sequence[Option], bar: Any) -> lis
 
 
 def order_reruns(trials: Trials, designs: Sequence[Option], bar: Any) -> list[Rerun]:
-    """With ranks that do not follow the cabling; none if one job fills the cluster."""
+    """With ranks that do not follow the cabling; none if one job fills the cluster, or the full fabric won."""
     case = "each job's ranks take its hosts in a random order"
-    return [rerun(trials, designs, bar, case, shuffled=True)] if trials.is_sampled else []
+    matters = trials.is_sampled and trials.leader is not trials.anchor
+    return [rerun(trials, designs, bar, case, shuffled=True)] if matters else []
 
 
 def mix_reruns(trials: Trials, designs: Sequence[Option], bar: Any) -> list[Rerun]:
