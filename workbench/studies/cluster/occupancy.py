@@ -142,8 +142,8 @@ def occupancy_of(
         notices.append(warning("unmatched-nodes", text, "See .unmatched_nodes, and pass hosts={node: host}."))
     if needs_network and (is_lost := tree.is_cut_off[spans["host"].to_numpy()]).any():
         lost, spans = spans.filter(is_lost), spans.filter(~is_lost)
-        names = lost["node"].unique().sort()
-        text = f"The fabric has no live path to {counted(len(names), 'host')} ({some(names)})"
+        nodes = lost["node"].unique().sort()
+        text = f"The fabric has no live path to {counted(len(nodes), 'host')} ({some(nodes)})"
         if spans.is_empty():
             raise WorkbenchError(f"{text}, and no job ran elsewhere. wb.lint_fabric lists the faults.")
         text += f", so {counted(lost['application'].n_unique(), 'job')} ran without them, or not at all."
