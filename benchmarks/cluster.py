@@ -89,13 +89,13 @@ def causes() -> Iterator[Figure]:
         "random placement": ({}, {"placement": "random"}),
         "hosts in a random order": ({}, {"shuffled": True}),
         "all wide-moe": ({}, {"models": "wide-moe"}),
-        **{f"all {name}": ({}, {"models": {recipe: 1}}) for name, recipe in RECIPES.items()},
+        **{name: ({}, {"models": {recipe: 1}}) for name, recipe in RECIPES.items()},
     }
     for case, (stream, options) in cases.items():
         for name, fabric in fabrics.items():
             jobs = wb.job_stream(len(fabric.endpoints) // 8, **stream)
             study = ClusterStudy(jobs, fabric, failures=False, runner=Runner(progress=False), **options)
-            (found,) = study.goodputs([fabric], moments=8)
+            (found,) = study.goodputs([fabric], moments=8 if case in RECIPES else 32)
             yield f"Goodput on {name}, {case}", f"{found.mean:.3f} ± {found.margin:.3f}", "", True
 
 

@@ -1,4 +1,4 @@
-"""Published training recipes for a job of any size, to hold the default models against. docs/cluster.md has the sources.
+"""Published training recipes for a job of any size. docs/cluster.md has the sources.
 
 Each keeps its degrees, as far as they divide the job, and its tokens for each GPU and step. Memory is not checked.
 """
