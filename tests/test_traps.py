@@ -130,6 +130,16 @@ def test_gpus_that_lost_their_nic_are_named(damaged):
     assert (warning.code, "host0.gpu0" in warning) == ("lost-nic", True)
 
 
+@pytest.mark.parametrize("step", [wb.all_reduce(16, "1GB"), wb.all_to_all(16, "1GB"), train(tensor=1, data=16, zero=1)])
+def test_cabling_without_its_gpus_warns_where_ranks_share_a_host(step, tmp_path):
+    cabling = wb.read_fabric(ROOT / "data/ethernet/plan.csv")
+    wb.write_fabric(cabling, tmp_path / "again.csv")
+    assert codes(cabling, step) == codes(wb.read_fabric(tmp_path / "again.csv"), step) == ["empty-hosts"]
+    assert codes(wb.fill_hosts(cabling, "dgx-h100"), step) == []
+    assert codes(cabling, wb.all_reduce(range(0, 128, 8), "1GB")) == []
+    assert codes(wb.fat_tree(2, scale_up_gbps=0), step) == []
+
+
 def test_flows_take_positions():
     one = wb.flows([{"source": 0, "target": 1, "bytes": 1e9}])
     assert wb.simulate(wb.clos(4, latency_us=0), one).jct_s == pytest.approx(0.02)

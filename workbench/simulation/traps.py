@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 
 import numpy as np
+import polars as pl
 
+from workbench.collectives.hosts import machines_of
 from workbench.compile.types import TransferGraph
 from workbench.fabric.core import Fabric
 from workbench.fabric.domains import scale_up_domains, without_network
+from workbench.fabric.server_guess import guess_server
 from workbench.notices import Notice, warning
 from workbench.simulation.incast import spreading_incast
 from workbench.simulation.job import Job
@@ -16,13 +19,14 @@ from workbench.wording import counted, listed
 from workbench.workload.serving.service import Serving
 from workbench.workload.training.gpus import Gpu
 from workbench.workload.training.step import TrainingStep
-from workbench.workload.types import Flows, Graph, Parallel, Traffic, Workload
+from workbench.workload.types import Collective, Flows, Graph, Parallel, Traffic, Workload
 
 
 def traps(job: Job, graph: TransferGraph) -> Iterator[Notice]:
     senders = _Senders(graph)
     yield from _ignored_settings(job, graph)
     yield from _lost_nics(job.fabric, graph)
+    yield from _empty_hosts(job.fabric, graph, senders)
     yield from _spreading(job, graph)
     for part in graph.parts.objects:
         if isinstance(part, TrainingStep):
@@ -84,6 +88,30 @@ def _lost_nics(fabric: Fabric, graph: TransferGraph) -> Iterator[Notice]:
             f"No live cable is left to {counted(len(names), 'GPU')}: {listed(names)}. The job is assumed to survive "
             "that, by sending through other GPUs' NICs. A real NCCL job fails, and must be restarted.",
             "Leave those hosts out of the ranks to see the job after a restart.",
+        )
+
+
+def _empty_hosts(fabric: Fabric, graph: TransferGraph, senders: _Senders) -> Iterator[Notice]:
+    """A fabric that is ideal, or names its GPUs, lacks links inside hosts on purpose."""
+    nodes = fabric.nodes
+    is_bare = nodes.select(
+        (pl.col("kind") == "endpoint")
+        & pl.col("host").is_not_null()
+        & (pl.col("gpu_model").is_null() if "gpu_model" in nodes.columns else True)
+    ).to_series()
+    if fabric.network == "ideal" or not nodes["host"].filter(is_bare).is_duplicated().any():
+        return
+    source, target = senders.hops([step for step in graph.parts.objects if isinstance(step, Collective)])
+    host, domain = machines_of(fabric).host, scale_up_domains(fabric)
+    leaves_and_returns = (
+        is_bare.to_numpy()[source] & (host[source] == host[target]) & (domain[source] != domain[target])
+    )
+    if names := nodes["host"][np.unique(source[leaves_and_returns])].unique(maintain_order=True).to_list():
+        yield warning(
+            "empty-hosts",
+            f"The fabric has no links inside {counted(len(names), 'host')} ({listed(names)}), so ranks of one host "
+            "talk across the network. On GPU servers, a collective is then several times too slow.",
+            f"Add the GPUs with wb.fill_hosts(fabric, {guess_server(fabric) or 'dgx-h100'!r}), or another server.",
         )
 
 
