@@ -15,7 +15,7 @@ from workbench.studies.cluster.occupancy import Occupancy, Tenant
 from workbench.studies.cluster.relocation import by_position, endpoints_used, relocated
 from workbench.wording import listed, percent
 from workbench.workload.compose import check_workload
-from workbench.workload.placing import settled
+from workbench.workload.placing import names_no_ranks, settled
 from workbench.workload.training.gpus import Gpu, gpu_preset
 from workbench.workload.types import Collective, Workload
 
@@ -145,7 +145,7 @@ class OwnWorkloads:
         if not callable(workload_for):
             raise WorkbenchError("workload_for is a function of (application, ranks) that returns a workload.")
         self._workload_for, self._endpoints = workload_for, np.array(fabric.endpoints, object)
-        self._steps: dict[tuple, Step | None] = {}
+        self._fabric, self._steps = fabric, dict[tuple, Step | None]()
         self.names, self.exposures, self.left_out = ["workload_for"], [1.0], dict[str, None]()
         text = "The history does not say what jobs sent, on which of a host's GPUs, or in which rank order. "
         self.notices: tuple[Notice, ...] = (assumption("own-workloads", f"{text}Ranks are in the fabric's order."),)
@@ -163,10 +163,18 @@ class OwnWorkloads:
             }
             if (workload := self._workload_for(row, self._endpoints[ranks].tolist())) is None:
                 self.left_out[str(row["application"])] = None
-            else:
-                check_workload(workload)
-            self._steps[key] = None if workload is None else Step(workload)
+            self._steps[key] = None if workload is None else self._on_own_gpus(workload, ranks)
         return self._steps[key]
+
+    def _on_own_gpus(self, workload: Workload, ranks: np.ndarray) -> Step:
+        check_workload(workload)
+        if not names_no_ranks(workload):
+            return Step(workload)
+        if (needed := endpoints_used(self._fabric, workload).max(initial=0) + 1) > len(ranks):
+            raise WorkbenchError(
+                f"workload_for gave a workload of {needed:,} GPUs for a job of {len(ranks):,}. Use its ranks."
+            )
+        return Step(settled(workload), np.arange(len(ranks)), ranks)
 
 
 def _known_gpu(name: object) -> str:
