@@ -140,6 +140,52 @@ def test_cabling_without_its_gpus_warns_where_ranks_share_a_host(step, tmp_path)
     assert codes(wb.fat_tree(2, scale_up_gbps=0), step) == []
 
 
+def test_a_whole_job_refuses_a_host_as_one_rank():
+    trace = wb.read_trace(ROOT / "data/training/two-layers.simai.txt")
+    hosts = [f"host{number}" for number in range(16)]
+    requests = {"arrival_s": [0], "prompt_tokens": 512, "output_tokens": 4}
+    pools = {"prefill": {"ranks": hosts[:1]}, "decode": {"ranks": hosts[1:2]}}
+    for job in (train(tensor=1, ranks=hosts[:2]), trace.workload(hosts), wb.serving(SHAPE, requests, **pools)):
+        with pytest.raises(wb.WorkbenchError, match=r"hosts with several|no node 'host"):
+            wb.simulate(wb.fat_tree(16, gpus_per_host=2), job)
+
+
+def test_a_step_keeps_its_class_and_transport_when_it_is_placed():
+    fabric, send = wb.fat_tree(4), wb.flows({"source": range(16, 24), "target": range(24, 32), "bytes": 1e11})
+
+    def finish_s(step):
+        return wb.simulate(fabric, wb.parallel(step, send)).jobs["finish_s"].item()
+
+    placed = train().placed(range(16, 32))
+    assert finish_s(train().prioritized(1).placed(range(16, 32))) == pytest.approx(wb.simulate(fabric, placed).jct_s)
+    assert finish_s(placed) > 1.1 * wb.simulate(fabric, placed).jct_s
+    assert wb.Job(fabric, train().using("tcp").placed(range(16))).transport_name == "tcp"
+
+
+def test_columns_that_look_like_settings_are_not_passed_over():
+    ends = {"source": "host0", "target": "host1"}
+    assert codes(wb.clos(2), wb.flows([ends | {"bytes": 1e9, "Priority": 1}])) == ["idle-column"]
+    with pytest.raises(wb.WorkbenchError, match="duty_cycle: looks misspelt"):
+        wb.background([ends | {"rate_gbps": 100, "duty_cycle": 0.1}])
+
+
+@pytest.mark.parametrize(
+    ("step", "unnamed"), [(lambda ranks: wb.all_to_all(ranks, "1GB"), 16), (lambda ranks: train(ranks=ranks), None)]
+)
+def test_a_replayed_workload_that_names_no_ranks_runs_on_its_jobs_gpus(step, unnamed):
+    fabric = wb.fat_tree(6, hosts_per_leaf=3, oversubscription=3)
+    history = wb.schedule(wb.job_stream(6, days=1, sizes={2: 1}), fabric, placement="random")
+
+    def replayed(workload_for):
+        return wb.replay(history, fabric, workload_for, period="all", moments=2, failures=False)
+
+    named, counted = replayed(lambda _, ranks: step(ranks)), replayed(lambda *_: step(unnamed))
+    assert named.goodput < 1
+    assert (counted.goodput, counted.warnings) == (pytest.approx(named.goodput), named.warnings)
+    with pytest.raises(wb.WorkbenchError, match="24 GPUs for a job of 16"):
+        replayed(lambda *_: wb.all_reduce(24, "1GB"))
+
+
 def test_flows_take_positions():
     one = wb.flows([{"source": 0, "target": 1, "bytes": 1e9}])
     assert wb.simulate(wb.clos(4, latency_us=0), one).jct_s == pytest.approx(0.02)

@@ -20,6 +20,8 @@ def place_ranks(
 ) -> list[str]:
     """Endpoint names for `count` ranks, to pass to a collective. Each host is filled before the next, as Slurm does.
 
+    Every call starts from an empty fabric. For several jobs, place all their ranks at once and slice the list.
+
     Args:
         fabric: The fabric to place them on.
         count: How many ranks.

@@ -14,7 +14,7 @@ from workbench.notices import Notice, merged
 from workbench.simulation.assumptions import assumptions
 from workbench.simulation.job import Job
 from workbench.simulation.replicas import replicas_apart
-from workbench.simulation.traps import traps
+from workbench.simulation.traps import check_whole_jobs, traps
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,9 @@ class Expanded:
 
     @classmethod
     def of(cls, job: Job) -> "Expanded":
-        return cls(job, transfer_graph(job.fabric, job.workload, job.transport))
+        graph = transfer_graph(job.fabric, job.workload, job.transport)
+        check_whole_jobs(job, graph)
+        return cls(job, graph)
 
     def serves(self, job: Job) -> bool:
         """Whether that job has these transfers too."""

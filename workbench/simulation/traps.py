@@ -7,6 +7,7 @@ import polars as pl
 
 from workbench.collectives.hosts import machines_of
 from workbench.compile.types import TransferGraph
+from workbench.errors import WorkbenchError, some
 from workbench.fabric.core import Fabric
 from workbench.fabric.domains import scale_up_domains, without_network
 from workbench.fabric.server_guess import guess_server
@@ -40,12 +41,29 @@ def traps(job: Job, graph: TransferGraph) -> Iterator[Notice]:
             yield from shared_gpus(job.fabric, part, senders.nodes)
 
 
+def check_whole_jobs(job: Job, graph: TransferGraph) -> None:
+    """A collective takes a host for all its GPUs, but a whole job was laid out for one GPU a rank."""
+    ranks = {id(part): graph.patterns[nth].expansion.ranks for part, nth in _patterns(graph)}
+    for whole in job.workload._jobs:
+        for step in whole._traffic:
+            if isinstance(step, Collective) and (ranks.get(id(step)) or 0) > step.group_size:
+                raise WorkbenchError(
+                    f"The ranks of a training step, service or trace are GPUs, but {some(step.ranks)} are or include "
+                    "hosts with several. List each GPU, as wb.place_ranks(fabric, count, hosts) does."
+                )
+
+
+def _patterns(graph: TransferGraph) -> Iterator[tuple[Workload, int]]:
+    parts = zip(graph.parts.objects, graph.part_pattern.tolist(), strict=True)
+    return ((part, nth) for part, nth in parts if isinstance(part, Traffic))
+
+
 class _Senders:
     """The nodes that each part of the workload sends from or to."""
 
     def __init__(self, graph: TransferGraph) -> None:
         self._graph = graph
-        self._pattern = dict(zip(map(id, graph.parts.objects), graph.part_pattern.tolist(), strict=True))
+        self._pattern = {id(part): nth for part, nth in _patterns(graph)}
 
     def hops(self, steps: list[Workload]) -> np.ndarray:
         """(2, hops): the sources and targets of these steps, with each pattern once."""

@@ -8,6 +8,7 @@ import polars as pl
 from workbench.checks import number
 from workbench.errors import ValidationError, WorkbenchError, choose
 from workbench.tables import Column, Schema, TableLike, row_faults
+from workbench.workload.compose import misspelt_columns
 
 BACKGROUND = Schema(
     "wb.background(table)",
@@ -69,6 +70,7 @@ def background(table: TableLike, *, scheduler: str = "fifo", weights: Sequence[f
     rate, queue = pl.col("rate_gbps"), pl.col("queue")
     no_queue = (queue < 0) | (queue >= len(weights)) if len(weights) else queue < 0
     faults = [
+        *misspelt_columns(BACKGROUND, frame, ("duty", "queue", "path")),
         *row_faults(frame, ~rate.is_finite() | (rate < 0), "rate_gbps", "{} is no rate", "Give 0 or more."),
         *row_faults(frame, ~pl.col("duty").is_between(0, 1), "duty", "{} is no share", "Give 0 to 1."),
         *row_faults(frame, no_queue, "queue", "{} is no queue", "Count queues from 0, and give each a weight."),

@@ -7,6 +7,7 @@ import polars as pl
 from workbench.checks import number, whole_number
 from workbench.errors import Fault, ValidationError, WorkbenchError, suggest
 from workbench.limits import check_limit
+from workbench.notices import warning
 from workbench.tables import Column, Schema, TableLike, as_polars, row_faults
 from workbench.units import parse_size
 from workbench.workload.placing import apart
@@ -24,6 +25,11 @@ FLOWS = Schema(
     Column("source_port", pl.Int64, "the transport port in the 5-tuple hash; the row number by default"),
     Column("target_port", pl.Int64, "the other port in the 5-tuple hash"),
 )
+
+_SET_ON_STEPS = {
+    "priority": "Make a step of each class, with wb.flows(rows).prioritized(n), and put them in wb.parallel.",
+    "queue": "Use wb.flows(table).using(queue=n).",
+}
 
 Composite = TypeVar("Composite", bound=Workload)
 
@@ -54,11 +60,7 @@ def flows(table: TableLike, *, name: str | None = None) -> Flows:
     if by_position:
         frame = frame.with_columns(pl.col("source", "target").cast(pl.Int64))
     check_limit("flows", frame.height, FLOWS.name)
-    faults = [
-        Fault(f"column {column}", "looks misspelt", f"{suggest(column, FLOWS.dtypes)} If not, rename it.")
-        for column in FLOWS.unknown_columns(frame)
-        if column.lower().startswith(("start", "path", "rate"))
-    ]
+    faults = misspelt_columns(FLOWS, frame, ("start", "path", "rate"))
     for column in ("bytes", "start_s"):
         bad = ~pl.col(column).is_finite() | (pl.col(column) < 0)
         faults += row_faults(frame, bad, column, "{} is out of range", "Give a finite number of at least 0.")
@@ -66,7 +68,21 @@ def flows(table: TableLike, *, name: str | None = None) -> Flows:
     faults += row_faults(frame, bad_cap, "rate_cap_gbps", "{} would starve the flow", "Give a rate above 0, or null.")
     if faults:
         raise ValidationError(FLOWS.name, faults)
-    return Flows(table=frame, name=name)
+    notices = tuple(
+        warning("idle-column", f"The flows' column {column!r} is only a label, and has no effect on them.", hint)
+        for column in FLOWS.unknown_columns(frame)
+        if (hint := _SET_ON_STEPS.get(column.strip().lower()))
+    )
+    return Flows(table=frame, name=name, notices=notices)
+
+
+def misspelt_columns(schema: Schema, table: pl.DataFrame, starts: tuple[str, ...]) -> list[Fault]:
+    """Unknown columns that start as an optional one does, and would otherwise be passed over."""
+    return [
+        Fault(f"column {column}", "looks misspelt", f"{suggest(column, schema.dtypes)} If not, rename it.")
+        for column in schema.unknown_columns(table)
+        if column.lower().startswith(starts)
+    ]
 
 
 def compute(seconds: float, *, name: str | None = None) -> Compute:

@@ -67,6 +67,16 @@ def movable_positions(workload: Workload) -> np.ndarray:
     return np.unique(np.concatenate([np.zeros(0, np.int64), *(np.arange(span.start, span.stop) for span in spans)]))
 
 
+def names_no_ranks(workload: Workload) -> bool:
+    """Whether the ranks of all its traffic are left out, or given as a count."""
+    return not any(step.is_placed for step in _outside_movable_jobs(workload))
+
+
+def _outside_movable_jobs(workload: Workload) -> list[Any]:
+    movable = {id(step) for job in workload._jobs if job._movable_ranks for step in job._traffic}
+    return [step for step in workload._traffic if id(step) not in movable]
+
+
 def _with_movable_jobs(workload: Moved, change: Callable[[Workload], Workload]) -> Moved:
     return workload._with_each(
         lambda part: bool(part._job_gpus) or not part._jobs, lambda part: change(part) if part._movable_ranks else part
@@ -104,7 +114,6 @@ def _with_checkpoints_moved(
 
 def _named_positions(part: Workload) -> np.ndarray:
     """Those that its collectives and jobs list, each once."""
-    movable = {id(step) for job in part._jobs if job._movable_ranks for step in job._traffic}
-    steps = [step for step in part._traffic if isinstance(step, Collective) and id(step) not in movable]
+    steps = [step for step in _outside_movable_jobs(part) if isinstance(step, Collective)]
     ranks = {id(step.ranks): step.ranks for step in steps if step.is_placed and step.ranks.dtype.is_integer()}
     return np.unique(np.concatenate([np.zeros(0, np.int64), *ranks.values()]).astype(np.int64))

@@ -69,9 +69,13 @@ class TrainingStep(Graph):
             ranks: The endpoints in rank order, as from `wb.place_ranks`.
 
         Returns:
-            A new training step, without any transport that `using` gave this one.
+            A new training step, with this one's name and whatever `using` and `prioritized` gave it.
         """
-        return replace(_built(self.job, ranks), name=self.name)
+        step = replace(_built(self.job, ranks), name=self.name)
+        settings = {(each.transport, each.queue, each.priority) for each in self._traffic} - {(None, 0, 0)}
+        for transport, queue, priority in settings:  # At most one, as those two set all its steps alike.
+            step = step.using(transport, queue=queue).prioritized(priority)
+        return step
 
     def describe(self) -> str:
         """The job in a few words.
