@@ -27,7 +27,8 @@ def exposed_communication(result: Result | Job) -> pl.DataFrame:
 
     Steps are grouped by name. An instant counts once: for compute if any runs, or else for the name that comes first
     in the workload. In a training step some stage nearly always computes, so only the stage that holds the step up at
-    that instant is looked at. Compute there beyond the mean of all stages is the `pipeline bubble`.
+    that instant is looked at. Compute there beyond the mean of all stages is the `pipeline bubble`. Of training
+    steps side by side, only the one that ends last is looked at.
 
     Args:
         result: From `wb.simulate`. Or a `wb.Job` to run, whose warnings are then raised as `wb.WorkbenchWarning`.
@@ -43,7 +44,7 @@ def exposed_communication(result: Result | Job) -> pl.DataFrame:
     result = as_result(result)
     training, steps = iterations(result), result.steps.select(_SPAN)
     in_training = pl.concat([steps["step"].clear(), *(each.steps["step"] for each in training)]).unique()
-    chains = [_holding_up(each) for each in training]
+    chains, bubbles_s = _one_at_a_time(training)
     counted = pl.concat([steps.filter(~pl.col("step").is_in(in_training.implode())), *chains])
     instants = np.unique(steps.select("start_s", "finish_s").to_numpy())
     spans_s, taken, rows = np.diff(instants), np.zeros(len(instants[1:]), bool), []
@@ -52,7 +53,7 @@ def exposed_communication(result: Result | Job) -> pl.DataFrame:
         holds_up = _covered(instants, counted.filter(pl.col("name").eq_missing(name), is_compute == computes))
         busy_s, exposed_s = spans_s @ _covered(instants, part), spans_s @ (holds_up > taken)
         taken |= holds_up
-        bubble_s = min(exposed_s, sum(map(_bubble_s, training, chains))) if (name, computes) == ("compute", True) else 0
+        bubble_s = min(exposed_s, bubbles_s) if (name, computes) == ("compute", True) else 0
         rows.append((name, computes, busy_s, exposed_s - bubble_s, 0.0))
         if bubble_s:
             rows.append((BUBBLE, True, bubble_s, bubble_s, 0.0))
@@ -64,6 +65,19 @@ def _covered(instants: np.ndarray, spans: pl.DataFrame) -> np.ndarray:
     """For the time after each instant but the last, whether it lies in any of the spans."""
     opened, closed = (np.searchsorted(np.sort(spans[end]), instants[:-1], "right") for end in ("start_s", "finish_s"))
     return opened > closed
+
+
+def _one_at_a_time(training: list[Iteration]) -> tuple[list[pl.DataFrame], float]:
+    """What holds each step up, for as long as none that ends later runs; and the bubbles in that time."""
+    chains, bubbles_s, until_s = [], 0.0, np.inf
+    for iteration in sorted(training, key=lambda each: -each.steps["finish_s"].to_numpy().max()):
+        chain = _holding_up(iteration)
+        start_s, finish_s = chain["start_s"].to_numpy().min(), chain["finish_s"].to_numpy().max()
+        if start_s < min(until_s, finish_s):
+            chains.append(chain.with_columns(pl.col("start_s", "finish_s").clip(upper_bound=until_s)))
+            bubbles_s += _bubble_s(iteration, chain) * min(1, (until_s - start_s) / (finish_s - start_s))
+            until_s = start_s
+    return chains, bubbles_s
 
 
 def _holding_up(iteration: Iteration) -> pl.DataFrame:
