@@ -8,7 +8,7 @@ import polars as pl
 from workbench.checks import number
 from workbench.errors import ValidationError, WorkbenchError, choose
 from workbench.tables import Column, Schema, TableLike, row_faults
-from workbench.workload.compose import misspelt_columns
+from workbench.workload.compose import accepted_with_ends, misspelt_columns
 
 BACKGROUND = Schema(
     "wb.background(table)",
@@ -50,7 +50,7 @@ def background(table: TableLike, *, scheduler: str = "fifo", weights: Sequence[f
 
     Args:
         table: A row per stream, with `source`, `target` and `rate_gbps`. Optional columns are `duty`, `queue`, `path`,
-            `source_port` and `target_port`.
+            `source_port` and `target_port`. The ends are names, or positions in `fabric.endpoints`.
         scheduler: How links serve the queues. Under `"fifo"`, and within one queue, the job gets what is left. Under
             `"strict_priority"` a higher queue number goes first. Under `"weighted_round_robin"` busy queues share a
             link by their weights.
@@ -63,7 +63,8 @@ def background(table: TableLike, *, scheduler: str = "fifo", weights: Sequence[f
     >>> round(wb.simulate(wb.clos(2, 2, 0, latency_us=0), wb.all_to_all(2, "2GB"), background=load).jct_s, 3)
     0.08
     """
-    frame = BACKGROUND.accept(table).with_columns(pl.col("duty").fill_null(1.0), pl.col("queue").fill_null(0))
+    frame = accepted_with_ends(BACKGROUND, table)
+    frame = frame.with_columns(pl.col("duty").fill_null(1.0), pl.col("queue").fill_null(0))
     scheduler = choose(scheduler, SCHEDULERS, "scheduler")
     if (scheduler == "weighted_round_robin") != bool(len(weights)):
         raise WorkbenchError("Give weights, one for each queue, with scheduler='weighted_round_robin' and only then.")

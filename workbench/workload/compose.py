@@ -55,10 +55,7 @@ def flows(table: TableLike, *, name: str | None = None) -> Flows:
     if frame.schema.get("bytes") == pl.String:
         sizes = {text: parse_size(text) for text in frame["bytes"].drop_nulls().unique()}
         frame = frame.with_columns(pl.col("bytes").replace_strict(sizes, default=None, return_dtype=pl.Float64))
-    by_position = all(frame.schema.get(end, pl.String).is_integer() for end in ("source", "target"))
-    frame = FLOWS.accept(frame).with_columns(pl.col("start_s").fill_null(0.0))
-    if by_position:
-        frame = frame.with_columns(pl.col("source", "target").cast(pl.Int64))
+    frame = accepted_with_ends(FLOWS, frame).with_columns(pl.col("start_s").fill_null(0.0))
     check_limit("flows", frame.height, FLOWS.name)
     faults = misspelt_columns(FLOWS, frame, ("start", "path", "rate"))
     for column in ("bytes", "start_s"):
@@ -74,6 +71,14 @@ def flows(table: TableLike, *, name: str | None = None) -> Flows:
         if (hint := _SET_ON_STEPS.get(column.strip().lower()))
     )
     return Flows(table=frame, name=name, notices=notices)
+
+
+def accepted_with_ends(schema: Schema, table: TableLike) -> pl.DataFrame:
+    """Its `source` and `target` stay positions if both hold whole numbers, and otherwise become names."""
+    frame = as_polars(table, schema.name)
+    ends = [dtype for name, dtype in frame.schema.items() if name.strip().lower() in ("source", "target")]
+    by_position = bool(ends) and all(dtype.is_integer() for dtype in ends)
+    return schema.accept(frame).with_columns(pl.col("source", "target").cast(pl.Int64 if by_position else pl.String))
 
 
 def misspelt_columns(schema: Schema, table: pl.DataFrame, starts: tuple[str, ...]) -> list[Fault]:
