@@ -186,6 +186,31 @@ def test_a_replayed_workload_that_names_no_ranks_runs_on_its_jobs_gpus(step, unn
         replayed(lambda *_: wb.all_reduce(24, "1GB"))
 
 
+def test_a_swept_field_changes_the_transports_that_steps_have_of_their_own():
+    config = wb.read_job(ROOT / "data/small.onex.yaml")
+    row = wb.sweep(lambda: config, {"queue_pairs": [1]}).row(0, named=True)
+    assert (row["jct_s"], row["transport"]) == (pytest.approx(wb.simulate(config).jct_s), config.transport_name)
+    send = wb.flows([{"source": 0, "target": 1, "bytes": 1e9}]).using("ideal")
+    table = wb.sweep(lambda: (wb.clos(2, latency_us=0), send), {"nic_efficiency": [1, 0.5]})
+    assert table["jct_s"].to_list() == pytest.approx([0.02, 0.04])
+
+
+def test_one_jobs_compute_does_not_hide_anothers_traffic():
+    def waiting_s(workload):
+        return wb.exposed_communication(wb.simulate(TREE, workload)).filter(is_compute=False)["exposed_s"].sum()
+
+    last, first = train(), train(data=1)
+    assert wb.simulate(TREE, first).jct_s < wb.simulate(TREE, last).jct_s
+    assert waiting_s(wb.parallel(last, first)) == pytest.approx(waiting_s(last), rel=1e-3)
+
+
+def test_background_load_takes_positions():
+    load = wb.background([{"source": 2, "target": 1, "rate_gbps": 200}])
+    job = wb.Job(wb.clos(4, 2, latency_us=0), wb.flows([{"source": 0, "target": 1, "bytes": 1e9}]), background=load)
+    assert wb.simulate(job).jct_s == pytest.approx(0.04)
+    assert wb.failure_impact(job, tier="host-leaf", seeds=1)["jct_s"].min() == pytest.approx(0.02)
+
+
 def test_flows_take_positions():
     one = wb.flows([{"source": 0, "target": 1, "bytes": 1e9}])
     assert wb.simulate(wb.clos(4, latency_us=0), one).jct_s == pytest.approx(0.02)

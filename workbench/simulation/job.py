@@ -1,6 +1,7 @@
 """`wb.Job`: the whole question. Defaults are settled here, and nowhere else."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from workbench.checks import whole_number
@@ -11,13 +12,13 @@ from workbench.fabric.networks import NETWORKS
 from workbench.notices import Noted, merged
 from workbench.routing.modes import Routing, routing_name
 from workbench.routing.routers import ROUTERS, router_for
-from workbench.transport import PRESETS, Transport, as_transport
+from workbench.transport import PRESETS, Transport, as_transport, transport_preset
 from workbench.wording import counted
 from workbench.workload.background import Background
 from workbench.workload.compose import check_workload
 from workbench.workload.serving.service import Serving
 from workbench.workload.training.step import TrainingStep
-from workbench.workload.types import Sequence, Workload
+from workbench.workload.types import Sequence, Traffic, Workload
 
 _PARTS = ("fabric", "workload", "routing", "transport", "seed", "background", "description", "warnings")
 
@@ -109,6 +110,18 @@ class Job(Noted):
         changes = {choose(name, _PARTS, "part of a job"): value for name, value in changes.items()}
         outdated: dict[str, Any] = {"description": None} if "workload" in changes else {}
         return Job(**self._given | outdated | changes)
+
+    def _tuned(self, **fields: Any) -> "Job":
+        """With these fields changed in every transport that carries its traffic, its steps' own included."""
+
+        def tune(step: Traffic) -> Traffic:
+            own = step.transport and transport_preset(step.transport, **fields)
+            return replace(step, transport=own, is_from_profile=False)
+
+        has_own = any(step.transport for step in self.workload._traffic)
+        workload = self.workload._with_traffic(tune) if has_own else self.workload
+        transport = transport_preset(self.transport, **fields)
+        return self.replace(workload=workload, transport=transport, description=self._given["description"])
 
     def _facts(self) -> str:
         how = f"{routing_name(self.routing)} routing, {self.transport_name} transport"

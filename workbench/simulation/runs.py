@@ -94,7 +94,7 @@ class Solver:
             settings = None
             try:
                 job = source if isinstance(source, Job) else source()
-                settings = {"routing": job.routing, "transport": job.transport, "seed": job.seed}
+                settings = {"routing": job.routing, "transport": job.transport_name, "seed": job.seed}
                 served = last if last and last.serves(job) else None
                 if not (served and _run_alike(job, served.job)):
                     expanded = Expanded(job, served.graph) if served else Expanded.of(job)

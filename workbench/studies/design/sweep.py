@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import partial
 from itertools import product
 from numbers import Real
@@ -128,7 +128,7 @@ def sweep(
         if ran := outcome.settings or usual:
             row["seed"] = ran["seed"] if outcome.settings else row["seed"]
             row["routing"] = row["routing"] or ran["routing"]
-            row["transport"] = row["transport"] or ran["transport"].name
+            row["transport"] = row["transport"] or ran["transport"]
         row["routing"] = routing_name(row["routing"]) if isinstance(row["routing"], Mapping) else row["routing"]
     names = dict.fromkeys([*points[0], *_SETTINGS])
     return pl.DataFrame([_labels(name, [row[name] for row in rows]) for name in names]).with_columns(
@@ -164,7 +164,7 @@ class _JobMaker:
         seed = row["seed"] + last[1].seed * self.counts_on
         job = as_job(last[1], None, row["routing"], row["transport"], seed, self.background)
         changes = {name: row[name] for name in self.transport_names}
-        return job.replace(transport=replace(job.transport, **changes)) if changes else job
+        return job._tuned(**changes) if changes else job
 
     def _built(self, arguments: dict[str, Any]) -> Job:
         match self.scenario(**arguments):
