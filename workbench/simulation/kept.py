@@ -12,7 +12,7 @@ import polars as pl
 import pydantic
 
 from workbench.errors import WorkbenchError
-from workbench.files import PathLike, read_text, write_text
+from workbench.files import PathLike, read_bytes, write_text
 
 FORMAT_VERSION: Final = 1
 MODEL_REVISION = 3
@@ -38,7 +38,7 @@ def read_kept(folder: PathLike) -> dict[str, KeptRun]:
     kept: dict[str, KeptRun] = {}
     for path in sorted(Path(folder).glob("runs-*.json")):
         try:
-            kept |= _File.model_validate_json(read_text(path)).runs
+            kept |= _File.model_validate_json(read_bytes(path)).runs
         except pydantic.ValidationError as error:
             fault = error.errors()[0]
             raise WorkbenchError(
