@@ -211,6 +211,14 @@ def test_background_load_takes_positions():
     assert wb.failure_impact(job, tier="host-leaf", seeds=1)["jct_s"].min() == pytest.approx(0.02)
 
 
+def test_optimize_passes_over_designs_that_background_load_would_fill():
+    load = wb.background([{"source": 0, "target": 9, "rate_gbps": 300}])
+    job = wb.Job(wb.clos(16, 4, 4), wb.all_to_all(16, "100MB"), background=load)
+    design = wb.optimize(job, max_slowdown=3, simulations=4, seeds=1)
+    assert design.cost < design.given_cost
+    assert wb.simulate(job.replace(fabric=design.fabric)).jct_s <= 3 * wb.simulate(job).jct_s
+
+
 def test_flows_take_positions():
     one = wb.flows([{"source": 0, "target": 1, "bytes": 1e9}])
     assert wb.simulate(wb.clos(4, latency_us=0), one).jct_s == pytest.approx(0.02)

@@ -1,6 +1,7 @@
 """The cheapest fabric within a slowdown limit, or the fastest within a budget."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -216,7 +217,10 @@ def optimize(
             ]
             # Gradients see only the price of cables, and not what a catalog adds for hosts and whole switches.
             for_cables = None if goal.budget is None else goal.budget - least + space.least @ space.price
-            shapes.append(relax(space, models, _by_load(space, given, per_s), for_cables, goal.max_slowdown))
+            shapes.append(_by_load(space, given, per_s))
+            # The descent may thin a link until background load fills it. Its start is then rounded instead.
+            with nullcontext() if jobs[0].background is None else suppress(WorkbenchError):
+                shapes[-1] = relax(space, models, shapes[-1], for_cables, goal.max_slowdown)
         search.round(shapes, simulations)
     if search.standing(search.leader)[0]:
         raise _goal_missed(goal, search.scores[search.leader])
