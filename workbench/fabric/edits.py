@@ -18,7 +18,7 @@ Names = str | Iterable[str]
 def set_oversubscription(
     fabric: Fabric, ratio: float | str, tier: str | None = None, *, per_switch: bool = False
 ) -> Fabric:
-    """The fabric with a tier's uplink rates set to give a ratio of downlink to uplink capacity.
+    """The fabric with a tier's uplinks set to a ratio of downlink to uplink capacity, and so its bisection bandwidth.
 
     Links that are down stay down, and the others do not make up for them. Tiers further up keep their own ratios.
 

@@ -47,7 +47,7 @@ def fat_tree(
     sharp: bool = False,
     network: str = "infiniband",
 ) -> Fabric:
-    """A fat tree of one model of switch, in whole cables. No switch has more cables than ports.
+    """A fat tree of one model of switch, in whole cables. No switch has more cables than its radix.
 
     Args:
         hosts: GPU hosts, or the compute trays of racks.

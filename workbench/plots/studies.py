@@ -123,7 +123,7 @@ def plot_comparison(table: TableLike, *, top: int = 12, title: str | None = None
 
 
 def plot_frontier(design: Design | FabricChoice | TableLike, *, title: str | None = None) -> Figure:
-    """Cost against job time for the designs that `wb.optimize` tried, or against goodput for `wb.choose_fabric`.
+    """The Pareto frontier: cost against job time for `wb.optimize`, or against goodput for `wb.choose_fabric`.
 
     Args:
         design: What either returns, or the `frontier` of an optimised design.

@@ -51,7 +51,7 @@ PERCENTILES = Schema(
 
 
 def serving_summary(result: Result | Job, percentiles: Iterable[float] | float | None = None) -> pl.DataFrame:
-    """Each request's time to first token and time per token, and the network's part in both.
+    """Each request's time to first token and per token, or percentiles such as p99, and the network's part in both.
 
     A load that the instances or the links cannot carry raises a `wb.WorkbenchWarning` with the code `"overloaded"`.
 

@@ -114,7 +114,7 @@ PRESETS = {
 
 
 def transport_preset(preset: Transport | str, **changes: Any) -> Transport:
-    """A transport with some fields changed.
+    """A transport, such as RDMA over InfiniBand or RoCE, with some fields changed.
 
     Args:
         preset: `"roce"`, `"infiniband"`, `"tcp"`, `"eqds"` or `"ideal"`, or a transport.

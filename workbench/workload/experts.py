@@ -31,7 +31,7 @@ def expert_exchange(
     nodes_per_token: int | None = USUAL_NODES_PER_TOKEN,
     name: str | None = None,
 ) -> Collective:
-    """One dispatch or one combine of an expert layer, with tokens spread evenly over the experts.
+    """One dispatch or one combine of a mixture-of-experts (MoE) layer, with tokens spread evenly over the experts.
 
     Args:
         ranks: The GPUs that share one set of experts, as for `wb.all_reduce`.
