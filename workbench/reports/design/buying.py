@@ -36,7 +36,7 @@ from workbench.studies.design.choice import FabricChoice, choose_fabric
 from workbench.studies.design.designs import FAMILIES, BuildPlan
 from workbench.studies.design.mishaps import SCATTERED, SOUND, mishap_times
 from workbench.studies.design.mix import Work, is_mix, weighted
-from workbench.studies.design.shortlist import ladder
+from workbench.studies.design.shortlist import tapers_of
 from workbench.studies.read_job import WorkloadChoice, read_job
 from workbench.studies.routings import routings_for
 from workbench.transport import Transport, as_transport
@@ -147,7 +147,7 @@ def _report(choice: FabricChoice) -> Report:
     verdict = Verdict(report, trials, trials.anchor, partial(_beside, chosen))
     verdict.add_decision(f"Buy {_in_words(chosen)}")
     _add_tiles(report, choice, chosen)
-    verdict.add_changes(rungs := ladder(chosen, choice._designs))
+    verdict.add_changes(rungs := tapers_of(chosen, choice._designs))
     if chosen is rungs[-1] and len(rungs) > 1:
         report.add_finding("No steeper taper of this design was tried, so one may also do.")
     _find_networks(report, choice)

@@ -77,7 +77,6 @@ class BuildPlan(Option):
     builder: Callable[..., Fabric]
     arguments: dict[str, Any]
     figures: dict[str, Any]  # Its columns of `choice.candidates`.
-    tier_gbps: dict[str, float]  # The capacity of each tier between switches.
     leaf_cables: int  # From the hosts to the fullest leaf.
 
     @property
@@ -97,13 +96,16 @@ class BuildPlan(Option):
         """Tells more hosts to a leaf from empty ports, and both from a thinner core."""
         return {"hosts_per_leaf", "core_oversubscription"} & set(self.arguments)
 
+    @property
+    def shape(self) -> tuple:
+        """Designs of one shape differ only in how many cables one tier has."""
+        return self.kind, self.leaf_cables, self.figures["tiers"], *self.tapered_by
+
     def outdoes(self, other: "BuildPlan") -> bool:
-        """Whether it is of the same kind, and full or else of the same shape with no fewer cables."""
-        if self.kind != other.kind:
-            return False
-        has_shape = self.leaf_cables == other.leaf_cables and self.tier_gbps.keys() == other.tier_gbps.keys()
-        has_more = has_shape and all(gbps >= other.tier_gbps[tier] for tier, gbps in self.tier_gbps.items())
-        return has_more or self.oversubscription <= 1
+        """Whether it is a full one of the same kind, or has the same shape and no fewer cables."""
+        if self.shape == other.shape:
+            return self.oversubscription <= other.oversubscription
+        return self.kind == other.kind and self.oversubscription <= 1
 
     @property
     def code(self) -> str:
@@ -148,11 +150,9 @@ def blueprints(
                 errors.append(error)
                 continue
             seen.add(cabling)
-            taper, figures, tier_gbps, down = _measured(fabric, bill)
+            taper, figures, down = _measured(fabric, bill)
             option = (f"{label}, {taper}", figures["cost"], float(bill["watts"].sum()), figures["oversubscription"])
-            found.append(
-                BuildPlan(*option, family, switch.name, nic_gbps, builder, arguments, figures, tier_gbps, down)
-            )
+            found.append(BuildPlan(*option, family, switch.name, nic_gbps, builder, arguments, figures, down))
         if errors and len(errors) == len(variants):
             refusals.append(warning("no-such-design", f"No design is {label}: {errors[0]}"))
     by_name: dict[str, BuildPlan] = {}
@@ -214,8 +214,8 @@ def _dragonflies(need: Need, ports: int, tapers: list[float], *, has_spines: boo
         yield shape | {"global_ports": global_ports} | ({"spines_per_group": spines} if has_spines else {})
 
 
-def _measured(fabric: Fabric, bill: pl.DataFrame) -> tuple[str, dict[str, Any], dict[str, float], int]:
-    """The taper in words, the design's figures, each upper tier's capacity, and the host cables of the fullest leaf."""
+def _measured(fabric: Fabric, bill: pl.DataFrame) -> tuple[str, dict[str, Any], int]:
+    """The taper in words, the design's figures, and the host cables of the fullest leaf."""
     cables = fabric.links.filter(~pl.col("internal"))
     at_hosts = cables.filter(tier="host-leaf")
     down = at_hosts.group_by("target").len()["len"].to_numpy().max()
@@ -242,4 +242,4 @@ def _measured(fabric: Fabric, bill: pl.DataFrame) -> tuple[str, dict[str, Any], 
         "watts": bill["watts"].sum() if switches["watts"].count() else None,
         "cost": bill["price"].sum(),
     }
-    return taper, figures, tier_gbps, int(down)
+    return taper, figures, int(down)

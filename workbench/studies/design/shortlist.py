@@ -31,15 +31,13 @@ class Shortlist(Trials[BuildPlan]):
             return next(iter(waiting), None)
         ladders: dict[tuple, list[BuildPlan]] = {}
         for design in waiting:
-            ladders.setdefault((design.kind, design.leaf_cables, *design.tier_gbps, *design.tapered_by), []).append(
-                design
-            )
+            ladders.setdefault(design.shape, []).append(design)
         if rival := next(chain.from_iterable(map(self.rivals, ladders.values())), None):
             return rival
         if waiting and len(self.found) < fewest:
             return min(waiting, key=lambda design: (design.family == "dragonfly", abs(design.cost - self.leader.cost)))
         # A report draws the leader's tapers, and quotes a few other designs.
-        rungs = [design for design in ladder(self.leader, designs) if design in waiting]
+        rungs = [design for design in tapers_of(self.leader, designs) if design in waiting]
         rough = [design for design in quoted(self) if not self.is_settled(design)]
         return self.in_doubt() or next(iter(rungs or rough), None)
 
@@ -56,7 +54,7 @@ def usual_first(designs: list[BuildPlan]) -> list[BuildPlan]:
     return sorted(designs, key=oddness)
 
 
-def ladder(design: BuildPlan, designs: list[BuildPlan]) -> list[BuildPlan]:
+def tapers_of(design: BuildPlan, designs: list[BuildPlan]) -> list[BuildPlan]:
     """The designs that differ from this one only in their taper, the fullest first."""
     kin = [each for each in designs if each.kind == design.kind]
     fullest = min(kin, key=lambda each: each.oversubscription)
