@@ -27,11 +27,10 @@ from workbench.reports.limits.run_serving import add_latencies, serves
 from workbench.reports.limits.run_steps import (
     add_exposed,
     add_steps,
-    exposed_times,
     find_exposed,
     find_longest_step,
     find_training,
-    mean_exposed_times,
+    own_times,
 )
 from workbench.reports.limits.upgrades import (
     Reruns,
@@ -106,14 +105,13 @@ def report_run(
             _add_load(report, result)
         add_tiers(report, job.fabric)
         return report
-    upgrades = try_upgrades(result, reruns)
+    times_s, exposed = own_times(result, reruns)
+    upgrades = try_upgrades(result, times_s, reruns)
     jct_s, faults, name = upgrades.jct_s, faults_of(job.fabric), resolved_name(job.fabric, job.routing)
     assumed = routing is None and job.fabric.network != "configured" and job.routing == routing_of(job.fabric, None)
 
     report.add_headline("Job time", duration(jct_s), f"{_spread(upgrades) or 'simulated'}, with {routing_words(name)}")
-    limits, free_s, exposed = None, 0.0, exposed_times(result)
-    if exposed is not None and upgrades.is_luck:
-        exposed = mean_exposed_times(reruns)
+    limits, free_s = None, 0.0
     if upgrades.all_doubled_s.mean() > jct_s * (1 - _SMALL_SHARE):
         free_s = simulate(free_network(job.fabric), job.workload, "ecmp", "ideal").jct_s
     matters = bool(upgrades.doubled_s) and free_s <= jct_s * (1 - _SMALL_SHARE)

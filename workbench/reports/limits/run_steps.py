@@ -1,5 +1,6 @@
 """Where a run's time goes: step by step, or for a training step or a trace, by what compute does not hide."""
 
+import numpy as np
 import polars as pl
 
 from workbench.display import format_cell
@@ -20,21 +21,22 @@ _MOST_RUNS_DRAWN, _MOST_RUNS_SUMMED = 100_000, 1_000_000
 _MOST_NAMES_DRAWN = 12
 
 
-def exposed_times(result: Result) -> pl.DataFrame | None:
-    """The job time by the name of its steps, if no one step tells much: they share names, or compute hides some."""
+def own_times(result: Result, reruns: Reruns) -> tuple[np.ndarray, pl.DataFrame | None]:
+    """The job time under each hash seed, and their mean split by the name of the steps.
+
+    There is a split only if no one step tells much: they share names, or compute hides some.
+    """
     steps = result.step_totals
     hides = (steps["kind"] == "compute").any() and steps["total_s"].sum() > result.jct_s * (1 + NOTICEABLE)
-    if (hides or steps["name"].is_duplicated().any()) and steps["runs"].sum() <= _MOST_RUNS_SUMMED:
-        return exposed_communication(result)
-    return None
-
-
-def mean_exposed_times(reruns: Reruns) -> pl.DataFrame:
-    """Over the hash seeds, so that they add up to the job time that the report gives."""
+    is_split = (hides or steps["name"].is_duplicated().any()) and steps["runs"].sum() <= _MOST_RUNS_SUMMED
+    if not result.job.is_hashed:
+        return np.array([result.jct_s]), exposed_communication(result) if is_split else None
+    if not is_split:
+        return reruns.times_s(), None
     (outcome,) = evaluate([reruns.job], reruns.runner, seeds=reruns.seeds, measure=exposed_communication)
     by_name = pl.concat(outcome.checked().measured).group_by("dimension", "is_compute", maintain_order=True)
     means = by_name.agg(pl.sum("busy_s", "exposed_s") / len(outcome.times_s))
-    return means.with_columns(share=pl.col("exposed_s") / outcome.jct_s)
+    return np.array(outcome.times_s), means.with_columns(share=pl.col("exposed_s") / (outcome.jct_s or 1))
 
 
 def find_exposed(report: Report, exposed: pl.DataFrame) -> None:

@@ -64,10 +64,9 @@ class Upgrades:
         return table.sort(pl.col("slowdown").round(6), maintain_order=True)
 
 
-def try_upgrades(result: Result, reruns: Reruns) -> Upgrades:
+def try_upgrades(result: Result, times_s: np.ndarray, reruns: Reruns) -> Upgrades:
     """No tier is tried if doubling them all gains nothing."""
     fabric = result.fabric
-    times_s = reruns.times_s() if result.job.is_hashed else np.array([result.jct_s])
     all_doubled_s = reruns.times_s(fabric=scale_links(fabric, 2))
     helps = all_doubled_s.mean() < times_s.mean() * (1 - NOTICEABLE)
     tiers = loaded_links(result)["tier"].unique().sort().to_list() if helps else []
