@@ -9,6 +9,7 @@ from workbench.notices import Notice, warning
 
 BYTES_PER_S_PER_GBPS = 1e9 / 8
 S_PER_US = 1e-6
+YEAR_S = 365.25 * 86_400
 TIMES = "\N{MULTIPLICATION SIGN}"
 
 _SIZE = re.compile(r"(\d+(?:\.\d*)?(?:e\+?\d+)?|\.\d+)\s*(?:([kmgtp])(i?)(b?)|b|bytes?)?", re.IGNORECASE)

@@ -14,7 +14,7 @@ from workbench.studies.cluster.goodput import ClusterStudy
 
 # Three leaves of two hosts, with one 100 Gb/s uplink each.
 THIN = wb.clos(6, 2, spines=1, oversubscription=2, link_gbps=100, latency_us=0)
-YEAR_S = 365 * 86_400
+YEAR_S = 365.25 * 86_400
 
 
 def history_of(*jobs):
@@ -81,7 +81,7 @@ def test_the_range_covers_every_moment_in_9_of_10_seeds():
 
 def test_stops_cost_what_dalys_formula_says():
     # 2,048 hosts at 6.5 stops in 1,000 host-days are known to give 0.793. Here two hosts fail as often.
-    rates = wb.FailureRates(host_per_year=1024 * 6.5e-3 * 365, cable_per_year=0, switch_per_year=0)
+    rates = wb.FailureRates(host_per_year=1024 * 6.5e-3 * 365.25, cable_per_year=0, switch_per_year=0)
     found = wb.replay(history_of(("c", [4, 5], 0, 2)), THIN, one_second, period="all", failures=rates)
     assert found.goodput == pytest.approx(0.793, abs=5e-4)
     assert found.losses["failures"] == pytest.approx(1 - found.goodput)

@@ -15,9 +15,8 @@ from workbench.fabric.grouping import DEVICE_OF_NODE
 from workbench.fabric.schemas import SCALE_UP
 from workbench.notices import Notice, assumption
 from workbench.studies.cluster.host_tree import HostTree
+from workbench.units import YEAR_S
 from workbench.wording import duration
-
-YEAR_S = 365 * 86_400
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class FailureRates:
         restart_s: From a stop until the job runs again.
         checkpoint_s: How long a checkpoint pauses a job. Jobs take them at the best interval.
 
-    >>> round(wb.FailureRates(restart_s=600, checkpoint_s=60).useful_share(2048 * 6.5e-3 * 365), 3)
+    >>> round(wb.FailureRates(restart_s=600, checkpoint_s=60).useful_share(2048 * 6.5e-3 * 365.25), 3)
     0.793
     """
 

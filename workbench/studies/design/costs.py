@@ -17,6 +17,7 @@ from workbench.studies.design.bill import catalog_notices, priced_parts
 from workbench.studies.design.parts import pick_parts
 from workbench.studies.design.price_table import PriceTable
 from workbench.tables import Column, Schema
+from workbench.units import YEAR_S
 
 COST = Schema(
     "wb.fabric_cost()",
@@ -28,7 +29,7 @@ COST = Schema(
     Column("prices", pl.String, "the name of the prices used"),
 )
 
-HOURS_PER_YEAR = 365.25 * 24
+HOURS_PER_YEAR = YEAR_S / 3600
 
 ByTier = float | Mapping[str, float]
 
