@@ -10,7 +10,7 @@ import polars as pl
 from workbench.studies.cluster.host_choice import PLACEMENTS
 from workbench.studies.cluster.models import WIDE_GROUPS
 from workbench.studies.design.mix import is_mix, weighted
-from workbench.studies.design.trials import TIE, AnyOption, Option, Trials
+from workbench.studies.design.trials import TIE, Option, Trials
 from workbench.wording import BARELY_NOTICEABLE, spoken
 
 PRICE_SPAN = 10
@@ -51,7 +51,7 @@ def price_changes(trials: Trials) -> tuple[PriceChange | None, PriceChange | Non
     return max(lower, key=by_price, default=None), min(higher, key=by_price, default=None)
 
 
-def quoted(trials: Trials[AnyOption]) -> list[AnyOption]:
+def quoted(trials: Trials) -> list[Option]:
     """The other designs whose goodput a verdict rests on or states. They need all the moments too."""
     designs = [trials.best_cheaper] if trials.leader is trials.anchor else []
     if trials.goal.max_slowdown is None:

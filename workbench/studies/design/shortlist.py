@@ -38,7 +38,8 @@ class Shortlist(Trials[BuildPlan]):
             return min(waiting, key=lambda design: (design.family == "dragonfly", abs(design.cost - self.leader.cost)))
         # A report draws the leader's tapers, and quotes a few other designs.
         rungs = [design for design in tapers_of(self.leader, designs) if design in waiting]
-        rough = [design for design in quoted(self) if not self.is_settled(design)]
+        named = quoted(self)
+        rough = [design for design in designs if design in named and not self.is_settled(design)]
         return self.in_doubt() or next(iter(rungs or rough), None)
 
 
