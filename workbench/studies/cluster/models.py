@@ -33,7 +33,7 @@ class Layout(NamedTuple):
     expert: int = 1
 
 
-class Model(NamedTuple):
+class MixedModel(NamedTuple):
     name: str
     share: float
     step_for: Callable[[int, int], Workload]  # From the job's GPUs, and those that it has in each host.
@@ -64,7 +64,7 @@ FAMILIES: dict[str, tuple[Layout, ...]] = {
 _BUCKET_SIZE = "4GB"
 
 
-def models_of(models: Models | None, gpu: Gpu) -> list[Model]:
+def models_of(models: Models | None, gpu: Gpu) -> list[MixedModel]:
     """With shares that add up to 1."""
     given = USUAL_MODELS if models is None else models
     shares = given if isinstance(given, Mapping) else {given: 1.0} if isinstance(given, str | ModelShape) else {}
@@ -86,17 +86,17 @@ def with_gpus(fabric: Fabric) -> Fabric:
     return filled.replace(warnings=[assumption("guessed-server", text, "wb.fill_hosts names another.")])
 
 
-def _model(model: object, share: float, gpu: Gpu) -> Model:
+def _model(model: object, share: float, gpu: Gpu) -> MixedModel:
     if isinstance(model, ModelShape):
         name = f"{model.parameters / 1e9:.3g}B {'MoE' if model.experts > 1 else 'dense'}"
         layouts = _layouts_for(model)
     elif callable(model):
-        return Model(getattr(model, "__name__", "function"), share, partial(_own_step, model))
+        return MixedModel(getattr(model, "__name__", "function"), share, partial(_own_step, model))
     else:
         name = choose(model, FAMILIES, "family of models")
         layouts = FAMILIES[name]
     expert_gpus = max(gcd(layout.expert, layout.shape.experts) for layout in layouts)
-    return Model(name, share, partial(_fitting_step, layouts, gpu), expert_gpus)
+    return MixedModel(name, share, partial(_fitting_step, layouts, gpu), expert_gpus)
 
 
 def _own_step(step_for: Callable[[int], Workload], gpus: int, _per_host: int) -> Workload:
