@@ -83,6 +83,7 @@ def mix_reruns(trials: Trials, designs: Sequence[Option], bar: Any) -> list[Reru
 def rerun(trials: Trials, designs: Sequence[Option], bar: Any, case: str, **changes: Any) -> Rerun:
     chosen = trials.leader
     again = trials.varied(dict.fromkeys([trials.anchor, chosen, *designs]), bar, **changes)
+    again.run_in_full([chosen])  # Its goodput is quoted, even where it has clearly lost.
     if chosen in again.failed:
         raise again.failed[chosen]
     holds = again.rank(chosen, again.scores[chosen].times(1 + TIE)) <= again.standing(again.leader)
