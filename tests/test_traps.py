@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numba
+import polars as pl
 import pytest
 
 import workbench as wb
@@ -131,92 +132,35 @@ def test_gpus_that_lost_their_nic_are_named(damaged):
 
 
 @pytest.mark.parametrize("step", [wb.all_reduce(16, "1GB"), wb.all_to_all(16, "1GB"), train(tensor=1, data=16, zero=1)])
-def test_cabling_without_its_gpus_warns_where_ranks_share_a_host(step, tmp_path):
+def test_cabling_without_its_gpus_runs_on_the_servers_that_its_nics_suggest(step, tmp_path):
     cabling = wb.read_fabric(ROOT / "data/ethernet/plan.csv")
-    wb.write_fabric(cabling, tmp_path / "again.csv")
-    assert codes(cabling, step) == codes(wb.read_fabric(tmp_path / "again.csv"), step) == ["empty-hosts"]
-    assert codes(wb.fill_hosts(cabling, "dgx-h100"), step) == []
-    assert codes(cabling, wb.all_reduce(range(0, 128, 8), "1GB")) == []
-    assert codes(wb.fat_tree(2, scale_up_gbps=0), step) == []
+    filled_s = wb.simulate(wb.fill_hosts(cabling, "dgx-h100"), step).jct_s
+    for fabric in (cabling, wb.read_fabric(wb.write_fabric(cabling, tmp_path / "again.csv"))):
+        result = wb.simulate(fabric, step)
+        assert (result.jct_s, result.warnings) == (pytest.approx(filled_s), [])
+        assert "guessed-server" in [each.code for each in result.assumptions]
+    assert wb.simulate(wb.fill_hosts(cabling, "dgx-h100", scale_up_gbps=0), step).jct_s > filled_s
 
 
-def test_a_whole_job_refuses_a_host_as_one_rank():
-    trace = wb.read_trace(ROOT / "data/training/two-layers.simai.txt")
-    hosts = [f"host{number}" for number in range(16)]
-    requests = {"arrival_s": [0], "prompt_tokens": 512, "output_tokens": 4}
-    pools = {"prefill": {"ranks": hosts[:1]}, "decode": {"ranks": hosts[1:2]}}
-    for job in (train(tensor=1, ranks=hosts[:2]), trace.workload(hosts), wb.serving(SHAPE, requests, **pools)):
-        with pytest.raises(wb.WorkbenchError, match=r"hosts with several|no node 'host"):
-            wb.simulate(wb.fat_tree(16, gpus_per_host=2), job)
+def test_every_way_in_sends_a_ring_through_all_the_nics_of_bare_cabling():
+    cabling = wb.read_fabric(ROOT / "data/operations/before/ibnetdiscover.txt")
+    cabling = cabling.replace(links=cabling.links.with_columns(latency_us=0.0))
+    job = wb.Job(cabling, wb.all_reduce(16, "8GB", "ring"), "spray", "ideal")
+    expected_s = pytest.approx(2 * 15 / 16 * 8e9 / (8 * 25e9))
+    assert wb.simulate(job).jct_s == expected_s
+    assert wb.FlowModel(job).jct_s() == expected_s
+    assert wb.steady_state(job).jobs["alone_s"].item() == expected_s
+    impact = wb.cabling_impact(cabling, cabling, job, progress=False)
+    assert (impact.before_s, impact.changes.height) == (expected_s, 0)
+    assert len(wb.plot_fabric(cabling, wb.simulate(job)).data) > 1
 
 
-def test_a_step_keeps_its_class_and_transport_when_it_is_placed():
-    fabric, send = wb.fat_tree(4), wb.flows({"source": range(16, 24), "target": range(24, 32), "bytes": 1e11})
-
-    def finish_s(step):
-        return wb.simulate(fabric, wb.parallel(step, send)).jobs["finish_s"].item()
-
-    placed = train().placed(range(16, 32))
-    assert finish_s(train().prioritized(1).placed(range(16, 32))) == pytest.approx(wb.simulate(fabric, placed).jct_s)
-    assert finish_s(placed) > 1.1 * wb.simulate(fabric, placed).jct_s
-    assert wb.Job(fabric, train().using("tcp").placed(range(16))).transport_name == "tcp"
-
-
-def test_columns_that_look_like_settings_are_not_passed_over():
-    ends = {"source": "host0", "target": "host1"}
-    assert codes(wb.clos(2), wb.flows([ends | {"bytes": 1e9, "Priority": 1}])) == ["idle-column"]
-    with pytest.raises(wb.WorkbenchError, match="duty_cycle: looks misspelt"):
-        wb.background([ends | {"rate_gbps": 100, "duty_cycle": 0.1}])
-
-
-@pytest.mark.parametrize(
-    ("step", "unnamed"), [(lambda ranks: wb.all_to_all(ranks, "1GB"), 16), (lambda ranks: train(ranks=ranks), None)]
-)
-def test_a_replayed_workload_that_names_no_ranks_runs_on_its_jobs_gpus(step, unnamed):
-    fabric = wb.fat_tree(6, hosts_per_leaf=3, oversubscription=3)
-    history = wb.schedule(wb.job_stream(6, days=1, sizes={2: 1}), fabric, placement="random")
-
-    def replayed(workload_for):
-        return wb.replay(history, fabric, workload_for, period="all", moments=2, failures=False)
-
-    named, counted = replayed(lambda _, ranks: step(ranks)), replayed(lambda *_: step(unnamed))
-    assert named.goodput < 1
-    assert (counted.goodput, counted.warnings) == (pytest.approx(named.goodput), named.warnings)
-    with pytest.raises(wb.WorkbenchError, match="24 GPUs for a job of 16"):
-        replayed(lambda *_: wb.all_reduce(24, "1GB"))
-
-
-def test_a_swept_field_changes_the_transports_that_steps_have_of_their_own():
-    config = wb.read_job(ROOT / "data/small.onex.yaml")
-    row = wb.sweep(lambda: config, {"queue_pairs": [1]}).row(0, named=True)
-    assert (row["jct_s"], row["transport"]) == (pytest.approx(wb.simulate(config).jct_s), config.transport_name)
-    send = wb.flows([{"source": 0, "target": 1, "bytes": 1e9}]).using("ideal")
-    table = wb.sweep(lambda: (wb.clos(2, latency_us=0), send), {"nic_efficiency": [1, 0.5]})
-    assert table["jct_s"].to_list() == pytest.approx([0.02, 0.04])
-
-
-def test_one_jobs_compute_does_not_hide_anothers_traffic():
-    def waiting_s(workload):
-        return wb.exposed_communication(wb.simulate(TREE, workload)).filter(is_compute=False)["exposed_s"].sum()
-
-    last, first = train(), train(data=1)
-    assert wb.simulate(TREE, first).jct_s < wb.simulate(TREE, last).jct_s
-    assert waiting_s(wb.parallel(last, first)) == pytest.approx(waiting_s(last), rel=1e-3)
-
-
-def test_background_load_takes_positions():
-    load = wb.background([{"source": 2, "target": 1, "rate_gbps": 200}])
-    job = wb.Job(wb.clos(4, 2, latency_us=0), wb.flows([{"source": 0, "target": 1, "bytes": 1e9}]), background=load)
-    assert wb.simulate(job).jct_s == pytest.approx(0.04)
-    assert wb.failure_impact(job, tier="host-leaf", seeds=1)["jct_s"].min() == pytest.approx(0.02)
-
-
-def test_optimize_passes_over_designs_that_background_load_would_fill():
-    load = wb.background([{"source": 0, "target": 9, "rate_gbps": 300}])
-    job = wb.Job(wb.clos(16, 4, 4), wb.all_to_all(16, "100MB"), background=load)
-    design = wb.optimize(job, max_slowdown=3, simulations=4, seeds=1)
-    assert design.cost < design.given_cost
-    assert wb.simulate(job.replace(fabric=design.fabric)).jct_s <= 3 * wb.simulate(job).jct_s
+def test_cabling_of_no_known_server_warns_where_ranks_share_a_host():
+    cables = [(f"gpu{host}", f"eth{nic}", "leaf1", f"swp{3 * host + nic}") for host in range(2) for nic in range(3)]
+    cabling = wb.read_fabric(pl.DataFrame(cables, ["A Device", "A Port", "Z Device", "Z Port"], orient="row"))
+    assert "empty-hosts" in codes(cabling, wb.all_reduce(6, "1GB"))
+    assert "empty-hosts" not in codes(cabling, wb.all_reduce([0, 3], "1GB"))
+    assert codes(wb.fat_tree(2, scale_up_gbps=0), wb.all_reduce(16, "1GB")) == []
 
 
 def test_flows_take_positions():

@@ -4,12 +4,16 @@ import polars as pl
 
 from workbench.fabric.core import Fabric
 from workbench.fabric.ranks import host_endpoints
-from workbench.fabric.servers import NO_INNER_LINKS
+
+
+def is_bare_cabling(fabric: Fabric) -> bool:
+    """Told by the columns that cabling has and that filling adds, since those survive writing and reading."""
+    return "rate_assumed" in fabric.links.columns and "gpu" not in fabric.nodes.columns
 
 
 def guess_server(fabric: Fabric) -> str | None:
     """By the number and rate of its NICs. None if the hosts are filled already, or are like no known server."""
-    if NO_INNER_LINKS not in fabric.notices:
+    if not is_bare_cabling(fabric):
         return None
     nics = pl.Series([len(endpoints) for endpoints in host_endpoints(fabric).values()])
     gbps = fabric.oriented_links().filter(lower_level=0)["capacity_gbps"].mode().max()

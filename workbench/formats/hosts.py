@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import lru_cache
 
 from workbench.checks import number
 from workbench.errors import WorkbenchError, choose, some
@@ -12,10 +13,11 @@ from workbench.fabric.core import Fabric, check_fabric
 from workbench.fabric.edits import Names, as_names
 from workbench.fabric.grouping import group_devices
 from workbench.fabric.ranks import hosts_named
+from workbench.fabric.server_guess import guess_server
 from workbench.fabric.servers import SERVERS, Server, with_servers
 from workbench.files import PathLike
 from workbench.formats.nccl_topology import read_nccl_topology
-from workbench.notices import as_notice, warning
+from workbench.notices import as_notice, assumption, warning
 
 
 def fill_hosts(
@@ -76,6 +78,16 @@ def fill_hosts(
         text = "Each tray is taken for an NVLink domain of its own."
         notices.append(warning("tray-domains", text, "Pass domains= for whole racks."))
     return filled.replace(warnings=notices) if notices else filled
+
+
+@lru_cache(maxsize=16)  # Jobs share their routes only if they have the very same fabric.
+def with_likely_gpus(fabric: Fabric) -> Fabric:
+    """Bare cabling with the servers that its NICs suggest; any other fabric as it is."""
+    if (server := guess_server(fabric)) is None:
+        return fabric
+    text = f"By their NICs, the hosts were taken for {server}."
+    guess = assumption("guessed-server", text, "Name another with wb.fill_hosts, or with server= in a diagnosis.")
+    return fill_hosts(fabric, server).replace(warnings=[guess])
 
 
 def _server(server: str | PathLike) -> Server:

@@ -9,6 +9,7 @@ import polars as pl
 from workbench.errors import WorkbenchError, choose
 from workbench.fabric.core import Fabric
 from workbench.fabric.schemas import UNLIMITED_GBPS
+from workbench.fabric.server_guess import is_bare_cabling
 from workbench.plots.fabric_boxes import BOX_HEIGHT, SMALLEST_FONT_PX, band_layout, box_traces, pod_bands, span
 from workbench.plots.fabric_links import bundle_links, link_traces
 from workbench.plots.fabric_view import Focus, View, fabric_view
@@ -102,6 +103,8 @@ def link_colors(fabric: Fabric, link_values: TableLike, color: str | None) -> tu
         raise WorkbenchError(f"Say which column of link_values colours the links, as in color={own[-1]!r}.")
     color = choose(color or ("elasticity" if "elasticity" in own else own[0]), [*own, *links.columns], "color")
     table = (table if color in table.columns else links).drop_nulls("link")
+    if is_bare_cabling(fabric):  # A run on it has also the links of the servers that were guessed.
+        table = table.filter(~pl.col("link").cast(pl.String).str.ends_with(".scale_up"))
     if table[color].dtype.is_nested():
         raise WorkbenchError(f"The column {color!r} holds {table[color].dtype}. Colour by numbers or text.")
     value = pl.col(color).cast(pl.Float64 if table[color].dtype.is_numeric() else pl.String)

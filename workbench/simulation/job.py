@@ -9,6 +9,8 @@ from workbench.display import summary_html
 from workbench.errors import WorkbenchError, choose
 from workbench.fabric.core import Fabric, check_fabric
 from workbench.fabric.networks import NETWORKS
+from workbench.fabric.server_guess import is_bare_cabling
+from workbench.formats.hosts import with_likely_gpus
 from workbench.notices import Noted, merged
 from workbench.routing.modes import Routing, routing_name
 from workbench.routing.routers import ROUTERS, router_for
@@ -18,7 +20,7 @@ from workbench.workload.background import Background
 from workbench.workload.compose import check_workload
 from workbench.workload.serving.service import Serving
 from workbench.workload.training.step import TrainingStep
-from workbench.workload.types import Sequence, Traffic, Workload
+from workbench.workload.types import Collective, Sequence, Traffic, Workload
 
 _PARTS = ("fabric", "workload", "routing", "transport", "seed", "background", "description", "warnings")
 
@@ -27,7 +29,8 @@ class Job(Noted):
     """A workload on a fabric, with all that decides its time. Whatever takes a fabric and a workload takes a job.
 
     Args:
-        fabric: From `wb.fat_tree`, `wb.clos` or `wb.read_fabric`.
+        fabric: From `wb.fat_tree`, `wb.clos` or `wb.read_fabric`. Cabling shows no GPUs, so for a collective it gets
+            the servers that its NICs suggest, unless `wb.fill_hosts` has named them.
         workload: A step such as `wb.all_reduce`, or steps put together by `wb.sequence`, `wb.graph` and the like.
         routing: `"adaptive"`, `"ecmp"` (5-tuple hash), `"ecmp_3_tuple"`, `"spray"`, `"configured"` (each switch as its
             config says), modes by node tier such as `{"leaf": "spray"}`, or `wb.read_forwarding(path)`. By default,
@@ -61,7 +64,7 @@ class Job(Noted):
             raise WorkbenchError(f"background must come from wb.background, not be a {type(background).__name__}.")
         given = (fabric, workload, routing, transport, seed, background, description, merged(warnings))
         self._given: dict[str, Any] = dict(zip(_PARTS, given, strict=True))
-        self.fabric = fabric
+        self.fabric = fabric = _as_run(fabric, workload)
         self.routing = routing_of(fabric, routing)
         self.transport = as_transport(NETWORKS[fabric.network].transport if transport is None else transport)
         self.seed = whole_number(seed, "seed", least=0)
@@ -132,6 +135,14 @@ class Job(Noted):
 
     def _repr_html_(self) -> str:
         return summary_html("Job", self._facts(), None, self.notices)
+
+
+def _as_run(fabric: Fabric, workload: Workload) -> Fabric:
+    """On bare cabling, a collective would send a host's own traffic through the switches, many times too slowly."""
+    if not is_bare_cabling(fabric) or fabric.network == "ideal":
+        return fabric
+    needs_gpus = any(isinstance(step, Collective) and step.tree is None for step in workload._traffic)
+    return with_likely_gpus(fabric) if needs_gpus else fabric
 
 
 def as_job(

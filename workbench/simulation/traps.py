@@ -10,7 +10,6 @@ from workbench.compile.types import TransferGraph
 from workbench.errors import WorkbenchError, some
 from workbench.fabric.core import Fabric
 from workbench.fabric.domains import scale_up_domains, without_network
-from workbench.fabric.server_guess import guess_server
 from workbench.notices import Notice, warning
 from workbench.simulation.incast import spreading_incast
 from workbench.simulation.job import Job
@@ -129,7 +128,7 @@ def _empty_hosts(fabric: Fabric, graph: TransferGraph, senders: _Senders) -> Ite
             "empty-hosts",
             f"The fabric has no links inside {counted(len(names), 'host')} ({listed(names)}), so ranks of one host "
             "talk across the network. On GPU servers, a collective is then several times too slow.",
-            f"Add the GPUs with wb.fill_hosts(fabric, {guess_server(fabric) or 'dgx-h100'!r}), or another server.",
+            "Add the GPUs with wb.fill_hosts, from a server's name or NCCL's topology XML.",
         )
 
 

@@ -15,10 +15,9 @@ from workbench.fabric.edits import as_names
 from workbench.fabric.lint import lint_fabric
 from workbench.fabric.partial_change import PartialChange
 from workbench.fabric.ranks import host_endpoints, hosts_named
-from workbench.fabric.server_guess import guess_server
 from workbench.fabric.servers import NO_INNER_LINKS
 from workbench.formats.cabling.assembly import DEFAULT_LINK_GBPS
-from workbench.formats.hosts import fill_hosts
+from workbench.formats.hosts import fill_hosts, with_likely_gpus
 from workbench.notices import assumption, warning
 from workbench.routing.modes import Routing
 from workbench.simulation.evaluate import Runner
@@ -225,12 +224,9 @@ def _filled(fabric: Fabric, server: Any, notes: list[str]) -> Fabric:
     """Without GPUs behind its NICs a host's traffic to itself crosses the fabric, and every time is far off."""
     if server is not None:
         return fill_hosts(fabric, server)
-    server = guess_server(fabric)
-    if server is None:
-        return fabric
-    text = f"By their NICs, the hosts were taken for {server}."
-    notes.append(assumption("guessed-server", text, "Name another with server=."))
-    return fill_hosts(fabric, server)
+    filled = with_likely_gpus(fabric)
+    notes += [notice for notice in filled.notices if notice.code == "guessed-server"]
+    return filled
 
 
 def _routings(

@@ -11,6 +11,7 @@ import polars as pl
 from workbench.checks import number, whole_number
 from workbench.errors import WorkbenchError, choose
 from workbench.fabric.core import Fabric, check_fabric
+from workbench.formats.hosts import with_likely_gpus
 from workbench.notices import Noted, Notice, assumption, merged, warning
 from workbench.routing.modes import Routing
 from workbench.scheduler.history import SchedulerHistory
@@ -21,7 +22,7 @@ from workbench.studies.cluster.demand import FILLER, demand_of
 from workbench.studies.cluster.failures import FailureRates, Faults, failure_notice, failure_rates
 from workbench.studies.cluster.host_choice import PLACEMENTS
 from workbench.studies.cluster.host_tree import host_tree
-from workbench.studies.cluster.models import Models, with_gpus
+from workbench.studies.cluster.models import Models
 from workbench.studies.cluster.moments import (
     Measured,
     damaged,
@@ -244,7 +245,7 @@ class ClusterStudy:
         return {shape: run.jct_s for shape, run in zip(shapes, evaluate(jobs, self._runner, label=label), strict=True)}
 
     def _as_run(self, fabric: Fabric) -> Fabric:
-        return with_gpus(fabric) if self._trains else fabric
+        return with_likely_gpus(fabric) if self._trains else fabric
 
     def _setting(self, fabric: Fabric) -> Setting:
         tree, (history, senders, is_fixed) = host_tree(fabric), self._demand

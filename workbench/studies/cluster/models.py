@@ -7,10 +7,6 @@ from typing import NamedTuple
 
 from workbench.checks import number
 from workbench.errors import WorkbenchError, choose
-from workbench.fabric.core import Fabric
-from workbench.fabric.server_guess import guess_server
-from workbench.formats.hosts import fill_hosts
-from workbench.notices import assumption
 from workbench.workload.compose import check_workload
 from workbench.workload.training.gpus import Gpu
 from workbench.workload.training.shape import ModelShape
@@ -74,16 +70,6 @@ def models_of(models: Models | None, gpu: Gpu) -> list[MixedModel]:
             f'models gives shares of the GPU time, as in {{"dense": 0.7, "moe": 0.3}}, not {models!r}.'
         )
     return [_model(model, share / total, gpu) for model, share in shares.items() if share]
-
-
-@lru_cache(maxsize=16)
-def with_gpus(fabric: Fabric) -> Fabric:
-    """Bare cabling has no links inside hosts. A training step would send that traffic through the switches."""
-    if (server := guess_server(fabric)) is None:
-        return fabric
-    filled = fill_hosts(fabric, server)
-    text = f"By their NICs, the hosts were taken for {server}."
-    return filled.replace(warnings=[assumption("guessed-server", text, "wb.fill_hosts names another.")])
 
 
 def _model(model: object, share: float, gpu: Gpu) -> MixedModel:
