@@ -3,6 +3,7 @@
 import sys
 
 import jax
+import polars as pl
 import pytest
 import yaml
 from fastapi.testclient import TestClient
@@ -103,6 +104,33 @@ def test_all_ways_in_agree(name, network, tmp_path, monkeypatch, capsys):
     assert report.headlines["Job time"][0] == duration(stated.jct_s)
     flags = [f"--{key}={value}" for key, value in (options | {"seed": SEED}).items()]
     assert f"Job time: {format_seconds(stated.jct_s)}" in command(monkeypatch, capsys, "run", *files, *flags)
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+def test_the_studies_that_search_or_share_agree_too(network):
+    fabric = wb.fat_tree(4, 8, oversubscription=3, network=network)
+    shape = wb.ModelShape(4, 2048, 2048, 2048, experts=32, experts_per_token=2)
+    step = wb.training_step(shape, gpu="H100", data=32, expert=32)
+    job, one_seed = wb.Job(fabric, step, seed=SEED), {"seeds": 1, "progress": False}
+    history = wb.schedule(pl.DataFrame({"submit_time": [0], "gpus": [32], "duration_s": [60]}), fabric)
+    month = wb.replay(history, fabric, lambda _, ranks: step.placed(ranks), seed=SEED, progress=False)
+    found_s = {
+        "steady_state": wb.steady_state(job, **one_seed).jobs["alone_s"].item(),
+        "optimize": wb.optimize(job, max_slowdown=1.2, per="tier", **one_seed).given_jct_s,
+        "replay": month.jobs["alone_s"].item(),
+    }
+    assert found_s == pytest.approx(dict.fromkeys(found_s, wb.simulate(job).jct_s), rel=1e-9)
+
+    layout = wb.choose_layout(shape, fabric, gpu="H100", global_batch=32, simulations=2, seed=SEED, **one_seed)
+    assert layout.step_s == pytest.approx(wb.simulate(fabric, layout.step, seed=SEED).jct_s, rel=1e-9)
+
+
+@pytest.mark.parametrize(("switch", "network"), [("QM9700", "infiniband"), ("SN5600", "adaptive-ethernet")])
+def test_a_chosen_fabric_gives_the_time_that_it_was_chosen_for(switch, network):
+    step = wb.all_to_all(256, "1GB")
+    choice = wb.choose_fabric(step, hosts=32, families="fat tree", switches=switch, progress=False)
+    assert choice.fabric.network == network
+    assert choice.jct_s == pytest.approx(wb.simulate(choice.fabric, step).jct_s, rel=1e-9)
 
 
 def test_a_report_under_a_hash_gives_the_mean_of_the_seeds_and_their_range(tmp_path, monkeypatch, capsys):
