@@ -95,7 +95,7 @@ def test_an_interrupt_between_slices_leaves_the_engine_usable(monkeypatch, kerne
             raise KeyboardInterrupt
         return run_slice(*arguments)
 
-    interrupted_once.signatures = [None]
+    interrupted_once.overloads = {"compiled": None}
     monkeypatch.setattr(driver, slicer, interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         wb.simulate(fabric, workload, kernel=kernel)
