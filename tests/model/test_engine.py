@@ -147,21 +147,30 @@ def test_the_critical_chain_shares_out_the_whole_time_and_both_kernels_agree_on_
     assert whole == pytest.approx(importance @ (plain(given) - given.latency))
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_starved_transfer_never_ends_and_raises_no_numerical_warning():
+    problem = Problem(csr_array(np.eye(2)), np.arange(2), np.zeros(2, np.int8), None)
+    given = Quantities(np.array([0.0, 2.0]), np.ones(2), np.full(2, 10.0), np.zeros(2), np.zeros(2))
+    assert ends("local", problem, given).tolist() == [np.inf, 0.5]
+
+
+@pytest.mark.parametrize("is_hashed", [False, True])
 @pytest.mark.parametrize("seed", range(6))
-def test_the_short_cut_through_dense_traffic_changes_no_time(seed, monkeypatch):
-    """All pairs of 4 leaves of 5 hosts. Links 0 to 39 are the hosts', and the rest are the leaves'."""
+def test_the_short_cut_through_dense_traffic_changes_no_time(seed, is_hashed, monkeypatch):
+    """All pairs of 4 leaves of 5 hosts. Links 0 to 39 are the hosts', and the rest join the leaves to 3 spines."""
     rng, (source, target) = np.random.default_rng(seed), np.nonzero(~np.eye(20, dtype=bool))
-    weights, flow, crosses = np.zeros((380, 48)), np.arange(380), source // 5 != target // 5
+    weights, flow, crosses = np.zeros((380, 64)), np.arange(380), source // 5 != target // 5
+    spine, share = (rng.integers(3, size=380), crosses) if is_hashed else (0, crosses / 3)
     weights[flow, source] = weights[flow, 20 + target] = 1
-    weights[flow, 40 + source // 5] = weights[flow, 44 + target // 5] = crosses / 3
-    capacity = np.append(rng.uniform(8, 10, 40), rng.uniform(1, 2 + seed, 8))
+    weights[flow, 40 + source // 5 * 3 + spine] = weights[flow, 52 + target // 5 * 3 + spine] = share
+    capacity = np.append(rng.uniform(8, 10, 40), rng.uniform(1, 2 + seed, 24))
     size = rng.integers(40, size=380) / 10 if seed == 0 else rng.lognormal(0, 0.7, 380)
     given = Quantities(capacity, size, rng.uniform(3, 20, 380), np.zeros(380), rng.random(380))
     taken, through, finished = [], local_driver._through, []
     monkeypatch.setattr(local_driver, "_through", lambda *given: taken.append(through(*given)) or taken[-1])
     monkeypatch.setattr(local_driver, "WORK_PER_SLICE", 2000)
     monkeypatch.setattr(local_driver, "WORK_PER_LOOK", 0)
-    problem = Problem(csr_array(weights), flow, np.zeros(48, np.int8), None)
+    problem = Problem(csr_array(weights), flow, np.zeros(64, np.int8), None)
     np.testing.assert_allclose(
         ends("local", problem, given, on_progress=finished.append), end_times(weights, given), 1e-10
     )

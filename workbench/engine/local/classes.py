@@ -1,8 +1,8 @@
 """A short cut through dense traffic, where one finish changes the rates of thousands of transfers.
 
 Transfers that differ only on links with room have one rate, so they form a class with one clock of bytes sent. An event
-then costs a filling of the classes. That is exact for as long as no transfer is faster than its equal share of any link
-that was left out, and the short cut ends there. It holds only once all transfers have started.
+then costs a filling of the classes. That is exact for as long as every link that was left out has room, and the short
+cut ends before one fills. It holds only once all transfers have started.
 """
 
 from collections.abc import Callable
@@ -11,37 +11,48 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from workbench.engine.local import heap
 from workbench.engine.local.compiling import inlined, of_this_source
-from workbench.engine.local.heap import Heap, new_heap
 from workbench.engine.local.network import ENTRY, EPSILON, record
 
-# A link is left out if its equal share is this far above its fastest transfer, and the short cut ends at the next.
+# A link is left out if its capacity is this far above its load, and the short cut ends at the next.
 ROOM, LEAST_ROOM = 1.25, 1.02
 # Sums of weights that differ by more, as those of priorities do, lose their digits when one is taken away.
 MOST_WEIGHT_RATIO = 1e6
-WORK_PER_LINK = 8
+# What an event costs, where the kernel proper's visit to one member of a link costs 1.
+WORK_PER_LINK, WORK_PER_ENTRY = 1.0, 0.6
 
 CLASS = record(
     sent="f8",  # By each of its transfers.
     rate="f8",
     limit="f8",  # A rate at which the links that were left out are known to have room.
-    next="i4",  # The rows `next` to `end` of `transfers` are unfinished, the smallest first.
-    end="i4",
-    first_entry="i4",
-    end_entry="i4",
+    count="f8",  # Of unfinished transfers. They are the rows `next` to `end` of `transfers`, the smallest first.
+    next="u4",
+    end="u4",
+    first_entry="u4",
+    end_entry="u4",
 )
-MEMBER = record(total="f8", cap="f8", finish="f8", first_entry="i4", end_entry="i4")
-SHARED = record(capacity="f8", left="f8", weight="f8", unfrozen="i4", first_entry="i4", end_entry="i4")
+MEMBER = record(total="f8", cap="f8", finish="f8", first_entry="u4", end_entry="u4")
+SHARED = record(
+    capacity="f8",
+    left="f8",
+    weight="f8",  # Of the classes that have no rate yet, which `unfrozen` counts.
+    share="f8",  # The rate that it could give each of their transfers.
+    unfrozen="u4",
+    first_entry="u4",
+    end_entry="u4",
+    is_full="?",
+)
+ROOMY = record(capacity="f8", load="f8")
+CLOCK = record(now="f8", events="i8", work="i8")
 
 
 class Classes(NamedTuple):
-    now: np.ndarray  # One number.
+    clock: np.ndarray  # One row.
     classes: np.ndarray
     links: np.ndarray  # Those that may fill.
     class_links: np.ndarray
     link_classes: np.ndarray
-    filling: Heap
+    filled: np.ndarray  # (2, links): the order in which links filled, in even events and in odd ones.
     transfers: np.ndarray
     roomy: np.ndarray  # The links that were left out.
     transfer_links: np.ndarray  # Among those.
@@ -53,9 +64,7 @@ def classes_of(
     """The classes of running transfers, and their order in it; None if an event would cost over `most_work`."""
     if not weights.nnz or weights.data.max() > MOST_WEIGHT_RATIO * weights.data.min() or (cap < ROOM * rate).any():
         return None
-    total, fastest = np.bincount(weights.indices, weights.data, len(capacity)), np.zeros(len(capacity))
-    np.maximum.at(fastest, weights.indices, rate.repeat(np.diff(weights.indptr)))
-    may_fill = capacity < ROOM * fastest * total
+    may_fill = capacity < ROOM * (rate @ weights)
     link_work = WORK_PER_LINK * np.count_nonzero(may_fill)
     if link_work > most_work:
         return None
@@ -66,21 +75,19 @@ def classes_of(
     order = np.lexsort((size, *keys.T))
     first = np.flatnonzero(np.append(True, np.diff(keys[order], axis=0).any(axis=1)))
     by_class = tight[order[first]]
-    if 2 * by_class.nnz + link_work > most_work:
+    if WORK_PER_ENTRY * by_class.nnz + link_work > most_work:
         return None
     by_link, roomy = by_class.T.tocsr(), roomy[order]
     classes, links, transfers = (
         _rows(matrix, dtype) for matrix, dtype in ((by_class, CLASS), (by_link, SHARED), (roomy, MEMBER))
     )
-    classes["rate"] = np.inf
     classes["next"], classes["end"], links["capacity"] = first, np.append(first[1:], len(order)), capacity[may_fill]
+    classes["count"] = classes["end"] - classes["next"]
     transfers["total"], transfers["cap"], transfers["finish"] = size[order], cap[order], np.inf
-    others = np.zeros(roomy.shape[1], SHARED)
-    others["capacity"], others["weight"] = capacity[~may_fill], total[~may_fill]
-    entries = _entries(by_class), _entries(by_link)
-    return Classes(
-        np.zeros(1), classes, links, *entries, new_heap(len(links)), transfers, others, _entries(roomy)
-    ), order
+    others = np.zeros(roomy.shape[1], ROOMY)
+    others["capacity"] = capacity[~may_fill]
+    entries, filled = (_entries(by_class), _entries(by_link)), np.tile(np.arange(len(links), dtype=np.uint32), (2, 1))
+    return Classes(np.zeros(1, CLOCK), classes, links, *entries, filled, transfers, others, _entries(roomy)), order
 
 
 def _rows(matrix: csr_array, dtype: np.dtype) -> np.ndarray:
@@ -97,79 +104,119 @@ def _entries(matrix: csr_array) -> np.ndarray:
 
 @of_this_source
 def advance_classes(source: str) -> Callable:
-    def advance_classes(state: Classes, events: int) -> int:
-        """Run so many events, or fewer if the short cut ends. Returns how many."""
+    def advance_classes(state: Classes, work: int) -> bool:
+        """Run events until the clock shows about so much work. Returns whether the short cut goes on."""
         _ = source
-        for event in range(events):
+        clock = state.clock[0]
+        while clock.work < work:
             _fill(state)
-            wait, soonest = np.inf, -1
+            wait, soonest, is_past_limit = np.inf, -1, False
             for number, group in enumerate(state.classes):
-                if group.next < group.end:
-                    if group.rate > group.limit and not _has_room(state, group):
-                        return event
+                if group.count:
+                    is_past_limit |= group.rate > group.limit
                     due = (state.transfers[group.next].total - group.sent) / group.rate
                     if due < wait:
                         wait, soonest = due, number
-            if soonest < 0:
-                return event
-            state.now[0] += wait
+            if soonest < 0 or (is_past_limit and not _has_room(state)):
+                return False
             for number, group in enumerate(state.classes):
-                if group.next < group.end:
+                if group.count:
                     is_due = number == soonest
                     group.sent = state.transfers[group.next].total if is_due else group.sent + wait * group.rate
-                    _finish_sent(state, group)
-        return events
+                    _finish_sent(state, group, clock.now + wait)
+            clock.now += wait
+            clock.events += 1
+            clock.work += len(state.class_links)
+        return True
 
     return advance_classes
 
 
 @inlined
 def _fill(state: Classes) -> None:
-    """Progressive filling. A link's share only rises, so its place in the heap is mended when it comes up."""
-    for number, link in enumerate(state.links):
-        link.left, link.weight, link.unfrozen = link.capacity, 0.0, 0
+    """Progressive filling. Shares only rise, so a link fills at its share once no link beside it has a lower one.
+
+    The last event's order nearly always has that property still, which spares a heap.
+    """
+    for group in state.classes:
+        group.rate = np.inf if group.count else 0.0
+    for link in state.links:
+        weight, unfrozen = 0.0, 0
+        for entry in state.link_classes[link.first_entry : link.end_entry]:
+            count = state.classes[entry.number].count
+            weight += entry.weight * count
+            unfrozen += count > 0
+        link.left, link.weight, link.unfrozen, link.share = link.capacity, weight, unfrozen, link.capacity / weight
+        link.is_full = False
+    turn = state.clock[0].events % 2
+    earlier, order, count = state.filled[turn], state.filled[1 - turn], 0
+    for number in earlier:
+        while state.links[number].unfrozen:
+            order[count] = _lowest_near(state, number)
+            _freeze(state, state.links[order[count]])
+            count += 1
+    for number in earlier:
+        if not state.links[number].is_full:
+            order[count] = number
+            count += 1
+
+
+@inlined
+def _lowest_near(state: Classes, number: int) -> int:
+    """Step to links with lower shares, through classes that are not frozen, until there is none."""
+    while True:
+        link, lowest = state.links[number], number
+        share = link.share
         for entry in state.link_classes[link.first_entry : link.end_entry]:
             group = state.classes[entry.number]
-            link.weight += entry.weight * (group.end - group.next)
-            link.unfrozen += group.next < group.end
-            group.rate = np.inf
-        if link.unfrozen:
-            heap.put(state.filling, number, link.left / link.weight, 0.0)
-    while heap.size(state.filling):
-        number = state.filling.slots[1].number
-        link = state.links[number]
-        share = link.left / link.weight
-        if link.unfrozen and share > state.filling.slots[1].key:
-            heap.put(state.filling, number, share, 0.0)
-            continue
-        heap.pop(state.filling)
-        for entry in state.link_classes[link.first_entry : link.end_entry if link.unfrozen else link.first_entry]:
-            group = state.classes[entry.number]
-            if group.rate == np.inf and group.next < group.end:
-                group.rate = share
+            if group.rate == np.inf:
                 for crossed in state.class_links[group.first_entry : group.end_entry]:
-                    other, weight = state.links[crossed.number], crossed.weight * (group.end - group.next)
-                    other.left -= weight * share
-                    other.weight -= weight
-                    other.unfrozen -= 1
+                    if state.links[crossed.number].share < share:
+                        lowest, share = crossed.number, state.links[crossed.number].share
+        if lowest == number:
+            return number
+        number = lowest
 
 
 @inlined
-def _has_room(state: Classes, group: np.record) -> bool:
-    group.limit = np.inf
-    for transfer in state.transfers[group.next : group.end]:
-        group.limit = min(group.limit, transfer.cap)
-        for entry in state.transfer_links[transfer.first_entry : transfer.end_entry]:
-            link = state.roomy[entry.number]
-            group.limit = min(group.limit, link.capacity / link.weight)
-    return group.rate * LEAST_ROOM <= group.limit
+def _freeze(state: Classes, link: np.record) -> None:
+    share = link.share
+    for entry in state.link_classes[link.first_entry : link.end_entry]:
+        group = state.classes[entry.number]
+        if group.rate == np.inf:
+            group.rate = share
+            for crossed in state.class_links[group.first_entry : group.end_entry]:
+                other, weight = state.links[crossed.number], crossed.weight * group.count
+                other.left -= weight * share
+                other.weight -= weight
+                other.unfrozen -= 1
+                other.share = other.left / other.weight
+    link.is_full = True
 
 
 @inlined
-def _finish_sent(state: Classes, group: np.record) -> None:
-    while group.next < group.end and state.transfers[group.next].total <= group.sent * (1 + 4 * EPSILON):
-        transfer = state.transfers[group.next]
-        transfer.finish = state.now[0]
-        for entry in state.transfer_links[transfer.first_entry : transfer.end_entry]:
-            state.roomy[entry.number].weight -= entry.weight
+def _has_room(state: Classes) -> bool:
+    """Whether all rates could rise somewhat before a link that was left out fills, or a cap is met. Sets the limits."""
+    room = np.inf
+    for link in state.roomy:
+        link.load = 0.0
+    for group in state.classes:
+        for transfer in state.transfers[group.next : group.end]:
+            room = min(room, transfer.cap / group.rate)
+            for entry in state.transfer_links[transfer.first_entry : transfer.end_entry]:
+                state.roomy[entry.number].load += entry.weight * group.rate
+            state.clock[0].work += transfer.end_entry - transfer.first_entry
+    for link in state.roomy:
+        if room * link.load > link.capacity:
+            room = link.capacity / link.load
+    for group in state.classes:
+        group.limit = room * group.rate
+    return room >= LEAST_ROOM
+
+
+@inlined
+def _finish_sent(state: Classes, group: np.record, now: float) -> None:
+    while group.count and state.transfers[group.next].total <= group.sent * (1 + 4 * EPSILON):
+        state.transfers[group.next].finish = now
         group.next += 1
+        group.count -= 1

@@ -69,10 +69,11 @@ def _with_a_short_cut(
     next_look, events = 1.0, 0
     for count, (net, line) in enumerate(_slices(problem, given, tolerance, on_progress, logs=False)):
         earlier, events = events, int(line.clock["events"][0])
-        if count < next_look or not net.status["running"][0]:
+        now = float(net.status["now"][0])  # Infinite once only starved transfers are left.
+        if count < next_look or not net.status["running"][0] or np.isinf(now):
             continue
         next_look = LOOKS_APART * count + problem.weights.nnz * WORK_PER_LOOK / WORK_PER_SLICE
-        running, now = np.flatnonzero(np.isinf(line.busy)), float(net.status["now"][0])
+        running = np.flatnonzero(np.isinf(line.busy))
         rate, since, remaining = (net.transfers[name][running] for name in ("rate", "since", "remaining"))
         size = np.maximum(remaining - rate * (now - since), 0)
         weights, work = problem.weights[problem.route[running]], net.status["work"][0] / max(events - earlier, 1)
@@ -83,21 +84,20 @@ def _with_a_short_cut(
                 finish[running] = now + state.transfers["finish"]
                 is_left, sent = np.isinf(finish[running]), groups["sent"].repeat(np.diff(groups["end"], prepend=0))
                 return _Stint(
-                    finish, events + more, now + state.now[0], running[is_left], (size[order] - sent)[is_left]
+                    finish, events + more, now + state.clock["now"][0], running[is_left], (size[order] - sent)[is_left]
                 )
     return _Stint(line.busy, events)
 
 
 def _through(state: Classes, most_work: float, on_progress: Callable[[int], object]) -> int:
     """Returns the number of events."""
-    per_slice, events = 1 + WORK_PER_SLICE // (1 + len(state.class_links)), 0
+    goes_on, clock = True, state.clock[0]
     with saying_so(advance_classes, "the kernel for dense traffic"):
-        while True:
+        while goes_on and clock["work"] <= most_work:
             earlier = state.classes["next"].sum()
-            events += (more := advance_classes(state, per_slice))
+            goes_on = advance_classes(state, int(clock["work"]) + WORK_PER_SLICE)
             on_progress(int(state.classes["next"].sum() - earlier))
-            if more < per_slice or events * len(state.class_links) > most_work:
-                return events
+    return int(clock["events"])
 
 
 def record(problem: Problem, given: Quantities) -> tuple[Times, np.ndarray]:
