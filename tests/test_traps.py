@@ -211,3 +211,36 @@ def test_a_cache_that_is_cut_short_or_cannot_be_written_costs_only_time(tmp_path
     path.write_bytes(pickle.dumps(numba.__version__) + b"cbuiltins\nAClassOfAnEarlierRelease\n.")
     assert run(**folder) == ["42", "0"]
     assert run(**folder) == ["42", "1"]
+
+
+def whole_job(kind):
+    if kind == "trace":
+        return wb.read_trace(ROOT / "data/training/two-layers.simai.txt").workload()
+    requests = {"arrival_s": [0.0], "prompt_tokens": 4096, "output_tokens": 20}
+    return train() if kind == "training" else wb.serving(SHAPE, requests, prefill={"tensor": 8}, decode={"tensor": 8})
+
+
+@pytest.mark.parametrize("kinds", [("training", "service"), ("training", "trace"), ("service", "trace")])
+def test_a_job_on_other_gpus_hides_none_of_the_traffic_of_the_one_that_ends_last(kinds):
+    def exposed_s(result):
+        rows = wb.exposed_communication(result).select("dimension", "exposed_s").rows()
+        return {name: seconds for name, seconds in rows if seconds > 1e-12}
+
+    jobs = [whole_job(kind) for kind in kinds]
+    longest = max((wb.simulate(TREE, job) for job in jobs), key=lambda result: result.jct_s)
+    assert exposed_s(wb.simulate(TREE, wb.parallel(*jobs))) == pytest.approx(exposed_s(longest))
+
+
+def test_a_failed_scale_up_link_splits_a_tensor_group():
+    assert "split-tensor-group" not in codes(TREE, train())
+    assert "split-tensor-group" in codes(wb.fail_links(TREE, "host0.gpu0--host0.scale_up"), train())
+
+
+@pytest.mark.parametrize("workload", [{"size": "1MB"}, wb.all_reduce(8, "1MB")])
+def test_another_workload_keeps_a_jobs_warnings_but_is_no_stand_in(workload):
+    stand_in = wb.read_job(TREE)
+    job = stand_in.replace(warnings=[*stand_in.notices, "The rates are a guess."])
+    changed = wb.read_job(job, workload)
+    assert list(changed.warnings) == ["The rates are a guess."]
+    assert "stand-in-workload" in [notice.code for notice in job.notices]
+    assert "stand-in-workload" not in [notice.code for notice in changed.notices]

@@ -12,6 +12,11 @@ def scale_up_domains(fabric: Fabric) -> np.ndarray:
     return joined_by(fabric, _is_inside(fabric))
 
 
+def live_domains(fabric: Fabric) -> np.ndarray:
+    """The same, by the links that are up."""
+    return joined_by(fabric, _is_inside(fabric) & (fabric.links["capacity_gbps"].to_numpy() > 0))
+
+
 def without_network(fabric: Fabric) -> np.ndarray:
     """For each node, whether it is an endpoint whose own NICs have cables, all of them down."""
     is_live = fabric.links["capacity_gbps"].to_numpy() > 0

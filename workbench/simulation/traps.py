@@ -9,7 +9,7 @@ from workbench.collectives.hosts import machines_of
 from workbench.compile.types import TransferGraph
 from workbench.errors import WorkbenchError, some
 from workbench.fabric.core import Fabric
-from workbench.fabric.domains import scale_up_domains, without_network
+from workbench.fabric.domains import live_domains, scale_up_domains, without_network
 from workbench.notices import Notice, warning
 from workbench.simulation.incast import spreading_incast
 from workbench.simulation.job import Job
@@ -164,10 +164,10 @@ def _split_tensor_groups(fabric: Fabric, step: Workload, name: str, tensor: int,
     if tensor == 1:
         return
     source, target = senders.hops([part for part in step._traffic if part.name == name])
-    domain = scale_up_domains(fabric)
+    domain = live_domains(fabric)
     if (domain[source] != domain[target]).any():
         yield warning(
             "split-tensor-group",
             f"Tensor groups of {tensor} GPUs span scale-up domains, so their traffic crosses the NICs.",
-            "Use hosts with that many GPUs, as wb.fat_tree builds, lower tensor, or place whole hosts.",
+            "Use hosts with that many GPUs and sound scale-up links, lower tensor, or place whole hosts.",
         )

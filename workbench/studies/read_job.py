@@ -28,6 +28,7 @@ WorkloadChoice = Workload | PathLike | list[PathLike] | Mapping[str, Any] | None
 """A workload, the files of one, a dict that chooses files or one collective, or None for the config's own."""
 
 _FILE_KEYS = ("files", "ranks", "placement")
+_ABOUT_THE_CHOICE = ("stand-in-workload", "unreachable-endpoints")  # These go with the workload that they describe.
 _KEYS = ("collective", "size", "algorithm", "compute_s", *_FILE_KEYS)
 # An all-to-all has a flow for each pair of ranks.
 MOST_DEFAULT_ALL_TO_ALL_RANKS = 256
@@ -68,9 +69,10 @@ def read_job(
     job = as_job(source if isinstance(source, Job) else Job(source, _NOTHING), None, routing, transport, seed)
     if workload is None and job.workload is not _NOTHING:
         return job
+    notices = [notice for notice in job._given["warnings"] if notice.code not in _ABOUT_THE_CHOICE]
     if isinstance(workload, Workload):
-        return job.replace(workload=workload)
-    fabric, choice, notices = job.fabric, _given(workload), []
+        return job.replace(workload=workload, warnings=notices)
+    fabric, choice = job.fabric, _given(workload)
     if workload is None:
         text = "No workload was given, so one collective stands in for the real job."
         notices.append(assumption("stand-in-workload", text, "Give workload=, such as a training file."))

@@ -5,9 +5,11 @@ import polars as pl
 
 from workbench.simulation.job import Job
 from workbench.simulation.result import Result
-from workbench.studies.limits.training_timeline import Iteration, as_result, iterations
+from workbench.studies.limits.training_timeline import Iteration, as_result, job_runs
 from workbench.tables import Column, Schema
+from workbench.workload.training.step import TrainingStep
 from workbench.workload.training.wiring import GATHER, REDUCE
+from workbench.workload.types import Workload
 
 BUBBLE = "pipeline bubble"
 EXPOSED = Schema(
@@ -28,7 +30,7 @@ def exposed_communication(result: Result | Job) -> pl.DataFrame:
     Steps are grouped by name. An instant counts once: for compute if any runs, or else for the name that comes first
     in the workload. In a training step some stage nearly always computes, so only the stage that holds the step up at
     that instant is looked at. Compute there beyond the mean of all stages is the `pipeline bubble`. Of training
-    steps side by side, only the one that ends last is looked at.
+    steps, services and traces side by side, only the one that ends last is looked at.
 
     Args:
         result: From `wb.simulate`. Or a `wb.Job` to run, whose warnings are then raised as `wb.WorkbenchWarning`.
@@ -42,10 +44,10 @@ def exposed_communication(result: Result | Job) -> pl.DataFrame:
     [('compute', 1.0), ('copy', 2.0)]
     """
     result = as_result(result)
-    training, steps = iterations(result), result.steps.select(_SPAN)
-    in_training = pl.concat([steps["step"].clear(), *(each.steps["step"] for each in training)]).unique()
-    chains, bubbles_s = _one_at_a_time(training)
-    counted = pl.concat([steps.filter(~pl.col("step").is_in(in_training.implode())), *chains])
+    runs, steps = [(job, rows) for _, job, each in job_runs(result) for rows in each], result.steps.select(_SPAN)
+    in_jobs = pl.concat([steps["step"].clear(), *(rows["step"] for _, rows in runs)]).unique()
+    chains, bubbles_s = _one_at_a_time(runs)
+    counted = pl.concat([steps.filter(~pl.col("step").is_in(in_jobs.implode())), *chains])
     instants = np.unique(steps.select("start_s", "finish_s").to_numpy())
     spans_s, taken, rows = np.diff(instants), np.zeros(len(instants[1:]), bool), []
     is_compute = pl.col("kind") == "compute"
@@ -67,15 +69,17 @@ def _covered(instants: np.ndarray, spans: pl.DataFrame) -> np.ndarray:
     return opened > closed
 
 
-def _one_at_a_time(training: list[Iteration]) -> tuple[list[pl.DataFrame], float]:
-    """What holds each step up, for as long as none that ends later runs; and the bubbles in that time."""
+def _one_at_a_time(runs: list[tuple[Workload, pl.DataFrame]]) -> tuple[list[pl.DataFrame], float]:
+    """What holds each run of a whole job up, for as long as none that ends later runs; and the bubbles in that time."""
     chains, bubbles_s, until_s = [], 0.0, np.inf
-    for iteration in sorted(training, key=lambda each: -each.steps["finish_s"].to_numpy().max()):
-        chain = _holding_up(iteration)
+    for job, rows in sorted(runs, key=lambda run: -run[1]["finish_s"].to_numpy().max()):
+        iteration = Iteration("", job, rows) if isinstance(job, TrainingStep) else None
+        chain = _holding_up(iteration) if iteration else rows.select(_SPAN)
         start_s, finish_s = chain["start_s"].to_numpy().min(), chain["finish_s"].to_numpy().max()
         if start_s < min(until_s, finish_s):
             chains.append(chain.with_columns(pl.col("start_s", "finish_s").clip(upper_bound=until_s)))
-            bubbles_s += _bubble_s(iteration, chain) * min(1, (until_s - start_s) / (finish_s - start_s))
+            if iteration:
+                bubbles_s += _bubble_s(iteration, chain) * min(1, (until_s - start_s) / (finish_s - start_s))
             until_s = start_s
     return chains, bubbles_s
 

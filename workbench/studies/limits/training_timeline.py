@@ -124,19 +124,27 @@ def as_result(source: Result | Job) -> Result:
 
 def iterations(result: Result) -> list[Iteration]:
     """Every run of every training step in a result."""
-    as_run = result._expanded.graph.parts.objects[-1]  # With the timelines that replicas were given.
-    jobs = list(_training_steps(as_run, as_run.name, first_step=0, runs=1))
+    jobs = [
+        (name or "training step", job, runs) for name, job, runs in job_runs(result) if isinstance(job, TrainingStep)
+    ]
     names, found = [name for name, *_ in jobs], []
-    for number, (name, step, first_step, runs) in enumerate(jobs):
+    for number, (name, step, runs) in enumerate(jobs):
         job = f"{name} {names[: number + 1].count(name)}" if names.count(name) > 1 else name
-        ends = first_step + np.cumsum([part.step_count for part in step.parts])
-        rows = result.steps.filter(pl.col("step").is_between(first_step, ends[-1], closed="left"))
+        found += [Iteration(job, step, rows) for rows in runs]
+    return found
+
+
+def job_runs(result: Result) -> Iterator[tuple[str | None, Workload, list[pl.DataFrame]]]:
+    """Each training step, service and trace with its name, and for each of its runs the rows as in `Iteration`."""
+    as_run = result._expanded.graph.parts.objects[-1]  # With the timelines that replicas were given.
+    for name, job, first_step, runs in _whole_jobs(as_run, as_run.name, first_step=0, runs=1):
+        ends = first_step + np.cumsum([part.step_count for part in job.parts])
+        rows = result.steps.filter(pl.col("step").is_between(first_step, first_step + job.step_count, closed="left"))
         rows = rows.with_columns(
             part=np.searchsorted(ends, rows["step"].to_numpy(), "right"),
             run=pl.col("iteration") * runs // pl.len().over("step"),
         )
-        found += [Iteration(job, step, each) for each in rows.partition_by("run")]
-    return found
+        yield name, job, rows.partition_by("run")
 
 
 def _required(result: Result) -> list[Iteration]:
@@ -147,13 +155,13 @@ def _required(result: Result) -> list[Iteration]:
     )
 
 
-def _training_steps(
+def _whole_jobs(
     node: Workload, name: str | None, first_step: int, runs: int
-) -> Iterator[tuple[str, TrainingStep, int, int]]:
-    if isinstance(node, TrainingStep):
-        yield name or "training step", node, first_step, runs
+) -> Iterator[tuple[str | None, Workload, int, int]]:
+    if node._job_gpus:
+        yield name, node, first_step, runs
         return
     runs *= node.times if isinstance(node, Repeat) else 1
     for part, part_name in zip(node.parts, node.part_names, strict=True):
-        yield from _training_steps(part, part_name, first_step, runs)
+        yield from _whole_jobs(part, part_name, first_step, runs)
         first_step += part.step_count
