@@ -28,8 +28,8 @@ WorkloadChoice = Workload | PathLike | list[PathLike] | Mapping[str, Any] | None
 """A workload, the files of one, a dict that chooses files or one collective, or None for the config's own."""
 
 _FILE_KEYS = ("files", "ranks", "placement")
-_ABOUT_THE_CHOICE = ("stand-in-workload", "unreachable-endpoints")  # These go with the workload that they describe.
 _KEYS = ("collective", "size", "algorithm", "compute_s", *_FILE_KEYS)
+_ABOUT_THE_CHOICE = ("stand-in-workload", "unreachable-endpoints")  # These go with the workload that they describe.
 # An all-to-all has a flow for each pair of ranks.
 MOST_DEFAULT_ALL_TO_ALL_RANKS = 256
 _ONEX_OPTIONS = ("link_gbps", "latency_us", "split_scatter")

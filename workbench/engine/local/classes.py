@@ -25,8 +25,7 @@ CLASS = record(
     sent="f8",  # By each of its transfers.
     rate="f8",
     limit="f8",  # A rate at which the links that were left out are known to have room.
-    count="f8",  # Of unfinished transfers. They are the rows `next` to `end` of `transfers`, the smallest first.
-    next="u4",
+    next="u4",  # The rows `next` to `end` of `transfers` are unfinished, the smallest first.
     end="u4",
     first_entry="u4",
     end_entry="u4",
@@ -82,7 +81,6 @@ def classes_of(
         _rows(matrix, dtype) for matrix, dtype in ((by_class, CLASS), (by_link, SHARED), (roomy, MEMBER))
     )
     classes["next"], classes["end"], links["capacity"] = first, np.append(first[1:], len(order)), capacity[may_fill]
-    classes["count"] = classes["end"] - classes["next"]
     transfers["total"], transfers["cap"], transfers["finish"] = size[order], cap[order], np.inf
     others = np.zeros(roomy.shape[1], ROOMY)
     others["capacity"] = capacity[~may_fill]
@@ -112,7 +110,7 @@ def advance_classes(source: str) -> Callable:
             _fill(state)
             wait, soonest, is_past_limit = np.inf, -1, False
             for number, group in enumerate(state.classes):
-                if group.count:
+                if group.next < group.end:
                     is_past_limit |= group.rate > group.limit
                     due = (state.transfers[group.next].total - group.sent) / group.rate
                     if due < wait:
@@ -120,7 +118,7 @@ def advance_classes(source: str) -> Callable:
             if soonest < 0 or (is_past_limit and not _has_room(state)):
                 return False
             for number, group in enumerate(state.classes):
-                if group.count:
+                if group.next < group.end:
                     is_due = number == soonest
                     group.sent = state.transfers[group.next].total if is_due else group.sent + wait * group.rate
                     _finish_sent(state, group, clock.now + wait)
@@ -139,13 +137,13 @@ def _fill(state: Classes) -> None:
     The last event's order nearly always has that property still, which spares a heap.
     """
     for group in state.classes:
-        group.rate = np.inf if group.count else 0.0
+        group.rate = np.inf if group.next < group.end else 0.0
     for link in state.links:
         weight, unfrozen = 0.0, 0
         for entry in state.link_classes[link.first_entry : link.end_entry]:
-            count = state.classes[entry.number].count
-            weight += entry.weight * count
-            unfrozen += count > 0
+            group = state.classes[entry.number]
+            weight += entry.weight * (group.end - group.next)
+            unfrozen += group.next < group.end
         link.left, link.weight, link.unfrozen, link.share = link.capacity, weight, unfrozen, link.capacity / weight
         link.is_full = False
     turn = state.clock[0].events % 2
@@ -186,7 +184,7 @@ def _freeze(state: Classes, link: np.record) -> None:
         if group.rate == np.inf:
             group.rate = share
             for crossed in state.class_links[group.first_entry : group.end_entry]:
-                other, weight = state.links[crossed.number], crossed.weight * group.count
+                other, weight = state.links[crossed.number], crossed.weight * (group.end - group.next)
                 other.left -= weight * share
                 other.weight -= weight
                 other.unfrozen -= 1
@@ -216,7 +214,6 @@ def _has_room(state: Classes) -> bool:
 
 @inlined
 def _finish_sent(state: Classes, group: np.record, now: float) -> None:
-    while group.count and state.transfers[group.next].total <= group.sent * (1 + 4 * EPSILON):
+    while group.next < group.end and state.transfers[group.next].total <= group.sent * (1 + 4 * EPSILON):
         state.transfers[group.next].finish = now
         group.next += 1
-        group.count -= 1

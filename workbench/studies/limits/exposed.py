@@ -44,7 +44,8 @@ def exposed_communication(result: Result | Job) -> pl.DataFrame:
     [('compute', 1.0), ('copy', 2.0)]
     """
     result = as_result(result)
-    runs, steps = [(job, rows) for _, job, each in job_runs(result) for rows in each], result.steps.select(_SPAN)
+    steps = result.steps.select(_SPAN)
+    runs = [(job, rows) for _, job, each in job_runs(result, Workload) for rows in each]
     in_jobs = pl.concat([steps["step"].clear(), *(rows["step"] for _, rows in runs)]).unique()
     chains, bubbles_s = _one_at_a_time(runs)
     counted = pl.concat([steps.filter(~pl.col("step").is_in(in_jobs.implode())), *chains])

@@ -1,7 +1,7 @@
 """When each stage of a simulated training step did what, and what the step achieved."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
@@ -15,6 +15,8 @@ from workbench.simulation.simulate import simulate
 from workbench.tables import Column, Schema
 from workbench.workload.training.step import TrainingStep
 from workbench.workload.types import Repeat, Workload
+
+Wanted = TypeVar("Wanted", bound=Workload)
 
 _JOB = Column("job", pl.String, "the training step's name, numbered if several share it")
 TIMELINE = Schema(
@@ -124,9 +126,7 @@ def as_result(source: Result | Job) -> Result:
 
 def iterations(result: Result) -> list[Iteration]:
     """Every run of every training step in a result."""
-    jobs = [
-        (name or "training step", job, runs) for name, job, runs in job_runs(result) if isinstance(job, TrainingStep)
-    ]
+    jobs = [(name or "training step", step, runs) for name, step, runs in job_runs(result, TrainingStep)]
     names, found = [name for name, *_ in jobs], []
     for number, (name, step, runs) in enumerate(jobs):
         job = f"{name} {names[: number + 1].count(name)}" if names.count(name) > 1 else name
@@ -134,10 +134,12 @@ def iterations(result: Result) -> list[Iteration]:
     return found
 
 
-def job_runs(result: Result) -> Iterator[tuple[str | None, Workload, list[pl.DataFrame]]]:
-    """Each training step, service and trace with its name, and for each of its runs the rows as in `Iteration`."""
+def job_runs(result: Result, kind: type[Wanted]) -> Iterator[tuple[str | None, Wanted, list[pl.DataFrame]]]:
+    """Each whole job of this kind with its name, and for each of its runs the rows as in `Iteration`."""
     as_run = result._expanded.graph.parts.objects[-1]  # With the timelines that replicas were given.
     for name, job, first_step, runs in _whole_jobs(as_run, as_run.name, first_step=0, runs=1):
+        if not isinstance(job, kind):
+            continue
         ends = first_step + np.cumsum([part.step_count for part in job.parts])
         rows = result.steps.filter(pl.col("step").is_between(first_step, first_step + job.step_count, closed="left"))
         rows = rows.with_columns(
